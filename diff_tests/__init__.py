@@ -1,0 +1,1 @@
+"""The pytest suite that tests a runtime: `pytest --pyargs opdiff.diff_tests`."""

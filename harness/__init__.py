@@ -1,0 +1,28 @@
+"""Property-based differential testing for ONNX runtimes.
+
+The public interface is the names below, `opdiff.strategies.cases`, the command line and the
+pytest options. Every module whose name starts with an underscore is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opdiff._api import assert_agrees
+    from opdiff.core._case import Case
+    from opdiff.core._errors import OpdiffError
+
+__all__ = ["Case", "OpdiffError", "assert_agrees"]
+
+# Imported on first use: pytest loads this package in every run, and `--help` should be quick.
+_HOMES = {
+    "Case": "opdiff.core._case",
+    "OpdiffError": "opdiff.core._errors",
+    "assert_agrees": "opdiff._api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,73 @@
+"""`opdiff accept`."""
+
+import shlex
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from opdiff._settings import load_settings
+from opdiff.core._errors import OpdiffError
+from opdiff.core._files import write_atomically
+from opdiff.core._folder import read_case
+from opdiff.reports._store import read_finding
+from opdiff.search._known_file import KNOWN_FORMAT, KnownFinding, KnownVariant, read_known
+
+_DEFAULT_FOLDER = Path("opdiff-known")
+
+
+def run(path: Path, why: str, link: str, folder: Path | None) -> int:
+    if not why.strip():
+        raise OpdiffError("--why is empty: say why this is a bug, from the specification")
+    path = path.parent if path.is_file() else path
+    stored = read_finding(path)
+    others = [path / other for other in stored.others if (path / other).is_dir()]
+    variants = [_variant(home) for home in (path, *others)]
+
+    configured = load_settings({}).known
+    folder = folder or (configured[0] if configured else _DEFAULT_FOLDER)
+    target = folder / f"{Path(stored.id).name}.toml"
+    known = KnownFinding(
+        format=KNOWN_FORMAT,
+        op=stored.variant.op,
+        backend=stored.backend.name,
+        provider=stored.backend.provider,
+        releases=_from_release(stored.backend.version),
+        why=why,
+        link=link,
+        variants=variants,
+    )
+    if target.exists():  # someone may have edited it, so it is added to and not replaced
+        known = _extended(read_known(target), known, target)
+    write_atomically(target, known.to_toml().encode())
+    print(f"wrote {target}")
+    if folder not in configured:
+        print(f"use it with --known {shlex.quote(str(folder))}, or as `known` in [tool.opdiff]")
+    return 0
+
+
+def _variant(folder: Path) -> KnownVariant:
+    variant = read_finding(folder).variant
+    if not variant.trigger:
+        kind = "is flaky" if variant.status == "flaky" else "has no trigger"
+        raise OpdiffError(f"{folder}: {kind}, so accepting it would silence all of {variant.op}")
+    return KnownVariant.of(variant.symptom, variant.trigger, read_case(folder))
+
+
+def _from_release(version: str) -> list[str]:
+    """Open-ended, since a release that fixes the bug is noticed by replaying it."""
+    try:
+        return [f">={Version(version).public}"]
+    except InvalidVersion:
+        return []
+
+
+def _extended(old: KnownFinding, new: KnownFinding, path: Path) -> KnownFinding:
+    if (old.backend, old.provider) != (new.backend, new.provider):
+        raise OpdiffError(f"{path}: already there for {old.backend}; choose another --known")
+    seen = [(variant.symptom, variant.trigger) for variant in old.variants]
+    old.variants += [v for v in new.variants if (v.symptom, v.trigger) not in seen]
+    if old.releases:
+        old.releases += [text for text in new.releases if text not in old.releases]
+    old.why = old.why if new.why in old.why else f"{old.why}\n{new.why}"
+    old.link = old.link or new.link
+    return old

@@ -1,0 +1,127 @@
+"""The commands and their options."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Finds where an ONNX runtime computes an operator wrongly, and shrinks each case.\n\n"
+    "Exit status: 0 nothing new, 1 new findings, 2 could not do the job.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def _switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, show_default=False)
+
+
+Backend = Annotated[str | None, _option("SPEC", "onnxruntime (default), or module:Name.")]
+Python = Annotated[str | None, _option("PATH", "Run the backend in this interpreter.")]
+Provider = Annotated[str | None, _option("NAME", "onnxruntime's execution provider.")]
+Timeout = Annotated[str | None, _option("T", "Time limit for one case (default 10s).")]
+Memory = Annotated[str | None, _option("SIZE", "Memory limit for the runtime (default 4G).")]
+KnownFolders = Annotated[list[Path] | None, _option("DIR", "Add these known findings.")]
+NoKnown = Annotated[bool | None, _switch("--no-known", "Ignore all known findings.")]
+Strict = Annotated[
+    bool | None,
+    _switch("--strict", "Also fail on imprecise, disputed and fixed known findings."),
+]
+Out = Annotated[Path | None, _option("DIR", "Where the report goes (default opdiff-report).")]
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, _switch("--version", "Print opdiff's version.")] = False,
+) -> int:
+    if version:
+        from importlib import metadata
+
+        print(f"opdiff {metadata.version('opdiff')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+    return 2
+
+
+@app.command()
+def fuzz(
+    backend: Backend = None,
+    python: Python = None,
+    provider: Provider = None,
+    op: Annotated[list[str] | None, _option("NAME", "Only these operators (default all).")] = None,
+    dtype: Annotated[list[str] | None, _option("NAME", "Only these types of data.")] = None,
+    opset: Annotated[list[str] | None, _option("N", "Only models of these opsets.")] = None,
+    time: Annotated[str | None, _option("T", "Wall time: 90, 90s, 10m, 8h (default 60s).")] = None,
+    examples: Annotated[str | None, _option("N", "Cases for each operator.")] = None,
+    seed: Annotated[str | None, _option("N", "Repeat a run (default random).")] = None,
+    jobs: Annotated[str | None, _option("N", "Cores to use (default all).")] = None,
+    shard: Annotated[str | None, _option("I/N", "Do part I of a run split N ways.")] = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
+    known: KnownFolders = None,
+    no_known: NoKnown = None,
+    strict: Strict = None,
+    out: Out = None,
+    resume: Annotated[
+        bool, _switch("--resume", "Go on with the interrupted run in --out.")
+    ] = False,
+) -> int:
+    """Generate cases, diff them against the oracles, shrink failures and write a report."""
+    options = dict(locals())
+    from opdiff._cli._fuzz import run
+
+    return run(options, options.pop("resume"))
+
+
+@app.command()
+def replay(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Test folders or reports.")
+    ],
+    backend: Backend = None,
+    python: Python = None,
+    provider: Provider = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
+    known: KnownFolders = None,
+    no_known: NoKnown = None,
+    strict: Strict = None,
+    verbose: Annotated[bool, _switch("--verbose", "Show each failure in full.")] = False,
+) -> int:
+    """Judge findings, or any ONNX test folders, against the oracles."""
+    options = dict(locals())
+    from opdiff._cli._replay import run
+
+    return run(options.pop("paths"), options.pop("verbose"), options)
+
+
+@app.command()
+def accept(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A finding's folder.")],
+    why: Annotated[str, _option("TEXT", "Why it is a bug, from the specification.")],
+    link: Annotated[str, _option("URL", "The report in the runtime's tracker.")] = "",
+    known: Annotated[Path | None, _option("DIR", "Where to put it (default opdiff-known).")] = None,
+) -> int:
+    """Turn a finding into a known finding, which no longer fails a run."""
+    from opdiff._cli._accept import run
+
+    return run(path, why, link, known)
+
+
+@app.command()
+def ops(
+    as_json: Annotated[bool, _switch("--json", "Print JSON, keyed by operator.")] = False,
+) -> int:
+    """List the operators, versions and dtypes that opdiff covers."""
+    from opdiff._cli._ops import run
+
+    return run(as_json)

@@ -1,0 +1,115 @@
+"""Settings: `[tool.opdiff]` in pyproject.toml, overridden by options."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
+from opdiff.core._files import read_toml, validated
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"m": 1 << 20, "g": 1 << 30}
+_NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
+
+
+def _duration(value: object) -> float:
+    text = str(value).strip().lower()
+    parts = re.findall(_NUMBER + "([a-z]*)", text)
+    if re.fullmatch(rf"({_NUMBER}[a-z]+\s*)+|{_NUMBER}", text) and all(
+        u in _SECONDS for _, u in parts
+    ):
+        seconds = math.fsum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if seconds > 0:
+            return seconds
+    raise ValueError(f"{value!r} is not a time such as 90, 90s, 10m or 8h")
+
+
+def _memory(value: object) -> int:
+    match = re.fullmatch(_NUMBER + "([mg])i?b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{value!r} is not a size such as 500M or 4G")
+    return int(float(match[1]) * _BYTES[match[2]])
+
+
+def _shard(value: object) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"{value!r} is not I/N with I from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _words(value: object) -> list[str]:
+    """One name or several, in a list or with commas between them."""
+    words = [word for item in _listed(value) for word in re.split(r"[,\s]+", str(item)) if word]
+    if not words and _listed(value):
+        raise ValueError("is empty")
+    return words
+
+
+Duration = Annotated[float, BeforeValidator(_duration)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    backend: str = ONNXRUNTIME
+    python: str | None = None
+    provider: str | None = None
+    op: Annotated[list[str], BeforeValidator(_words)] = []
+    dtype: Annotated[list[str], BeforeValidator(_words)] = []
+    opset: Annotated[list[int], BeforeValidator(_words)] = []
+    time: Duration | None = None
+    examples: int | None = Field(default=None, ge=1)
+    seed: int | None = None
+    jobs: int | None = Field(default=None, ge=1)
+    shard: Annotated[tuple[int, int], BeforeValidator(_shard)] = (1, 1)
+    dask: str | None = None
+    timeout: Duration = 10
+    memory: Annotated[int, BeforeValidator(_memory)] = BackendSpec.memory
+    known: Annotated[list[Path], BeforeValidator(_listed)] = []
+    no_known: bool = False
+    strict: bool = False
+    out: Path = Path("opdiff-report")
+
+    @property
+    def backend_spec(self) -> BackendSpec:
+        return BackendSpec(self.backend.strip(), self.python, self.provider, self.memory)
+
+
+def load_settings(options: Mapping[str, Any], start: Path | None = None) -> Settings:
+    """The nearest pyproject.toml's settings, under the options that were given."""
+    given = {key: value for key, value in options.items() if value not in (None, [], ())}
+    stored = _stored(start or Path.cwd())
+    if "time" in given or "examples" in given:  # one budget replaces the other
+        stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
+    return validated(Settings, stored | given, "bad option")
+
+
+def _stored(start: Path) -> dict[str, Any]:
+    for folder in (start, *start.parents):
+        path = folder / "pyproject.toml"
+        if path.is_file():
+            break
+    else:
+        return {}
+    tools = read_toml(path).get("tool", {})
+    table = tools.get("opdiff", {}) if isinstance(tools, dict) else {}
+    if isinstance(table, dict):
+        table = {key.replace("-", "_"): value for key, value in table.items()}
+    settings = validated(Settings, table, f"{path} [tool.opdiff]")
+    # Paths in a file are relative to it, wherever opdiff is run from.
+    if "known" in table:
+        table["known"] = [folder / known.expanduser() for known in settings.known]
+    if "out" in table:
+        table["out"] = folder / settings.out.expanduser()
+    if settings.python and "/" in settings.python:
+        table["python"] = str(folder / Path(settings.python).expanduser())
+    return dict(table)

@@ -1,0 +1,229 @@
+"""opdiff's end of the worker process."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from opdiff.backends._spec import BackendSpec
+from opdiff.backends._worker import values, wire
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._errors import OpdiffError, one_line
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._report import BackendRecord
+from opdiff.core._values import Value
+
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+_START_SCRIPT = Path(__file__).parent / "_worker" / "start.py"
+_IMPORT_SECONDS = 120
+_TICK_SECONDS = 0.05
+_LOG_BYTES = 1 << 20
+
+
+class Stopped(Exception):
+    """The run is over, so the work in hand is dropped."""
+
+
+@dataclass(frozen=True)
+class BackendFacts:
+    name: str
+    version: str
+    provider: str
+    has_optimizer: bool
+    profile: PrecisionProfile = field(default_factory=PrecisionProfile)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: Literal["ran", "unsupported", "error", "crash", "timeout"]
+    cause: str = ""  # the limit, the error, or how the process died
+    detail: str = ""  # the error behind a limit, or the last words before a crash
+    outputs: list[list[Value]] = field(default_factory=list)
+    overwritten_inputs: list[str] = field(default_factory=list)
+    overwrote_output: bool = False
+
+
+class Worker:
+    """Runs cases in a child process, which is replaced whenever it dies or hangs."""
+
+    def __init__(self, spec: BackendSpec) -> None:
+        if os.name != "posix":
+            raise OpdiffError("opdiff needs Linux or macOS; on Windows, run it in WSL")
+        self.spec = spec
+        self.should_stop: Callable[[], bool] = lambda: False
+        self._settings = {"backend": spec.name, "provider": spec.provider}
+        self._child: socket.socket | None = None
+        self._pid = 0
+        self._dirty_heap = False
+        self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self) -> None:
+        python = self.spec.interpreter()
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._control, theirs = socket.socketpair()
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    [python, str(_START_SCRIPT), "supervisor", str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=[theirs.fileno()],
+                    env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **NO_TELEMETRY},
+                    start_new_session=True,  # or Ctrl-C would look like a crash
+                )
+        except OSError as error:
+            self._control.close()
+            self._log.close()
+            raise OpdiffError(f"cannot run {python}: {error.strerror}") from None
+        try:
+            hello = self._greeting(self._control, self._settings)
+            if "error" in hello:
+                raise OpdiffError(one_line(hello["error"]))
+        except BaseException:
+            self.close()
+            raise
+        self._forks = hello.pop("forks")
+        self.facts = BackendFacts(**hello)
+
+    def _greeting(self, channel: socket.socket, settings: object = None) -> Any:
+        channel.settimeout(_IMPORT_SECONDS)
+        try:
+            if settings:
+                wire.send(channel, settings)
+            return wire.receive(channel)
+        except TimeoutError:
+            cause = f"no answer in {_IMPORT_SECONDS} s"
+        except (EOFError, ConnectionError):
+            cause = self._last_words() or "the process ended"
+        python = self.spec.interpreter()
+        raise OpdiffError(f"cannot load backend {self.spec.name!r} in {python}: {cause}")
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+        self._control.close()  # on which the supervisor ends its child, and then itself
+        try:
+            self._process.wait(2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._log.close()
+
+    def record(self) -> BackendRecord:
+        facts, arguments = self.facts, self.spec.arguments()
+        return BackendRecord(
+            name=facts.name, version=facts.version, provider=facts.provider, arguments=arguments
+        )
+
+    def refresh(self, *, dirty_heap: bool = False) -> None:
+        """Has the next case run in a process that has run nothing."""
+        if self._child:
+            self._reap()
+        self._dirty_heap = dirty_heap
+
+    def run(self, case: Case, optimized: bool, timeout: float) -> Reply:
+        request = {
+            "model": case.model.SerializeToString(),
+            "optimized": optimized,
+            "threads": case.threads,
+            "names": [info.name for info in fed_inputs(case.model.graph)],
+            "runs": [[values.encode(value) for value in run] for run in case.inputs],
+        }
+        child = self._child or self._spawn()
+        if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
+            self._log.truncate(0)
+        try:
+            wire.send(child, request)
+            if failure := self._wait(child, timeout):
+                self._reap()
+                return failure
+            status, *rest = wire.receive(child)
+        except (EOFError, ConnectionError, TimeoutError):
+            return Reply("crash", _death(self._reap()), self._last_words())
+        except BaseException:
+            self._reap()  # its answer would be taken for the next case's
+            raise
+        if self._resident_bytes() > self.spec.memory // 2:
+            self._reap()  # a slow leak is not the next case's fault
+        if status != "ran":
+            return Reply(status, *rest)
+        runs, overwritten_inputs, overwrote_output = rest
+        outputs = [[values.decode(output) for output in run] for run in runs]
+        return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output)
+
+    def _wait(self, child: socket.socket, timeout: float) -> Reply | None:
+        poll = select.poll()
+        poll.register(child, select.POLLIN)
+        # Time is counted in ticks, so that a machine that was suspended does not report a hang.
+        while timeout > 0:
+            started = time.monotonic()
+            if poll.poll(min(timeout, _TICK_SECONDS) * 1000):
+                return None
+            timeout -= min(time.monotonic() - started, 2 * _TICK_SECONDS)
+            if self._resident_bytes() > self.spec.memory:
+                return Reply("crash", "over the memory limit", f"{self.spec.memory >> 20} MiB")
+            if self.should_stop():
+                raise Stopped
+        return Reply("timeout")
+
+    def _resident_bytes(self) -> int:
+        try:
+            with open(f"/proc/{self._pid}/statm", "rb", buffering=0) as file:
+                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        except (OSError, IndexError):
+            return 0
+
+    def _spawn(self) -> socket.socket:
+        if self._process.poll() is not None:  # something killed the supervisor too
+            self.close()
+            self._start()
+        self._log.truncate(0)
+        self._child, theirs = socket.socketpair()
+        with theirs:
+            command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
+            socket.send_fds(self._control, [command], [theirs.fileno()])
+        self._pid = self._greeting(self._child, None if self._forks else self._settings)
+        return self._child
+
+    def _reap(self) -> int:
+        child, self._child = self._child, None
+        try:
+            self._control.sendall(wire.REAP)
+            return int(wire.receive(self._control))
+        except (EOFError, OSError):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._pid, signal.SIGKILL)
+            self._process.kill()
+            return self._process.wait()
+        finally:
+            if child:
+                child.close()
+
+    def _last_words(self) -> str:
+        self._log.seek(max(os.fstat(self._log.fileno()).st_size - 2000, 0))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return one_line(lines[-1]) if lines else ""
+
+
+def _death(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    with contextlib.suppress(ValueError):
+        return f"killed by {signal.Signals(-status).name}"
+    return f"killed by signal {-status}"

@@ -1,0 +1,103 @@
+"""Writes repro.py: a finding as a script that needs only NumPy, onnx and the runtime."""
+
+import base64
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from onnx import TensorProto
+
+from opdiff.backends._client import BackendFacts
+from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
+from opdiff.core._case import Case
+from opdiff.core._dtypes import is_complex, is_float, onnx_code
+from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within
+from opdiff.core._model_text import parsable_text
+from opdiff.core._values import Array, Value, element_texts, widened
+from opdiff.core._verdict import Symptom
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("opdiff.backends"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["literal"] = ascii
+    return environment.get_template("repro.py.jinja")
+
+
+def repro_script(
+    case: Case,
+    expectations: Sequence[Sequence[Expectation]],
+    symptom: Symptom,
+    spec: BackendSpec,
+    facts: BackendFacts,
+    timeout: float,
+) -> str:
+    """All text from the model or the runtime goes in as a Python literal, never as code."""
+    text = parsable_text(case.model)
+    if text and (not text.isascii() or "\\" in text or "'''" in text or "\r" in text):
+        text = None
+    runs = [
+        ([_value(value) for value in inputs], [_readings(output) for output in outputs])
+        for inputs, outputs in zip(case.inputs, expectations, strict=True)
+    ]
+    values = [
+        *case.inputs[0],
+        *(o.accepted[0] if isinstance(o, OneOf) else o for o in expectations[0]),
+    ]
+    arrays = [value.value if isinstance(value, Within) else value for value in values]
+    return _template().render(
+        model_text=text,
+        model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
+        runs=runs,
+        symptom=symptom,
+        timeout=timeout,
+        threads=case.threads,
+        provider=facts.provider,
+        module=None if spec.name == ONNXRUNTIME else spec.name.split(":"),
+        raw_types=any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays),
+    )
+
+
+def _readings(expectation: Expectation) -> str:
+    """A list of (value, bound); an empty one allows anything."""
+    if isinstance(expectation, Unspecified):
+        return "[]"
+    if isinstance(expectation, Satisfies):
+        return f"[({_value(expectation.example)}, inf)]"
+    readings = expectation.accepted if isinstance(expectation, OneOf) else [expectation]
+    pairs = (
+        f"({_value(r.value)}, {_bound(r.bound)})" if isinstance(r, Within) else f"({_value(r)}, 0)"
+        for r in readings
+    )
+    return f"[{', '.join(pairs)}]"
+
+
+def _bound(bound: Array) -> str:
+    return repr(bound.ravel().tolist()) if bound.any() else "0"
+
+
+def _value(value: Value) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!a}: {_value(item)}' for key, item in value.items())}}}"
+    if value is None:
+        return "None"
+    if is_complex(value.dtype):
+        elements = [f"complex({z.real!r}, {z.imag!r})" for z in widened(value).ravel().tolist()]
+    elif is_float(value.dtype):
+        elements = [
+            text + ".0" if text.lstrip("-").isdigit() else text for text in element_texts(value)
+        ]
+    else:
+        elements = list(map(ascii, widened(value).ravel().tolist()))
+    kind = TensorProto.DataType.Name(onnx_code(value.dtype))
+    return f'tensor("{kind}", {list(value.shape)}, [{", ".join(elements)}])'

@@ -1,0 +1,115 @@
+"""onnxruntime, from release 1.16 on."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from .adapter import Run, Unusable
+from .onnxruntime_limits import DECLARED_LIMITS
+from .values import RawTensor, Unsupported, decode
+
+_CPU = "CPUExecutionProvider"
+# Types that NumPy lacks: ONNX's name and number for each, and its bits.
+_RAW_TYPES = {
+    "bfloat16": ("bfloat16", 16, 16),
+    "float8_e4m3fn": ("float8e4m3fn", 17, 8),
+    "float8_e4m3fnuz": ("float8e4m3fnuz", 18, 8),
+    "float8_e5m2": ("float8e5m2", 19, 8),
+    "float8_e5m2fnuz": ("float8e5m2fnuz", 20, 8),
+    "uint4": ("uint4", 21, 4),
+    "int4": ("int4", 22, 4),
+    "float4_e2m1fn": ("float4e2m1", 23, 4),
+    "float8_e8m0fnu": ("float8e8m0", 24, 8),
+    "uint2": ("uint2", 25, 2),
+    "int2": ("int2", 26, 2),
+}
+_RAW_BY_TYPE_TEXT = {f"tensor({onnx_name})": name for name, (onnx_name, _, _) in _RAW_TYPES.items()}
+
+
+class OnnxRuntime:
+    name = "onnxruntime"
+    has_optimizer = True
+
+    def __init__(self, provider: str | None) -> None:
+        ort.set_default_logger_severity(4)
+        self.version = str(ort.__version__)
+        self.provider = _find_provider(provider or _CPU)
+
+    def load(self, model: bytes, optimized: bool, threads: int, names: list[str]) -> Run:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self.provider != _CPU:
+            # Otherwise a run passes without testing the provider.
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        session = ort.InferenceSession(model, options, [self.provider], enable_fallback=False)
+        if self.provider not in session.get_providers():
+            raise Unsupported(f"{self.provider} did not start")
+        raw_outputs = any(info.type.lower() in _RAW_BY_TYPE_TEXT for info in session.get_outputs())
+
+        def run(inputs: list[Any]) -> list[Any]:
+            if not raw_outputs and not any(isinstance(value, RawTensor) for value in inputs):
+                return list(session.run(None, dict(zip(names, inputs))))
+            feeds = dict(zip(names, map(_to_ort_value, inputs)))
+            return [_from_ort_value(value) for value in session.run_with_ort_values(None, feeds)]
+
+        return run
+
+    def take(self, message: tuple[Any, ...]) -> Any:
+        if message[0] == "tensor" and message[1] in _RAW_TYPES:
+            return RawTensor(*message[1:])
+        return decode(message)
+
+    def limit_behind(self, error: Exception) -> str | None:
+        # The class of an error differs between releases, so only its text can tell.
+        text = str(error)
+        return next((limit for pattern, limit in DECLARED_LIMITS if re.search(pattern, text)), None)
+
+
+def _find_provider(wanted: str) -> str:
+    available: list[str] = ort.get_available_providers()
+    for provider in available:
+        if wanted.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
+            return provider
+    raise Unusable(
+        f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {', '.join(available)}"
+    )
+
+
+def _to_ort_value(value: Any) -> Any:
+    if not isinstance(value, RawTensor):
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    _, code, bits = _RAW_TYPES[value.dtype]
+    try:
+        tensor = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), code)
+    except (TypeError, RuntimeError):
+        raise Unsupported(f"this release's Python API cannot feed {value.dtype}") from None
+    data = value.data
+    if bits < 8:  # packed from the low bits up
+        cells = np.frombuffer(data, np.uint8)[:, None]
+        bit_rows = np.unpackbits(cells, axis=1, count=bits, bitorder="little")
+        data = np.packbits(bit_rows, bitorder="little").tobytes()
+    if data:
+        ctypes.memmove(tensor.data_ptr(), data, len(data))
+    return tensor
+
+
+def _from_ort_value(tensor: Any) -> Any:
+    name = _RAW_BY_TYPE_TEXT.get(tensor.data_type().lower())
+    if name is None:
+        return np.array(tensor.numpy())  # a copy: the original dies with the OrtValue
+    shape, bits = tuple(tensor.shape()), _RAW_TYPES[name][2]
+    count = math.prod(shape)
+    data = ctypes.string_at(tensor.data_ptr(), math.ceil(count * bits / 8)) if count else b""
+    if bits < 8:
+        stream = np.unpackbits(np.frombuffer(data, np.uint8), count=count * bits, bitorder="little")
+        data = np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").tobytes()
+    return RawTensor(name, shape, data)

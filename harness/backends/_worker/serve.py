@@ -1,0 +1,57 @@
+"""The child process: runs one request after another until it is killed."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import socket
+from typing import Any
+
+from . import wire
+from .adapter import Adapter
+from .values import Unsupported, encode
+
+_M_PERTURB = -6  # glibc fills all that malloc hands out with the inverse of this setting's byte
+
+
+def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if dirty_heap and mallopt:
+        mallopt(_M_PERTURB, 0xA5)
+    wire.send(channel, os.getpid())
+    while True:
+        try:
+            request = wire.receive(channel)
+        except (EOFError, ConnectionError):
+            return
+        wire.send(channel, _answer(adapter, request))
+
+
+def _answer(adapter: Adapter, request: dict[str, Any]) -> tuple[Any, ...]:
+    try:
+        return _run(adapter, **request)
+    except Unsupported as error:
+        return "unsupported", str(error)
+    except Exception as error:
+        text = f"{type(error).__name__}: {error}"
+        limit = adapter.limit_behind(error)
+        return ("error", text) if limit is None else ("unsupported", limit, text)
+
+
+def _run(
+    adapter: Adapter, model: bytes, optimized: bool, threads: int, names: list[str], runs: list[Any]
+) -> tuple[Any, ...]:
+    """The session is freed on return, so that a crash in freeing it is laid to this case."""
+    run = adapter.load(model, optimized, threads, names)
+    held, results = [], []
+    overwritten_inputs: list[str] = []
+    for messages in runs:
+        inputs = [adapter.take(message) for message in messages]
+        outputs = run(inputs)
+        held.append(outputs)
+        results.append([encode(output) for output in outputs])
+        after = zip(names, inputs, messages)
+        overwritten_inputs += [name for name, value, sent in after if encode(value) != sent]
+    earlier = zip(held[:-1], results)
+    overwrote_output = any([encode(value) for value in now] != then for now, then in earlier)
+    return "ran", results, overwritten_inputs, overwrote_output

@@ -1,0 +1,112 @@
+"""The worker's parent process: imports the runtime once, and replaces children that die.
+
+It never runs a model, so it is always free to notice that opdiff has gone and end its child.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any, NoReturn
+
+from . import wire
+from .adapter import Adapter, Unusable, create
+
+
+def main(role: str, descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    with contextlib.suppress(EOFError, ConnectionError):
+        settings = wire.receive(channel)
+        if role == "supervisor":
+            _start(channel, settings)
+        else:
+            from .serve import serve
+
+            serve(create(settings), channel, role == "dirty child")
+    os._exit(0)  # the runtime's threads must not keep us alive
+
+
+def _start(control: socket.socket, settings: dict[str, Any]) -> None:
+    try:
+        from . import serve  # noqa: F401  (it brings in NumPy, whose threads do survive a fork)
+
+        threads = _thread_count()
+        adapter = create(settings)
+    except Unusable as error:
+        wire.send(control, {"error": str(error)})
+        return
+    except BaseException as error:
+        cause = f"{type(error).__name__}: {error}"
+        message = f"cannot load backend {settings['backend']!r} in {sys.executable}: {cause}"
+        wire.send(control, {"error": message})
+        return
+    # A forked child would lack any thread that the import started, and might wait on it for ever.
+    forks = _thread_count() <= threads
+    facts = {
+        name: getattr(adapter, name) for name in ("name", "version", "provider", "has_optimizer")
+    }
+    wire.send(control, {**facts, "forks": forks})
+    _supervise(control, adapter if forks else None)
+
+
+def _thread_count() -> int:
+    with contextlib.suppress(OSError):
+        return len(os.listdir("/proc/self/task"))
+    return threading.active_count()
+
+
+def _supervise(control: socket.socket, adapter: Adapter | None) -> None:
+    child = None
+    try:
+        while True:
+            command, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            if not command:
+                return
+            if command == wire.REAP:
+                status, child = _end(child), None
+                wire.send(control, status)
+                continue
+            child = os.fork()
+            if child == 0:
+                control.close()
+                _become_child(adapter, descriptors[0], command == wire.SPAWN_DIRTY)
+            os.close(descriptors[0])
+    finally:
+        _end(child)
+
+
+def _become_child(adapter: Adapter | None, descriptor: int, dirty: bool) -> NoReturn:
+    status = 1
+    try:
+        os.setpgid(0, 0)  # so that whatever the runtime starts ends with it
+        if adapter is None:
+            os.set_inheritable(descriptor, True)
+            role = "dirty child" if dirty else "child"
+            os.execv(sys.executable, [sys.executable, sys.argv[0], role, str(descriptor)])
+        from .serve import serve
+
+        os.set_inheritable(descriptor, False)
+        serve(adapter, socket.socket(fileno=descriptor), dirty)
+        status = 0
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _end(child: int | None) -> int:
+    """The child's exit code, or minus the signal that ended it."""
+    if child is None:
+        return 0
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(child, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -1,0 +1,3 @@
+"""The vocabulary: values, cases, expectations, verdicts, traits and findings. Private to opdiff."""
+
+__all__: list[str] = []

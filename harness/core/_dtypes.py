@@ -1,0 +1,66 @@
+"""ONNX element types, under the names that NumPy and ml_dtypes give them."""
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto, helper
+
+from opdiff.core._errors import unknown_name
+
+DType: TypeAlias = np.dtype[Any]
+
+STRING: DType = np.dtype(object)
+
+_BY_ONNX_NAME: dict[str, DType] = {
+    name.lower(): np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    for name, code in TensorProto.DataType.items()
+    if code != TensorProto.UNDEFINED
+}
+_CODES = {dtype: TensorProto.DataType.Value(name.upper()) for name, dtype in _BY_ONNX_NAME.items()}
+
+
+@cache
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+DTYPES: dict[str, DType] = {dtype_name(dtype): dtype for dtype in _BY_ONNX_NAME.values()}
+
+
+def parse_dtype(name: str) -> DType:
+    """The type that a user means by a NumPy name (float64) or an ONNX one (double)."""
+    key = name.strip().lower()
+    if key in DTYPES:
+        return DTYPES[key]
+    if key in _BY_ONNX_NAME:
+        return _BY_ONNX_NAME[key]
+    raise unknown_name("dtype", name, DTYPES)
+
+
+def onnx_code(dtype: DType) -> int:
+    return _CODES[dtype]
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype_name(dtype)
+
+
+def is_integer(dtype: DType) -> bool:
+    return "int" in dtype_name(dtype)
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+@cache
+def float_info(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype)
+
+
+@cache
+def integer_range(dtype: DType) -> tuple[int, int]:
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)

@@ -1,0 +1,31 @@
+"""The errors that opdiff raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OpdiffError(Exception):
+    """opdiff cannot do what was asked. The message is one line that names the cause."""
+
+
+class InvalidCase(OpdiffError):
+    """The model or its inputs break the ONNX specification."""
+
+
+class NoOracle(OpdiffError):
+    """opdiff cannot work out the right result, which is not to say that there is none."""
+
+
+def one_line(text: object, limit: int = 400) -> str:
+    """Text from elsewhere, made safe for a single line of a terminal or a log."""
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def unknown_name(kind: str, name: str, names: Iterable[str]) -> OpdiffError:
+    """The error for a misspelt name, with the nearest right one."""
+    by_lower = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if close:
+        return OpdiffError(f"unknown {kind} {name!r}; did you mean {by_lower[close[0]]}?")
+    return OpdiffError(f"unknown {kind} {name!r}; choose from {', '.join(by_lower.values())}")

@@ -1,0 +1,96 @@
+"""What the specification allows an output to be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from opdiff.core._values import Array, Value
+
+# An error up to this many times its bound is imprecise, not wrong.
+IMPRECISE_MULTIPLE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Each element lies within its bound of `value`.
+
+    A bound of 0 asks for that very element, sign of zero included, and an infinite bound leaves
+    the element unspecified. `loose` is the error that rounding, overflow or cancellation in an
+    algebraically right formula could cause: past the bound but within that, a result is imprecise.
+    """
+
+    value: Array
+    bound: Array
+    loose: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """Any of several readings of the specification; the first is the one shown.
+
+    `disputed` readings go against its text but agree with ONNX's own shape inference or tests.
+    `may_refuse` is for a model that one reading makes invalid.
+    """
+
+    accepted: Sequence[Within]
+    disputed: Sequence[Within] = ()
+    may_refuse: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Satisfies:
+    """Has the type and shape of `example`, and `holds` is true of all the model's outputs."""
+
+    description: str
+    holds: Callable[[Sequence[Value]], bool]
+    example: Array
+
+
+@dataclass(frozen=True)
+class Unspecified:
+    """Nothing can be said of the output, not even its shape."""
+
+    reason: str
+
+
+Inexact: TypeAlias = Within | OneOf | Satisfies | Unspecified
+# A plain value is exact.
+Expectation: TypeAlias = Value | Inexact
+
+
+def example_of(expectation: Expectation) -> Value:
+    """One right value, or None where there is none."""
+    match expectation:
+        case Within():
+            return expectation.value
+        case OneOf():
+            return expectation.accepted[0].value
+        case Satisfies():
+            return expectation.example
+        case Unspecified():
+            return None
+        case _:
+            return expectation
+
+
+def unspecified_elements(expectation: Expectation) -> Array | None:
+    """Which elements of `example_of` are only placeholders; None if none is."""
+    first = expectation.accepted[0] if isinstance(expectation, OneOf) else expectation
+    if isinstance(first, Within) and (free := np.isinf(first.bound)).any():
+        return np.asarray(free)
+    return None
+
+
+def allows_refusal(expectation: Expectation) -> bool:
+    if isinstance(expectation, OneOf):
+        return expectation.may_refuse
+    return isinstance(expectation, Unspecified)
+
+
+@dataclass(frozen=True)
+class PrecisionProfile:
+    """The type that a backend does its arithmetic in, by the name of the type it is given."""
+
+    computes_in: tuple[tuple[str, str], ...] = (("float16", "float32"), ("bfloat16", "float32"))

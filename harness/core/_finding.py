@@ -1,0 +1,91 @@
+"""Findings, as plain data that report.json holds."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from opdiff.core._verdict import Symptom, Verdict
+
+Status = Literal["new", "flaky", "known"]
+Key = tuple[str, Symptom, frozenset[str], str]
+
+
+class Shown(BaseModel):
+    """A value, ready to print."""
+
+    name: str
+    type: str
+    text: str
+
+
+class Cells(BaseModel):
+    """An output's elements in row-major order; of a large one, a stretch that holds an error."""
+
+    shape: list[int]
+    start: int
+    expected: list[str]
+    got: list[str]
+    differs: list[bool]
+    total_differing: int
+    # For all of a large output: the share of differing elements in each of a run of equal stretches.
+    heat: list[float] = []
+
+
+class Evidence(BaseModel):
+    """What a reader needs to check a failure by hand."""
+
+    operator: str  # with its version
+    setting: str  # provider, optimizations and threads
+    nodes: list[str]
+    model: str  # in ONNX's text syntax
+    inputs: list[Shown]
+    results: list[Shown]  # expected, then got
+    notes: list[str]
+    cells: Cells | None = None
+
+
+class Known(BaseModel):
+    name: str
+    why: str
+    link: str = ""
+
+
+class Variant(BaseModel):
+    """One shrunk case."""
+
+    op: str
+    symptom: Symptom
+    trigger: list[str]
+    # The part of the trigger that the operator's simplest case has too.
+    conditions: list[str] = []
+    status: Status
+    known: Known | None = None
+    cases: int = 0  # how many failures it explained
+    found_after: float = 0  # seconds into the run
+    size: tuple[int, int]  # elements in the largest tensor, and in all of them
+    evidence: Evidence
+    order: int = 0  # its place in its known-finding file
+    path: str = ""
+    files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    @property
+    def key(self) -> Key:
+        return self.op, self.symptom, frozenset(self.trigger), self.status
+
+
+class Finding(BaseModel):
+    """One bug. Its first variant is the one that `path` holds."""
+
+    id: str
+    ops: list[str]
+    verdict: Verdict
+    status: Status
+    trigger: list[str]
+    path: str
+    cases: int
+    variants: list[Variant] = Field(min_length=1)
+
+    def fails(self, strict: bool) -> bool:
+        if self.status == "flaky":
+            return self.verdict is Verdict.CRASH
+        return self.status == "new" and self.verdict.fails(strict)

@@ -1,0 +1,147 @@
+"""The record of a run: the content of report.json."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from pydantic import BaseModel, Field, computed_field
+
+from opdiff.core._finding import Finding
+from opdiff.core._verdict import Verdict
+
+REPORT_FORMAT = 1
+_MOST_REASONS = 40
+
+
+class BackendRecord(BaseModel):
+    name: str
+    version: str
+    provider: str = ""
+    arguments: list[str] = []  # the options that select it
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+class Plan(BaseModel):
+    """What a run was asked to do."""
+
+    ops: list[str]
+    dtypes: list[str] = []
+    opsets: list[int] = []
+    examples: int | None = None
+    seconds: float | None = None
+    shard: tuple[int, int] = (1, 1)
+    strict: bool = False
+
+
+class Totals(BaseModel):
+    cases: int = 0
+    verdicts: dict[Verdict, int] = {}
+
+    @property
+    def judged(self) -> int:
+        return sum(count for verdict, count in self.verdicts.items() if verdict.is_judged)
+
+
+class Tally(Totals):
+    """One operator's counts."""
+
+    seconds: float = 0
+    # Why cases were unsupported or unspecified.
+    reasons: dict[Verdict, dict[str, int]] = {}
+    # Verdicts by version and dtype. A cell that was never tried is there, and empty.
+    grid: dict[int, dict[str, dict[Verdict, int]]] = {}
+
+    def count(self, verdict: Verdict, version: int, dtype: str, reason: str) -> None:
+        self.cases += 1
+        _add(self.verdicts, {verdict: 1})
+        _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), {verdict: 1})
+        if not verdict.is_judged:
+            self._add_reasons(verdict, {reason or "no reason given": 1})
+
+    def add(self, other: "Tally") -> None:
+        self.cases += other.cases
+        self.seconds += other.seconds
+        _add(self.verdicts, other.verdicts)
+        for verdict, reasons in other.reasons.items():
+            self._add_reasons(verdict, reasons)
+        for version, row in other.grid.items():
+            for dtype, cell in row.items():
+                _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), cell)
+
+    def _add_reasons(self, verdict: Verdict, reasons: dict[str, int]) -> None:
+        mine = self.reasons.setdefault(verdict, {})
+        for reason, count in reasons.items():
+            # A backend may word every refusal differently.
+            key = reason if reason in mine or len(mine) < _MOST_REASONS else "other reasons"
+            mine[key] = mine.get(key, 0) + count
+
+
+def _add(counts: dict[Verdict, int], more: dict[Verdict, int]) -> None:
+    for verdict, count in more.items():
+        counts[verdict] = counts.get(verdict, 0) + count
+
+
+class Fixed(BaseModel):
+    """A known finding none of whose reproducers fails any more."""
+
+    name: str
+    op: str
+
+
+class Fault(BaseModel):
+    """An error in opdiff itself, which says nothing of the runtime."""
+
+    op: str
+    error: str
+    traceback: str
+    cases: int = 1
+
+
+class Progress(BaseModel):
+    """Where an operator's numbered cases have got to."""
+
+    next_block: int = 0
+    unfinished: list[tuple[int, int]] = []  # block, and the first of its cases still to do
+
+
+class Report(BaseModel):
+    format: int = REPORT_FORMAT
+    opdiff: str
+    seed: int
+    backend: BackendRecord
+    plan: Plan
+    started: str
+    seconds: float = 0
+    finished: bool = False
+    operators: dict[str, Tally] = {}
+    findings: list[Finding] = []
+    fixed: list[Fixed] = []
+    faults: list[Fault] = []
+    progress: dict[str, Progress] = {}
+    # The runs that were merged into this one: each one's seed, and which shard of how many it was.
+    shards: list[tuple[int, int, int]] = []
+    # All that opdiff wrote in the report's folder, and so all that it may ever delete there.
+    files: list[str] = Field(default=[], repr=False)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def totals(self) -> Totals:
+        return _sum(self.operators.values())
+
+    @property
+    def failing(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.fails(self.plan.strict)]
+
+    @property
+    def exit_status(self) -> int:
+        if self.faults or not (self.totals.judged or self.failing):
+            return 2
+        return 1 if self.failing or (self.plan.strict and self.fixed) else 0
+
+
+def _sum(tallies: Iterable[Tally]) -> Totals:
+    verdicts: Counter[Verdict] = Counter()
+    for tally in tallies:
+        verdicts.update(tally.verdicts)
+    return Totals(cases=verdicts.total(), verdicts={v: verdicts[v] for v in Verdict if verdicts[v]})

@@ -1,0 +1,174 @@
+"""Traits: facts read off a case, as short texts.
+
+Known findings store these texts, so a trait keeps its wording and its meaning once released.
+A case has every comparison that is true of it (`size>1` as well as `size>=8`), so that a
+trigger is matched by inclusion.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._dtypes import STRING, dtype_name, float_info, is_complex, is_float
+from opdiff.core._schemas import Parameter, opsets_by_version
+from opdiff.core._step import Step
+from opdiff.core._values import Array, widened
+
+OVERFLOW_ON_THE_WAY = "an intermediate may overflow"
+# Integer attributes that count something. The rest are switches.
+_QUANTITY = re.compile(r"axis|dims|group|size")
+_INDEX_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
+
+
+def count_traits(name: str, count: int) -> list[str]:
+    """How many of something there are, in the steps at which tuned kernels change."""
+    steps = [f"{name}>={step}" for step in (8, 16, 32, 64, 128, 256, 1024, 4096) if count >= step]
+    return [f"{name}>1", *steps] if count > 1 else [f"{name}={count}"]
+
+
+def rank_traits(name: str, rank: int) -> list[str]:
+    steps = (f"{name}>={step}" if rank >= step else f"{name}<{step}" for step in range(1, 8))
+    return [f"{name}={rank}", *steps]
+
+
+def case_traits(case: Case, step: Step) -> Iterator[str]:
+    """What can be said of any operator's node."""
+    yield from _version_traits(step)
+    written = {attribute.name for attribute in step.node.attribute}
+    for name in step.schema.attributes - {"consumed_inputs"}:
+        yield f"{name} set" if name in written else f"{name} absent"
+        yield from _attribute_traits(name, step.attributes.get(name))
+    yield from _operand_traits(step)
+    yield from _wiring_traits(case, step)
+    yield from _session_traits(case)
+
+
+def _version_traits(step: Step) -> Iterator[str]:
+    version = step.schema.version
+    yield f"version={version}"
+    for other in list(opsets_by_version(step.node.op_type, step.node.domain))[1:]:
+        yield f"version>={other}" if version >= other else f"version<{other}"
+    yield from (f"opset>={opset}" for opset in range(version + 1, step.opset + 1))
+
+
+def _attribute_traits(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield f"{name}={value}"
+    elif isinstance(value, float) and value in (0, 1):
+        yield f"{name}={value:g}"
+    elif isinstance(value, int) and (value == 0 or not _QUANTITY.search(name)):
+        yield f"{name}={value}"
+    elif isinstance(value, int):
+        yield from [f"{name}<0"] if value < 0 else (f"{name}>{n}" for n in (0, 1) if value > n)
+    elif isinstance(value, list) and value and isinstance(value[0], int) and name != "shape":
+        steps = (0, 1) if name == "pads" else (1, 2)
+        yield from (f"{name}>{step}" for step in steps if max(value) > step)
+        if len(set(value)) > 1:
+            yield f"{name} uneven"
+
+
+def _operand_traits(step: Step) -> Iterator[str]:
+    first = None
+    for slot, tensor in enumerate(step.inputs):
+        if not isinstance(tensor, np.ndarray):
+            continue
+        formal = _formal(step, slot)
+        is_index = set(formal.dtypes) <= _INDEX_TYPES
+        if first is None:
+            first = tensor
+            yield f"dtype={dtype_name(tensor.dtype)}"
+            yield from rank_traits("rank", tensor.ndim)
+            yield from count_traits("size", tensor.size) if tensor.size else ["empty input"]
+            if sum(length > 1 for length in tensor.shape) > 1:
+                yield "several long axes"
+        elif tensor.dtype != (np.int64 if is_index else first.dtype):
+            yield f"{formal.name} dtype={dtype_name(tensor.dtype)}"
+        # Indices and shapes are not data: their operator has better words for them.
+        if tensor.size and not is_index:
+            yield from (f"{formal.name} has {what}" for what in _contents(tensor))
+
+
+def _contents(tensor: Array) -> list[str]:
+    if tensor.dtype == STRING:
+        facts = {
+            "an empty string": any(not text for text in tensor.flat),
+            "a long string": any(len(text) > 15 for text in tensor.flat),
+            "non-ASCII text": not all(text.isascii() for text in tensor.flat),
+        }
+    else:
+        numbers = widened(tensor)
+        if is_complex(tensor.dtype):
+            numbers = np.stack([numbers.real, numbers.imag])
+        facts = _number_facts(numbers.astype(np.float64), tensor)
+    return [what for what, holds in facts.items() if holds]
+
+
+def _number_facts(numbers: Array, tensor: Array) -> dict[str, bool]:
+    sizes = np.abs(numbers[np.isfinite(numbers)])
+    largest, least = sizes.max(initial=0), sizes[sizes > 0].min(initial=1)
+    facts = {
+        "NaN": np.isnan(numbers).any(),
+        "infinity": np.isinf(numbers).any(),
+        "negatives": (numbers < 0).any(),
+        "zero": (numbers == 0).any(),
+        "negative zero": np.signbit(numbers[numbers == 0]).any(),
+        "fractions": (sizes % 1 != 0).any(),
+        "magnitude<0.01": least < 0.01,
+        **{f"magnitude>=2^{bits}": largest >= 2.0**bits for bits in (7, 15, 24, 31, 53)},
+    }
+    if is_float(tensor.dtype):
+        info = float_info(tensor.dtype)
+        facts["subnormals"] = least < float(info.smallest_normal) < 1
+        facts["near-overflow"] = largest > float(info.max) / 4
+    return facts
+
+
+def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
+    yield from (f"inside {wrapper}" for wrapper in step.inside)
+    graph = case.model.graph
+    from_nodes = {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    constants = from_nodes | {tensor.name for tensor in graph.initializer}
+    declared = {info.name for info in graph.input}
+    seen: set[object] = set()
+    for slot, (name, value) in enumerate(zip(step.node.input, step.inputs, strict=True)):
+        formal = _formal(step, slot).name
+        if not name:
+            yield f"{formal} omitted"
+            continue
+        identities: set[object] = {name}
+        if name in constants and isinstance(value, np.ndarray):
+            yield f"constant {formal}"
+            if name in from_nodes:
+                yield f"constant {formal} from a node"
+            if name in declared:
+                yield f"constant {formal} also an input"
+            # Optimizers merge equal constants into one tensor.
+            identities.add((value.dtype, value.shape, value.tobytes()))
+        if identities & seen:
+            yield "shared operand"
+        seen |= identities
+
+    used = {info.name for info in step.graph.output}
+    used |= {name for node in step.graph.node for name in node.input}
+    for name in step.node.output:
+        if not name or name not in used:
+            yield "output unused" if name else "output omitted"
+
+
+def _session_traits(case: Case) -> Iterator[str]:
+    shapes = [info.type.tensor_type.shape for info in fed_inputs(case.model.graph)]
+    if any(not dim.HasField("dim_value") for shape in shapes for dim in shape.dim):
+        yield "symbolic dimensions"
+    if len(case.inputs) > 1:
+        yield "second run"
+    if len({tuple(getattr(value, "shape", None) for value in run) for run in case.inputs}) > 1:
+        yield "shape changes between runs"
+    if case.threads > 1:
+        yield "threads>1"
+
+
+def _formal(step: Step, slot: int) -> Parameter:
+    return step.schema.inputs[min(slot, len(step.schema.inputs) - 1)]  # the last may be variadic

@@ -1,0 +1,58 @@
+"""Verdicts, and the symptom that tells one kind of failure from another."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """Listed worst first."""
+
+    CRASH = "crash"
+    HANG = "hang"
+    WRONG_VALUE = "wrong-value"
+    WRONG_SHAPE = "wrong-shape"
+    WRONG_TYPE = "wrong-type"
+    REJECTED = "rejected"
+    IMPRECISE = "imprecise"
+    DISPUTED = "disputed"
+    AGREE = "agree"
+    UNSPECIFIED = "unspecified"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def is_finding(self) -> bool:
+        return self.rank < Verdict.AGREE.rank
+
+    @property
+    def is_judged(self) -> bool:
+        return self.rank <= Verdict.AGREE.rank
+
+    def fails(self, strict: bool) -> bool:
+        return self.is_finding if strict else self.rank < Verdict.IMPRECISE.rank
+
+
+_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """How a case fails, with nothing in it that changes as the case shrinks."""
+
+    verdict: Verdict
+    where: str = ""  # which of the node's outputs is wrong, or what was overwritten
+    error: str = ""
+    optimized: bool = False  # only with the optimizer on
+
+    def covers(self, other: "Symptom") -> bool:
+        """Whether a bug with this symptom could show as the other one."""
+        milder = (self.verdict, other.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
+        same_place = (self.where, self.error, self.optimized) == (
+            other.where,
+            other.error,
+            other.optimized,
+        )
+        return same_place and (milder or self.verdict == other.verdict)

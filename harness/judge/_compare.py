@@ -1,0 +1,126 @@
+"""Holds one output against its expectation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdiff.core._dtypes import STRING, is_complex, is_float
+from opdiff.core._expectation import (
+    IMPRECISE_MULTIPLE,
+    Expectation,
+    OneOf,
+    Satisfies,
+    Unspecified,
+    Within,
+)
+from opdiff.core._values import Array, Value, widened
+from opdiff.core._verdict import Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    verdict: Verdict
+    expected: Value = None  # under the nearest reading
+    bound: Array | None = None
+    differs: Array | None = None
+    note: str = ""
+
+
+_AGREE = Comparison(Verdict.AGREE)
+
+
+def compare(expectation: Expectation, got: Value, all_outputs: Sequence[Value] = ()) -> Comparison:
+    match expectation:
+        case Unspecified(reason):
+            return Comparison(Verdict.UNSPECIFIED, note=reason)
+        case OneOf():
+            return _compare_readings(expectation, got)
+        case Within(value, bound, loose):
+            return _compare_frame(value, got) or _compare_elements(value, got, bound, loose)  # type: ignore[arg-type]
+        case Satisfies(description, holds, example):
+            broken = Comparison(Verdict.WRONG_VALUE, example, note=f"not true: {description}")
+            return _compare_frame(example, got) or (_AGREE if holds(all_outputs) else broken)
+        case _:
+            return _compare_exactly(expectation, got)
+
+
+def _compare_readings(readings: OneOf, got: Value) -> Comparison:
+    results = []
+    for reading in readings.accepted:
+        results.append(compare(reading, got))
+        if not results[-1].verdict.is_finding:
+            return results[-1]
+    for reading in readings.disputed:
+        results.append(compare(reading, got))
+        if not results[-1].verdict.is_finding:
+            note = "this is against the text, but as ONNX's own shape inference has it"
+            return Comparison(Verdict.DISPUTED, readings.accepted[0].value, note=note)
+    # The reading that the runtime seems to follow says most about what it got wrong.
+    nearness = (Verdict.IMPRECISE, Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)
+    return min(results, key=lambda result: nearness.index(result.verdict))
+
+
+def _compare_exactly(expected: Value, got: Value) -> Comparison:
+    if mismatch := _compare_frame(expected, got):
+        return mismatch
+    if isinstance(expected, np.ndarray):
+        assert isinstance(got, np.ndarray)
+        if expected.dtype != STRING and expected.tobytes() == got.tobytes():
+            return _AGREE
+        return _compare_elements(expected, got, np.zeros(expected.shape), None)
+    parts: list[tuple[Value, Value]] = []
+    if isinstance(expected, list) and isinstance(got, list):
+        parts = list(zip(expected, got, strict=True))
+    elif isinstance(expected, dict) and isinstance(got, dict):
+        parts = [(expected[key], got[key]) for key in expected]
+    verdicts = [_compare_exactly(*part).verdict for part in parts]
+    return Comparison(min(verdicts, key=lambda v: v.rank, default=Verdict.AGREE), expected)
+
+
+def _compare_frame(expected: Value, got: Value) -> Comparison | None:
+    """A difference in anything but the elements."""
+    if type(expected) is not type(got) or getattr(expected, "dtype", 0) != getattr(got, "dtype", 0):
+        return Comparison(Verdict.WRONG_TYPE, expected)
+    if _outline(expected) != _outline(got):
+        return Comparison(Verdict.WRONG_SHAPE, expected)
+    return None
+
+
+def _outline(value: Value) -> object:
+    if isinstance(value, np.ndarray):
+        return value.shape
+    return set(value) if isinstance(value, dict) else len(value or ())
+
+
+def _compare_elements(expected: Array, got: Array, bound: Array, loose: Array | None) -> Comparison:
+    free = np.isinf(bound)
+    if free.size and free.all():
+        return Comparison(Verdict.UNSPECIFIED, note="no element has a specified value")
+    if expected.dtype != STRING and expected.tobytes() == got.tobytes():
+        return _AGREE
+    error, same = _errors(expected, got)
+    differs = ~np.where(bound == 0, same, error <= bound)
+    if not differs.any():
+        return _AGREE
+    slight = (error <= IMPRECISE_MULTIPLE * bound) & (bound > 0)
+    if loose is not None:
+        slight |= (error <= loose) & (loose > 0)
+    verdict = Verdict.WRONG_VALUE if (differs & ~slight).any() else Verdict.IMPRECISE
+    return Comparison(verdict, expected, bound, np.asarray(differs))
+
+
+def _errors(expected: Array, got: Array) -> tuple[Array, Array]:
+    """How far apart each pair is, and whether it is the same down to the sign of zero."""
+    if is_complex(expected.dtype):
+        real, imaginary = _errors(expected.real, got.real), _errors(expected.imag, got.imag)
+        return np.maximum(real[0], imaginary[0]), real[1] & imaginary[1]
+    expected, got = widened(expected), widened(got)
+    equal = np.asarray(expected == got)
+    if not is_float(expected.dtype):
+        return np.where(equal, 0, np.inf), equal
+    both_nan = np.isnan(expected) & np.isnan(got)
+    with np.errstate(all="ignore"):
+        distance = np.abs(expected - got)
+    error = np.where(equal | both_nan, 0, np.where(np.isnan(distance), np.inf, distance))
+    return error, both_nan | (equal & (np.signbit(expected) == np.signbit(got)))

@@ -1,0 +1,3 @@
+"""Shrinking, grouping and campaigns. Private to opdiff."""
+
+__all__: list[str] = []

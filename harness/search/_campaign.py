@@ -1,0 +1,109 @@
+"""A campaign: hands out units of work, and gathers what they find into a report."""
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._errors import OpdiffError
+from opdiff.core._finding import Key, Variant
+from opdiff.core._report import Report, Tally
+from opdiff.search._executors import Pool
+from opdiff.search._grouping import group
+from opdiff.search._known import KnownState
+from opdiff.search._merge import add_fault, add_variant
+from opdiff.search._schedule import Schedule
+from opdiff.search._units import Unit, UnitResult
+from opdiff.strategies._scope import Scope, scopes
+
+_TICK_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed. `found` holds the variants that are new since the last tick."""
+
+    found: list[Variant]
+
+
+class Campaign:
+    """Carries on from whatever `report` already holds."""
+
+    def __init__(self, report: Report, known: KnownState, started: float) -> None:
+        self.report = report
+        self.interrupted = False
+        plan = report.plan
+        self._scopes = {scope.op: scope for scope in scopes(plan.ops, plan.dtypes, plan.opsets)}
+        self._schedule = Schedule(plan, list(self._scopes), report.progress)
+        self._origin = started - report.seconds
+        self._variants: dict[str, dict[Key, Variant]] = {op: {} for op in self._scopes}
+        earlier = [variant for finding in report.findings for variant in finding.variants]
+        for variant in (*earlier, *known.live):
+            self._variants[variant.op].setdefault(variant.key, variant)
+        report.fixed = known.fixed
+        for op, scope in self._scopes.items():
+            report.operators.setdefault(op, _untried(scope))
+
+    def snapshot(self) -> Report:
+        """The report as it stands, with its findings grouped."""
+        self.report.findings = group(v for op in self._variants.values() for v in op.values())
+        return self.report
+
+    def run(self, pool: Pool) -> Iterator[Tick]:
+        running: dict[Future[UnitResult], Unit] = {}
+        while True:
+            self.report.seconds = time.monotonic() - self._origin
+            seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
+            if self.interrupted:
+                pool.interrupt()
+            # However short the budget, every run judges something.
+            elif seconds_left > 0 or not (self.report.totals.cases or self.report.faults):
+                while len(running) < pool.slots and (unit := self._next(max(seconds_left, 0.05))):
+                    running[pool.submit(unit)] = unit
+            if not running:
+                break
+            done, _ = wait(running, _TICK_SECONDS, FIRST_COMPLETED)
+            found = [self._absorb(running.pop(future), future) for future in done]
+            yield Tick([variant for variant in found if variant])
+        self.report.finished = not self.interrupted
+
+    def _next(self, seconds_left: float) -> Unit | None:
+        taken = self._schedule.take()
+        if taken is None:
+            return None
+        op, block, start = taken
+        stop = self._schedule.stop_of(block)
+        return Unit(self._scopes[op], block, start, stop, list(self._variants[op]), seconds_left)
+
+    def _absorb(self, unit: Unit, future: Future[UnitResult]) -> Variant | None:
+        try:
+            result = future.result()
+        except BrokenExecutor:
+            raise OpdiffError(
+                "one of opdiff's job processes was killed; go on with --resume"
+            ) from None
+        op, new = unit.scope.op, result.new
+        variants = self._variants[op]
+        self.report.operators[op].add(result.tally)
+        is_news = new is not None and new.key not in variants
+        if new:
+            new.found_after = round(time.monotonic() - self._origin, 2)
+            add_variant(variants, new)
+        for key, count in result.explained.items():
+            variants[key].cases += count
+        for fault in result.faults:
+            add_fault(self.report.faults, fault)
+        place = unit.block, unit.start
+        self._schedule.record(
+            op, place, result.reached, result.tally.seconds, result.traits, is_news
+        )
+        return new if is_news else None
+
+
+def _untried(scope: Scope) -> Tally:
+    generator = scope.generator
+    return Tally(
+        grid={v: {dtype_name(d): {} for d in generator.dtypes(v)} for v in generator.versions}
+    )

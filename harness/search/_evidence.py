@@ -1,0 +1,143 @@
+"""Turns a judged failure into a variant: what the reader sees, and the files of its folder."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from onnx import numpy_helper, printer
+
+from opdiff.backends._repro import repro_script
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._dtypes import is_complex, is_float
+from opdiff.core._errors import one_line
+from opdiff.core._expectation import example_of, unspecified_elements
+from opdiff.core._finding import Cells, Evidence, Shown, Status, Variant
+from opdiff.core._folder import folder_files
+from opdiff.core._model_text import node_lines
+from opdiff.core._values import Array, Value, element_texts, type_text, value_text, widened
+from opdiff.core._verdict import Verdict
+from opdiff.judge._compare import Comparison
+from opdiff.judge._judge import Judgement
+from opdiff.search._trials import Trials
+
+_MOST_CELLS = 128
+_HEAT_STRETCHES = 512
+_MOST_MODEL_TEXT = 20_000
+
+
+def make_variant(
+    failure: Judgement,
+    trials: Trials,
+    trigger: Sequence[str],
+    status: Status = "new",
+    *,
+    conditions: Sequence[str] = (),
+    history: Iterable[Case] = (),
+) -> Variant:
+    question, worker = failure.question, trials.worker
+    expectations = [evaluation.outputs for evaluation in question.evaluations]
+    expected = [[example_of(output) for output in run] for run in expectations]
+    evidence = _evidence(failure, worker.facts.provider, worker.facts.has_optimizer)
+    files = folder_files(question.case, expected)
+    files["repro.py"] = repro_script(
+        question.case, expectations, failure.symptom, worker.spec, worker.facts, trials.timeout
+    ).encode()
+    for age, earlier in enumerate(history):
+        unjudged = [[None] * len(earlier.model.graph.output)] * len(earlier.inputs)
+        files |= {f"ran_before/{age}/{k}": v for k, v in folder_files(earlier, unjudged).items()}
+    steps = [step for evaluation in question.evaluations for step in evaluation.steps]
+    values = [*(value for step in steps for value in step.inputs), *expected[0]]
+    sizes = [value.size for value in values if isinstance(value, np.ndarray)]
+    return Variant(
+        op=steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type,
+        symptom=failure.symptom,
+        trigger=list(trigger),
+        conditions=list(conditions),
+        status=status,
+        size=(max(sizes, default=0), sum(sizes)),
+        evidence=evidence,
+        files=files,
+    )
+
+
+def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidence:
+    case, evaluation = failure.question.case, failure.question.evaluations[failure.run]
+    graph = case.model.graph
+    setting = [provider.removesuffix("ExecutionProvider")] if provider else []
+    if has_optimizer:
+        setting.append(f"optimizations {'on' if failure.symptom.optimized else 'off'}")
+    if case.threads > 1:
+        setting.append(f"{case.threads} threads")
+
+    inputs = [
+        _shown(info.name + (f" (run {run + 1})" if len(case.inputs) > 1 else ""), value)
+        for run, values in enumerate(case.inputs)
+        for info, value in zip(fed_inputs(graph), values, strict=True)
+    ]
+    inputs += [_shown(f"{t.name} (constant)", numpy_helper.to_array(t)) for t in graph.initializer]
+
+    comparison = failure.comparison
+    which = f" {graph.output[failure.output].name}" if len(graph.output) > 1 else ""
+    which += f" (run {failure.run + 1})" if len(case.inputs) > 1 else ""
+    expected = comparison.expected if comparison else example_of(evaluation.outputs[0])
+    free = unspecified_elements(evaluation.outputs[failure.output])
+    if comparison and comparison.bound is not None:
+        free = np.isinf(comparison.bound)
+    results = [] if expected is None else [_shown("expected" + which, expected, free)]
+    notes = [one_line(failure.message, limit=1000)] if failure.message else []
+    cells = None
+    if comparison:
+        results.append(_shown("got" + which, failure.got))
+        if comparison.differs is not None:
+            assert isinstance(expected, np.ndarray)
+            assert isinstance(failure.got, np.ndarray)
+            cells = _cells(expected, failure.got, comparison.differs)
+            notes += _error_against_bound(comparison, expected, failure.got)
+    operators = dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
+    return Evidence(
+        operator=", ".join(operators),
+        setting=", ".join(setting),
+        nodes=node_lines(case.model),
+        model=printer.to_text(case.model)[:_MOST_MODEL_TEXT],
+        inputs=inputs,
+        results=results,
+        notes=notes,
+        cells=cells,
+    )
+
+
+def _shown(name: str, value: Value, hidden: Array | None = None) -> Shown:
+    return Shown(name=name, type=type_text(value), text=value_text(value, hidden=hidden))
+
+
+def _cells(expected: Array, got: Array, differs: Array) -> Cells:
+    flat = differs.ravel()
+    large = flat.size > _MOST_CELLS
+    start = max(min(int(flat.argmax()) - 8, flat.size - 32), 0) if large else 0
+    window = slice(start, start + 32 if large else None)
+    stretches = np.array_split(flat, min(flat.size, _HEAT_STRETCHES)) if large else []
+    return Cells(
+        shape=list(expected.shape),
+        start=start,
+        expected=element_texts(expected.ravel()[window]),
+        got=element_texts(got.ravel()[window]),
+        differs=flat[window].tolist(),
+        total_differing=int(flat.sum()),
+        heat=[float(f"{stretch.mean():.2g}") for stretch in stretches],
+    )
+
+
+def _error_against_bound(comparison: Comparison, expected: Array, got: Array) -> list[str]:
+    assert comparison.differs is not None
+    assert comparison.bound is not None
+    at = np.unravel_index(comparison.differs.argmax(), expected.shape)
+    count = int(comparison.differs.sum())
+    place = f"[{','.join(map(str, at))}]"
+    note = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
+    if is_float(expected.dtype) or is_complex(expected.dtype):
+        with np.errstate(all="ignore"):
+            error, bound = abs(widened(expected)[at] - widened(got)[at]), comparison.bound[at]
+        allowed = "none" if bound < 1e-320 else f"{bound:.2g}"
+        note += f": error {error:.2g}, where rounding allows {allowed}"
+    if comparison.verdict is Verdict.IMPRECISE:
+        note += "; extra rounding or an overflow on the way would account for it"
+    return [note]

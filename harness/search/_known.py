@@ -1,0 +1,74 @@
+"""Finds known findings, and replays them to learn which still hold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+from opdiff.core._errors import OpdiffError
+from opdiff.core._finding import Known, Variant
+from opdiff.core._report import Fixed
+from opdiff.core._verdict import Verdict
+from opdiff.judge._judge import Judgement
+from opdiff.search._evidence import make_variant
+from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
+from opdiff.search._trials import Trials
+
+_INTERMITTENT_TRIES = 30
+
+
+def load_known(folders: Iterable[Path] = ()) -> dict[Path, KnownFinding]:
+    """The known findings that opdiff ships, and those in the user's folders or files."""
+    found = {}
+    for folder in (Path(str(resources.files("opdiff.diff_tests") / "known")), *folders):
+        if not folder.exists():
+            raise OpdiffError(f"{folder}: no such folder of known findings")
+        paths = [folder] if folder.is_file() else folder.rglob("*.[tT][oO][mM][lL]")
+        # Hidden files are editors' and file managers' litter.
+        found |= {path: read_known(path) for path in sorted(paths) if not path.name.startswith(".")}
+    return found
+
+
+@dataclass
+class KnownState:
+    live: list[Variant] = field(default_factory=list)
+    fixed: list[Fixed] = field(default_factory=list)
+
+
+def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Trials) -> KnownState:
+    """Only a variant whose reproducer still fails in the same way may explain anything."""
+    state, wanted = KnownState(), set(ops)
+    for path, finding in known.items():
+        if finding.op not in wanted or not finding.applies_to(trials.worker.facts):
+            continue
+        about = Known(name=path.stem, why=finding.why, link=finding.link)
+        verdicts = set()
+        for order, stored in enumerate(finding.variants):
+            judgement = _replay(stored, path, trials)
+            verdicts.add(judgement.verdict)
+            if judgement.symptom == stored.symptom:
+                variant = make_variant(judgement, trials, stored.trigger, "known")
+                variant.op, variant.known, variant.order = finding.op, about, order
+                state.live.append(variant)
+        by_luck = any(stored.intermittent for stored in finding.variants)
+        if Verdict.AGREE in verdicts and not by_luck and not any(v.is_finding for v in verdicts):
+            state.fixed.append(Fixed(name=path.stem, op=finding.op))
+    trials.worker.refresh()
+    return state
+
+
+def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
+    try:
+        question = trials.ask(stored.case())
+    except OpdiffError as error:
+        raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
+    if missing := [trait for trait in stored.trigger if trait not in question.traits]:
+        raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0]!r}")
+    judge = trials.judge if stored.verdict is Verdict.HANG else trials.judge_fully
+    judgement = judge(question)
+    for _ in range(_INTERMITTENT_TRIES if stored.intermittent else 1):
+        if judgement.symptom == stored.symptom:
+            break
+        trials.worker.refresh(dirty_heap=True)
+        judgement = judge(question)
+    return judgement

@@ -1,0 +1,156 @@
+"""Known-finding files: a reviewed bug, the triggers that it covers, and a reproducer for each."""
+
+import base64
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tomli_w
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, parser
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from opdiff.backends._client import BackendFacts
+from opdiff.core._case import Case
+from opdiff.core._dtypes import is_complex, parse_dtype
+from opdiff.core._errors import OpdiffError, one_line
+from opdiff.core._files import check_format, read_toml, validated
+from opdiff.core._model_text import parsable_text
+from opdiff.core._values import Array, Value, type_text, widened
+from opdiff.core._verdict import Symptom, Verdict
+from opdiff.strategies._registry import parse_operator
+
+KNOWN_FORMAT = 1
+_TYPE = re.compile(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*")
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+
+class StoredTensor(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    type: str
+    values: list[Any]  # in row-major order; a complex number is two of them
+
+    @classmethod
+    def of(cls, value: Value) -> Self:
+        if not isinstance(value, np.ndarray):
+            raise OpdiffError("a known finding can only have tensors as inputs")
+        flat = widened(value).ravel()
+        flat = flat.view(np.float64) if is_complex(flat.dtype) else flat
+        return cls(type=type_text(value), values=flat.tolist())
+
+    def array(self) -> Array:
+        match = _TYPE.fullmatch(self.type)
+        if not match:
+            raise ValueError(f"{self.type!r} is not a type such as float32[1,3]")
+        dtype, shape = parse_dtype(match[1]), [int(n) for n in re.findall(r"\d+", match[2])]
+        if is_complex(dtype):
+            return (
+                np.array(self.values, np.float64).view(np.complex128).astype(dtype).reshape(shape)
+            )
+        return np.array(self.values, dtype).reshape(shape)
+
+
+class KnownVariant(_Strict):
+    verdict: Verdict
+    where: str = ""
+    error: str = ""
+    optimized: bool = False
+    trigger: list[str]
+    threads: int = Field(default=1, ge=1)
+    # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
+    intermittent: bool = False
+    model: str = ""
+    model_base64: str = ""  # for a model that the text syntax cannot hold
+    runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.trigger:
+            raise ValueError("the trigger is empty, so it would cover the whole operator")
+        if not self.verdict.is_finding:
+            raise ValueError(f"{self.verdict} is not the verdict of a finding")
+        try:
+            self.case()
+        except (parser.ParseError, DecodeError, OpdiffError, OverflowError, TypeError) as error:
+            raise ValueError(f"the reproducer cannot be read: {one_line(error)}") from None
+        return self
+
+    @classmethod
+    def of(cls, symptom: Symptom, trigger: list[str], case: Case) -> Self:
+        text = parsable_text(case.model)
+        return cls(
+            **vars(symptom),
+            trigger=trigger,
+            threads=case.threads,
+            model=text or "",
+            model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
+            runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
+        )
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(self.verdict, self.where, self.error, self.optimized)
+
+    def case(self) -> Case:
+        if self.model_base64:
+            model = ModelProto.FromString(base64.b64decode(self.model_base64))
+        else:
+            model = parser.parse_model(self.model)
+        runs = tuple(tuple(tensor.array() for tensor in run) for run in self.runs)
+        return Case(model, runs, self.threads)
+
+
+class KnownFinding(_Strict):
+    format: int
+    op: str
+    backend: str
+    provider: str = ""  # empty for any
+    releases: list[str] = []  # version ranges, any of which may match; empty for all
+    why: str = Field(min_length=1)
+    link: str = ""
+    variants: list[KnownVariant] = Field(min_length=1)
+
+    @field_validator("op")
+    @classmethod
+    def _known_operator(cls, name: str) -> str:
+        try:
+            return parse_operator(name)
+        except OpdiffError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("releases")
+    @classmethod
+    def _valid_ranges(cls, ranges: list[str]) -> list[str]:
+        ranges = ["==" + text if text[:1].isdigit() else text for text in ranges]
+        for text in ranges:
+            try:
+                SpecifierSet(text)
+            except InvalidSpecifier:
+                raise ValueError(f"{text!r} is not a range such as '>=1.20,<1.28'") from None
+        return ranges
+
+    def applies_to(self, backend: BackendFacts) -> bool:
+        if self.backend != backend.name or self.provider not in ("", backend.provider):
+            return False
+        try:
+            version = Version(backend.version)
+        except InvalidVersion:
+            return not self.releases
+        ranges = map(SpecifierSet, self.releases or [""])
+        return any(allowed.contains(version, prereleases=True) for allowed in ranges)
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(exclude_defaults=True), multiline_strings=True)
+
+
+def read_known(path: Path) -> KnownFinding:
+    data = read_toml(path)
+    check_format(data, KNOWN_FORMAT, path)
+    return validated(KnownFinding, data, path)

@@ -1,0 +1,129 @@
+"""Decides, for each failure, whether a finding explains it or it is a new one."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from opdiff.core._finding import Key, Variant
+from opdiff.core._verdict import Symptom, Verdict
+from opdiff.judge._judge import Judgement, Question
+from opdiff.search._evidence import make_variant
+from opdiff.search._shrink import Shrinker
+from opdiff.search._trials import Trials
+from opdiff.search._trigger import find_trigger
+from opdiff.search._undo import Undoer
+from opdiff.strategies._scope import GeneratedCase
+
+_HISTORY = 8
+# Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
+_REPEATS = (True, False, True)
+
+
+@dataclass
+class Outcome:
+    judgement: Judgement
+    # The findings behind the failure: first the one that explains it, then any that it hid.
+    keys: list[Key] = field(default_factory=list)
+    new: Variant | None = None
+
+
+def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[Key]:
+    """The findings that may explain a failure, the most specific first."""
+    found = [
+        k for k in keys if k[3] != "flaky" and k[1].covers(symptom) and k[2] <= question.traits
+    ]
+    return sorted(found, key=lambda key: (key[1] != symptom, -len(key[2])))
+
+
+class Triage:
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.out_of_time: Callable[[], bool] = lambda: False
+        self._undoer = Undoer(trials)
+        self._history: deque[GeneratedCase] = deque(maxlen=_HISTORY)
+
+    def examine(self, case: GeneratedCase, keys: list[Key]) -> Outcome:
+        """Judges a case, given the keys of the operator's findings so far."""
+        question = self.trials.ask(case)
+        outcome = Outcome(self._judge(question, keys))
+        if outcome.judgement.verdict.is_finding:
+            self._explain(outcome, keys)
+        self._history.append(case)
+        return outcome
+
+    def _judge(self, question: Question, keys: list[Key]) -> Judgement:
+        hangs = (key for key in keys if key[1].verdict is Verdict.HANG and key[3] != "flaky")
+        if any(key[2] <= question.traits for key in hangs):
+            return self.trials.judge_briefly(question)
+        return self.trials.judge(question)
+
+    def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
+        """A finding explains a failure only if undoing its trigger cures it."""
+        failure, undone = outcome.judgement, []
+        while candidates := matching(keys, failure.symptom, failure.question):
+            key = next((key for key in candidates if key not in undone), None)
+            neighbour = key and self._undoer.undo(failure.question, key[2])
+            if key is None or neighbour is None:
+                outcome.keys.append(key or candidates[0])
+                return
+            undone.append(key)
+            left = self._judge(neighbour, keys)
+            if left.symptom != failure.symptom:
+                outcome.keys.append(key)
+            if not left.verdict.is_finding:
+                return
+            failure = left
+
+        if failure.verdict is Verdict.HANG:
+            variant, settled = self._investigate_hang(failure, keys)
+            if failure is outcome.judgement and settled.verdict is not Verdict.HANG:
+                outcome.judgement = settled  # it was only slow
+                if settled.verdict.is_finding:
+                    self._explain(outcome, keys)
+        else:
+            variant = self._investigate(failure, keys)
+        if variant:
+            outcome.keys.append(variant.key)
+            outcome.new = variant
+
+    def _shrink(self, failure: Judgement, keys: list[Key]) -> Judgement:
+        def off_limits(question: Question) -> bool:
+            return bool(matching(keys, failure.symptom, question))
+
+        return Shrinker(failure, self.trials, off_limits, self.out_of_time).shrink()
+
+    def _variant(self, failure: Judgement) -> Variant:
+        needs, conditions = find_trigger(failure, self.trials, self.out_of_time)
+        return make_variant(failure, self.trials, needs + conditions, conditions=conditions)
+
+    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant:
+        try:
+            if not self._repeats(failure):
+                return make_variant(failure, self.trials, [], "flaky", history=self._history)
+            shrunk = self._shrink(failure, keys)
+            return self._variant(shrunk if self._repeats(shrunk) else failure)
+        finally:
+            self.trials.worker.refresh()
+
+    def _repeats(self, failure: Judgement) -> bool:
+        for dirty_heap in _REPEATS:
+            self.trials.worker.refresh(dirty_heap=dirty_heap)
+            if self.trials.judge_fully(failure.question).verdict is failure.verdict:
+                return True
+        return False
+
+    def _investigate_hang(
+        self, suspect: Judgement, keys: list[Key]
+    ) -> tuple[Variant | None, Judgement]:
+        """Shrinks on short waits, so that only one case has to sit out the whole time limit."""
+        shrunk = self._shrink(suspect, keys)
+        needs, conditions = find_trigger(shrunk, self.trials, self.out_of_time)
+        self.trials.worker.refresh()
+        settled = self.trials.judge_fully(shrunk.question)
+        if settled.verdict is Verdict.HANG:
+            return make_variant(
+                settled, self.trials, needs + conditions, conditions=conditions
+            ), settled
+        if shrunk is not suspect:
+            settled = self.trials.judge_fully(suspect.question)
+        return self._variant(settled) if settled.verdict is Verdict.HANG else None, settled

@@ -1,0 +1,101 @@
+"""Works out which traits of a shrunk case the failure needs."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY
+from opdiff.core._verdict import Verdict
+from opdiff.judge._judge import Judgement, Question
+from opdiff.search._shrink import generated
+from opdiff.search._trials import Trials
+from opdiff.strategies._choices import Role
+from opdiff.strategies._scope import GeneratedCase, Scope
+
+_COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
+# Shrinking does not show that these matter: a case has some version, and lacks many attributes.
+_UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
+
+
+@cache
+def ordinary_traits(scope: Scope, version: int) -> frozenset[str]:
+    """The traits of the simplest case of this version."""
+    return Question(scope.build({"version": version}), PrecisionProfile()).traits
+
+
+def find_trigger(
+    failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
+) -> tuple[list[str], list[str]]:
+    """What the case has beyond the operator's simplest one, and which of the rest it needs too.
+
+    The second kind, conditions, are the traits without which no neighbour fails: a bug in one
+    version, in float32 alone, or in an attribute's default.
+    """
+    case, traits = generated(failure), failure.question.traits
+    # A user's filters stay in the trigger, since nothing outside them was tried.
+    ordinary = ordinary_traits(Scope(case.scope.op), case.values["version"])
+    needs = {trait for trait in traits - ordinary if not _UNPROVEN.fullmatch(trait)}
+    if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
+        needs = {trait for trait in needs if " has " not in trait}
+
+    open_traits, conditions = set(traits - needs), set()
+    hang = failure.verdict is Verdict.HANG
+    for neighbour in _neighbours(case, versions_only=hang):
+        if out_of_time():
+            break
+        question = trials.ask(neighbour)
+        lost = open_traits - question.traits
+        if not lost or not needs <= question.traits:
+            continue
+        judgement = trials.judge_briefly(question) if hang else trials.judge(question)
+        if judgement.verdict is Verdict.AGREE:
+            conditions |= lost
+        elif judgement.verdict.is_judged:
+            open_traits -= lost
+    needed = strongest(trait for trait in conditions & open_traits if " has " not in trait)
+    exact = [trait for trait in needed if "rank=" in trait]
+    return [trait for trait in strongest([*needs, *exact]) if trait not in exact], needed
+
+
+def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[GeneratedCase]:
+    for name, choice in case.choices.items():
+        if choice.role is Role.SEED or (versions_only and name != "version"):
+            continue
+        # The kind of values and the wiring only ever add traits to a shrunk case.
+        if name.endswith((" values", " special", " source", " twin")) or name == "opset":
+            continue
+        others = (
+            choice.options if choice.role is Role.OPTION else choice.options[choice.distance :][:3]
+        )
+        yield from (case.changed({name: value}) for value in others if value != choice.value)
+
+
+def strongest(traits: Iterable[str]) -> list[str]:
+    """The traits that no other one among them implies, in order."""
+    pool = set(traits)
+    return sorted(t for t in pool if not any(_implies(other, t) for other in pool - {t}))
+
+
+def _implies(trait: str, other: str) -> bool:
+    if trait.startswith((other + " ", other + "_")):
+        return True
+    if other.endswith(" set"):
+        return bool(re.match(re.escape(other.removesuffix(" set")) + "[<=>]", trait))
+    if trait.endswith(" absent") and other.startswith(trait.removesuffix(" absent") + "="):
+        return True
+    mine, theirs = _COMPARISON.fullmatch(trait), _COMPARISON.fullmatch(other)
+    if not mine or not theirs or mine[1] != theirs[1]:
+        return False
+    (low, high), (other_low, other_high) = _span(mine), _span(theirs)
+    return other_low <= low and high <= other_high
+
+
+def _span(comparison: re.Match[str]) -> tuple[float, float]:
+    number, infinity = int(comparison[3]), float("inf")
+    return {
+        ">=": (number, infinity),
+        ">": (number + 1, infinity),
+        "<": (-infinity, number - 1),
+        "=": (number, number),
+    }[comparison[2]]

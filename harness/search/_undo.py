@@ -1,0 +1,61 @@
+"""Takes a trigger out of a case, changing as little else as it can."""
+
+import re
+
+from opdiff.judge._judge import Question
+from opdiff.search._moves import unsimple
+from opdiff.search._trials import Trials
+from opdiff.search._trigger import ordinary_traits
+from opdiff.strategies._choices import Role
+from opdiff.strategies._scope import SIGNATURE, GeneratedCase
+
+_AXIS = re.compile(r"\[\d+\]")
+
+
+def _family(name: str) -> str:
+    """One name for a choice on every axis."""
+    return _AXIS.sub("", name)
+
+
+class Undoer:
+    """Traits are read off the model, so which choices make one is learnt by trying, and kept."""
+
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._makers: dict[tuple[str, frozenset[str]], list[frozenset[str]]] = {}
+
+    def undo(self, question: Question, trigger: frozenset[str]) -> Question | None:
+        """A neighbour without the trigger, or None if every case in the scope has it."""
+        case = question.case
+        assert isinstance(case, GeneratedCase)
+        version = case.values["version"]
+        removable = trigger - ordinary_traits(case.scope, version)
+        if removable:
+            return self._reset(case, question, removable)
+        # The simplest case has it all, so the way out is to add something.
+        for name, choice in sorted(case.choices.items(), key=lambda item: item[0] in SIGNATURE):
+            for value in choice.options[:12] if choice.role is not Role.SEED else ():
+                if trigger and value != choice.value:
+                    neighbour = self._trials.ask(case.changed({name: value}))
+                    if not trigger <= neighbour.traits:
+                        return neighbour
+        return None
+
+    def _reset(self, case: GeneratedCase, question: Question, traits: frozenset[str]) -> Question:
+        def without(families: frozenset[str]) -> Question:
+            return self._trials.ask(case.without(n for n in case.choices if _family(n) in families))
+
+        learnt = self._makers.setdefault((case.scope.op, traits), [])
+        for families in learnt:
+            if not traits & (neighbour := without(families)).traits:
+                return neighbour
+        # Resetting all but the version removes them. Put back all that can be put back.
+        candidates = dict.fromkeys(_family(n) for n in unsimple(case) if n != "version")
+        families = frozenset(candidates)
+        for family in sorted(candidates, key=lambda f: not f.endswith(".size")):
+            if not traits & without(families - {family}).traits:
+                families -= {family}
+        learnt.append(families)
+        learnt.sort(key=len)
+        del learnt[8:]
+        return without(families)

@@ -1,0 +1,109 @@
+"""The unit of work: some numbered cases of one operator, run wherever there is a free core."""
+
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from opdiff.backends._client import Stopped, Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
+from opdiff.core._finding import Key, Variant
+from opdiff.core._report import Fault, Tally
+from opdiff.core._verdict import Verdict
+from opdiff.search._sampling import Sampler
+from opdiff.search._triage import Triage
+from opdiff.search._trials import Trials
+from opdiff.strategies._scope import Scope
+
+BLOCK = 100  # sets of inputs; a case's name is its seed, operator, block and place in the block
+_SLICE_SECONDS = 0.5  # a unit hands back what it has after this long
+_TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
+# Past the end of the run, shrinking may go on for the first, and anything at all for the second.
+_SHRINK_GRACE, _FINAL_GRACE = 1.5, 3.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: BackendSpec
+    timeout: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Unit:
+    scope: Scope
+    block: int
+    start: int
+    stop: int
+    keys: list[Key]  # the operator's findings so far
+    seconds_left: float
+
+
+@dataclass
+class UnitResult:
+    reached: int  # the first case that was not done
+    tally: Tally = field(default_factory=Tally)
+    explained: Counter[Key] = field(default_factory=Counter)
+    new: Variant | None = None
+    traits: set[str] = field(default_factory=set)
+    faults: list[Fault] = field(default_factory=list)
+
+
+class UnitRunner:
+    """Holds a worker, and what has been learnt about it, from one unit to the next."""
+
+    def __init__(self, setup: Setup, worker: Worker, interrupted: Callable[[], bool]) -> None:
+        self._setup, self._interrupted = setup, interrupted
+        self._triage = Triage(Trials(worker, setup.timeout))
+        self._sampler = Sampler(self._triage.trials)
+
+    def run(self, unit: Unit) -> UnitResult:
+        """Returns early with a new finding, so that it reaches the disk and the other jobs."""
+        started = time.monotonic()
+
+        def past(grace: float) -> bool:
+            return self._interrupted() or time.monotonic() - started > unit.seconds_left + grace
+
+        # An operator's first hang is worth its full wait, even past the end of the run.
+        has_hung = any(key[1].verdict is Verdict.HANG for key in unit.keys)
+        final_grace = _FINAL_GRACE + (0 if has_hung else self._setup.timeout)
+        self._triage.out_of_time = lambda: past(_SHRINK_GRACE)
+        self._triage.trials.worker.should_stop = lambda: past(final_grace)
+
+        result = UnitResult(unit.start)
+        while result.reached < unit.stop and not result.new and not past(0):
+            try:
+                self._run_case(unit, result)
+            except Stopped:
+                break
+            except Exception as error:
+                if isinstance(error, OpdiffError) and not isinstance(error, InvalidCase | NoOracle):
+                    raise  # the backend cannot be started any more
+                text = one_line(f"{type(error).__name__}: {error}")
+                trace = f"case {self._name(unit, result)}\n{traceback.format_exc()}"
+                result.faults.append(Fault(op=unit.scope.op, error=text, traceback=trace))
+                result.reached += 1
+            if time.monotonic() - started > _SLICE_SECONDS:
+                break
+        result.tally.seconds = time.monotonic() - started
+        return result
+
+    def _name(self, unit: Unit, result: UnitResult) -> str:
+        return f"{self._setup.seed}/{unit.scope.op}/{unit.block}/{result.reached}"
+
+    def _run_case(self, unit: Unit, result: UnitResult) -> None:
+        room_for_one = {"second run": None} if result.reached + 1 == unit.stop else {}
+        case = self._sampler.draw(unit.scope, self._name(unit, result), room_for_one)
+        outcome = self._triage.examine(case, unit.keys)
+        judgement, choices = outcome.judgement, case.choices
+        for verdict in judgement.verdicts:
+            reason = judgement.message
+            result.tally.count(verdict, choices["version"].value, choices["dtype"].value, reason)
+        if outcome.keys:
+            result.explained[outcome.keys[0]] += sum(v.is_finding for v in judgement.verdicts)
+        if result.reached % _TRAIT_SAMPLE == 0 and judgement.verdict.is_judged:
+            result.traits |= judgement.question.traits
+        result.new = outcome.new
+        result.reached += len(judgement.verdicts)

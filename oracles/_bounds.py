@@ -1,0 +1,192 @@
+"""Error bounds: arithmetic that carries the worst error a sound implementation could have.
+
+An oracle writes its formula on `Approx` values. Each operation computes in float64 and adds what
+one rounding in the backend's working type could cost, so the bound is derived, not chosen.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any, Self
+
+import numpy as np
+
+from opdiff.core._dtypes import DTYPES, DType, dtype_name, float_info
+from opdiff.core._expectation import IMPRECISE_MULTIPLE, PrecisionProfile, Within
+from opdiff.core._values import Array
+
+# Stands for "no error" where the sign of a zero is free; a bound of 0 would fix the sign too.
+ANY_ZERO = float(np.finfo(np.float64).smallest_subnormal)
+_FLOAT32_UNIT = 2.0**-24
+_FLOAT64_UNIT = 2.0**-53
+
+Total = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Precision:
+    unit: float  # relative error of one rounding, the oracle's own included
+    underflow: float  # absolute error of one rounding
+    largest: float
+    whole: float  # integers up to here are exact
+
+
+@cache
+def precision_of(dtype: DType) -> Precision:
+    info = float_info(dtype)
+    return Precision(
+        float(info.eps) / 2 + _FLOAT64_UNIT,
+        float(info.smallest_subnormal),
+        float(info.max),
+        2 / float(info.eps),
+    )
+
+
+@cache
+def working_precision(profile: PrecisionProfile, *dtypes: DType) -> Precision:
+    """The coarsest of the types that the backend computes these operands in."""
+    computes_in = dict(profile.computes_in)
+    names = map(dtype_name, dtypes)
+    working = [precision_of(DTYPES[computes_in.get(name, name)]) for name in names]
+    return max(working, key=lambda precision: precision.unit)
+
+
+class Approx:
+    """A true value, the bound on a computed one's error, and where that one may have overflowed.
+
+    An infinite error means that nothing is known. NaN and infinity from the inputs are exact.
+    """
+
+    __slots__ = ("error", "overflow", "precision", "size", "special", "value")
+
+    def __init__(self, value: Any, error: Any, precision: Precision, overflow: Any = False) -> None:
+        self.value, self.error, self.precision, self.overflow = value, error, precision, overflow
+        self.size = np.abs(value)  # 0 where the value is NaN or infinite
+        self.special: Any = False
+        # One cheap test keeps ordinary values off the slow path.
+        if not np.maximum.reduce(self.size + error, None, initial=0) <= precision.largest:
+            self.special = ~np.isfinite(value)
+            self.size = np.where(self.special, 0, self.size)
+            self.error = np.where(np.isnan(error), np.inf, error)
+            self.overflow = overflow | (self.size + self.error > precision.largest)
+
+    @classmethod
+    def of(cls, array: Array, precision: Precision) -> Self:
+        """An operand, which is rounded only if its type is finer than the working one."""
+        exact = cls(array.astype(np.float64), 0.0, precision)
+        if precision_of(array.dtype).unit >= precision.unit:
+            return exact
+        return cls(exact.value, exact.size * precision.unit + precision.underflow, precision)
+
+    @classmethod
+    def attribute(cls, number: float, precision: Precision) -> Self:
+        """A float attribute. It is a float32, but the text gives defaults such as 1e-5 in decimal."""
+        return cls(np.float64(number), abs(number) * _FLOAT32_UNIT, precision)
+
+    def __add__(self, other: "Approx") -> "Approx":
+        return self._rounded(other, self.value + other.value, self.error + other.error)
+
+    def __sub__(self, other: "Approx") -> "Approx":
+        return self._rounded(other, self.value - other.value, self.error + other.error)
+
+    def __mul__(self, other: "Approx") -> "Approx":
+        error = self.error * (other.size + other.error) + other.error * self.size
+        return self._rounded(other, self.value * other.value, error, signs_matter=True)
+
+    def __truediv__(self, other: "Approx") -> "Approx":
+        """Rounded twice, to allow for multiplying by a reciprocal."""
+        value = self.value / other.value
+        least = np.maximum(np.abs(other.value) - other.error, 0)
+        quotient = self.size / least
+        error = (self.error + quotient * other.error) / least + quotient * self.precision.unit
+        error = error + self.size * self.precision.underflow
+        return self._rounded(other, value, error, signs_matter=True)
+
+    def sqrt(self) -> "Approx":
+        """Good to a few roundings, as a reciprocal square root is."""
+        root = np.sqrt(self.size)
+        # The root falls faster below a value than it rises above it.
+        error = np.where(self.error <= self.size, self.error / (root + ANY_ZERO), np.inf)
+        error = np.where(self.special, self.error, error + 2 * self.precision.unit * root)
+        return self._rounded(self, np.sqrt(self.value), error)
+
+    def sum(self, total: Total, terms: Any) -> "Approx":
+        """Sums of at most `terms` elements in any order. `total` adds the elements up."""
+        precision, size = self.precision, total(self.size)
+        growth = (np.maximum(terms, 1) - 1) * precision.unit
+        error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
+        overflow = size > precision.largest
+        if np.any(self.error):
+            error = error + total(np.broadcast_to(self.error, self.size.shape)) * (1 + growth)
+        if np.any(self.overflow):
+            overflow |= total(np.broadcast_to(self.overflow, self.size.shape) * 1.0) > 0
+        return Approx(total(self.value), error, precision, overflow)
+
+    def mean(self, total: Total, terms: int, count: Any) -> "Approx":
+        """Such sums over `count`, whether the sum is divided or each term is."""
+        added = self.sum(total, terms + 2)
+        mean = added / Approx(np.asarray(count, np.float64), 0.0, self.precision)
+        error = mean.error + terms * self.precision.underflow
+        return Approx(mean.value, error, self.precision, mean.overflow)
+
+    def _rounded(
+        self, other: "Approx", value: Any, error: Any, signs_matter: bool = False
+    ) -> "Approx":
+        precision = self.precision
+        rounding = (np.abs(value) + error) * precision.unit + precision.underflow
+        if self.special is False and other.special is False:
+            return Approx(value, error + rounding, precision, self.overflow | other.overflow)
+        # NaN and infinity pass on exactly, but what infinity is multiplied by must have a sign.
+        unknown = np.isinf(self.error) | np.isinf(other.error)
+        if signs_matter:
+            unknown = unknown | self._may_be_zero() | other._may_be_zero()
+        passed_on = np.where(unknown, np.inf, precision.underflow)
+        error = np.where(self.special | other.special, passed_on, error + rounding)
+        return Approx(value, error, precision, self.overflow | other.overflow)
+
+    def _may_be_zero(self) -> Any:
+        return (self.error > 0) & (self.error >= np.abs(self.value))
+
+    def stored(
+        self,
+        dtype: DType,
+        *,
+        allowed: tuple["Approx", ...] = (),
+        unstable: tuple["Approx", ...] = (),
+    ) -> Within:
+        """The result as an output of this type.
+
+        `allowed` are other forms of the formula that are as good. `unstable` forms are right on
+        paper but lose digits, so their errors count as imprecise, as does any overflow on the way.
+        """
+        value = np.asarray(self.value)
+        error = self._worst_error(allowed)
+        nearest = value.astype(dtype)
+        centre = nearest.astype(np.float64)
+        # Rounding is monotonic, so the ends of the interval round to the ends of the stored one.
+        ends = [(value + side).astype(dtype).astype(np.float64) for side in (error, -error)]
+        reach = [np.where(end == centre, 0, np.abs(end - centre)) for end in ends]
+        bound = np.where(np.isnan(value), 0, np.maximum(*reach))
+        bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
+
+        output = precision_of(dtype)
+        last_place = 2 * output.unit * self.size + output.underflow
+        loose = np.maximum(
+            IMPRECISE_MULTIPLE * last_place, self._worst_error(unstable) + last_place
+        )
+        overflow = reduce(np.logical_or, (f.overflow for f in (self, *allowed, *unstable)))
+        return Within(nearest, bound, np.where(overflow, np.inf, loose))
+
+    def _worst_error(self, forms: tuple["Approx", ...]) -> Any:
+        error = self.error
+        for form in forms:
+            error = np.maximum(error, form.error)
+            if form.special is not False or self.special is not False:
+                # Forms that are equal on real numbers part ways on infinities.
+                same = (form.value == self.value) | (np.isnan(form.value) & np.isnan(self.value))
+                error = np.where((form.special | self.special) & ~same, np.inf, error)
+        return error
+
+
+def exactly(value: Array, unspecified: Any = False) -> Within:
+    return Within(value, np.where(np.broadcast_to(unspecified, value.shape), np.inf, 0.0))

@@ -1,0 +1,157 @@
+"""Runs a model's nodes through the oracles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
+from onnx.numpy_helper import to_array
+
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._errors import InvalidCase, NoOracle
+from opdiff.core._expectation import Expectation, Inexact, OneOf, PrecisionProfile, Within
+from opdiff.core._schemas import attribute_value, schema_of
+from opdiff.core._step import Step
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY, case_traits
+from opdiff.core._values import Value
+from opdiff.oracles._registry import ORACLES, TRAITS, Context
+
+_Values = dict[str, Expectation]
+
+
+@dataclass
+class Evaluation:
+    """What the specification says of one run of a model."""
+
+    outputs: list[Expectation] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # plumbing left out
+    updated_in_place: set[str] = field(default_factory=set)
+    _results: list[tuple[Expectation, int]] = field(default_factory=list)
+
+    def slot_of(self, output: int) -> int:
+        """Which output of its node a graph output is."""
+        return next((slot for made, slot in self._results if made is self.outputs[output]), 0)
+
+
+def evaluate(model: ModelProto, inputs: Sequence[Value], profile: PrecisionProfile) -> Evaluation:
+    """Raises InvalidCase if the model or inputs are invalid, and NoOracle if we cannot tell."""
+    evaluator = _Evaluator(model, profile)
+    names = [info.name for info in fed_inputs(model.graph)]
+    if len(names) != len(inputs):
+        raise InvalidCase(f"the model has {len(names)} inputs, but {len(inputs)} were given")
+    with np.errstate(all="ignore"):
+        outputs = evaluator.graph(model.graph, dict(zip(names, inputs, strict=True)), ())
+    evaluator.evaluation.outputs = outputs
+    return evaluator.evaluation
+
+
+def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
+    found: set[str] = set()
+    for step in (step for evaluation in evaluations for step in evaluation.steps):
+        found.update(case_traits(case, step))
+        if own := TRAITS.get((step.node.domain, step.node.op_type)):
+            found.update(own(step, *step.inputs, **step.attributes))
+    for result, _ in (made for evaluation in evaluations for made in evaluation._results):
+        first = result.accepted[0] if isinstance(result, OneOf) else result
+        if isinstance(first, Within) and first.loose is not None:
+            if (np.isinf(first.loose) & np.isfinite(first.bound)).any():
+                found.add(OVERFLOW_ON_THE_WAY)
+    return frozenset(found)
+
+
+class _Evaluator:
+    def __init__(self, model: ModelProto, profile: PrecisionProfile) -> None:
+        self.evaluation = Evaluation()
+        self.profile = profile
+        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def graph(
+        self, graph: GraphProto, outer: _Values, inside: tuple[str, ...]
+    ) -> list[Expectation]:
+        values = outer | {tensor.name: to_array(tensor) for tensor in graph.initializer}
+        for node in graph.node:
+            if missing := [name for name in node.input if name and name not in values]:
+                raise InvalidCase(f"{node.op_type}: nothing makes its input {missing[0]!r}")
+            inputs = [values[name] if name else None for name in node.input]
+            if function := self.functions.get((node.domain, node.op_type, node.overload)):
+                body = _function_body(function, node)
+                bound = dict(zip(function.input, inputs, strict=False))
+                results = self.graph(
+                    body, dict.fromkeys(function.input) | bound, (*inside, "function")
+                )
+            else:
+                results = self.node(node, graph, inputs, values, inside)
+            values.update(zip(node.output, results, strict=False))
+        if missing := [info.name for info in graph.output if info.name not in values]:
+            raise InvalidCase(f"nothing makes the output {missing[0]!r}")
+        return [values[info.name] for info in graph.output]
+
+    def node(
+        self,
+        node: NodeProto,
+        graph: GraphProto,
+        inputs: list[Expectation],
+        values: _Values,
+        inside: tuple[str, ...],
+    ) -> list[Expectation]:
+        op, domain = node.op_type, _domain(node.domain)
+        oracle = ORACLES.get((domain, op))
+        if oracle is None:
+            raise NoOracle(f"no oracle for {op}")
+        opset = self.opsets.get(domain, 0)
+        try:
+            schema = schema_of(op, opset, domain)
+        except defs.SchemaError:
+            raise InvalidCase(f"opset {opset} has no {op}") from None
+        if schema.version > oracle.newest:
+            raise NoOracle(f"no oracle for {op}-{schema.version}")
+        if not oracle.plumbing and any(isinstance(value, Inexact) for value in inputs):
+            raise NoOracle(f"an input of {op} is another node's inexact result")
+
+        def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
+            bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
+            return self.graph(body, values | bound, (*inside, op))
+
+        def allow_overwrite(slot: int) -> None:
+            self.evaluation.updated_in_place.add(node.input[slot])
+
+        attributes = schema.defaults | {a.name: attribute_value(a) for a in node.attribute}
+        wanted = tuple(map(bool, node.output))
+        context = Context(schema.version, wanted, self.profile, run_graph, allow_overwrite)
+        try:
+            result = oracle.compute(context, *inputs, **attributes)
+        except InvalidCase as error:
+            raise InvalidCase(f"{op}: {error}") from None
+        results = list(result) if isinstance(result, tuple) else [result]
+        if not oracle.plumbing:
+            self.evaluation.steps.append(
+                Step(node, graph, opset, schema, attributes, inputs, inside)
+            )
+            self.evaluation._results += [(made, slot) for slot, made in enumerate(results)]
+        return results
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
+    """A function's nodes as a graph, with the caller's attributes put in."""
+    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
+    body = GraphProto(node=function.node, output=[{"name": name} for name in function.output])
+    _bind_attributes(body, given)
+    return body
+
+
+def _bind_attributes(graph: GraphProto, given: dict[str, AttributeProto]) -> None:
+    for node in graph.node:
+        for attribute in list(node.attribute):
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference in given:
+                attribute.CopyFrom(given[reference])
+                attribute.name = name
+            elif reference:
+                node.attribute.remove(attribute)
+            elif attribute.type == AttributeProto.GRAPH:
+                _bind_attributes(attribute.g, given)

@@ -1,0 +1,3 @@
+"""What people read. Private to opdiff."""
+
+__all__: list[str] = []

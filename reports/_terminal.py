@@ -1,0 +1,134 @@
+"""A run's progress and result: live on a terminal, and plain lines in a log."""
+
+import time
+from pathlib import Path
+from typing import Self
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from opdiff.core._errors import one_line
+from opdiff.core._finding import Variant
+from opdiff.core._report import Report, Totals
+from opdiff.core._verdict import Verdict
+from opdiff.reports._text import (
+    failure_text,
+    fixed_line,
+    needs,
+    replay_command,
+    summary_line,
+    verdict_counts,
+    verdict_words,
+)
+
+_LOG_SECONDS = 10
+_LIVE_ROWS = 12
+
+
+class Terminal:
+    def __init__(self) -> None:
+        # Text from a runtime must never be read as markup.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        live = self._console.is_terminal and self._console.file.isatty()
+        self._live = (
+            Live(console=self._console, auto_refresh=False, transient=True) if live else None
+        )
+        self._shown_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def say(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(text, style))
+
+    def begin(self, report: Report, jobs: int) -> None:
+        plan = report.plan
+        budget = [f"{plan.examples:,} cases each"] if plan.examples else []
+        budget += [f"{plan.seconds:g} s"] if plan.seconds else []
+        ops = ", ".join(plan.ops) if len(plan.ops) <= 5 else f"{len(plan.ops)} operators"
+        self.say(f"fuzzing {one_line(report.backend)}: {ops}")
+        self.say(f"seed {report.seed}, {' or '.join(budget)}, {jobs} job{'s' * (jobs != 1)}")
+
+    def found(self, variant: Variant) -> None:
+        what = one_line(
+            f"{variant.evidence.operator}: {verdict_words(variant)}; needs {needs(variant)}"
+        )
+        self.say(f"[{variant.found_after:.0f} s] found {what}", "yellow")
+
+    def progress(self, report: Report) -> None:
+        waited = time.monotonic() - self._shown_at
+        if waited < (0.1 if self._live else max(_LOG_SECONDS, report.seconds / 20)):
+            return
+        self._shown_at = time.monotonic()
+        if self._live:
+            self._live.update(_live_view(report), refresh=True)
+        else:
+            totals = report.totals
+            self.say(
+                f"[{report.seconds:.0f} s] {totals.cases:,} cases: {verdict_counts(totals.verdicts)}"
+            )
+
+    def result(self, report: Report, folder: Path) -> None:
+        # The worst comes last, where the eye lands.
+        for finding in reversed([f for f in report.findings if f.status != "known"]):
+            head = finding.variants[0]
+            title, _, rest = failure_text(head, report.backend).partition("\n")
+            self.say()
+            self.say(title, "bold red" if finding.fails(report.plan.strict) else "bold yellow")
+            self.say(rest + "\n")
+            if more := len(finding.variants) - 1:
+                self.say(f"and {more} more variant{'s' * (more > 1)} of it", "dim")
+            self.say(f"replay: {replay_command(folder / finding.path, head, report.backend)}")
+        self.say()
+        for finding in report.findings:
+            if finding.status == "known":
+                self.say(f"{summary_line(finding)} ({finding.cases:,} cases)", "dim")
+        for fixed in report.fixed:
+            self.say(fixed_line(fixed), "green")
+        for op, tally in report.operators.items():
+            self.say(f"{op}: {tally.cases:,} cases: {verdict_counts(tally.verdicts)}")
+        self.say(_last_line(report, folder), "bold")
+
+
+def _last_line(report: Report, folder: Path) -> str:
+    failing, known = len(report.failing), sum(f.status == "known" for f in report.findings)
+    counts = [f"{failing} new finding{'s' * (failing != 1)}"]
+    if others := len(report.findings) - failing - known:
+        counts.append(f"{others} more that do not fail the run")
+    counts += [f"{known} known"] if known else []
+    counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
+    ended = "" if report.finished else "stopped early; "
+    return (
+        f"{ended}{', '.join(counts)}; {report.totals.cases:,} cases in {report.seconds:.0f} s, "
+        f"seed {report.seed}; report in {folder}"
+    )
+
+
+def _live_view(report: Report) -> RenderableType:
+    plan, totals = report.plan, report.totals
+    shares = [report.seconds / plan.seconds] if plan.seconds else []
+    if plan.examples:
+        shares.append(totals.cases * plan.shard[1] / (plan.examples * len(report.operators)))
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("cases", "agree", "differ", "not judged"):
+        table.add_column(heading, justify="right")
+    rows: dict[str, Totals] = dict(list(report.operators.items())[:_LIVE_ROWS])
+    for name, row in (rows | {"all": totals}).items():
+        agree = row.verdicts.get(Verdict.AGREE, 0)
+        counts = (row.cases, agree, row.judged - agree, row.cases - row.judged)
+        table.add_row(name, *(f"{count:,}" for count in counts))
+    return Group(
+        table,
+        ProgressBar(total=1, completed=max(shares), width=56),
+        Text(f" {report.seconds:.0f} s"),
+    )

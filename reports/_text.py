@@ -1,0 +1,70 @@
+"""Findings as plain text, the same in pytest and on the command line."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+from opdiff.core._errors import one_line
+from opdiff.core._finding import Finding, Variant
+from opdiff.core._report import BackendRecord, Fixed
+from opdiff.core._verdict import Verdict
+
+
+def verdict_words(variant: Variant) -> str:
+    symptom = variant.symptom
+    return symptom.where if "overwritten" in symptom.where else symptom.verdict.replace("-", " ")
+
+
+def headline(variant: Variant, backend: BackendRecord) -> str:
+    evidence = variant.evidence
+    setting = f" ({evidence.setting})" if evidence.setting else ""
+    return one_line(f"{evidence.operator}: {verdict_words(variant)} on {backend}{setting}")
+
+
+def needs(variant: Variant) -> str:
+    if variant.status == "flaky":
+        return "unknown: it did not repeat in a fresh process"
+    return ", ".join(variant.trigger) or "nothing in particular"
+
+
+def evidence_lines(variant: Variant) -> list[str]:
+    evidence = variant.evidence
+    values = [*evidence.inputs, *evidence.results]
+    name_width = max((len(value.name) for value in values), default=0)
+    type_width = max((len(value.type) for value in values), default=0)
+    table = [f"{v.name:{name_width}} {v.type:{type_width}}  {v.text}" for v in values]
+    lines = (*evidence.nodes, *table, *evidence.notes)
+    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+
+
+def failure_text(variant: Variant, backend: BackendRecord) -> str:
+    body = "\n".join("  " + line for line in evidence_lines(variant))
+    return f"{headline(variant, backend)}\nneeds: {one_line(needs(variant))}\n\n{body}"
+
+
+def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> str:
+    """A command that exits 1 while the bug is there."""
+    folder = str(Path(path))
+    words = ["opdiff", "replay", "./" + folder if folder.startswith("-") else folder]
+    words += backend.arguments
+    words += ["--no-known"] if variant.known else []
+    words += [] if variant.symptom.verdict.fails(strict=False) else ["--strict"]
+    return shlex.join(words)
+
+
+def summary_line(finding: Finding) -> str:
+    head = finding.variants[0]
+    if head.known:
+        return one_line(f"known finding: {head.op}: {head.known.name}")
+    return one_line(
+        f"{finding.status} finding: {head.op}: {verdict_words(head)}; needs {needs(head)}"
+    )
+
+
+def fixed_line(fixed: Fixed) -> str:
+    return one_line(f"fixed: {fixed.op}: {fixed.name} no longer reproduces")
+
+
+def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
+    order = sorted(verdicts, key=lambda verdict: (verdict is not Verdict.AGREE, verdict.rank))
+    return ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in order) or "no cases"

@@ -1,0 +1,103 @@
+"""Named choices, from which a generator builds its case.
+
+A choice has a name, a list of options with the simplest first, and a meaning that does not
+depend on the other choices. Any set of values therefore gives a valid case, which lets the
+search change one choice and get a neighbour.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+# Returns an integer from 0 up to, but not including, its argument. 0 is the simplest.
+Source = Callable[[int], int]
+
+
+class Role(Enum):
+    OPTION = auto()
+    NUMBER = auto()
+    SIZE = auto()  # the length of an axis
+    AXES = auto()  # how many axes there are; choices named `name[i].…` belong to axis i
+    SEED = auto()
+
+
+class Choice(NamedTuple):
+    value: Any
+    options: Sequence[Any]
+    role: Role
+
+    @property
+    def distance(self) -> int:
+        """How far the value is from the simplest."""
+        return self.options.index(self.value)
+
+
+def odds(weights: Mapping[int, int]) -> tuple[int, ...]:
+    """Numbers in order, each repeated by its weight, for `Choices.integer` to draw from."""
+    return tuple(number for number in sorted(weights) for _ in range(weights[number]))
+
+
+class Choices:
+    """Takes each choice from `given`, or else from `source`, or else the simplest."""
+
+    def __init__(self, given: Mapping[str, Any], source: Source | None = None) -> None:
+        self.made: dict[str, Choice] = {}
+        self._given = given
+        self._source = source
+
+    def pick(self, name: str, weights: Mapping[T, int]) -> T:
+        options = list(weights)
+        if name in self._given:
+            value = self._given[name] if self._given[name] in weights else options[0]
+        else:
+            value = self.mood(weights)
+        self.made[name] = Choice(value, options, Role.OPTION)
+        return value  # type: ignore[no-any-return]
+
+    def flag(self, name: str, percent: int) -> bool:
+        return self.pick(name, {False: 100 - percent, True: percent})
+
+    def integer(
+        self,
+        name: str,
+        low: int,
+        high: int,
+        likely: Sequence[int] | None = None,
+        *,
+        usually: tuple[int, int] | None = None,
+        role: Role = Role.NUMBER,
+    ) -> int:
+        """Any number from `low` to `high`, drawn from those of `likely` that are `usually` met."""
+        value = low
+        if name in self._given:
+            value = self._given[name]
+        elif self._source:
+            least, most = usually or (low, high)
+            likely = range(low, high + 1) if likely is None else likely
+            start, stop = (
+                bisect_left(likely, max(low, least)),
+                bisect_right(likely, min(high, most)),
+            )
+            if stop - start > 1 and likely[start] != likely[stop - 1]:
+                start += self._source(stop - start)
+            value = likely[start] if start < stop else least
+        value = max(low, min(high, value))
+        self.made[name] = Choice(value, range(low, high + 1), role)
+        return value
+
+    def mood(self, weights: Mapping[T, int]) -> T:
+        """A draw that only sways the odds of later choices, so it is not itself recorded."""
+        first, total = next(iter(weights)), sum(weights.values())
+        if self._source is None or weights[first] == total:
+            return first
+        ticket = self._source(total)
+        for option, weight in weights.items():
+            ticket -= weight
+            if ticket < 0:
+                return option
+        raise AssertionError("the ticket is below the total")
+
+    def sometimes(self, percent: int) -> bool:
+        return self.mood({False: 100 - percent, True: percent})

@@ -1,0 +1,192 @@
+"""How a drafted node is written as a model: one step, shared by every operator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, ValueInfoProto, helper, numpy_helper
+
+from opdiff.core._dtypes import onnx_code
+from opdiff.core._schemas import schema_of
+from opdiff.core._values import Array
+from opdiff.strategies._draft import Draft, Operand, Result
+from opdiff.strategies._registry import Generator
+from opdiff.strategies._wrappers import choose_wrapper, declared_by_rank, wrap
+
+INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
+_ALL_INPUTS = {INPUT: 1, INITIALIZER: 0, CONSTANT: 0, OVERRIDABLE: 0}
+_WEIGHTS = {INPUT: 0, INITIALIZER: 8, CONSTANT: 2, OVERRIDABLE: 0}
+_ANYHOW = {INPUT: 4, INITIALIZER: 3, CONSTANT: 2, OVERRIDABLE: 1}
+# Before this IR version every initializer had to be an input too.
+_FREE_INITIALIZERS = 4
+
+
+class Encoding:
+    def __init__(self, generator: Generator, draft: Draft, opset: int) -> None:
+        self._generator, self._draft, self._opset = generator, draft, opset
+        self._choices = choose = draft.choices
+        self._operands = [operand for operand in draft.operands if operand]
+        self._twin_of: dict[str, str] = {}  # operands that take another's values
+        self._merged: set[str] = set()  # and those among them that are that very tensor
+        self._choose_twins()
+        style = choose.mood({"inputs": 50, "weights": 25, "anyhow": 25})
+        self._sources = {
+            operand.name: self._choose_source(operand, style)
+            for operand in self._operands
+            if operand.name not in self._merged
+        }
+        self._fates = self._choose_fates()
+        self._wrapper = choose_wrapper(choose, opset, self._returned())
+        self._dims = choose.pick("dimensions", {"fixed": 80, "named": 12, "unknown": 8})
+        spare = len(draft.schema.inputs) - len(draft.operands)
+        self._spare_inputs = spare if spare > 0 and choose.flag("spare inputs named ''", 30) else 0
+        self._trim_outputs = not draft.fixed_output_count and not choose.flag(
+            "omitted outputs named ''", 40
+        )
+
+    def _choose_twins(self) -> None:
+        often = self._choices.sometimes(15)
+        for operand in self._operands:
+            alike = [
+                other.name
+                for other in self._operands
+                if operand.freedom == "any"
+                and operand.name not in self._twin_of.values()
+                and other is not operand
+                and other.name not in self._twin_of
+                and other.freedom != "fixed"
+                and (other.value.shape, other.value.dtype)
+                == (operand.value.shape, operand.value.dtype)
+            ]
+            if not alike:
+                continue
+            weights = {None: len(alike), **dict.fromkeys(alike, int(often))}
+            if twin := self._choices.pick(f"{operand.name} twin", weights):
+                self._twin_of[operand.name] = twin
+                if not self._choices.flag(f"{operand.name} copied", 35):
+                    self._merged.add(operand.name)
+
+    def _choose_source(self, operand: Operand, style: str) -> str:
+        is_weight = style == "weights" and operand is not self._operands[0]
+        weights = dict(_ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS)
+        if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtypes:
+            del weights[CONSTANT]
+        return self._choices.pick(f"{operand.name} source", weights)
+
+    def _choose_fates(self) -> list[str]:
+        """Whether each output is returned, computed but unused, or omitted."""
+        results = self._draft.results
+        if len(results) == 1:
+            return ["returned"]
+        often = self._choices.sometimes(35)
+        fates = []
+        for result, formal in zip(results, self._draft.schema.outputs, strict=False):
+            weights = {"returned": 2, "unused": 3 * often}
+            if formal.optional:
+                weights["omitted"] = int(often)
+            else:
+                weights["returned"] = 20
+            fates.append(self._choices.pick(f"{result.name} output", weights))
+        return fates if "returned" in fates else ["returned", *fates[1:]]
+
+    def _returned(self) -> list[Result]:
+        results = zip(self._draft.results, self._fates, strict=True)
+        return [result for result, fate in results if fate == "returned"]
+
+    def _values(self, draft: Draft) -> dict[str, Array]:
+        values = {operand.name: operand.value for operand in draft.operands if operand}
+        return {name: values[self._twin_of.get(name, name)] for name in values}
+
+    @property
+    def has_inputs(self) -> bool:
+        return INPUT in self._sources.values()
+
+    def can_run(self, other: Draft) -> bool:
+        """Whether another draft of the same node is a valid run of this one's model."""
+        draft = self._draft
+        if (other.attributes, other.results) != (draft.attributes, draft.results):
+            return False
+        theirs = {operand.name: operand.value for operand in other.operands if operand}
+        if any(theirs[a].shape != theirs[b].shape for a, b in self._twin_of.items()):
+            return False
+        same_shapes = all(o.value.shape == theirs[o.name].shape for o in self._operands)
+        for operand in self._operands:
+            mine, new = operand.value, theirs[operand.name]
+            source = self._sources[self._tensor_name(operand)]
+            if mine.ndim != new.ndim or (source != INPUT and mine.shape != new.shape):
+                return False
+            stale = source != INPUT and operand.freedom == "fixed" and not same_shapes
+            if stale and not np.array_equal(mine, new):
+                return False
+        return True
+
+    def inputs(self, draft: Draft) -> tuple[Array, ...]:
+        values = self._values(draft)
+        fed = tuple(values[name] for name, source in self._sources.items() if source == INPUT)
+        return (*fed, np.array(True)) if self._wrapper == "If" else fed
+
+    def model(self, runs: Sequence[Draft]) -> ModelProto:
+        generator, draft = self._generator, self._draft
+        outputs = [
+            "" if fate == "omitted" else result.name
+            for result, fate in zip(draft.results, self._fates, strict=True)
+        ]
+        while self._trim_outputs and not outputs[-1]:
+            outputs.pop()
+        inputs = [self._tensor_name(o) if o else "" for o in draft.operands]
+        node = helper.make_node(
+            generator.op,
+            inputs + [""] * self._spare_inputs,
+            outputs,
+            domain=generator.domain or None,
+        )
+        node.attribute.extend(
+            # Only lists of integers are ever empty, and an empty list shows no type.
+            helper.make_attribute(
+                name, value, attr_type=AttributeProto.INTS if value == [] else None
+            )
+            for name, value in sorted(draft.attributes.items())
+        )
+
+        model = ModelProto(opset_import=[helper.make_opsetid(generator.domain, self._opset)])
+        graph = model.graph
+        graph.name = generator.op
+        values = [self._values(run) for run in runs]
+        defaults = []
+        for name, source in self._sources.items():
+            if source == INPUT:
+                graph.input.append(self._declared(name, [run[name] for run in values]))
+                continue
+            tensor = numpy_helper.from_array(values[0][name], name)
+            if source == CONSTANT:
+                graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
+            else:
+                graph.initializer.append(tensor)
+            if source == OVERRIDABLE:
+                defaults.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        wrap(model, node, self._returned(), self._wrapper)
+        graph.input.extend(defaults)  # last, so that the fed inputs keep their positions
+        graph.output.extend(declared_by_rank(result) for result in self._returned())
+        # The lowest that will do, since a runtime refuses any IR version newer than itself.
+        model.ir_version = max(
+            model.ir_version,
+            _FREE_INITIALIZERS if graph.initializer else 0,
+            _ir_version_of(self._opset),
+        )
+        return model
+
+    def _tensor_name(self, operand: Operand) -> str:
+        return self._twin_of[operand.name] if operand.name in self._merged else operand.name
+
+    def _declared(self, name: str, runs: list[Array]) -> ValueInfoProto:
+        dims: list[int | str | None] = []
+        for axis, lengths in enumerate(zip(*(value.shape for value in runs), strict=True)):
+            if self._dims == "fixed" and len(set(lengths)) == 1:
+                dims.append(lengths[0])
+            else:
+                dims.append(None if self._dims == "unknown" else f"{name}{axis}")
+        return helper.make_tensor_value_info(name, onnx_code(runs[0].dtype), dims)
+
+
+def _ir_version_of(opset: int) -> int:
+    """The IR version of the first release of ONNX that had this opset."""
+    return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

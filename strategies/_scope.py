@@ -1,0 +1,153 @@
+"""An operator's cases, narrowed to some dtypes and opsets, and built from choices."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opdiff.core._case import Case
+from opdiff.core._dtypes import DType, dtype_name, parse_dtype
+from opdiff.core._errors import OpdiffError
+from opdiff.core._schemas import schema_of
+from opdiff.core._values import Array
+from opdiff.strategies._choices import Choice, Choices, Role, Source
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._encoding import Encoding
+from opdiff.strategies._registry import GENERATORS, Generator, operator_names, parse_operator
+
+Values = Mapping[str, Any]
+SIGNATURE = ("version", "dtype", "opset")
+
+# Simplest first, with their odds. Every other type has odds of 1.
+_COMMON_DTYPES = {"float32": 6, "float64": 2, "float16": 2, "int32": 2, "int64": 2}
+# Most runtimes begin at this opset, so older versions make poor reproducers.
+_WIDELY_SUPPORTED = 7
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GeneratedCase(Case):
+    scope: "Scope"
+    choices: dict[str, Choice]
+    sizes: tuple[int, ...]  # of the operands
+    second_run: Values = field(default_factory=dict)  # the choices that differ in a second run
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: choice.value for name, choice in self.choices.items()}
+
+    def changed(self, changes: Values) -> "GeneratedCase":
+        return self.scope.build({**self.values, **changes})
+
+    def without(self, names: Iterable[str]) -> "GeneratedCase":
+        """The neighbour in which these choices are at their simplest."""
+        dropped = set(names)
+        return self.scope.build({k: v for k, v in self.values.items() if k not in dropped})
+
+
+@dataclass(frozen=True)
+class Scope:
+    op: str
+    dtypes: frozenset[str] = frozenset()  # empty for all
+    opsets: frozenset[int] = frozenset()
+
+    @property
+    def generator(self) -> Generator:
+        return GENERATORS[self.op]
+
+    @cached_property
+    def _menus(self) -> dict[int, tuple[dict[str, int], dict[int, int]]]:
+        """The odds of each dtype and opset, by version, simplest first."""
+        menus = {}
+        versions = self.generator.versions
+        for version in sorted(versions, key=lambda v: v if v >= _WIDELY_SUPPORTED else 1000 - v):
+            names = {dtype_name(d) for d in self._allowed(self.generator.dtypes(version))}
+            dtypes = {name: weight for name, weight in _COMMON_DTYPES.items() if name in names}
+            dtypes |= dict.fromkeys(sorted(names - set(dtypes)), 1)
+            opsets = [o for o in versions[version] if not self.opsets or o in self.opsets]
+            if dtypes and opsets:
+                menus[version] = dtypes, dict.fromkeys(opsets, 1) | {opsets[0]: len(opsets)}
+        return menus
+
+    @cached_property
+    def _version_odds(self) -> dict[int, int]:
+        newest = sorted(self._menus)[-2:]  # these have the most attributes to get wrong
+        return {v: 5 if v in newest else 2 if v >= _WIDELY_SUPPORTED else 1 for v in self._menus}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._menus
+
+    def signature(self, choices: Choices) -> dict[str, Any]:
+        """The first three choices of every case: the ones that decide if a runtime has a kernel."""
+        version = choices.pick("version", self._version_odds)
+        dtypes, opsets = self._menus[version]
+        return {
+            "version": version,
+            "dtype": choices.pick("dtype", dtypes),
+            "opset": choices.pick("opset", opsets),
+        }
+
+    def draft(self, choices: Choices, handed: Mapping[str, Array] | None = None) -> Draft:
+        """The bare node. `handed` holds existing operands, by the generator's names for them."""
+        signature = self.signature(choices)
+        schema = schema_of(self.op, signature["version"], self.generator.domain)
+        draft = Draft(choices, schema, parse_dtype(signature["dtype"]), self._allowed, handed or {})
+        self.generator.generate(draft)
+        return draft
+
+    def build(self, given: Values, source: Source | None = None) -> GeneratedCase:
+        choices = Choices(given, source)
+        draft = self.draft(choices)
+        encoding = Encoding(self.generator, draft, choices.made["opset"].value)
+        drafts, second_run = [draft], {}
+        for changes in _second_runs(choices) if encoding.has_inputs else ():
+            values = {name: choice.value for name, choice in choices.made.items()}
+            again = self.draft(Choices(values | changes))
+            if encoding.can_run(again):
+                drafts, second_run = [draft, again], changes
+                break
+        sizes = tuple(o.value.size for run in drafts for o in run.operands if o)
+        large = max(sizes, default=0) >= 1024
+        threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
+        return GeneratedCase(
+            encoding.model(drafts),
+            tuple(map(encoding.inputs, drafts)),
+            threads,
+            scope=self,
+            choices=choices.made,
+            sizes=sizes,
+            second_run=second_run,
+        )
+
+    def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
+        return [d for d in dtypes if not self.dtypes or dtype_name(d) in self.dtypes]
+
+
+def _second_runs(choices: Choices) -> list[dict[str, Any]]:
+    """How a second run on the same session should differ, in order of preference."""
+    rerun = choices.pick("second run", {None: 86, "new values": 6, "longer": 5, "shorter": 3})
+    if rerun is None:
+        return []
+    new_values = {"seed": choices.made["seed"].value ^ 1}
+    sizes = [name for name, choice in choices.made.items() if choice.role is Role.SIZE]
+    if rerun == "new values" or not sizes:
+        return [new_values]
+    resized = choices.pick("second run axis", dict.fromkeys(sizes, 1))
+    length = choices.made[resized].value
+    return [{resized: length + 1 if rerun == "longer" else length // 2}, new_values]
+
+
+def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> list[Scope]:
+    """The scope of each operator that has cases under a user's filters."""
+    names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
+    wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
+    everything = [Scope(op, wanted, frozenset(opsets)) for op in names]
+    found = [scope for scope in everything if not scope.is_empty]
+    if not found:
+        filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
+        if numbers := sorted(everything[0].opsets):
+            filters.append(f"opset {' or '.join(map(str, numbers))}")
+        raise OpdiffError(
+            f"nothing to test: no version of {', '.join(names)} has {' and '.join(filters)}"
+        )
+    return found

@@ -1,0 +1,69 @@
+"""Operators that change a tensor's shape and nothing else."""
+
+import math
+
+import numpy as np
+
+from opdiff.strategies._choices import Role, odds
+from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
+from opdiff.strategies._registry import generator
+
+
+@generator("Reshape")
+def reshape(d: Draft) -> None:
+    old = d.shape("data")
+    d.tensor("data", old)
+    allowzero = d.option("allowzero", {0: 2, 1: 1})
+    size = math.prod(old)
+    scalar = size == 1 and d.choices.flag("to scalar", 25)
+    rank = 0 if scalar else d.choices.integer("new", 1, 7, odds(RANKS), role=Role.AXES)
+
+    # Axes written as 0, which copies the old length.
+    copying = 50 if d.choices.sometimes(40) else 0
+    copied = {
+        axis: old[axis]
+        for axis in range(0 if allowzero else min(rank, len(old)))
+        if d.choices.flag(f"new[{axis}].copied", copying)
+    }
+    if len(copied) == rank and rank and math.prod(copied.values()) != size:
+        del copied[rank - 1]
+    free = [axis for axis in range(rank) if axis not in copied]
+    dims = dict.fromkeys(copied, 0)
+    if size:
+        dims |= _factors(d, free, size // math.prod(copied.values()))
+    else:
+        dims |= {axis: d.choices.integer(f"new[{axis}].length", 1, 9, SMALL) for axis in free}
+    dims |= _markers(d, free, size, tuple(copied.values()), bool(allowzero))
+
+    shape = [dims[axis] for axis in range(rank)]
+    if d.has("shape"):
+        d.set("shape", shape)
+    else:
+        d.fixed("shape", np.array(shape, np.int64))
+    d.output("y", rank)
+
+
+def _factors(d: Draft, axes: list[int], size: int) -> dict[int, int]:
+    """Lengths for these axes that multiply to `size`."""
+    lengths = {}
+    for axis in axes[:-1]:
+        low = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
+        divisors = sorted({*low, *(size // n for n in low)})
+        lengths[axis] = d.choices.pick(f"new[{axis}].factor", dict.fromkeys(divisors, 1))
+        size //= lengths[axis]
+    return lengths | dict.fromkeys(axes[-1:], size)
+
+
+def _markers(
+    d: Draft, free: list[int], size: int, copied: Shape, allowzero: bool
+) -> dict[int, int]:
+    """Writes one length as -1, or as the 0 that an empty tensor needs."""
+    if not free:
+        return {}
+    # Beside a copied 0, the specification gives -1 no value.
+    inferred = d.choices.flag("inferred", 8 if 0 in copied else 45)
+    needs_zero = size == 0 and 0 not in copied
+    if not inferred and not needs_zero:
+        return {}
+    axis = free[d.choices.integer("marked axis", 0, len(free) - 1)]
+    return {axis: 0 if allowzero and not inferred else -1}

@@ -1,0 +1,90 @@
+"""Puts the node under test inside If, Loop or a local function."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx.numpy_helper import from_array
+
+from opdiff.core._dtypes import STRING, onnx_code
+from opdiff.core._schemas import schema_of
+from opdiff.strategies._choices import Choices
+from opdiff.strategies._draft import Result
+
+_CONTROL_FLOW_OPSET = 11  # earlier versions of If and Loop leave shapes unclear
+_FUNCTION_IR_VERSION = 8
+_FUNCTION_DOMAIN = "local"
+
+
+def choose_wrapper(choices: Choices, opset: int, results: Sequence[Result]) -> str | None:
+    weights: dict[str | None, int] = {None: 90}
+    if opset >= _CONTROL_FLOW_OPSET:
+        weights["function"] = 3
+        for wrapper, op in (("If", "If"), ("If on a constant", "If"), ("Loop", "Loop")):
+            if all(result.dtype in schema_of(op, opset).outputs[0].dtypes for result in results):
+                weights[wrapper] = 2
+    return choices.pick("inside", weights)
+
+
+def declared_by_rank(result: Result, suffix: str = "") -> ValueInfoProto:
+    """No lengths, since ONNX's shape inference is at times the one that is wrong."""
+    dims = [None] * result.rank
+    return helper.make_tensor_value_info(result.name + suffix, onnx_code(result.dtype), dims)
+
+
+def wrap(
+    model: ModelProto, node: NodeProto, results: Sequence[Result], wrapper: str | None
+) -> None:
+    """Adds the node to the model, such that the graph has `results` under their own names."""
+    graph, names = model.graph, [result.name for result in results]
+    if wrapper is None:
+        graph.node.append(node)
+    elif wrapper == "function":
+        inputs = list(dict.fromkeys(filter(None, node.input)))
+        model.functions.append(
+            helper.make_function(
+                _FUNCTION_DOMAIN, "Local", inputs, names, [node], model.opset_import
+            )
+        )
+        model.opset_import.append(helper.make_opsetid(_FUNCTION_DOMAIN, 1))
+        model.ir_version = _FUNCTION_IR_VERSION
+        graph.node.append(helper.make_node("Local", inputs, names, domain=_FUNCTION_DOMAIN))
+    elif wrapper == "Loop":
+        graph.node.append(_loop(graph, node, results))
+    else:
+        if wrapper == "If":
+            graph.input.append(_scalar("condition", TensorProto.BOOL))
+        else:
+            graph.initializer.append(from_array(np.array(False), "condition"))
+        then, otherwise = _body(node, results, "_then"), _body(node, results, "_else")
+        graph.node.append(
+            helper.make_node("If", ["condition"], names, then_branch=then, else_branch=otherwise)
+        )
+
+
+def _scalar(name: str, code: int) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, code, [])
+
+
+def _body(node: NodeProto, results: Sequence[Result], suffix: str) -> GraphProto:
+    """A subgraph that reads the node's operands from the graph around it."""
+    body = helper.make_graph(
+        [node], "body" + suffix, [], [declared_by_rank(r, suffix) for r in results]
+    )
+    body.node[0].output[:] = [name and name + suffix for name in node.output]
+    return body
+
+
+def _loop(graph: GraphProto, node: NodeProto, results: Sequence[Result]) -> NodeProto:
+    """Two trips, each of which replaces the carried values with the node's results."""
+    body = _body(node, results, "_next")
+    body.node.append(helper.make_node("Identity", ["go"], ["go_next"]))
+    body.input.extend([_scalar("trip", TensorProto.INT64), _scalar("go", TensorProto.BOOL)])
+    body.input.extend(declared_by_rank(result, "_last") for result in results)
+    body.output.insert(0, _scalar("go_next", TensorProto.BOOL))
+    graph.initializer.append(from_array(np.array(2, np.int64), "trips"))
+    for result in results:
+        start = np.full([1] * result.rank, "" if result.dtype == STRING else 1, result.dtype)
+        graph.initializer.append(from_array(start, result.name + "_first"))
+    inputs = ["trips", "", *(result.name + "_first" for result in results)]
+    return helper.make_node("Loop", inputs, [result.name for result in results], body=body)
