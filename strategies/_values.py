@@ -140,7 +140,7 @@ def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, hig
         case "small integers":
             return rng.integers(max(low, -4), min(high, 4), size, endpoint=True)
         case "ordinary":
-            return rng.integers(max(low, -100), min(high, 100), size, endpoint=True)
+            return rng.integers(max(low, -1000), min(high, 1000), size, endpoint=True)
         case "wide":
             return rng.integers(low, high, size, np.int64 if low else np.uint64, endpoint=True)
     return counting

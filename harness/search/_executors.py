@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -43,8 +44,10 @@ class LocalPool:
         worker.close()
         # A pipe, since it also closes when this process is killed outright.
         listener, self._signal = multiprocessing.Pipe(duplex=False)
-        context = multiprocessing.get_context("spawn")
-        self._executor = ProcessPoolExecutor(jobs, context, _start_job, (setup, listener))
+        # Forking saves each job a second of imports; macOS's system libraries do not survive it.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        pipe = listener, self._signal
+        self._executor = ProcessPoolExecutor(jobs, context, _start_job, (setup, *pipe))
         self._run = _run_in_job
         self.interrupt = self._signal.close
 
@@ -64,7 +67,10 @@ class LocalPool:
 _job: dict[str, Any] = {}
 
 
-def _start_job(setup: Setup, listener: connection.Connection) -> None:
+def _start_job(
+    setup: Setup, listener: connection.Connection, signaller: connection.Connection
+) -> None:
+    signaller.close()
     # A signal to the whole process group is for the campaign to act on.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)

@@ -16,6 +16,23 @@ from opdiff.strategies._scope import GeneratedCase, Scope
 _COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
 # Shrinking does not show that these matter: a case has some version, and lacks many attributes.
 _UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
+_RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent")
+# Implications that do not show in the wording.
+_IMPLIED = [
+    (re.compile(trait), re.compile(implied))
+    for trait, implied in (
+        (r"several long axes", r"size>1|rank>=[12]"),
+        (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=[12]|slices"),
+        (r"size>.*|empty input", r"rank>=1"),
+        (r"duplicate indices", r"index tuples>1|indices rank>=2"),
+        (r"index tuples(>.*|=0)", r"indices rank>=2"),
+        (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
+        (r"negative SAME padding", r"size>1|strides>1"),
+        (r".* has (subnormals|magnitude<0.01)", r".* has fractions"),
+        (r".* has subnormals", r".* has magnitude<0.01"),
+        (r".* has near-overflow", r".* has magnitude>=.*"),
+    )
+]
 
 
 @cache
@@ -41,7 +58,7 @@ def find_trigger(
 
     open_traits, conditions = set(traits - needs), set()
     hang = failure.verdict is Verdict.HANG
-    for neighbour in _neighbours(case, versions_only=hang):
+    for name, neighbour in _neighbours(case, versions_only=hang):
         if out_of_time():
             break
         question = trials.ask(neighbour)
@@ -50,25 +67,29 @@ def find_trigger(
             continue
         judgement = trials.judge_briefly(question) if hang else trials.judge(question)
         if judgement.verdict is Verdict.AGREE:
-            conditions |= lost
+            # Another version may force other changes, which prove nothing.
+            conditions |= {t for t in lost if name != "version" or t.startswith("version")}
         elif judgement.verdict.is_judged:
             open_traits -= lost
-    needed = strongest(trait for trait in conditions & open_traits if " has " not in trait)
+    conditions &= open_traits
+    # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
+    reliable = set(filter(_RELIABLE.fullmatch, conditions))
+    needed = strongest(reliable if needs or reliable else conditions)
     exact = [trait for trait in needed if "rank=" in trait]
     return [trait for trait in strongest([*needs, *exact]) if trait not in exact], needed
 
 
-def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[GeneratedCase]:
+def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[tuple[str, GeneratedCase]]:
     for name, choice in case.choices.items():
         if choice.role is Role.SEED or (versions_only and name != "version"):
             continue
-        # The kind of values and the wiring only ever add traits to a shrunk case.
-        if name.endswith((" values", " special", " source", " twin")) or name == "opset":
+        # Values and wiring only ever add traits, and with an empty axis anything passes.
+        if name.endswith((" values", " special", " source", " twin", ".empty", "opset")):
             continue
-        others = (
+        options = (
             choice.options if choice.role is Role.OPTION else choice.options[choice.distance :][:3]
         )
-        yield from (case.changed({name: value}) for value in others if value != choice.value)
+        yield from ((name, case.changed({name: v})) for v in options if v != choice.value)
 
 
 def strongest(traits: Iterable[str]) -> list[str]:
@@ -79,6 +100,8 @@ def strongest(traits: Iterable[str]) -> list[str]:
 
 def _implies(trait: str, other: str) -> bool:
     if trait.startswith((other + " ", other + "_")):
+        return True
+    if any(a.fullmatch(trait) and b.fullmatch(other) for a, b in _IMPLIED):
         return True
     if other.endswith(" set"):
         return bool(re.match(re.escape(other.removesuffix(" set")) + "[<=>]", trait))

@@ -1,0 +1,123 @@
+"""When two variants look like one bug. It is for the reader, and never decides what is explained."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from opdiff.core._finding import Variant
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY
+from opdiff.core._verdict import Verdict
+
+Traits = frozenset[str]
+
+# Traits that most bugs need just so that there is something to get wrong.
+_ENABLING = re.compile(
+    r"(size|batch|channels|cells|kernel_shape|slice size|index tuples)>[12]|several long axes|slices"
+)
+_SYNONYMS = (
+    (re.compile(r"_(UPPER|LOWER)$"), ""),
+    (re.compile(r"^(\w+)>[012]$"), r"\1>1"),
+    (re.compile(r"^(size|slice size|index tuples)>=\d+$"), "many elements"),
+    (re.compile(r"^training_mode=1$"), "training"),
+    (re.compile(r"^(epsilon|momentum)=[01]$"), r"\1 set"),
+    (re.compile(r"\binput_(mean|var)\b"), r"\1"),
+)
+# Traits in which the variants of one bug differ.
+_DTYPE = re.compile(r"(\w+ )?dtype=.*")
+_VALUES = re.compile(r"(?!shape )\w+ has .*")
+_SETTING = re.compile(r"(version|opset|(\w+ )?rank)[<=>].*|constant .*")
+# The two ways to ask for padding.
+_PADDING = re.compile(r"pads.*|auto_pad=SAME")
+# Conditions that all but name the bug: a wrong default, or one version's own kernel.
+_CULPRIT = re.compile(r".* absent|version=\d+")
+# One slip in handling an attribute gives any of these, depending on the numbers.
+_MISCOMPUTED = {Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.REJECTED, Verdict.IMPRECISE}
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A trigger, sorted by what each trait says about the bug."""
+
+    features: Traits
+    dtypes: Traits
+    values: Traits
+    settings: Traits
+    culprits: Traits
+
+    @property
+    def breadth(self) -> tuple[int, int]:
+        return len(self.features), len(self.dtypes | self.values | self.settings)
+
+    @property
+    def essence(self) -> Traits:
+        """What is most likely to be the same when the bug is found again."""
+        operands = frozenset(trait.split()[0] + " values" for trait in self.values)
+        return self.culprits or self.features or self.dtypes or operands or self.settings
+
+
+def outline(variant: Variant) -> Outline:
+    return _outline(tuple(variant.trigger), tuple(variant.conditions))
+
+
+@lru_cache(maxsize=4096)
+def _outline(trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
+    def having(pattern: re.Pattern[str], traits: Traits) -> Traits:
+        return frozenset(filter(pattern.fullmatch, traits))
+
+    needs = frozenset(
+        _plain(t) for t in trigger if t not in conditions and not _ENABLING.fullmatch(t)
+    )
+    dtypes, values, settings = (having(pattern, needs) for pattern in (_DTYPE, _VALUES, _SETTING))
+    features = needs - dtypes - values - settings
+    if OVERFLOW_ON_THE_WAY in needs:
+        return Outline(frozenset([OVERFLOW_ON_THE_WAY]), *[frozenset[str]()] * 4)
+    return Outline(features, dtypes, values, settings, having(_CULPRIT, frozenset(conditions)))
+
+
+def _plain(trait: str) -> str:
+    for pattern, replacement in _SYNONYMS:
+        trait = pattern.sub(replacement, trait)
+    return trait
+
+
+def same_bug(general: Variant, other: Variant) -> bool:
+    """`general` has a trigger no longer than that of `other`."""
+    one, two, mine, theirs = general.symptom, other.symptom, outline(general), outline(other)
+    if general.op != other.op or one.optimized != two.optimized:
+        return False
+    if mine.features == theirs.features == {OVERFLOW_ON_THE_WAY}:
+        return one.verdict == two.verdict  # whichever output it reaches
+    if one.covers(two) or two.covers(one):
+        return _alike(mine, theirs)
+    # Different symptoms need better evidence: the same culprit, or a telling set of features.
+    same_place = "" in (one.where, two.where) or one.where == two.where
+    if not same_place or not {one.verdict, two.verdict} <= _MISCOMPUTED:
+        return False
+    if mine.culprits or theirs.culprits:
+        return mine.culprits == theirs.culprits
+    if len(mine.features) > 1:
+        return mine.features <= theirs.features
+    return bool(mine.features) and mine.features == theirs.features
+
+
+def _alike(mine: Outline, theirs: Outline) -> bool:
+    if mine.culprits and theirs.culprits:
+        return mine.culprits == theirs.culprits
+    if mine.features:
+        unpadded = [
+            frozenset(t for t in o.features if not _PADDING.fullmatch(t)) for o in (mine, theirs)
+        ]
+        return mine.features <= theirs.features or (
+            bool(unpadded[0]) and unpadded[0] == unpadded[1]
+        )
+    if mine.culprits != theirs.culprits:
+        return False
+    # With no feature to go by, the types and the values are the bug.
+    if mine.values:
+        operands = [{trait.split()[0] for trait in o.values} for o in (mine, theirs)]
+        same_operand = mine.dtypes == theirs.dtypes and bool(operands[0] & operands[1])
+        return same_operand or (mine.values == theirs.values and not theirs.features)
+    if mine.dtypes:
+        other_type = bool(theirs.dtypes) and not theirs.features and not theirs.values
+        return mine.dtypes <= theirs.dtypes or other_type
+    return not (theirs.features or theirs.dtypes or theirs.values)
