@@ -191,7 +191,7 @@ def index_traits(
     indexed, rest = data.shape[batch_dims : batch_dims + depth], data.shape[batch_dims + depth :]
     yield from count_traits("index length", depth)
     yield from count_traits("index tuples", math.prod(indices.shape[batch_dims:-1]))
-    yield from rank_traits("indices rank", indices.ndim - batch_dims)
+    yield from rank_traits("indices rank", indices.ndim)
     if rest:
         yield from ("slices", *(t for t in count_traits("slice size", math.prod(rest)) if ">" in t))
     if math.prod(data.shape[:batch_dims]) > 1:

@@ -8,6 +8,7 @@ search change one choice and get a neighbour.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -36,7 +37,12 @@ class Choice(NamedTuple):
 
 def odds(weights: Mapping[int, int]) -> tuple[int, ...]:
     """Numbers in order, each repeated by its weight, for `Choices.integer` to draw from."""
-    return tuple(number for number in sorted(weights) for _ in range(weights[number]))
+    return _odds(tuple(weights.items()))
+
+
+@cache
+def _odds(weights: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    return tuple(number for number, weight in sorted(weights) for _ in range(weight))
 
 
 class Choices:
@@ -57,7 +63,9 @@ class Choices:
         return value  # type: ignore[no-any-return]
 
     def flag(self, name: str, percent: int) -> bool:
-        return self.pick(name, {False: 100 - percent, True: percent})
+        value = self._given[name] is True if name in self._given else self.sometimes(percent)
+        self.made[name] = Choice(value, (False, True), Role.OPTION)
+        return value
 
     def integer(
         self,
@@ -100,4 +108,4 @@ class Choices:
         raise AssertionError("the ticket is below the total")
 
     def sometimes(self, percent: int) -> bool:
-        return self.mood({False: 100 - percent, True: percent})
+        return bool(percent and self._source and self._source(100) >= 100 - percent)

@@ -10,7 +10,7 @@ from opdiff.core._dtypes import STRING, DType
 from opdiff.core._schemas import Schema
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Choices, Role, odds
-from opdiff.strategies._values import KINDS, MIXED, PLACES, Recipe, fill, specials
+from opdiff.strategies._values import KINDS, MIXED, PLACES, Recipe, fill, seeded, specials
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -103,6 +103,7 @@ class Draft:
         name: str,
         ranks: Mapping[int, int] = RANKS,
         *,
+        simplest_rank: int = 1,
         usual: Callable[[int], Sequence[int]] = lambda axis: SMALL,
         limit: int = MOST_ELEMENTS,
         may_be_empty: Callable[[int], bool] = lambda axis: True,
@@ -116,7 +117,7 @@ class Draft:
                 raise Unfit(name)
             return shape
         choose = self.choices
-        rank = choose.integer(name, min(ranks), max(ranks), odds(ranks), role=Role.AXES)
+        rank = self.rank(name, ranks, simplest_rank)
         limit = min(limit, 4096) if self.dtype == STRING else limit
         long_axes = self._long_axes(rank)
         empty = choose.sometimes(6)
@@ -132,6 +133,16 @@ class Draft:
             gone = may_be_empty(axis) and choose.flag(f"{name}[{axis}].empty", 40 if empty else 0)
             lengths[axis] = 0 if gone else length
         return tuple(lengths)
+
+    def rank(self, name: str, ranks: Mapping[int, int], simplest: int = 1) -> int:
+        """A rank, by these odds. The one below the simplest, such as a scalar's, is an edge case."""
+        lowest = min(ranks)
+        if lowest < simplest:
+            percent = round(100 * ranks[lowest] / sum(ranks.values()))
+            if self.choices.flag(f"{name} lowest rank", percent):
+                return lowest
+            lowest += 1
+        return self.choices.integer(name, lowest, max(ranks), odds(ranks), role=Role.AXES)
 
     def _long_axes(self, rank: int) -> dict[int, Sequence[int]]:
         if self._scale == "small" or not rank:
@@ -183,4 +194,4 @@ class Draft:
 
     def rng(self) -> np.random.Generator:
         """Random numbers for the next operand alone, so that changing one leaves the rest."""
-        return np.random.default_rng((self._seed << 8) + len(self.operands))
+        return seeded((self._seed << 8) + len(self.operands))

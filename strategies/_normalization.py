@@ -9,7 +9,9 @@ def batch_normalization(d: Draft) -> None:
     # Version 1 takes NCHW only, and version 9 is the first to take a bare batch.
     allowed = [4] if d.version == 1 else range(2 if d.version < 9 else 1, 8)
     shape = d.shape(
-        "x", {rank: 10 if rank == 1 else RANKS[rank] + 8 * (rank == 4) for rank in allowed}
+        "x",
+        {rank: 10 if rank == 1 else RANKS[rank] + 8 * (rank == 4) for rank in allowed},
+        simplest_rank=2,
     )
     training = d.choices.flag("training", 45)
     for name, others in (

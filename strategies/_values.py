@@ -1,6 +1,7 @@
 """Value recipes: the choices name a kind of value, and NumPy fills the tensor."""
 
 import math
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -74,6 +75,26 @@ def specials(dtype: DType) -> dict[str, Any]:
     odd = {f"above 2^{bits}": 2**bits + 1 for bits in (24, 32, 53)}
     integers = {"zero": 0, "-1": -1, **odd, "highest": high, "lowest": low}
     return {name: number for name, number in integers.items() if low <= number <= high}
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.generator = np.random.Generator(np.random.PCG64(0))
+
+
+_RANDOM = _PerThread()
+_SCRAMBLE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # odd, with its bits well mixed
+
+
+def seeded(seed: int) -> np.random.Generator:
+    """Good until the next call: a new generator costs more than filling most tensors does."""
+    _RANDOM.generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": (seed + 1) * _SCRAMBLE % 2**128, "inc": _SCRAMBLE},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return _RANDOM.generator
 
 
 def fill(recipe: Recipe, dtype: DType, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

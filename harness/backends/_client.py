@@ -25,6 +25,7 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 _START_SCRIPT = Path(__file__).parent / "_worker" / "start.py"
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
+_LEAK_CHECK_RUNS = 8
 _LOG_BYTES = 1 << 20
 
 
@@ -61,7 +62,7 @@ class Worker:
         self.should_stop: Callable[[], bool] = lambda: False
         self._settings = {"backend": spec.name, "provider": spec.provider}
         self._child: socket.socket | None = None
-        self._pid = 0
+        self._pid = self._runs = 0
         self._dirty_heap = False
         self._start()
 
@@ -159,7 +160,8 @@ class Worker:
         except BaseException:
             self._reap()  # its answer would be taken for the next case's
             raise
-        if self._resident_bytes() > self.spec.memory // 2:
+        self._runs += 1
+        if self._runs % _LEAK_CHECK_RUNS == 0 and self._resident_bytes() > self.spec.memory // 2:
             self._reap()  # a slow leak is not the next case's fault
         if status != "ran":
             return Reply(status, *rest)

@@ -1,13 +1,21 @@
 """Findings, as plain data that report.json holds."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from opdiff.core._verdict import Symptom, Verdict
 
 Status = Literal["new", "flaky", "known"]
-Key = tuple[str, Symptom, frozenset[str], str]
+
+
+class Key(NamedTuple):
+    """All that the search needs to know of a variant, and what tells it from the others."""
+
+    op: str
+    symptom: Symptom
+    trigger: frozenset[str]
+    status: Status
 
 
 class Shown(BaseModel):
@@ -70,7 +78,7 @@ class Variant(BaseModel):
 
     @property
     def key(self) -> Key:
-        return self.op, self.symptom, frozenset(self.trigger), self.status
+        return Key(self.op, self.symptom, frozenset(self.trigger), self.status)
 
 
 class Finding(BaseModel):

@@ -66,8 +66,8 @@ def _attribute_traits(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list) and value and isinstance(value[0], int) and name != "shape":
         steps = (0, 1) if name == "pads" else (1, 2)
         yield from (f"{name}>{step}" for step in steps if max(value) > step)
-        if len(set(value)) > 1:
-            yield f"{name} uneven"
+        if name == "pads" and value[: len(value) // 2] != value[len(value) // 2 :]:
+            yield "pads asymmetric"
 
 
 def _operand_traits(step: Step) -> Iterator[str]:

@@ -14,7 +14,7 @@ def _belongs(variant: Variant, group: list[Variant]) -> bool:
         return False
     if variant.known and group[0].known:
         return (variant.op, variant.known.name) == (group[0].op, group[0].known.name)
-    return any(same_bug(member, variant) for member in group)
+    return same_bug(group[0], variant)
 
 
 def group(variants: Iterable[Variant]) -> list[Finding]:

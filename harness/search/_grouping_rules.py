@@ -13,6 +13,7 @@ Traits = frozenset[str]
 # Traits that most bugs need just so that there is something to get wrong.
 _ENABLING = re.compile(
     r"(size|batch|channels|cells|kernel_shape|slice size|index tuples)>[12]|several long axes|slices"
+    r"|(?!epsilon|momentum)\w+ set"
 )
 _SYNONYMS = (
     (re.compile(r"_(UPPER|LOWER)$"), ""),
@@ -101,7 +102,7 @@ def same_bug(general: Variant, other: Variant) -> bool:
 
 
 def _alike(mine: Outline, theirs: Outline) -> bool:
-    if mine.culprits and theirs.culprits:
+    if mine.culprits or theirs.culprits:
         return mine.culprits == theirs.culprits
     if mine.features:
         unpadded = [
@@ -110,8 +111,6 @@ def _alike(mine: Outline, theirs: Outline) -> bool:
         return mine.features <= theirs.features or (
             bool(unpadded[0]) and unpadded[0] == unpadded[1]
         )
-    if mine.culprits != theirs.culprits:
-        return False
     # With no feature to go by, the types and the values are the bug.
     if mine.values:
         operands = [{trait.split()[0] for trait in o.values} for o in (mine, theirs)]

@@ -18,6 +18,8 @@ _HISTORY = 8
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
 
+_Trigger = tuple[list[str], list[str]]
+
 
 @dataclass
 class Outcome:
@@ -30,9 +32,22 @@ class Outcome:
 def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[Key]:
     """The findings that may explain a failure, the most specific first."""
     found = [
-        k for k in keys if k[3] != "flaky" and k[1].covers(symptom) and k[2] <= question.traits
+        k
+        for k in keys
+        if k.status != "flaky" and k.symptom.covers(symptom) and k.trigger <= question.traits
     ]
-    return sorted(found, key=lambda key: (key[1] != symptom, -len(key[2])))
+    return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
+
+
+def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], bool]:
+    """Cases that would fail in this way for a reason that is known, or would hang."""
+    triggers = [
+        trigger
+        for _, symptom, trigger, status in keys
+        if status != "flaky"
+        and (symptom.covers(failure.symptom) or symptom.verdict is Verdict.HANG)
+    ]
+    return lambda question: any(trigger <= question.traits for trigger in triggers)
 
 
 class Triage:
@@ -52,8 +67,10 @@ class Triage:
         return outcome
 
     def _judge(self, question: Question, keys: list[Key]) -> Judgement:
-        hangs = (key for key in keys if key[1].verdict is Verdict.HANG and key[3] != "flaky")
-        if any(key[2] <= question.traits for key in hangs):
+        hangs = (
+            key for key in keys if key.symptom.verdict is Verdict.HANG and key.status != "flaky"
+        )
+        if any(key.trigger <= question.traits for key in hangs):
             return self.trials.judge_briefly(question)
         return self.trials.judge(question)
 
@@ -62,7 +79,7 @@ class Triage:
         failure, undone = outcome.judgement, []
         while candidates := matching(keys, failure.symptom, failure.question):
             key = next((key for key in candidates if key not in undone), None)
-            neighbour = key and self._undoer.undo(failure.question, key[2])
+            neighbour = key and self._undoer.undo(failure.question, key.trigger)
             if key is None or neighbour is None:
                 outcome.keys.append(key or candidates[0])
                 return
@@ -86,22 +103,29 @@ class Triage:
             outcome.keys.append(variant.key)
             outcome.new = variant
 
-    def _shrink(self, failure: Judgement, keys: list[Key]) -> Judgement:
-        def off_limits(question: Question) -> bool:
-            return bool(matching(keys, failure.symptom, question))
+    def _minimal(self, failure: Judgement, keys: list[Key]) -> tuple[Judgement, _Trigger]:
+        shrunk = Shrinker(
+            failure, self.trials, _off_limits(failure, keys), self.out_of_time
+        ).shrink()
+        return shrunk, self._trigger(shrunk, keys)
 
-        return Shrinker(failure, self.trials, off_limits, self.out_of_time).shrink()
+    def _trigger(self, failure: Judgement, keys: list[Key]) -> _Trigger:
+        return find_trigger(failure, self.trials, _off_limits(failure, keys), self.out_of_time)
 
-    def _variant(self, failure: Judgement) -> Variant:
-        needs, conditions = find_trigger(failure, self.trials, self.out_of_time)
+    def _variant(self, failure: Judgement, trigger: _Trigger) -> Variant:
+        needs, conditions = trigger
         return make_variant(failure, self.trials, needs + conditions, conditions=conditions)
 
-    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant:
+    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant | None:
         try:
             if not self._repeats(failure):
                 return make_variant(failure, self.trials, [], "flaky", history=self._history)
-            shrunk = self._shrink(failure, keys)
-            return self._variant(shrunk if self._repeats(shrunk) else failure)
+            shrunk, trigger = self._minimal(failure, keys)
+            if self.out_of_time() and any(key.symptom.covers(failure.symptom) for key in keys):
+                return None  # half shrunk, it would pass for a second bug
+            if not self._repeats(shrunk):
+                shrunk, trigger = failure, self._trigger(failure, keys)
+            return self._variant(shrunk, trigger)
         finally:
             self.trials.worker.refresh()
 
@@ -116,14 +140,11 @@ class Triage:
         self, suspect: Judgement, keys: list[Key]
     ) -> tuple[Variant | None, Judgement]:
         """Shrinks on short waits, so that only one case has to sit out the whole time limit."""
-        shrunk = self._shrink(suspect, keys)
-        needs, conditions = find_trigger(shrunk, self.trials, self.out_of_time)
+        shrunk, trigger = self._minimal(suspect, keys)
         self.trials.worker.refresh()
         settled = self.trials.judge_fully(shrunk.question)
-        if settled.verdict is Verdict.HANG:
-            return make_variant(
-                settled, self.trials, needs + conditions, conditions=conditions
-            ), settled
-        if shrunk is not suspect:
+        if settled.verdict is not Verdict.HANG and shrunk is not suspect:
             settled = self.trials.judge_fully(suspect.question)
-        return self._variant(settled) if settled.verdict is Verdict.HANG else None, settled
+            if settled.verdict is Verdict.HANG:
+                trigger = self._trigger(settled, keys)
+        return self._variant(settled, trigger) if settled.verdict is Verdict.HANG else None, settled

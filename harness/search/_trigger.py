@@ -16,16 +16,16 @@ from opdiff.strategies._scope import GeneratedCase, Scope
 _COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
 # Shrinking does not show that these matter: a case has some version, and lacks many attributes.
 _UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
+# Shrinking makes these by itself, so they stay only if the failure goes with them.
+_BY_PRODUCTS = {"pads asymmetric"}
 _RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent")
 # Implications that do not show in the wording.
 _IMPLIED = [
     (re.compile(trait), re.compile(implied))
     for trait, implied in (
-        (r"several long axes", r"size>1|rank>=[12]"),
-        (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=[12]|slices"),
-        (r"size>.*|empty input", r"rank>=1"),
-        (r"duplicate indices", r"index tuples>1|indices rank>=2"),
-        (r"index tuples(>.*|=0)", r"indices rank>=2"),
+        (r"several long axes", r"size>1|rank>=2"),
+        (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=2|slices"),
+        (r"duplicate indices", r"index tuples>1"),
         (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
         (r"negative SAME padding", r"size>1|strides>1"),
         (r".* has (subnormals|magnitude<0.01)", r".* has fractions"),
@@ -42,7 +42,10 @@ def ordinary_traits(scope: Scope, version: int) -> frozenset[str]:
 
 
 def find_trigger(
-    failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
+    failure: Judgement,
+    trials: Trials,
+    off_limits: Callable[[Question], bool],
+    out_of_time: Callable[[], bool],
 ) -> tuple[list[str], list[str]]:
     """What the case has beyond the operator's simplest one, and which of the rest it needs too.
 
@@ -55,27 +58,34 @@ def find_trigger(
     needs = {trait for trait in traits - ordinary if not _UNPROVEN.fullmatch(trait)}
     if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
         needs = {trait for trait in needs if " has " not in trait}
+    essential = needs - _BY_PRODUCTS
 
-    open_traits, conditions = set(traits - needs), set()
+    passed_without, failed_without, defaults = set[str](), set[str](), set[str]()
     hang = failure.verdict is Verdict.HANG
     for name, neighbour in _neighbours(case, versions_only=hang):
         if out_of_time():
             break
         question = trials.ask(neighbour)
-        lost = open_traits - question.traits
-        if not lost or not needs <= question.traits:
+        lost = traits - question.traits
+        if not lost or lost & essential or off_limits(question):
             continue
         judgement = trials.judge_briefly(question) if hang else trials.judge(question)
-        if judgement.verdict is Verdict.AGREE:
+        if judgement.verdict is Verdict.AGREE and not lost & needs:
             # Another version may force other changes, which prove nothing.
-            conditions |= {t for t in lost if name != "version" or t.startswith("version")}
-        elif judgement.verdict.is_judged:
-            open_traits -= lost
-    conditions &= open_traits
+            passed_without |= {t for t in lost if name != "version" or t.startswith("version")}
+            if name.endswith(" explicit"):  # the same model, but for a default spelt out
+                defaults |= lost
+        elif failure.symptom.covers(judgement.symptom):
+            failed_without |= lost
+
+    conditions = {
+        t for t in passed_without - failed_without if not t.endswith(" absent")
+    } | defaults
     # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
     reliable = set(filter(_RELIABLE.fullmatch, conditions))
     needed = strongest(reliable if needs or reliable else conditions)
     exact = [trait for trait in needed if "rank=" in trait]
+    needs -= failed_without
     return [trait for trait in strongest([*needs, *exact]) if trait not in exact], needed
 
 

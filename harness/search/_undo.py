@@ -1,6 +1,7 @@
 """Takes a trigger out of a case, changing as little else as it can."""
 
 import re
+from itertools import chain
 
 from opdiff.judge._judge import Question
 from opdiff.search._moves import unsimple
@@ -23,6 +24,7 @@ class Undoer:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
         self._makers: dict[tuple[str, frozenset[str]], list[frozenset[str]]] = {}
+        self._ways_out: dict[tuple[str, frozenset[str]], list[tuple[str, object]]] = {}
 
     def undo(self, question: Question, trigger: frozenset[str]) -> Question | None:
         """A neighbour without the trigger, or None if every case in the scope has it."""
@@ -32,13 +34,22 @@ class Undoer:
         removable = trigger - ordinary_traits(case.scope, version)
         if removable:
             return self._reset(case, question, removable)
-        # The simplest case has it all, so the way out is to add something.
-        for name, choice in sorted(case.choices.items(), key=lambda item: item[0] in SIGNATURE):
-            for value in choice.options[:12] if choice.role is not Role.SEED else ():
-                if trigger and value != choice.value:
-                    neighbour = self._trials.ask(case.changed({name: value}))
-                    if not trigger <= neighbour.traits:
-                        return neighbour
+        return self._add(case, trigger) if trigger else None
+
+    def _add(self, case: GeneratedCase, trigger: frozenset[str]) -> Question | None:
+        """Where the simplest case has the whole trigger, the way out is to add something."""
+        learnt = self._ways_out.setdefault((case.scope.op, trigger), [])
+        others = (
+            (name, value)
+            for name, choice in sorted(case.choices.items(), key=lambda item: item[0] in SIGNATURE)
+            for value in (choice.options[:12] if choice.role is not Role.SEED else ())
+        )
+        for name, value in chain(list(learnt), others):
+            if name in case.choices and value != case.choices[name].value:
+                neighbour = self._trials.ask(case.changed({name: value}))
+                if not trigger <= neighbour.traits:
+                    learnt += [] if (name, value) in learnt else [(name, value)]
+                    return neighbour
         return None
 
     def _reset(self, case: GeneratedCase, question: Question, traits: frozenset[str]) -> Question:

@@ -21,7 +21,7 @@ BLOCK = 100  # sets of inputs; a case's name is its seed, operator, block and pl
 _SLICE_SECONDS = 0.5  # a unit hands back what it has after this long
 _TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
 # Past the end of the run, shrinking may go on for the first, and anything at all for the second.
-_SHRINK_GRACE, _FINAL_GRACE = 1.5, 3.0
+_SHRINK_GRACE, _FINAL_GRACE = 2.5, 3.5
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class UnitRunner:
             return self._interrupted() or time.monotonic() - started > unit.seconds_left + grace
 
         # An operator's first hang is worth its full wait, even past the end of the run.
-        has_hung = any(key[1].verdict is Verdict.HANG for key in unit.keys)
+        has_hung = any(key.symptom.verdict is Verdict.HANG for key in unit.keys)
         final_grace = _FINAL_GRACE + (0 if has_hung else self._setup.timeout)
         self._triage.out_of_time = lambda: past(_SHRINK_GRACE)
         self._triage.trials.worker.should_stop = lambda: past(final_grace)
