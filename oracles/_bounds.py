@@ -174,6 +174,7 @@ class Approx:
         loose = np.maximum(
             IMPRECISE_MULTIPLE * last_place, self._worst_error(unstable) + last_place
         )
+        loose = np.where(error == 0, 0, loose)  # nothing rounds, so nothing is merely imprecise
         overflow = reduce(np.logical_or, (f.overflow for f in (self, *allowed, *unstable)))
         return Within(nearest, bound, np.where(overflow, np.inf, loose))
 

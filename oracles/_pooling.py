@@ -10,9 +10,12 @@ import numpy as np
 from opdiff.core._expectation import OneOf, Within
 from opdiff.core._step import Step
 from opdiff.core._values import Array
-from opdiff.oracles._bounds import Approx, working_precision
+from opdiff.oracles._bounds import Approx, exactly, working_precision
 from opdiff.oracles._registry import Context, oracle, require, traits
 from opdiff.oracles._windows import Layout, pool_layouts
+
+# Negative SAME padding on several axes can allow more results than are worth listing.
+_MOST_READINGS = 32
 
 
 @oracle("AveragePool", newest=22)
@@ -31,6 +34,9 @@ def average_pool(ctx: Context, x: Array, *, count_include_pad: int = 0, **geomet
         count = reduce(np.multiply.outer, (axis.cells(bool(count_include_pad)) for axis in layout))
         terms = math.prod(axis.kernel for axis in layout)
         return values.mean(total, terms, count).stored(x.dtype)
+
+    if len(layouts.accepted) > _MOST_READINGS:
+        return OneOf([exactly(average(layouts.accepted[0]).value, unspecified=True)])
 
     def in_dispute(layout: Layout) -> Within:
         """The text gives no value to a window that it does not have."""
@@ -66,7 +72,5 @@ def pool_traits(
             yield "window overhangs"
         if axis.slack < 0:
             yield "kernel longer than input"
-        if auto_pad == "NOTSET" and (
-            axis.fitting(bool(geometry.get("ceil_mode"))) > axis.starting_before_end
-        ):
+        if axis.fitting(bool(geometry.get("ceil_mode"))) > axis.starting_before_end:
             yield "window starts past the input"

@@ -115,9 +115,9 @@ def _readings(axis: Axis, auto_pad: str, ceil: bool) -> list[Axis]:
         if total >= 0:
             splits = [(small, big) if auto_pad == "SAME_UPPER" else (big, small)]
         else:
-            # Ruling same-negative-padding: pad nothing, or crop about equally from both ends.
-            splits = [(0, 0), (small, 0), (big, 0)]
-        return [replace(axis, before=b, after=a, count=count) for b, a in dict.fromkeys(splits)]
+            # Ruling same-negative-padding: the cells that no window needs may be left at either end.
+            splits = [(-cropped, 0) for cropped in range(1 - total if count else 1)]
+        return [replace(axis, before=b, after=a, count=count) for b, a in splits]
     # Ruling valid-ceil: the text's two formulas for VALID are equal, so ceil_mode does nothing.
     count = axis.fitting(ceil and auto_pad != "VALID")
     require(count >= 0, "the kernel is too long for the padded input")

@@ -12,7 +12,7 @@ _BATCHES = odds({1: 6, 2: 3, 3: 1})
 # Whole blocks of 8 or 16 channels bring in the blocked layouts.
 _CHANNELS = odds({1: 22, 2: 12, 3: 6, 4: 2, 8: 2, 16: 3, 32: 1})
 _LENGTHS = odds({1: 5, 2: 8, 3: 10, 4: 10, 5: 9, 6: 6, 7: 5, 8: 3, 9: 2, 10: 1, 11: 1})
-_VOLUME = odds({17: 1, 24: 1, 31: 1, 32: 5})
+_VOLUME = odds({17: 1, 24: 1, 31: 1, 32: 9})
 _KERNELS = odds({1: 14, 2: 34, 3: 28, 4: 9, 5: 7, 6: 2, 7: 3, 8: 1, 9: 1, 17: 1, 33: 1})
 _STEPS = odds({1: 30, 2: 38, 3: 20, 4: 6, 5: 3, 7: 2, 9: 1})
 _LONG_STEPS = odds(dict.fromkeys(range(1, 16), 1))
@@ -32,7 +32,7 @@ class _Leaning:
 
 @generator("AveragePool")
 def average_pool(d: Draft) -> None:
-    roomy = d.choices.sometimes(1)
+    roomy = d.choices.sometimes(2)
     shape = d.shape(
         "x",
         {3: 0, 4: 0, 5: 1} if roomy else {3: 38, 4: 42, 5: 20},

@@ -38,6 +38,7 @@ def reshape(d: Draft) -> None:
     shape = [dims[axis] for axis in range(rank)]
     if d.has("shape"):
         d.set("shape", shape)
+        d.set("consumed_inputs", [0], default=[0])
     else:
         d.fixed("shape", np.array(shape, np.int64))
     d.output("y", rank)

@@ -14,7 +14,8 @@ _CPP_FUNCTION = re.compile(
 _PARTICULARS = re.compile(
     r"""
       \S*[/\\]\S+\.\w+(:\d+)?        # a source file
-    | (?<!\w)'[^']*' | "[^"]*"       # a quoted name
+    | (?<!\w)'[^']*'(\ \(\w+\))?     # a quoted name, and the operator of that node
+    | "[^"]*"
     | \b(b?float|u?int|complex)\d+\w* | \b(float|double|bool)\b
     | 0x[0-9a-f]+
     | -?\d+(\.\d+)?(e[-+]?\d+)?

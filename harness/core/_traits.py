@@ -7,17 +7,20 @@ trigger is matched by inclusion.
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import STRING, dtype_name, float_info, is_complex, is_float
-from opdiff.core._schemas import Parameter, opsets_by_version
+from opdiff.core._schemas import NEWEST_OPSET, Parameter, opsets_by_version, schema_of
 from opdiff.core._step import Step
 from opdiff.core._values import Array, widened
 
 OVERFLOW_ON_THE_WAY = "an intermediate may overflow"
+# What it takes to notice that a kernel has written over an operand.
+READ_AGAIN = "an operand is read again"
 # Integer attributes that count something. The rest are switches.
 _QUANTITY = re.compile(r"axis|dims|group|size")
 _INDEX_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
@@ -141,6 +144,8 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
         identities: set[object] = {name}
         if name in constants and isinstance(value, np.ndarray):
             yield f"constant {formal}"
+            if len(case.inputs) > 1 or "Loop" in step.inside:
+                yield READ_AGAIN
             if name in from_nodes:
                 yield f"constant {formal} from a node"
             if name in declared:
@@ -148,7 +153,7 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
             # Optimizers merge equal constants into one tensor.
             identities.add((value.dtype, value.shape, value.tobytes()))
         if identities & seen:
-            yield "shared operand"
+            yield from ("shared operand", READ_AGAIN)
         seen |= identities
 
     used = {info.name for info in step.graph.output}
@@ -171,4 +176,8 @@ def _session_traits(case: Case) -> Iterator[str]:
 
 
 def _formal(step: Step, slot: int) -> Parameter:
-    return step.schema.inputs[min(slot, len(step.schema.inputs) - 1)]  # the last may be variadic
+    """An input's types in this version, under the name that it has in the newest."""
+    node = step.node
+    inputs, newest = step.schema.inputs, schema_of(node.op_type, NEWEST_OPSET, node.domain).inputs
+    formal = inputs[min(slot, len(inputs) - 1)]  # the last may be variadic
+    return replace(formal, name=newest[slot].name) if slot < len(newest) == len(inputs) else formal

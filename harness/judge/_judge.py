@@ -7,6 +7,7 @@ from functools import cached_property
 from opdiff.backends._client import Reply, Worker
 from opdiff.backends._error_text import error_gist
 from opdiff.core._case import Case
+from opdiff.core._errors import one_line
 from opdiff.core._expectation import PrecisionProfile, allows_refusal
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
@@ -70,7 +71,7 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
             message = ": ".join(filter(None, (reply.cause, reply.detail)))
             return whole(Verdict.CRASH, message, error=reply.cause)
         case "unsupported":
-            return whole(Verdict.UNSUPPORTED, error_gist(reply.cause))
+            return whole(Verdict.UNSUPPORTED, one_line(reply.cause, limit=160))
         case "error":
             if any(allows_refusal(o) for e in question.evaluations for o in e.outputs):
                 return whole(Verdict.UNSPECIFIED, "refused a model that may be invalid")

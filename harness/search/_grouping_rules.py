@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from opdiff.core._finding import Variant
-from opdiff.core._traits import OVERFLOW_ON_THE_WAY
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Verdict
 
 Traits = frozenset[str]
@@ -21,7 +21,7 @@ _SYNONYMS = (
     (re.compile(r"^(size|slice size|index tuples)>=\d+$"), "many elements"),
     (re.compile(r"^training_mode=1$"), "training"),
     (re.compile(r"^(epsilon|momentum)=[01]$"), r"\1 set"),
-    (re.compile(r"\binput_(mean|var)\b"), r"\1"),
+    (re.compile(r"^shared operand$"), READ_AGAIN),
 )
 # Traits in which the variants of one bug differ.
 _DTYPE = re.compile(r"(\w+ )?dtype=.*")
@@ -31,6 +31,8 @@ _SETTING = re.compile(r"(version|opset|(\w+ )?rank)[<=>].*|constant .*")
 _PADDING = re.compile(r"pads.*|auto_pad=SAME")
 # Conditions that all but name the bug: a wrong default, or one version's own kernel.
 _CULPRIT = re.compile(r".* absent|version=\d+")
+# Traits that are themselves the cause, whatever else it takes to get there.
+_CAUSES = {OVERFLOW_ON_THE_WAY, READ_AGAIN}
 # One slip in handling an attribute gives any of these, depending on the numbers.
 _MISCOMPUTED = {Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.REJECTED, Verdict.IMPRECISE}
 
@@ -70,8 +72,8 @@ def _outline(trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
     )
     dtypes, values, settings = (having(pattern, needs) for pattern in (_DTYPE, _VALUES, _SETTING))
     features = needs - dtypes - values - settings
-    if OVERFLOW_ON_THE_WAY in needs:
-        return Outline(frozenset([OVERFLOW_ON_THE_WAY]), *[frozenset[str]()] * 4)
+    if causes := needs & _CAUSES:
+        return Outline(frozenset([min(causes)]), *[frozenset[str]()] * 4)
     return Outline(features, dtypes, values, settings, having(_CULPRIT, frozenset(conditions)))
 
 
@@ -86,7 +88,7 @@ def same_bug(general: Variant, other: Variant) -> bool:
     one, two, mine, theirs = general.symptom, other.symptom, outline(general), outline(other)
     if general.op != other.op or one.optimized != two.optimized:
         return False
-    if mine.features == theirs.features == {OVERFLOW_ON_THE_WAY}:
+    if mine.features == theirs.features and mine.features & _CAUSES:
         return one.verdict == two.verdict  # whichever output it reaches
     if one.covers(two) or two.covers(one):
         return _alike(mine, theirs)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from opdiff.core._expectation import PrecisionProfile
-from opdiff.core._traits import OVERFLOW_ON_THE_WAY
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, Question
 from opdiff.search._shrink import generated
@@ -17,7 +17,7 @@ _COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
 # Shrinking does not show that these matter: a case has some version, and lacks many attributes.
 _UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
-_BY_PRODUCTS = {"pads asymmetric"}
+_BY_PRODUCTS = {"pads asymmetric", "training_mode=1", "training_mode set"}
 _RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent")
 # Implications that do not show in the wording.
 _IMPLIED = [
@@ -25,6 +25,7 @@ _IMPLIED = [
     for trait, implied in (
         (r"several long axes", r"size>1|rank>=2"),
         (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=2|slices"),
+        (r"shared operand", READ_AGAIN),
         (r"duplicate indices", r"index tuples>1"),
         (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
         (r"negative SAME padding", r"size>1|strides>1"),

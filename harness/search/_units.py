@@ -99,7 +99,7 @@ class UnitRunner:
         outcome = self._triage.examine(case, unit.keys)
         judgement, choices = outcome.judgement, case.choices
         for verdict in judgement.verdicts:
-            reason = judgement.message
+            reason = judgement.message if verdict is judgement.verdict else "in one of two runs"
             result.tally.count(verdict, choices["version"].value, choices["dtype"].value, reason)
         if outcome.keys:
             result.explained[outcome.keys[0]] += sum(v.is_finding for v in judgement.verdicts)

@@ -1,0 +1,157 @@
+"""Every generated case is valid, and between them they reach what they should."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from helpers import OPS, expectations, sample
+from hypothesis import find, given
+from hypothesis import strategies as st
+
+from opdiff import OpdiffError
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._expectation import PrecisionProfile, Unspecified, example_of
+from opdiff.core._schemas import schema_of
+from opdiff.judge._judge import Question
+from opdiff.strategies import cases
+from opdiff.strategies._choices import Choices
+from opdiff.strategies._draft import Unfit
+from opdiff.strategies._registry import GENERATORS, Generator, operator_names
+from opdiff.strategies._scope import Scope
+
+
+def assert_valid(case):
+    onnx.checker.check_model(case.model, full_check=True)
+    for run in range(len(case.inputs)):
+        for info, result in zip(case.model.graph.output, expectations(case, run), strict=True):
+            if not isinstance(result, Unspecified):
+                assert example_of(result).ndim == len(info.type.tensor_type.shape.dim)
+
+
+def test_these_are_all_the_operators():
+    assert operator_names() == OPS
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_campaign_cases_are_valid_distinct_and_rebuilt_from_their_choices(op):
+    seen = set()
+    for case in sample(op, 1000):
+        assert_valid(case)
+        assert case.scope.build(case.values).model == case.model
+        values = [value.tolist() for value in case.inputs[0]]
+        seen.add((case.model.SerializeToString(), repr(values)))
+    assert len(seen) > 950
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_changing_any_choice_gives_a_valid_neighbour(op, seeded):
+    @seeded
+    @given(cases(op), st.data())
+    def check(case, data):
+        assert_valid(case)
+        for _ in range(4):
+            name = data.draw(st.sampled_from(list(case.choices)))
+            case = case.changed({name: data.draw(st.sampled_from(case.choices[name].options[:9]))})
+            assert_valid(case)
+
+    check()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_version_dtype_and_attribute_is_generated(op):
+    generator = GENERATORS[op]
+    for version in generator.versions:
+        for dtype in generator.dtypes(version):
+            for case in sample(op, 3, (dtype_name(dtype),), (version,)):
+                assert_valid(case)
+                assert f"dtype={dtype_name(dtype)}" in Question(case, PrecisionProfile()).traits
+        written = {
+            attribute.name
+            for case in sample(op, 60, (), (version,), inside=None)
+            for attribute in case.model.graph.node[-1].attribute
+        }
+        assert written == schema_of(op, version).attributes
+
+
+COMMON = [
+    *("empty input", "size>=256", "second run", "shape changes between runs", "threads>1"),
+    *("inside If", "inside Loop", "inside function", "symbolic dimensions", "rank>=5"),
+]
+OWN = {
+    "AveragePool": [
+        *("auto_pad=VALID", "auto_pad=SAME_LOWER", "pads asymmetric", "dilations>2", "rank=3"),
+        *("window overhangs", "window starts past the input", "negative SAME padding"),
+        *("X has NaN", "X has subnormals", "constant X from a node"),
+    ],
+    "BatchNormalization": [
+        *("rank=1", "rank=7", "spatial=0", "is_test=1", "epsilon=0", "training_mode=1"),
+        *("output omitted", "output unused", "shared operand", "scale dtype=float16"),
+    ],
+    "GatherND": ["batch_dims>1", "negative index", "slices", "index tuples=0", "indices rank=1"],
+    "Reshape": ["rank=0", "new rank=0", "shape has 0", "shape has -1", "allowzero=1", "opset>=27"],
+    "ScatterND": [
+        *("index length=0", "index tuples=0", "duplicate indices", "negative index"),
+        *("reduction=mean", "indices dtype=int32", "constant indices also an input"),
+    ],
+}
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_edges_are_frequent(op):
+    counts = Counter(
+        t for case in sample(op, 1000) for t in Question(case, PrecisionProfile()).traits
+    )
+    assert {trait: counts[trait] for trait in COMMON + OWN[op] if counts[trait] < 4} == {}
+
+
+def test_pooling_reaches_32_cubed_with_long_dilations():
+    def is_roomy(case):
+        sizes = [case.values.get(f"x[{axis}].size") for axis in (2, 3, 4)]
+        return sizes == [32] * 3 and case.values["x[2].dilation"] >= 4
+
+    assert any(map(is_roomy, sample("AveragePool", 1000, (), (22,))))
+
+
+def test_hypothesis_shrinks_a_case(seeded):
+    def has_strides(case):
+        return any(
+            a.name == "strides" and max(a.ints) > 1 for a in case.model.graph.node[-1].attribute
+        )
+
+    case = find(cases("AveragePool"), has_strides, settings=seeded)
+    assert repr(case) == "<case y = AveragePool<kernel_shape=[1], strides=[2]>(x)>"
+    assert case.inputs[0][0].tolist() == [[[1]]]
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(OpdiffError, match="did you mean AveragePool"):
+        cases("AveragePol")
+    with pytest.raises(OpdiffError, match="nothing to test"):
+        cases("AveragePool", dtypes=["int8"])
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_generator_builds_on_an_operand_that_it_is_handed(op):
+    operand = np.ones((2, 3, 4, 5), np.float32)
+    for case in sample(op, 30, ("float32",)):
+        name = "x" if op in ("AveragePool", "BatchNormalization") else "data"
+        draft = case.scope.draft(Choices(case.values), {name: operand})
+        assert draft.operands[0].value is operand
+    with pytest.raises(Unfit):
+        Scope("AveragePool").draft(Choices({}), {"x": operand[0, 0]})
+
+
+def test_an_optional_input_is_left_out_or_named_empty(monkeypatch):
+    def clip(d):
+        d.tensor("x", (2,))
+        if d.choices.flag("max", 50):
+            d.skip()
+            d.tensor("max", ())
+        d.output("y", 1)
+
+    monkeypatch.setitem(GENERATORS, "Clip", Generator("Clip", "", clip))
+    monkeypatch.setattr(Generator, "versions", {13: (13,)})
+    forms = [{}, {"spare inputs named ''": True}, {"max": True}]
+    inputs = [list(Scope("Clip").build(form).model.graph.node[0].input) for form in forms]
+    assert inputs == [["x"], ["x", "", ""], ["x", "", "max"]]
