@@ -84,10 +84,10 @@ class Settings(BaseModel):
         return BackendSpec(self.backend.strip(), self.python, self.provider, self.memory)
 
 
-def load_settings(options: Mapping[str, Any], start: Path | None = None) -> Settings:
-    """The nearest pyproject.toml's settings, under the options that were given."""
+def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
+    """The nearest pyproject.toml's settings, under an `earlier` run's, under the options given."""
     given = {key: value for key, value in options.items() if value not in (None, [], ())}
-    stored = _stored(start or Path.cwd())
+    stored = _stored(Path.cwd()) | dict(earlier or {})
     if "time" in given or "examples" in given:  # one budget replaces the other
         stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
     return validated(Settings, stored | given, "bad option")

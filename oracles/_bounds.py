@@ -80,7 +80,7 @@ class Approx:
 
     @classmethod
     def attribute(cls, number: float, precision: Precision) -> Self:
-        """A float attribute. It is a float32, but the text gives defaults such as 1e-5 in decimal."""
+        """An attribute is a float32, but the text gives defaults such as 1e-5 in decimal."""
         return cls(np.float64(number), abs(number) * _FLOAT32_UNIT, precision)
 
     def __add__(self, other: "Approx") -> "Approx":

@@ -26,11 +26,11 @@ class Evaluation:
     outputs: list[Expectation] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)  # plumbing left out
     updated_in_place: set[str] = field(default_factory=set)
-    _results: list[tuple[Expectation, int]] = field(default_factory=list)
+    results: list[tuple[Expectation, int]] = field(default_factory=list)  # with their slots
 
     def slot_of(self, output: int) -> int:
         """Which output of its node a graph output is."""
-        return next((slot for made, slot in self._results if made is self.outputs[output]), 0)
+        return next((slot for made, slot in self.results if made is self.outputs[output]), 0)
 
 
 def evaluate(model: ModelProto, inputs: Sequence[Value], profile: PrecisionProfile) -> Evaluation:
@@ -51,12 +51,16 @@ def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
         found.update(case_traits(case, step))
         if own := TRAITS.get((step.node.domain, step.node.op_type)):
             found.update(own(step, *step.inputs, **step.attributes))
-    for result, _ in (made for evaluation in evaluations for made in evaluation._results):
-        first = result.accepted[0] if isinstance(result, OneOf) else result
-        if isinstance(first, Within) and first.loose is not None:
-            if (np.isinf(first.loose) & np.isfinite(first.bound)).any():
-                found.add(OVERFLOW_ON_THE_WAY)
+    if any(_may_overflow(result) for e in evaluations for result, _ in e.results):
+        found.add(OVERFLOW_ON_THE_WAY)
     return frozenset(found)
+
+
+def _may_overflow(result: Expectation) -> bool:
+    first = result.accepted[0] if isinstance(result, OneOf) else result
+    if not isinstance(first, Within) or first.loose is None:
+        return False
+    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
 
 
 class _Evaluator:
@@ -128,7 +132,7 @@ class _Evaluator:
             self.evaluation.steps.append(
                 Step(node, graph, opset, schema, attributes, inputs, inside)
             )
-            self.evaluation._results += [(made, slot) for slot, made in enumerate(results)]
+            self.evaluation.results += [(made, slot) for slot, made in enumerate(results)]
         return results
 
 

@@ -115,7 +115,7 @@ def _readings(axis: Axis, auto_pad: str, ceil: bool) -> list[Axis]:
         if total >= 0:
             splits = [(small, big) if auto_pad == "SAME_UPPER" else (big, small)]
         else:
-            # Ruling same-negative-padding: the cells that no window needs may be left at either end.
+            # Ruling same-negative-padding: cells that no window needs may lie at either end.
             splits = [(-cropped, 0) for cropped in range(1 - total if count else 1)]
         return [replace(axis, before=b, after=a, count=count) for b, a in splits]
     # Ruling valid-ceil: the text's two formulas for VALID are equal, so ceil_mode does nothing.

@@ -4,5 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opdiff.core._report import Report
+from opdiff.reports._html import html_page
+from opdiff.reports._junit import junit_xml
+from opdiff.reports._summary import summary_markdown
 
-PAGES: dict[str, Callable[[Report, Path], str]] = {}
+PAGES: dict[str, Callable[[Report, Path], str]] = {
+    "index.html": html_page,
+    "junit.xml": junit_xml,
+    "summary.md": summary_markdown,
+}

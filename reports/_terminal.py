@@ -17,6 +17,7 @@ from opdiff.core._report import Report, Totals
 from opdiff.core._verdict import Verdict
 from opdiff.reports._text import (
     failure_text,
+    finding_counts,
     fixed_line,
     needs,
     replay_command,
@@ -74,9 +75,8 @@ class Terminal:
             self._live.update(_live_view(report), refresh=True)
         else:
             totals = report.totals
-            self.say(
-                f"[{report.seconds:.0f} s] {totals.cases:,} cases: {verdict_counts(totals.verdicts)}"
-            )
+            counts = verdict_counts(totals.verdicts)
+            self.say(f"[{report.seconds:.0f} s] {totals.cases:,} cases: {counts}")
 
     def result(self, report: Report, folder: Path) -> None:
         # The worst comes last, where the eye lands.
@@ -101,16 +101,10 @@ class Terminal:
 
 
 def _last_line(report: Report, folder: Path) -> str:
-    failing, known = len(report.failing), sum(f.status == "known" for f in report.findings)
-    counts = [f"{failing} new finding{'s' * (failing != 1)}"]
-    if others := len(report.findings) - failing - known:
-        counts.append(f"{others} more that do not fail the run")
-    counts += [f"{known} known"] if known else []
-    counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
-    ended = "" if report.finished else "stopped early; "
+    ended = "" if report.finished else "unfinished; "
     return (
-        f"{ended}{', '.join(counts)}; {report.totals.cases:,} cases in {report.seconds:.0f} s, "
-        f"seed {report.seed}; report in {folder}"
+        f"{ended}{finding_counts(report)}; {report.totals.cases:,} cases in "
+        f"{report.seconds:.0f} s, seed {report.seed}; report: {folder / 'index.html'}"
     )
 
 

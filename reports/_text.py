@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from opdiff.core._errors import one_line
 from opdiff.core._finding import Finding, Variant
-from opdiff.core._report import BackendRecord, Fixed
+from opdiff.core._report import BackendRecord, Fixed, Report
 from opdiff.core._verdict import Verdict
 
 
@@ -52,13 +52,14 @@ def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> 
     return shlex.join(words)
 
 
-def summary_line(finding: Finding) -> str:
+def description(finding: Finding) -> str:
     head = finding.variants[0]
-    if head.known:
-        return one_line(f"known finding: {head.op}: {head.known.name}")
-    return one_line(
-        f"{finding.status} finding: {head.op}: {verdict_words(head)}; needs {needs(head)}"
-    )
+    what = head.known.name if head.known else f"{verdict_words(head)}; needs {needs(head)}"
+    return one_line(f"{head.op}: {what}")
+
+
+def summary_line(finding: Finding) -> str:
+    return f"{finding.status} finding: {description(finding)}"
 
 
 def fixed_line(fixed: Fixed) -> str:
@@ -68,3 +69,13 @@ def fixed_line(fixed: Fixed) -> str:
 def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
     order = sorted(verdicts, key=lambda verdict: (verdict is not Verdict.AGREE, verdict.rank))
     return ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in order) or "no cases"
+
+
+def finding_counts(report: Report) -> str:
+    failing, known = len(report.failing), sum(f.status == "known" for f in report.findings)
+    counts = [f"{failing} new finding{'s' * (failing != 1)}"]
+    if others := len(report.findings) - failing - known:
+        counts.append(f"{others} not failing")
+    counts += [f"{known} known"] if known else []
+    counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
+    return ", ".join(counts)

@@ -26,7 +26,7 @@ TILES = odds(
 HUGE = odds({511: 1, 1024: 1, 1031: 1, 4096: 1, 4099: 1, 16_385: 1, 40_001: 1})
 RANKS = {0: 5, 1: 22, 2: 27, 3: 22, 4: 13, 5: 6, 6: 3, 7: 2}
 
-# Odds of each of KINDS. The operands of a node lean the same way, so that small integers stay exact.
+# Odds of each of KINDS. A node's operands lean the same way, so that small integers stay exact.
 _THEMES = {
     (90, 4, 4, 1, 1, 0, 0, 0, 0): 10,
     (4, 0, 0, 0, 0, 96, 0, 0, 0): 22,
@@ -135,7 +135,7 @@ class Draft:
         return tuple(lengths)
 
     def rank(self, name: str, ranks: Mapping[int, int], simplest: int = 1) -> int:
-        """A rank, by these odds. The one below the simplest, such as a scalar's, is an edge case."""
+        """A rank, by these odds. One below the simplest, such as a scalar's, is an edge case."""
         lowest = min(ranks)
         if lowest < simplest:
             percent = round(100 * ranks[lowest] / sum(ranks.values()))

@@ -1,5 +1,6 @@
 """Pooling."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from opdiff.strategies._choices import odds
 from opdiff.strategies._draft import Draft, Shape
 from opdiff.strategies._registry import generator
 
+# Input elements times window cells. More than this, and a plain loop could pass for a hang.
+_MOST_WORK = 1 << 22
 _AUTO_PADS = {"NOTSET": 55, "SAME_UPPER": 17, "SAME_LOWER": 17, "VALID": 11}
 _BATCHES = odds({1: 6, 2: 3, 3: 1})
 # Whole blocks of 8 or 16 channels bring in the blocked layouts.
@@ -60,10 +63,13 @@ def choose_windows(d: Draft, shape: Shape, long_dilations: bool) -> None:
         pads=sometimes(70),
         strides=sometimes(65),
         dilations=_LONG_STEPS if long_dilations else _STEPS if sometimes(60) else (1,),
-        whole_axis=sometimes(4),
+        whole_axis=sometimes(6) and not auto_pad.startswith("SAME"),
         pads_past_kernel=sometimes(3),
     )
-    axes = [_axis(d, f"x[{i}]", shape[i], auto_pad, leaning) for i in range(2, len(shape))]
+    axes, cells = [], _MOST_WORK // max(math.prod(shape), 1)
+    for i in range(2, len(shape)):
+        axes.append(_axis(d, f"x[{i}]", shape[i], auto_pad, leaning, cells))
+        cells = max(cells // axes[-1][0], 1)
     kernels, strides, dilations, before, after = map(list, zip(*axes, strict=True))
     d.set("kernel_shape", kernels)
     d.set("strides", strides, default=[1] * len(axes))
@@ -73,7 +79,9 @@ def choose_windows(d: Draft, shape: Shape, long_dilations: bool) -> None:
         d.set("pads", before + after, default=[0] * 2 * len(axes))
 
 
-def _axis(d: Draft, name: str, size: int, auto_pad: str, leaning: _Leaning) -> tuple[int, ...]:
+def _axis(
+    d: Draft, name: str, size: int, auto_pad: str, leaning: _Leaning, cells: int
+) -> tuple[int, ...]:
     choose = d.choices
     before = after = 0
     if auto_pad == "NOTSET":
@@ -92,7 +100,10 @@ def _axis(d: Draft, name: str, size: int, auto_pad: str, leaning: _Leaning) -> t
         1,
         longest,
         (min(size, 64),) if leaning.whole_axis else _KERNELS,
-        usually=(1 if leaning.pads_past_kernel else max(before, after) + 1, longest),
+        usually=(
+            1 if leaning.pads_past_kernel else max(before, after) + 1,
+            longest if leaning.whole_axis and size <= 64 else cells,
+        ),
     )
     dilation = 1
     if d.has("dilations"):

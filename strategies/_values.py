@@ -19,7 +19,7 @@ from opdiff.core._dtypes import (
 )
 from opdiff.core._values import Array
 
-# Simplest first. The first five are not random, so they survive any change of shape while shrinking.
+# Simplest first. The first five are not random, so they survive changes of shape in shrinking.
 KINDS = (
     "counting",
     "negative",

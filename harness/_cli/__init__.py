@@ -2,10 +2,7 @@
 
 import os
 import sys
-import time
 import traceback
-
-STARTED = time.monotonic()  # `--time` counts the imports too
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
@@ -65,6 +66,7 @@ def fuzz(
     seed: Annotated[str | None, _option("N", "Repeat a run (default random).")] = None,
     jobs: Annotated[str | None, _option("N", "Cores to use (default all).")] = None,
     shard: Annotated[str | None, _option("I/N", "Do part I of a run split N ways.")] = None,
+    dask: Annotated[str | None, _option("ADDRESS", "Run on this dask scheduler.")] = None,
     timeout: Timeout = None,
     memory: Memory = None,
     known: KnownFolders = None,
@@ -77,9 +79,10 @@ def fuzz(
 ) -> int:
     """Generate cases, diff them against the oracles, shrink failures and write a report."""
     options = dict(locals())
+    started = monotonic()  # `--time` counts the imports too
     from opdiff._cli._fuzz import run
 
-    return run(options, options.pop("resume"))
+    return run(options, options.pop("resume"), started)
 
 
 @app.command()
@@ -115,6 +118,35 @@ def accept(
     from opdiff._cli._accept import run
 
     return run(path, why, link, known)
+
+
+@app.command()
+def report(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Reports, or a folder of them.")
+    ],
+    out: Annotated[Path, _option("DIR", "Where the merged report goes.")],
+) -> int:
+    """Merge the reports of a run's shards into one, and render it again."""
+    from opdiff._cli._report import run
+
+    return run(folders, out)
+
+
+@app.command()
+def compare(
+    reports: Annotated[
+        list[Path], typer.Argument(metavar="REPORT REPORT...", help="Oldest first.")
+    ],
+    strict: Annotated[
+        bool, _switch("--strict", "Also fail on imprecise and disputed findings, and lost support.")
+    ] = False,
+    as_json: Annotated[bool, _switch("--json", "Print JSON.")] = False,
+) -> int:
+    """List new, fixed and shared findings, and lost support, from each report to the next."""
+    from opdiff._cli._compare import run
+
+    return run(reports, strict, as_json)
 
 
 @app.command()

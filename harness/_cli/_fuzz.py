@@ -4,19 +4,18 @@ import contextlib
 import os
 import secrets
 import signal
-import sys
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
-from opdiff._cli import STARTED
+from opdiff._cli._conclusion import conclude
+from opdiff._cli._resume import resumed_report, resumed_settings
 from opdiff._settings import Settings, load_settings
 from opdiff.backends._client import Worker
 from opdiff.core._errors import OpdiffError
 from opdiff.core._report import BackendRecord, Plan, Report
-from opdiff.core._verdict import Verdict
 from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
 from opdiff.reports._terminal import Terminal
 from opdiff.search._campaign import Campaign
@@ -30,29 +29,33 @@ _DEFAULT_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
 
 
-def run(options: dict[str, Any], resume: bool) -> int:
-    settings = load_settings(options)
+def run(options: dict[str, Any], resume: bool, started: float) -> int:
+    settings, terminal, earlier = load_settings(options), Terminal(), None
+    if resume and (settings.out / REPORT_FILE).exists():
+        earlier = read_report(settings.out)
+        settings = resumed_settings(earlier, options)
+    elif resume:
+        terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
     plan = _plan(settings)
     known = {} if settings.no_known else load_known(settings.known)
-    folder, terminal = ReportFolder(settings.out), Terminal()
+    folder = ReportFolder(settings.out)
     with Worker(settings.backend_spec) as worker:
         report = _new_report(settings, plan, worker.record())
+        report = resumed_report(earlier, report, settings.out) if earlier else report
         state = replay_known(known, plan.ops, Trials(worker, settings.timeout))
-        campaign = Campaign(report, state, STARTED)
-        folder.write(campaign.snapshot())
-        pool = LocalPool(Setup(worker.spec, settings.timeout, report.seed), _jobs(settings), worker)
-        terminal.begin(report, pool.slots)
-        try:
-            with _stopping_on_signals(campaign), contextlib.closing(pool), terminal:
-                _follow(campaign, pool, folder, terminal)
-        finally:
+        campaign = Campaign(report, state, started)
+        with (
+            _stopping_on_signals(campaign),
+            contextlib.closing(_pool(settings, report, worker)) as pool,
+        ):
             folder.write(campaign.snapshot())
-    terminal.result(report, settings.out)
-    for fault in report.faults:
-        print(f"opdiff: fault in opdiff itself, on {fault.op}: {fault.error}", file=sys.stderr)
-    if report.exit_status == 2 and not report.faults:
-        raise OpdiffError(_why_nothing_was_judged(report))
-    return report.exit_status
+            terminal.begin(report, pool.slots)
+            try:
+                with terminal:
+                    _follow(campaign, pool, folder, terminal)
+            finally:
+                folder.write(campaign.snapshot())
+    return conclude(report, settings.out, terminal)
 
 
 def _plan(settings: Settings) -> Plan:
@@ -65,6 +68,8 @@ def _plan(settings: Settings) -> Plan:
         seconds=settings.time or (None if settings.examples else _DEFAULT_SECONDS),
         shard=settings.shard,
         strict=settings.strict,
+        timeout=settings.timeout,
+        known=None if settings.no_known else list(map(str, settings.known)),
     )
 
 
@@ -78,17 +83,26 @@ def _new_report(settings: Settings, plan: Plan, backend: BackendRecord) -> Repor
     )
 
 
-def _jobs(settings: Settings) -> int:
+def _pool(settings: Settings, report: Report, worker: Worker) -> Pool:
+    setup = Setup(worker.spec, settings.timeout, report.seed)
+    if settings.dask:
+        try:
+            from opdiff.search._dask import DaskPool
+        except ImportError as error:
+            raise OpdiffError(f"--dask needs opdiff's `dask` extra: {error}") from None
+        return DaskPool(settings.dask, setup, worker)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return settings.jobs or cores or 1
+    return LocalPool(setup, settings.jobs or cores or 1, worker)
 
 
 def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal) -> None:
-    saved = time.monotonic()
+    next_save = time.monotonic() + _CHECKPOINT_SECONDS
     for tick in campaign.run(pool):
-        if tick.found or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+        if tick.found or time.monotonic() > next_save:
+            began = time.monotonic()
             folder.write(campaign.snapshot(), with_pages=bool(tick.found))
-            saved = time.monotonic()
+            # A large report is saved less often, so that saving never takes much of a run.
+            next_save = began + max(_CHECKPOINT_SECONDS, 30 * (time.monotonic() - began))
         for variant in tick.found:
             terminal.found(variant)
         terminal.progress(campaign.report)
@@ -105,15 +119,3 @@ def _stopping_on_signals(campaign: Campaign) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _why_nothing_was_judged(report: Report) -> str:
-    reasons = [
-        (count, reason)
-        for tally in report.operators.values()
-        for verdict in (Verdict.UNSUPPORTED, Verdict.UNSPECIFIED)
-        for reason, count in tally.reasons.get(verdict, {}).items()
-    ]
-    return (
-        f"no case could be judged on {report.backend}: {max(reasons)[1] if reasons else 'none ran'}"
-    )

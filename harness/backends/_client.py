@@ -99,7 +99,7 @@ class Worker:
             self.close()
             raise
         self._forks = hello.pop("forks")
-        self.facts = BackendFacts(**hello)
+        self.facts = BackendFacts(**hello | {"version": one_line(hello["version"], limit=100)})
 
     def _greeting(self, channel: socket.socket, settings: object = None) -> Any:
         channel.settimeout(_IMPORT_SECONDS)
@@ -125,6 +125,11 @@ class Worker:
             self._process.kill()
             self._process.wait()
         self._log.close()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the next case will be the first of its process."""
+        return self._child is None
 
     def record(self) -> BackendRecord:
         facts, arguments = self.facts, self.spec.arguments()

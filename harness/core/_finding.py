@@ -35,7 +35,7 @@ class Cells(BaseModel):
     got: list[str]
     differs: list[bool]
     total_differing: int
-    # For all of a large output: the share of differing elements in each of a run of equal stretches.
+    # For all of a large output, cut into equal stretches: the share of each that differs.
     heat: list[float] = []
 
 
@@ -50,6 +50,7 @@ class Evidence(BaseModel):
     results: list[Shown]  # expected, then got
     notes: list[str]
     cells: Cells | None = None
+    partly_unspecified: bool = False
 
 
 class Known(BaseModel):
@@ -62,6 +63,8 @@ class Variant(BaseModel):
     """One shrunk case."""
 
     op: str
+    version: int = 0
+    dtype: str = ""  # of the first input
     symptom: Symptom
     trigger: list[str]
     # The part of the trigger that the operator's simplest case has too.

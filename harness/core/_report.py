@@ -32,6 +32,8 @@ class Plan(BaseModel):
     seconds: float | None = None
     shard: tuple[int, int] = (1, 1)
     strict: bool = False
+    timeout: float = 10
+    known: list[str] | None = []  # the user's folders of known findings; None for no known ones
 
 
 class Totals(BaseModel):
@@ -52,6 +54,9 @@ class Tally(Totals):
     # Verdicts by version and dtype. A cell that was never tried is there, and empty.
     grid: dict[int, dict[str, dict[Verdict, int]]] = {}
 
+    # The cells in which a probe found no kernel, and which therefore get few cases or none.
+    no_kernel: list[tuple[int, str]] = []
+
     def count(self, verdict: Verdict, version: int, dtype: str, reason: str) -> None:
         self.cases += 1
         _add(self.verdicts, {verdict: 1})
@@ -62,6 +67,7 @@ class Tally(Totals):
     def add(self, other: "Tally") -> None:
         self.cases += other.cases
         self.seconds += other.seconds
+        self.no_kernel = sorted({*self.no_kernel, *other.no_kernel})
         _add(self.verdicts, other.verdicts)
         for verdict, reasons in other.reasons.items():
             self._add_reasons(verdict, reasons)

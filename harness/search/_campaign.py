@@ -19,6 +19,7 @@ from opdiff.search._units import Unit, UnitResult
 from opdiff.strategies._scope import Scope, scopes
 
 _TICK_SECONDS = 0.2
+_OVERDUE_SECONDS = 5  # units end by themselves before this, unless their machine has gone
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,16 @@ class Campaign:
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
-            if self.interrupted:
+            if self.interrupted or -seconds_left > self.report.plan.timeout + _OVERDUE_SECONDS:
                 pool.interrupt()
             # However short the budget, every run judges something.
             elif seconds_left > 0 or not (self.report.totals.cases or self.report.faults):
-                while len(running) < pool.slots and (unit := self._next(max(seconds_left, 0.05))):
+                while pool.slots > len(running) and (unit := self._next(max(seconds_left, 0.05))):
                     running[pool.submit(unit)] = unit
             if not running:
                 break
-            done, _ = wait(running, _TICK_SECONDS, FIRST_COMPLETED)
+            wait(running, _TICK_SECONDS, FIRST_COMPLETED)
+            done = [future for future in running if future.done()]
             found = [self._absorb(running.pop(future), future) for future in done]
             yield Tick([variant for variant in found if variant])
         self.report.finished = not self.interrupted
@@ -79,7 +81,7 @@ class Campaign:
 
     def _absorb(self, unit: Unit, future: Future[UnitResult]) -> Variant | None:
         try:
-            result = future.result()
+            result = UnitResult(unit.start) if future.cancelled() else future.result()
         except BrokenExecutor:
             raise OpdiffError(
                 "one of opdiff's job processes was killed; go on with --resume"

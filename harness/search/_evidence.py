@@ -7,7 +7,7 @@ from onnx import numpy_helper, printer
 
 from opdiff.backends._repro import repro_script
 from opdiff.core._case import Case, fed_inputs
-from opdiff.core._dtypes import is_complex, is_float
+from opdiff.core._dtypes import dtype_name, is_complex, is_float
 from opdiff.core._errors import one_line
 from opdiff.core._expectation import example_of, unspecified_elements
 from opdiff.core._finding import Cells, Evidence, Shown, Status, Variant
@@ -49,6 +49,8 @@ def make_variant(
     sizes = [value.size for value in values if isinstance(value, np.ndarray)]
     return Variant(
         op=steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type,
+        version=steps[0].schema.version if steps else 0,
+        dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
         symptom=failure.symptom,
         trigger=list(trigger),
         conditions=list(conditions),
@@ -102,6 +104,7 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
         results=results,
         notes=notes,
         cells=cells,
+        partly_unspecified=free is not None and bool(free.any()),
     )
 
 

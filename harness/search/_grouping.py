@@ -55,6 +55,7 @@ def _simplicity(variant: Variant) -> tuple[object, ...]:
     symptom = variant.symptom
     return (
         not symptom.verdict.fails(strict=False),
+        variant.evidence.partly_unspecified,
         max(variant.size[0], 4),
         outline(variant).breadth,
         symptom.verdict.rank,

@@ -1,4 +1,4 @@
-"""When two variants look like one bug. It is for the reader, and never decides what is explained."""
+"""When two variants look like one bug. It is for the reader, and explains no failure."""
 
 import re
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ Traits = frozenset[str]
 
 # Traits that most bugs need just so that there is something to get wrong.
 _ENABLING = re.compile(
-    r"(size|batch|channels|cells|kernel_shape|slice size|index tuples)>[12]|several long axes|slices"
-    r"|(?!epsilon|momentum)\w+ set"
+    r"(size|batch|channels|cells|kernel_shape|slice size|index tuples)>[12]"
+    r"|several long axes|slices|(?!epsilon|momentum)\w+ set"
 )
 _SYNONYMS = (
     (re.compile(r"_(UPPER|LOWER)$"), ""),

@@ -1,17 +1,20 @@
 """Known-finding files: a reviewed bug, the triggers that it covers, and a reproducer for each."""
 
 import base64
+import contextlib
 import re
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import tomli_w
+import tomlkit
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from tomlkit.exceptions import InvalidStringError
+from tomlkit.items import String
 
 from opdiff.backends._client import BackendFacts
 from opdiff.core._case import Case
@@ -147,7 +150,35 @@ class KnownFinding(_Strict):
         return any(allowed.contains(version, prereleases=True) for allowed in ranges)
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_defaults=True), multiline_strings=True)
+        data = self.model_dump(exclude_defaults=True)
+        for fields in (data, *data["variants"]):
+            for key, value in fields.items():
+                if isinstance(value, str):
+                    fields[key] = _toml_text(str(value))
+            if "runs" in fields:
+                fields["runs"] = _toml_runs(fields["runs"])
+        return tomlkit.dumps(data)
+
+
+def _toml_text(text: str) -> String:
+    """Text of several lines is written as it reads, where TOML can hold it so."""
+    if "\n" in text and "\r" not in text:
+        with contextlib.suppress(InvalidStringError):
+            return tomlkit.string(text + "\n", literal=True, multiline=True)
+    return tomlkit.string(text)
+
+
+def _toml_runs(runs: list[list[dict[str, Any]]]) -> Any:
+    """One line for each tensor."""
+    written = tomlkit.array().multiline(True)
+    for run in runs:
+        tensors = tomlkit.array().multiline(True).indent(4)
+        for tensor in run:
+            table = tomlkit.inline_table()
+            table.update(tensor)
+            tensors.append(table)
+        written.append(tensors)
+    return written
 
 
 def read_known(path: Path) -> KnownFinding:

@@ -1,7 +1,12 @@
 """Puts together what separate jobs or shards have found."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
+from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import Key, Variant
-from opdiff.core._report import Fault
+from opdiff.core._report import Fault, Report, Tally
+from opdiff.search._grouping import group
 
 _MOST_FAULTS = 20
 
@@ -23,3 +28,68 @@ def add_fault(faults: list[Fault], new: Fault) -> None:
         (same or faults[-1]).cases += new.cases
     else:
         faults.append(new)
+
+
+def merge(reports: Mapping[Path, Report]) -> Report:
+    """One report, as if one run had done the work of all of them."""
+    _check_mergeable(reports)
+    parts = sorted(reports.values(), key=_shards_of)
+    first = parts[0]
+    merged = Report(
+        opdiff=first.opdiff,
+        seed=first.seed,
+        backend=first.backend,
+        plan=first.plan.model_copy(
+            update={
+                "ops": sorted({op for part in parts for op in part.plan.ops}),
+                "strict": any(part.plan.strict for part in parts),
+                "shard": (1, 1),
+            }
+        ),
+        started=min(part.started for part in parts),
+        seconds=max(part.seconds for part in parts),  # shards run side by side
+        shards=[shard for part in parts for shard in _shards_of(part)],
+    )
+    variants: dict[Key, Variant] = {}
+    for part in parts:
+        for op, tally in part.operators.items():
+            merged.operators.setdefault(op, Tally()).add(tally)
+        for variant in (variant for finding in part.findings for variant in finding.variants):
+            add_variant(variants, variant)
+        for fault in part.faults:
+            add_fault(merged.faults, fault)
+    merged.findings = group(variants.values())
+    still_there = {variant.known.name for variant in variants.values() if variant.known}
+    fixed = {entry.name: entry for part in parts for entry in part.fixed}
+    merged.fixed = [entry for name, entry in fixed.items() if name not in still_there]
+    merged.finished = all(part.finished for part in parts) and not missing_shards(merged)
+    return merged
+
+
+def missing_shards(report: Report) -> list[str]:
+    present = {(index, count) for _, index, count in report.shards}
+    counts = sorted({count for _, count in present})
+    return [f"{i}/{n}" for n in counts for i in range(1, n + 1) if (i, n) not in present]
+
+
+def _shards_of(report: Report) -> list[tuple[int, int, int]]:
+    return report.shards or [(report.seed, *report.plan.shard)]
+
+
+def _check_mergeable(reports: Mapping[Path, Report]) -> None:
+    first_path, first = next(iter(reports.items()))
+    seen: dict[object, Path] = {}
+    for path, report in reports.items():
+        if (str(report.backend), report.backend.provider) != (
+            str(first.backend),
+            first.backend.provider,
+        ):
+            raise OpdiffError(
+                f"{first_path} tested {first.backend} {first.backend.provider} but {path} tested "
+                f"{report.backend} {report.backend.provider}; use `opdiff compare` for those"
+            )
+        plan = report.plan
+        for work in ((op, *shard) for op in plan.ops for shard in _shards_of(report)):
+            other = seen.setdefault((work, *plan.dtypes, *plan.opsets), path)
+            if other != path:
+                raise OpdiffError(f"{other} and {path} hold the same cases: same seed, same shard")

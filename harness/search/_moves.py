@@ -105,7 +105,7 @@ def trade_pairs(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
 
 
 def redraw(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
-    """Random smaller cases, for failures that hang on a lucky value or an awkward mix of numbers."""
+    """Random smaller cases, for failures that need a lucky value or an odd mix of numbers."""
     rng = random.Random(0)
     for _ in range(_RANDOM_TRIES):
         case = best()

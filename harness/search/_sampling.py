@@ -1,6 +1,7 @@
 """Draws a campaign's cases, mostly where the backend has kernels."""
 
 import random
+from collections import defaultdict
 
 from opdiff.core._verdict import Verdict
 from opdiff.search._trials import Trials
@@ -11,12 +12,13 @@ from opdiff.strategies._scope import GeneratedCase, Scope, Values
 _SHARE_UNPROBED = 0.08
 _MOST_REDRAWS = 30
 _PROBES = 4
+_PLAIN = {"inside": None, "second run": None, "threads": 1}
 
 
 class Sampler:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
-        self._supported: dict[tuple[object, ...], bool] = {}
+        self._supported: dict[Scope, dict[tuple[int, str, int], bool]] = defaultdict(dict)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
         """The case of this name: it depends on nothing else but what the backend supports."""
@@ -32,8 +34,16 @@ class Sampler:
             signature = scope.signature(Choices({}, source))
         return scope.build({**signature, **fixed}, source)
 
+    def without_kernel(self, scope: Scope) -> list[tuple[int, str]]:
+        """The versions and dtypes that the probes so far found unsupported."""
+        return [
+            (version, dtype)
+            for (version, dtype, opset), supported in self._supported[scope].items()
+            if not supported and opset == version
+        ]
+
     def _has_kernel(self, scope: Scope, signature: Values) -> bool:
-        # Asking of the dtype and the opset apart takes tens of probes, where together takes hundreds.
+        # Asking of dtype and opset apart takes tens of probes; together, it would take hundreds.
         first = scope.signature(Choices({"version": signature["version"]}))
         by_dtype, by_opset = ({**first, name: signature[name]} for name in ("dtype", "opset"))
         if not self._probe(scope, by_dtype):
@@ -41,14 +51,12 @@ class Sampler:
         return self._probe(scope, by_opset) or not self._probe(scope, first)
 
     def _probe(self, scope: Scope, signature: Values) -> bool:
-        key = (scope, *signature.values())
-        if key not in self._supported:
+        supported = self._supported[scope]
+        key = signature["version"], signature["dtype"], signature["opset"]
+        if key not in supported:
             # The simplest case, then a few others: a runtime may pool in two dimensions only.
             sources = [None, *(random.Random(n).randrange for n in range(1, _PROBES))]
             questions = (self._trials.ask(scope.build({**signature, **_PLAIN}, s)) for s in sources)
             verdicts = (self._trials.judge(question).verdict for question in questions)
-            self._supported[key] = any(v is not Verdict.UNSUPPORTED for v in verdicts)
-        return self._supported[key]
-
-
-_PLAIN = {"inside": None, "second run": None, "threads": 1}
+            supported[key] = any(v is not Verdict.UNSUPPORTED for v in verdicts)
+        return supported[key]

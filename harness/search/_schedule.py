@@ -44,7 +44,7 @@ class Schedule:
     def _next_place(self, op: str, share: _Share) -> tuple[int, int] | None:
         progress = share.progress
         for place in progress.unfinished:
-            if place not in share.running:
+            if place not in share.running and place[1] < self.stop_of(place[0]):
                 return place
         index, count = self._plan.shard
         # Operators begin at different shards, so that a small run is spread too.
@@ -68,7 +68,7 @@ class Schedule:
         share = self._shares[op]
         share.running.remove(place)
         share.progress.unfinished.remove(place)
-        if reached < self.stop_of(place[0]):
+        if reached < BLOCK:  # past `--examples` too, since a resumed run may ask for more
             share.progress.unfinished.append((place[0], reached))
         share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)
         share.interest *= math.pow(0.5, seconds / _HALF_LIFE_SECONDS)

@@ -8,12 +8,15 @@ from opdiff.core._finding import Key, Variant
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, Question
 from opdiff.search._evidence import make_variant
-from opdiff.search._shrink import Shrinker
+from opdiff.search._shrink import Shrinker, generated
 from opdiff.search._trials import Trials
 from opdiff.search._trigger import find_trigger
 from opdiff.search._undo import Undoer
 from opdiff.strategies._scope import GeneratedCase
 
+# No sound runtime, however plain, takes long over this many elements.
+ALWAYS_QUICK = 256
+TOO_SLOW = "too large for this backend to finish in time"
 _HISTORY = 8
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
@@ -54,6 +57,7 @@ class Triage:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self.out_of_time: Callable[[], bool] = lambda: False
+        self.hurried = False  # time is the budget, so slow cases are not worth waiting for
         self._undoer = Undoer(trials)
         self._history: deque[GeneratedCase] = deque(maxlen=_HISTORY)
 
@@ -143,8 +147,18 @@ class Triage:
         shrunk, trigger = self._minimal(suspect, keys)
         self.trials.worker.refresh()
         settled = self.trials.judge_fully(shrunk.question)
-        if settled.verdict is not Verdict.HANG and shrunk is not suspect:
+        if settled.verdict is Verdict.HANG:
+            return self._variant(settled, trigger), settled
+        if shrunk is suspect:
+            return None, settled
+        # If a smaller case is slow but ends, a large one's long wait is no sign of a bug.
+        large = sum(generated(suspect).sizes) > ALWAYS_QUICK
+        is_slow = large and self.trials.last_seconds > self.trials.brief_wait / 2
+        if not (is_slow and self.hurried):
             settled = self.trials.judge_fully(suspect.question)
-            if settled.verdict is Verdict.HANG:
-                trigger = self._trigger(settled, keys)
-        return self._variant(settled, trigger) if settled.verdict is Verdict.HANG else None, settled
+            if settled.verdict is not Verdict.HANG:
+                return None, settled
+        if is_slow:
+            verdicts = [Verdict.UNSUPPORTED] * len(suspect.verdicts)
+            return None, Judgement(suspect.question, Symptom(verdicts[0]), verdicts, TOO_SLOW)
+        return self._variant(settled, self._trigger(settled, keys)), settled

@@ -14,8 +14,10 @@ class Trials:
     def __init__(self, worker: Worker, timeout: float) -> None:
         self.worker = worker
         self.timeout = timeout
+        self.last_seconds = 0.0
         self._slowest = 0.0
-        self._typical = 0.0
+        self._median = 0.002
+        self._first_run = 0.0  # what a new process takes, at best
 
     def ask(self, case: Case) -> Question:
         return Question(case, self.worker.facts.profile)
@@ -25,16 +27,26 @@ class Trials:
 
     def judge_briefly(self, question: Question) -> Judgement:
         """For a case that is likely to hang."""
-        return self._timed(question, max(0.08, 10 * self._typical))
+        return self._timed(question, self.brief_wait)
 
     def judge_fully(self, question: Question) -> Judgement:
         return self._timed(question, self.timeout)
 
+    @property
+    def brief_wait(self) -> float:
+        return max(0.08, 10 * self._median)
+
     def _timed(self, question: Question, wait: float) -> Judgement:
-        started = time.monotonic()
+        fresh, started = self.worker.is_fresh, time.monotonic()
+        if fresh:  # it may import or compile on its first run
+            wait += 2 * self._first_run
         judgement = judge(question, self.worker, min(wait, self.timeout))
-        if judgement.verdict not in (Verdict.HANG, Verdict.CRASH):
-            seconds = time.monotonic() - started
+        seconds = self.last_seconds = time.monotonic() - started
+        if judgement.verdict in (Verdict.HANG, Verdict.CRASH):
+            return judgement
+        if fresh:
+            self._first_run = min(seconds, self._first_run or seconds)
+        else:
             self._slowest = max(self._slowest, seconds)
-            self._typical += (seconds - self._typical) / 8
+            self._median *= 1.1 if seconds > self._median else 1 / 1.1
         return judgement

@@ -1,5 +1,6 @@
 """The unit of work: some numbered cases of one operator, run wherever there is a free core."""
 
+import math
 import time
 import traceback
 from collections import Counter
@@ -12,13 +13,15 @@ from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core._finding import Key, Variant
 from opdiff.core._report import Fault, Tally
 from opdiff.core._verdict import Verdict
+from opdiff.judge._judge import Judgement
 from opdiff.search._sampling import Sampler
-from opdiff.search._triage import Triage
+from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, Triage
 from opdiff.search._trials import Trials
-from opdiff.strategies._scope import Scope
+from opdiff.strategies._scope import GeneratedCase, Scope, Values
 
 BLOCK = 100  # sets of inputs; a case's name is its seed, operator, block and place in the block
 _SLICE_SECONDS = 0.5  # a unit hands back what it has after this long
+_SLOW_SECONDS = 0.25
 _TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
 # Past the end of the run, shrinking may go on for the first, and anything at all for the second.
 _SHRINK_GRACE, _FINAL_GRACE = 2.5, 3.5
@@ -55,20 +58,22 @@ class UnitRunner:
     """Holds a worker, and what has been learnt about it, from one unit to the next."""
 
     def __init__(self, setup: Setup, worker: Worker, interrupted: Callable[[], bool]) -> None:
-        self._setup, self._interrupted = setup, interrupted
+        self._setup, self.interrupted = setup, interrupted
         self._triage = Triage(Trials(worker, setup.timeout))
         self._sampler = Sampler(self._triage.trials)
+        self._slow_sizes: dict[str, float] = {}
 
     def run(self, unit: Unit) -> UnitResult:
         """Returns early with a new finding, so that it reaches the disk and the other jobs."""
         started = time.monotonic()
 
         def past(grace: float) -> bool:
-            return self._interrupted() or time.monotonic() - started > unit.seconds_left + grace
+            return self.interrupted() or time.monotonic() - started > unit.seconds_left + grace
 
         # An operator's first hang is worth its full wait, even past the end of the run.
         has_hung = any(key.symptom.verdict is Verdict.HANG for key in unit.keys)
         final_grace = _FINAL_GRACE + (0 if has_hung else self._setup.timeout)
+        self._triage.hurried = math.isfinite(unit.seconds_left)
         self._triage.out_of_time = lambda: past(_SHRINK_GRACE)
         self._triage.trials.worker.should_stop = lambda: past(final_grace)
 
@@ -87,16 +92,34 @@ class UnitRunner:
                 result.reached += 1
             if time.monotonic() - started > _SLICE_SECONDS:
                 break
+        result.tally.no_kernel = self._sampler.without_kernel(unit.scope)
         result.tally.seconds = time.monotonic() - started
         return result
 
     def _name(self, unit: Unit, result: UnitResult) -> str:
         return f"{self._setup.seed}/{unit.scope.op}/{unit.block}/{result.reached}"
 
+    def _draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
+        """Against the clock, sizes that have proved slow on this backend are drawn seldom."""
+        case = self._sampler.draw(scope, name, fixed)
+        limit = self._slow_sizes.get(scope.op, math.inf) if self._triage.hurried else math.inf
+        if sum(case.sizes) >= limit:
+            self._slow_sizes[scope.op] *= 1.02  # one slow moment must not shut them out for good
+            return self._draw(scope, name + "'", fixed)
+        return case
+
+    def _note_speed(self, case: GeneratedCase, judgement: Judgement) -> None:
+        slow = (
+            judgement.verdict is Verdict.AGREE and self._triage.trials.last_seconds > _SLOW_SECONDS
+        )
+        if (slow or judgement.message == TOO_SLOW) and sum(case.sizes) > ALWAYS_QUICK:
+            self._slow_sizes[case.scope.op] = max(sum(case.sizes) / 2, ALWAYS_QUICK)
+
     def _run_case(self, unit: Unit, result: UnitResult) -> None:
         room_for_one = {"second run": None} if result.reached + 1 == unit.stop else {}
-        case = self._sampler.draw(unit.scope, self._name(unit, result), room_for_one)
+        case = self._draw(unit.scope, self._name(unit, result), room_for_one)
         outcome = self._triage.examine(case, unit.keys)
+        self._note_speed(case, outcome.judgement)
         judgement, choices = outcome.judgement, case.choices
         for verdict in judgement.verdicts:
             reason = judgement.message if verdict is judgement.verdict else "in one of two runs"

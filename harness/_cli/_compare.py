@@ -1,0 +1,44 @@
+"""`opdiff compare`."""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+
+from opdiff.core._errors import OpdiffError, one_line
+from opdiff.reports._store import read_record
+from opdiff.reports._text import description
+from opdiff.search._changes import Changes, changes_between
+
+
+def run(paths: list[Path], strict: bool, as_json: bool) -> int:
+    if len(paths) < 2:
+        raise OpdiffError("compare needs two reports or more, the oldest first")
+    reports = [(path, read_record(path)) for path in paths]
+    steps = []
+    for (old_path, old), (new_path, new) in pairwise(reports):
+        changes = changes_between(old, new)
+        steps.append({"from": str(old_path), "to": str(new_path), **_as_data(changes)})
+        if not as_json:
+            print(one_line(f"from {old_path} ({old.backend}) to {new_path} ({new.backend})", 2000))
+            _print(changes)
+    if as_json:
+        print(json.dumps({"format": 1, "comparisons": steps}, indent=1))
+    # The last report is the present, so only its news fails.
+    return int(any(f.fails(strict) for f in changes.new) or (strict and bool(changes.lost_support)))
+
+
+def _as_data(changes: Changes) -> dict[str, object]:
+    findings = {name: [f.id for f in found] for name, found in changes.findings.items()}
+    lost = [{"op": op, "version": v, "dtypes": dtypes} for op, v, dtypes in changes.lost_support]
+    return {**findings, "lost_support": lost}
+
+
+def _print(changes: Changes) -> None:
+    for name, findings in changes.findings.items():
+        if findings or name != "not_tried":
+            print(f"{name.replace('_', ' ')}: {len(findings)}")
+        for finding in findings:
+            print("  " + one_line(f"{finding.id}: {description(finding)}"))
+    print(f"lost support: {len(changes.lost_support)}")
+    for op, version, dtypes in changes.lost_support:
+        print("  " + one_line(f"{op}-{version}: {', '.join(dtypes)}"))

@@ -1,0 +1,56 @@
+"""`opdiff fuzz --resume`: what carries over from the interrupted run."""
+
+from pathlib import Path
+from typing import Any
+
+from opdiff._settings import Settings, load_settings
+from opdiff.core._errors import OpdiffError
+from opdiff.core._report import Report
+
+
+def resumed_settings(earlier: Report, options: dict[str, Any]) -> Settings:
+    """The earlier run's settings hold unless they are given again."""
+    plan, words = earlier.plan, earlier.backend.arguments
+    stored: dict[str, Any] = {
+        **{
+            flag.removeprefix("--"): value
+            for flag, value in zip(words[::2], words[1::2], strict=True)
+        },
+        "seed": earlier.seed,
+        "op": plan.ops,
+        "dtype": plan.dtypes,
+        "opset": plan.opsets,
+        "examples": plan.examples,
+        "time": plan.seconds,
+        "shard": "{}/{}".format(*plan.shard),
+        "strict": plan.strict,
+        "timeout": plan.timeout,
+        "known": plan.known or [],
+        "no_known": plan.known is None,
+    }
+    return load_settings(options, stored)
+
+
+def resumed_report(earlier: Report, fresh: Report, folder: Path) -> Report:
+    """The earlier report under the new budget, if the run is otherwise the same."""
+    if earlier.shards:
+        raise OpdiffError(f"cannot resume {folder}: it is a merged report; resume its shards")
+    for name, was in _identity(earlier).items():
+        if was != (now := _identity(fresh)[name]):
+            raise OpdiffError(f"cannot resume {folder}: its {name} was {was}, and is now {now}")
+    return earlier.model_copy(update={"plan": fresh.plan, "finished": False})
+
+
+def _identity(report: Report) -> dict[str, object]:
+    """What decides which cases a run has, and what their verdicts are."""
+    plan = report.plan
+    return {
+        "seed": report.seed,
+        "backend": f"{report.backend} {report.backend.provider}".strip(),
+        "version of opdiff": report.opdiff,
+        "list of operators": plan.ops,
+        "list of dtypes": plan.dtypes,
+        "list of opsets": plan.opsets,
+        "shard": "{}/{}".format(*plan.shard),
+        "--no-known": plan.known is None,
+    }

@@ -1,0 +1,27 @@
+"""index.html: one file that works offline."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from opdiff.core._report import Report
+from opdiff.reports import _figures, _text
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("opdiff.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["count"] = "{:,}".format
+    return environment
+
+
+def html_page(report: Report, folder: Path) -> str:
+    template = _environment().get_template("index.html.jinja")
+    return template.render(report=report, folder=folder, text=_text, figures=_figures)

@@ -1,0 +1,58 @@
+"""junit.xml: a test for each operator and for each finding."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from opdiff.core._errors import one_line
+from opdiff.core._report import Report
+from opdiff.reports._text import (
+    description,
+    failure_text,
+    fixed_line,
+    replay_command,
+    summary_line,
+    verdict_counts,
+)
+
+
+def junit_xml(report: Report, folder: Path) -> str:
+    root = Element("testsuites", name="opdiff")
+    suite = SubElement(root, "testsuite", name=one_line(f"opdiff: {report.backend}"))
+
+    def add(op: str, name: str, outcome: str = "", message: str = "", text: str = "") -> Element:
+        case = SubElement(
+            suite, "testcase", classname=one_line(f"opdiff.{op}"), name=one_line(name)
+        )
+        if outcome:
+            lines = (
+                one_line(line, 5000) if not line.isprintable() else line
+                for line in text.split("\n")
+            )
+            SubElement(case, outcome, message=one_line(message)).text = "\n".join(lines)
+        return case
+
+    for op, tally in report.operators.items():
+        case = add(op, op, "" if tally.judged else "skipped", "no case could be judged")
+        case.set("time", f"{tally.seconds:.2f}")
+        SubElement(case, "system-out").text = verdict_counts(tally.verdicts)
+    for finding in report.findings:
+        head = finding.variants[0]
+        replay = replay_command(folder / finding.path, head, report.backend)
+        text = f"{failure_text(head, report.backend)}\n\nreplay: {replay}"
+        if finding.fails(report.plan.strict):
+            add(head.op, finding.id, "failure", description(finding), text)
+        else:
+            add(head.op, finding.id, "skipped", summary_line(finding), text)
+    for fixed in report.fixed:
+        add(fixed.op, fixed.name, "failure" if report.plan.strict else "", fixed_line(fixed))
+    for fault in report.faults:
+        add(fault.op, "fault in opdiff", "error", fault.error, fault.traceback)
+
+    for element in (root, suite):
+        element.set("tests", str(len(suite)))
+        element.set("time", f"{report.seconds:.2f}")
+        for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            element.set(name, str(len(suite.findall(f"testcase/{tag}"))))
+    suite.set("timestamp", one_line(report.started))
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, encoding="unicode") + "\n"

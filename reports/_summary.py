@@ -1,0 +1,61 @@
+"""summary.md, for a CI job's summary page."""
+
+from pathlib import Path
+
+from opdiff.core._finding import Finding
+from opdiff.core._report import Report
+from opdiff.core._verdict import Verdict
+from opdiff.reports._markdown import block, code
+from opdiff.reports._text import description, failure_text, finding_counts, replay_command
+
+_IN_FULL = 10  # GitHub cuts a summary off at 1 MiB
+
+
+def summary_markdown(report: Report, folder: Path) -> str:
+    totals = report.totals
+    parts = [
+        f"# opdiff: {finding_counts(report)}",
+        f"{code(str(report.backend))}: {totals.cases:,} cases in {report.seconds:.0f} s, "
+        f"{totals.judged:,} of them judged, seed {report.seed}."
+        + ("" if report.finished else " **The run did not finish.**"),
+    ]
+    if report.faults:
+        lines = (f"- {code(f'{fault.op}: {fault.error}')}" for fault in report.faults)
+        parts += ["## Faults in opdiff itself", "\n".join(lines)]
+    if failing := report.failing:
+        parts.append("## New")
+        for finding in failing[:_IN_FULL]:
+            head = finding.variants[0]
+            replay = replay_command(folder / finding.path, head, report.backend)
+            text = f"{failure_text(head, report.backend)}\n\nreplay: {replay}"
+            parts += [f"### {code(finding.id)}", block(text)]
+        parts += _listed("More new findings", failing[_IN_FULL:])
+    if report.fixed:
+        lines = (f"- {code(f'{fixed.op}: {fixed.name}')}" for fixed in report.fixed)
+        parts += ["## Fixed", "\n".join(lines)]
+    rest = [finding for finding in report.findings if not finding.fails(report.plan.strict)]
+    parts += _listed("New, but not failing", [f for f in rest if f.status != "known"])
+    parts += _listed("Known", [f for f in rest if f.status == "known"])
+    parts += ["## How hard we looked", _table(report)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _listed(title: str, findings: list[Finding]) -> list[str]:
+    lines = [f"- {code(description(finding))} ({finding.cases:,} cases)" for finding in findings]
+    return [f"## {title}", "\n".join(lines)] if lines else []
+
+
+def _table(report: Report) -> str:
+    rows = [
+        "| Operator | Cases | Agree | Differ | Unsupported | Unspecified |",
+        "|---" + "|--:" * 5 + "|",
+    ]
+    for op, tally in report.operators.items():
+        agree, unsupported, unspecified = (
+            tally.verdicts.get(v, 0)
+            for v in (Verdict.AGREE, Verdict.UNSUPPORTED, Verdict.UNSPECIFIED)
+        )
+        counts = (tally.cases, agree, tally.judged - agree, unsupported, unspecified)
+        name = code(op).replace("|", "\\|")
+        rows.append(f"| {name} | " + " | ".join(f"{count:,}" for count in counts) + " |")
+    return "\n".join(rows)

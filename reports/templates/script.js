@@ -1,0 +1,50 @@
+const root = document.documentElement;
+document.getElementById("theme").addEventListener("click", () => {
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme || preferred) === "dark" ? "light" : "dark";
+});
+
+const filters = document.getElementById("filters");
+const findings = [...document.querySelectorAll(".finding")];
+
+function applyFilters() {
+  const wanted = Object.fromEntries(new FormData(filters));
+  const words = wanted.text.toLowerCase().split(/\s+/);
+  for (const finding of findings) {
+    const content = finding.textContent.toLowerCase();
+    finding.hidden =
+      ["status", "op", "verdict"].some((name) => wanted[name] && wanted[name] !== finding.dataset[name]) ||
+      !words.every((word) => content.includes(word));
+  }
+  for (const operator of document.querySelectorAll(".operator")) {
+    operator.hidden = Boolean(wanted.op) && wanted.op !== operator.dataset.op;
+  }
+  const shown = findings.filter((finding) => !finding.hidden).length;
+  filters.querySelector("output").value = `${shown} of ${findings.length}`;
+}
+
+if (filters) {
+  filters.addEventListener("input", applyFilters);
+  filters.addEventListener("submit", (event) => event.preventDefault());
+  applyFilters();
+}
+
+for (const button of document.querySelectorAll(".copy")) {
+  button.addEventListener("click", async () => {
+    const command = button.previousElementSibling;
+    getSelection().selectAllChildren(command); // so that it can be copied by hand where we may not
+    try {
+      await navigator.clipboard.writeText(command.textContent);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected";
+    }
+  });
+}
+
+function openLinkedFinding() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (findings.includes(target)) target.open = true;
+}
+addEventListener("hashchange", openLinkedFinding);
+openLinkedFinding();
