@@ -92,7 +92,7 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
         if comparison.differs is not None:
             assert isinstance(expected, np.ndarray)
             assert isinstance(failure.got, np.ndarray)
-            cells = _cells(expected, failure.got, comparison.differs)
+            cells = cells_of(expected, failure.got, comparison.differs)
             notes += _error_against_bound(comparison, expected, failure.got)
     operators = dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
     return Evidence(
@@ -112,7 +112,7 @@ def _shown(name: str, value: Value, hidden: Array | None = None) -> Shown:
     return Shown(name=name, type=type_text(value), text=value_text(value, hidden=hidden))
 
 
-def _cells(expected: Array, got: Array, differs: Array) -> Cells:
+def cells_of(expected: Array, got: Array, differs: Array) -> Cells:
     flat = differs.ravel()
     large = flat.size > _MOST_CELLS
     start = max(min(int(flat.argmax()) - 8, flat.size - 32), 0) if large else 0

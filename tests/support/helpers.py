@@ -5,11 +5,12 @@ import os
 import random
 import subprocess
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from onnx import parser
+from onnx import helper, parser
 
 from opdiff import Case
 from opdiff.core._expectation import PrecisionProfile
@@ -27,8 +28,6 @@ def floats(values, dtype=np.float32):
 
 def node_case(node, opset, *inputs, outputs=1):
     """A case from one node in ONNX's text syntax, whose inputs are called a, b, c and so on."""
-    from onnx import helper
-
     parsed = parser.parse_node(node)
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
@@ -78,3 +77,15 @@ def run(words, cwd, **environment):
 
 def read_json(folder):
     return json.loads(Path(folder, "report.json").read_text())
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
