@@ -119,4 +119,4 @@ def _off_hypothesis_clock() -> Iterator[None]:
             if currently_in_test_context():
                 times = current_build_context().data.draw_times
                 times["opdiff"] = times.get("opdiff", 0) + time.perf_counter() - started
-                cleanup(lambda: times.pop("opdiff", None))  # type: ignore[no-untyped-call]
+                cleanup(lambda: times.pop("opdiff", None))

@@ -41,7 +41,7 @@ def average_pool(ctx: Context, x: Array, *, count_include_pad: int = 0, **geomet
     def in_dispute(layout: Layout) -> Within:
         """The text gives no value to a window that it does not have."""
         result, agreed = average(layout), layouts.accepted[0]
-        shared = (..., *(slice(axis.count) for axis in agreed))
+        shared = tuple(map(slice, (*x.shape[:2], *(axis.count for axis in agreed))))
         bound = np.full(result.bound.shape, np.inf)
         bound[shared] = result.bound[shared]
         return Within(result.value, bound, result.loose)

@@ -92,7 +92,8 @@ def _reproducers(report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
 
     A smaller variant may come at any time, so only a lone one has findings/ as its home.
     """
-    homes, copies = {}, {}
+    homes: dict[str, bytes] = {}
+    copies: dict[str, bytes] = {}
     for finding in report.findings:
         for variant in finding.variants:
             variant.path = finding.path if len(finding.variants) == 1 else _variant_path(variant)

@@ -60,7 +60,7 @@ class Choices:
         else:
             value = self.mood(weights)
         self.made[name] = Choice(value, options, Role.OPTION)
-        return value  # type: ignore[no-any-return]
+        return value
 
     def flag(self, name: str, percent: int) -> bool:
         value = self._given[name] is True if name in self._given else self.sometimes(percent)

@@ -106,6 +106,7 @@ class Draft:
         simplest_rank: int = 1,
         usual: Callable[[int], Sequence[int]] = lambda axis: SMALL,
         limit: int = MOST_ELEMENTS,
+        empty_percent: int = 8,
         may_be_empty: Callable[[int], bool] = lambda axis: True,
     ) -> Shape:
         """A shape of at most `limit` elements, or that of the operand handed over as `name`."""
@@ -120,7 +121,7 @@ class Draft:
         rank = self.rank(name, ranks, simplest_rank)
         limit = min(limit, 4096) if self.dtype == STRING else limit
         long_axes = self._long_axes(rank)
-        empty = choose.sometimes(6)
+        empty = choose.sometimes(empty_percent)
         lengths = [1] * rank
         for axis in range(rank):
             likely = long_axes.get(axis) or usual(axis)
@@ -171,9 +172,10 @@ class Draft:
             self.fixed(name, value)
             return
         choose, edges = self.choices, list(specials(dtype))
-        weights = dict.fromkeys(edges, int(self._edgy)) | {MIXED: len(edges) // 2 * self._edgy}
+        weights: dict[str | None, int] = {None: len(edges)}
+        weights |= dict.fromkeys(edges, int(self._edgy)) | {MIXED: len(edges) // 2 * self._edgy}
         kind = choose.pick(f"{name} values", self._theme)
-        special = choose.pick(f"{name} special", {None: len(edges), **weights})
+        special = choose.pick(f"{name} special", weights)
         place = choose.pick(f"{name} place", dict.fromkeys(PLACES, 1)) if special else PLACES[0]
         start = self._seed % 8 + sum(
             o.value.size for o in self.operands if o and o.freedom != "fixed"

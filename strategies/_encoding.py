@@ -59,7 +59,7 @@ class Encoding:
             ]
             if not alike:
                 continue
-            weights = {None: len(alike), **dict.fromkeys(alike, int(often))}
+            weights = {name: int(often) if name else len(alike) for name in (None, *alike)}
             if twin := self._choices.pick(f"{operand.name} twin", weights):
                 self._twin_of[operand.name] = twin
                 if not self._choices.flag(f"{operand.name} copied", 35):

@@ -11,9 +11,9 @@ from opdiff.strategies._registry import generator
 
 @generator("Reshape")
 def reshape(d: Draft) -> None:
-    old = d.shape("data")
+    old = d.shape("data", empty_percent=25)  # allowzero only matters for these
     d.tensor("data", old)
-    allowzero = d.option("allowzero", {0: 2, 1: 1})
+    allowzero = d.option("allowzero", {0: 3, 1: 2})
     size = math.prod(old)
     scalar = size == 1 and d.choices.flag("to scalar", 25)
     rank = 0 if scalar else d.choices.integer("new", 1, 7, odds(RANKS), role=Role.AXES)

@@ -19,7 +19,7 @@ _INTERMITTENT_TRIES = 30
 
 def load_known(folders: Iterable[Path] = ()) -> dict[Path, KnownFinding]:
     """The known findings that opdiff ships, and those in the user's folders or files."""
-    found = {}
+    found: dict[Path, KnownFinding] = {}
     for folder in (Path(str(resources.files("opdiff.diff_tests") / "known")), *folders):
         if not folder.exists():
             raise OpdiffError(f"{folder}: no such folder of known findings")

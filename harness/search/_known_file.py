@@ -172,7 +172,8 @@ def _toml_runs(runs: list[list[dict[str, Any]]]) -> Any:
     """One line for each tensor."""
     written = tomlkit.array().multiline(True)
     for run in runs:
-        tensors = tomlkit.array().multiline(True).indent(4)
+        tensors = tomlkit.array().multiline(True)
+        tensors.indent(4)
         for tensor in run:
             table = tomlkit.inline_table()
             table.update(tensor)

@@ -67,7 +67,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
 
 
 def missing_shards(report: Report) -> list[str]:
-    present = {(index, count) for _, index, count in report.shards}
+    present = {(index, count) for _, index, count in _shards_of(report)}
     counts = sorted({count for _, count in present})
     return [f"{i}/{n}" for n in counts for i in range(1, n + 1) if (i, n) not in present]
 

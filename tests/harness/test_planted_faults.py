@@ -38,7 +38,7 @@ SHRUNK = [
         'y = AveragePool<auto_pad="SAME_LOWER", kernel_shape=[2]>(x)',
         2,
     ),
-    ("pool_counts_pads_by_default", "wrong-value", {"count_include_pad absent"}, None, 2),
+    ("pool_counts_pads_by_default", "wrong-value", {"count_include_pad absent"}, None, 1),
     ("pool_10_never_counts_pads", "wrong-value", {"count_include_pad=1", "version=10"}, None, 2),
     ("pool_drops_tail", "wrong-value", {"size>=16"}, "y = AveragePool<kernel_shape=[1]>(x)", 17),
     (
@@ -64,7 +64,7 @@ SHRUNK = [
     ),
     ("norm_bfloat16_drops_bias", "wrong-value", {"dtype=bfloat16"}, None, 1),
     ("norm_mixed_types_return_float", "wrong-type", set(), None, 1),
-    ("norm_aborts_on_rank_1", "crash", {"rank=1"}, None, 1),
+    ("norm_aborts_on_rank_1", "crash", {"rank<2"}, None, 1),
     ("gather_clamps_negative_indices", "wrong-value", {"negative index"}, None, 2),
     ("gather_int64_through_double", "wrong-value", {"data has magnitude>=2^53"}, None, 1),
     ("gather_drops_slice_tail", "wrong-value", {"slice size>=32"}, None, 33),

@@ -11,7 +11,8 @@ from plain_runtime import Runtime, compute
 
 HOSTILE = (
     '</pre></details><script>window.hacked=1</script><img src=x onerror="window.hacked=1"> '
-    "``` [x](http://example.invalid) ]]> ''' \"\"\" \\ \x00\x1b[31m \ud800 [/bold] {{ 7*7 }} $(id) é"
+    "``` [x](http://example.invalid) ]]> ''' \"\"\" \\ \x00\x1b[31m \ud800 "
+    "[/bold] {{ 7*7 }} $(id) é"
 )
 
 
