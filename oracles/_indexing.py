@@ -190,7 +190,8 @@ def index_traits(
     depth = indices.shape[-1]
     indexed, rest = data.shape[batch_dims : batch_dims + depth], data.shape[batch_dims + depth :]
     yield from count_traits("index length", depth)
-    yield from count_traits("index tuples", math.prod(indices.shape[batch_dims:-1]))
+    in_each_batch = 0 if 0 in indices.shape[:-1] else math.prod(indices.shape[batch_dims:-1])
+    yield from count_traits("index tuples", in_each_batch)
     yield from rank_traits("indices rank", indices.ndim)
     if rest:
         yield from ("slices", *(t for t in count_traits("slice size", math.prod(rest)) if ">" in t))

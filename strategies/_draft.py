@@ -28,11 +28,12 @@ RANKS = {0: 5, 1: 22, 2: 27, 3: 22, 4: 13, 5: 6, 6: 3, 7: 2}
 
 # Odds of each of KINDS. A node's operands lean the same way, so that small integers stay exact.
 _THEMES = {
-    (90, 4, 4, 1, 1, 0, 0, 0, 0): 10,
-    (4, 0, 0, 0, 0, 96, 0, 0, 0): 22,
-    (2, 0, 2, 0, 0, 4, 92, 0, 0): 33,
-    (0, 0, 0, 10, 5, 0, 25, 20, 40): 15,
-    (12, 11, 11, 11, 11, 11, 11, 11, 11): 20,
+    (90, 0, 4, 4, 1, 1, 0, 0, 0, 0): 9,
+    (30, 70, 0, 0, 0, 0, 0, 0, 0, 0): 5,  # weights as they are before training
+    (4, 0, 0, 0, 0, 0, 96, 0, 0, 0): 20,
+    (2, 0, 0, 2, 0, 0, 4, 92, 0, 0): 32,
+    (0, 0, 0, 0, 10, 5, 0, 25, 20, 40): 15,
+    (10, 2, 11, 11, 11, 11, 11, 11, 11, 11): 19,
 }
 
 
@@ -173,7 +174,8 @@ class Draft:
             return
         choose, edges = self.choices, list(specials(dtype))
         weights: dict[str | None, int] = {None: len(edges)}
-        weights |= dict.fromkeys(edges, int(self._edgy)) | {MIXED: len(edges) // 2 * self._edgy}
+        weights |= {edge: int(self._edgy) for edge in edges}
+        weights[MIXED] = len(edges) // 2 * self._edgy
         kind = choose.pick(f"{name} values", self._theme)
         special = choose.pick(f"{name} special", weights)
         place = choose.pick(f"{name} place", dict.fromkeys(PLACES, 1)) if special else PLACES[0]

@@ -44,7 +44,7 @@ class Encoding:
         )
 
     def _choose_twins(self) -> None:
-        often = self._choices.sometimes(15)
+        often = self._choices.sometimes(20)
         for operand in self._operands:
             alike = [
                 other.name
@@ -62,7 +62,7 @@ class Encoding:
             weights = {name: int(often) if name else len(alike) for name in (None, *alike)}
             if twin := self._choices.pick(f"{operand.name} twin", weights):
                 self._twin_of[operand.name] = twin
-                if not self._choices.flag(f"{operand.name} copied", 35):
+                if not self._choices.flag(f"{operand.name} copied", 50):
                     self._merged.add(operand.name)
 
     def _choose_source(self, operand: Operand, style: str) -> str:

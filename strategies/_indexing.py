@@ -24,7 +24,7 @@ def gather_nd(d: Draft) -> None:
         d.set("batch_dims", batch_dims)
     end = batch_dims + d.choices.integer("index length", 1, len(shape) - batch_dims)
     batch, indexed, rest = shape[:batch_dims], shape[batch_dims:end], shape[end:]
-    tuples = _tuple_shape(d, indexed, MOST_ELEMENTS // max(math.prod(batch + rest), 1))
+    tuples = _tuple_shape(d, indexed, min(_room(*batch, *rest), _room(*batch, len(indexed))))
     d.fixed("indices", _indices(d, batch + tuples, indexed, distinct=False))
     d.output("y", len(batch + tuples + rest))
 
@@ -39,7 +39,7 @@ def scatter_nd(d: Draft) -> None:
     depth = 0 if whole else d.choices.integer("index length", 1, len(shape))
     indexed, rest = shape[:depth], shape[depth:]
     repeats = reduction != "none" and d.choices.flag("duplicates", 60)
-    most = MOST_ELEMENTS // max(math.prod(rest), 1)
+    most = min(_room(*rest), _room(depth))
     tuples = _tuple_shape(d, indexed, most if repeats else min(most, math.prod(indexed)))
     d.fixed("indices", _indices(d, tuples, indexed, distinct=not repeats))
     d.tensor("updates", tuples + rest)
@@ -55,6 +55,11 @@ def _reductions(d: Draft) -> dict[str, int]:
         if d.dtype == STRING or (is_complex(d.dtype) and name in ("max", "min")):
             weights[name] = 1
     return weights
+
+
+def _room(*lengths: int) -> int:
+    """How many tuples fit beside these axes. An empty one makes no room, as indices may lack it."""
+    return MOST_ELEMENTS // math.prod(max(length, 1) for length in lengths)
 
 
 def _tuple_shape(d: Draft, indexed: Shape, most: int) -> Shape:

@@ -19,9 +19,10 @@ from opdiff.core._dtypes import (
 )
 from opdiff.core._values import Array
 
-# Simplest first. The first five are not random, so they survive changes of shape in shrinking.
+# Simplest first. The first six are not random, so they survive changes of shape in shrinking.
 KINDS = (
     "counting",
+    "ones",
     "negative",
     "fractions",
     "tiny",
@@ -129,6 +130,8 @@ def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -
     largest = float(info.max)
     numbers: Array = _counting(recipe.start, size, int(min(2 / float(info.eps), largest))) * 1.0
     match recipe.kind:
+        case "ones":
+            numbers = np.ones(size)
         case "negative":
             numbers = -numbers
         case "fractions":
@@ -154,6 +157,8 @@ def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -
 def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, high: int) -> Array:
     counting = _counting(recipe.start, size, high)
     match recipe.kind:
+        case "ones":
+            return np.ones(size, np.int64)
         case "negative" if low < 0:
             return -counting
         case "large" | "offset":

@@ -30,7 +30,6 @@ def make_variant(
     trigger: Sequence[str],
     status: Status = "new",
     *,
-    conditions: Sequence[str] = (),
     history: Iterable[Case] = (),
 ) -> Variant:
     question, worker = failure.question, trials.worker
@@ -53,7 +52,6 @@ def make_variant(
         dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
         symptom=failure.symptom,
         trigger=list(trigger),
-        conditions=list(conditions),
         status=status,
         size=(max(sizes, default=0), sum(sizes)),
         evidence=evidence,

@@ -10,7 +10,7 @@ from opdiff.judge._judge import Judgement, Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._shrink import Shrinker, generated
 from opdiff.search._trials import Trials
-from opdiff.search._trigger import find_trigger
+from opdiff.search._trigger import Trigger, find_trigger
 from opdiff.search._undo import Undoer
 from opdiff.strategies._scope import GeneratedCase
 
@@ -20,8 +20,6 @@ TOO_SLOW = "too large for this backend to finish in time"
 _HISTORY = 8
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
-
-_Trigger = tuple[list[str], list[str]]
 
 
 @dataclass
@@ -107,18 +105,24 @@ class Triage:
             outcome.keys.append(variant.key)
             outcome.new = variant
 
-    def _minimal(self, failure: Judgement, keys: list[Key]) -> tuple[Judgement, _Trigger]:
+    def _minimal(self, failure: Judgement, keys: list[Key]) -> tuple[Judgement, Trigger]:
         shrunk = Shrinker(
             failure, self.trials, _off_limits(failure, keys), self.out_of_time
         ).shrink()
         return shrunk, self._trigger(shrunk, keys)
 
-    def _trigger(self, failure: Judgement, keys: list[Key]) -> _Trigger:
+    def _trigger(self, failure: Judgement, keys: list[Key]) -> Trigger:
         return find_trigger(failure, self.trials, _off_limits(failure, keys), self.out_of_time)
 
-    def _variant(self, failure: Judgement, trigger: _Trigger) -> Variant:
-        needs, conditions = trigger
-        return make_variant(failure, self.trials, needs + conditions, conditions=conditions)
+    def _variant(self, failure: Judgement, trigger: Trigger) -> Variant:
+        variant = make_variant(failure, self.trials, trigger.needs + trigger.conditions)
+        variant.conditions = trigger.conditions
+        if others := trigger.other_versions:
+            listed = ", ".join(map(str, others))
+            variant.evidence.notes.append(
+                f"also fails in version{'s' * (len(others) > 1)} {listed}"
+            )
+        return variant
 
     def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant | None:
         try:

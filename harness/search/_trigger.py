@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from opdiff.core._expectation import PrecisionProfile
@@ -26,6 +27,7 @@ _IMPLIED = [
         (r"several long axes", r"size>1|rank>=2"),
         (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=2|slices"),
         (r"shared operand", READ_AGAIN),
+        (r"index length=0", r"slices"),
         (r"duplicate indices", r"index tuples>1"),
         (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
         (r"negative SAME padding", r"size>1|strides>1"),
@@ -34,6 +36,13 @@ _IMPLIED = [
         (r".* has near-overflow", r".* has magnitude>=.*"),
     )
 ]
+
+
+@dataclass(frozen=True)
+class Trigger:
+    needs: list[str]
+    conditions: list[str]
+    other_versions: list[int]  # in which the same case fails in the same way
 
 
 @cache
@@ -47,7 +56,7 @@ def find_trigger(
     trials: Trials,
     off_limits: Callable[[Question], bool],
     out_of_time: Callable[[], bool],
-) -> tuple[list[str], list[str]]:
+) -> Trigger:
     """What the case has beyond the operator's simplest one, and which of the rest it needs too.
 
     The second kind, conditions, are the traits without which no neighbour fails: a bug in one
@@ -62,6 +71,7 @@ def find_trigger(
     essential = needs - _BY_PRODUCTS
 
     passed_without, failed_without, defaults = set[str](), set[str](), set[str]()
+    versions = set()
     hang = failure.verdict is Verdict.HANG
     for name, neighbour in _neighbours(case, versions_only=hang):
         if out_of_time():
@@ -78,6 +88,7 @@ def find_trigger(
                 defaults |= lost
         elif failure.symptom.covers(judgement.symptom):
             failed_without |= lost
+            versions.add(neighbour.values["version"])
 
     conditions = {
         t for t in passed_without - failed_without if not t.endswith(" absent")
@@ -87,7 +98,8 @@ def find_trigger(
     needed = strongest(reliable if needs or reliable else conditions)
     exact = [trait for trait in needed if "rank=" in trait]
     needs -= failed_without
-    return [trait for trait in strongest([*needs, *exact]) if trait not in exact], needed
+    shown = [trait for trait in strongest([*needs, *exact]) if trait not in exact]
+    return Trigger(shown, needed, sorted(versions - {case.values["version"]}))
 
 
 def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[tuple[str, GeneratedCase]]:

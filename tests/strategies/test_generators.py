@@ -74,6 +74,14 @@ def test_every_version_dtype_and_attribute_is_generated(op):
         assert written == schema_of(op, version).attributes
 
 
+@pytest.mark.parametrize("op", OPS)
+def test_no_tensor_is_huge_even_beside_an_empty_axis(op):
+    greedy = {f"{name}[{axis}].size": 300 for name in ("x", "data", "tuples") for axis in range(7)}
+    for case in sample(op, 1000)[:60]:
+        for empty in ({}, {"data[1].empty": True, "x[0].empty": True}):
+            assert max(case.changed(greedy | empty).sizes) <= 2**16
+
+
 COMMON = [
     *("empty input", "size>=256", "second run", "shape changes between runs", "threads>1"),
     *("inside If", "inside Loop", "inside function", "symbolic dimensions", "rank>=5"),
