@@ -113,6 +113,10 @@ class _Evaluator:
         if not oracle.plumbing and any(isinstance(value, Inexact) for value in inputs):
             raise NoOracle(f"an input of {op} is another node's inexact result")
 
+        for value, formal in zip(inputs, schema.inputs, strict=False):
+            if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
+                raise InvalidCase(f"{op}-{schema.version} takes no {value.dtype} as {formal.name}")
+
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
             bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
             return self.graph(body, values | bound, (*inside, op))

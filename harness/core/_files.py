@@ -36,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def check_format(data: object, newest: int, path: Path) -> None:
     number = data.get("format") if isinstance(data, dict) else None
     if not isinstance(number, int) or number < 1:
-        raise OpdiffError(f"{path}: has no format number, so it is not a file of opdiff's")
+        raise OpdiffError(f"{path}: not a file of opdiff's: `format` is missing or not a number")
     if number > newest:
         raise OpdiffError(
             f"{path}: is in format {number}, and this opdiff reads up to {newest}; upgrade opdiff"

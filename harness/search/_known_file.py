@@ -73,6 +73,14 @@ class KnownVariant(_Strict):
     model_base64: str = ""  # for a model that the text syntax cannot hold
     runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
 
+    @field_validator("verdict", "where", "error", "trigger", mode="before")
+    @classmethod
+    def _plain_spaces(cls, value: object) -> object:
+        """These are matched to the letter, and pasted text brings other spaces with it."""
+        if isinstance(value, list):
+            return list(map(cls._plain_spaces, value))
+        return " ".join(value.split()) if isinstance(value, str) else value
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.trigger:
@@ -140,7 +148,8 @@ class KnownFinding(_Strict):
         return ranges
 
     def applies_to(self, backend: BackendFacts) -> bool:
-        if self.backend != backend.name or self.provider not in ("", backend.provider):
+        other_provider = self.provider.lower() not in ("", backend.provider.lower())
+        if self.backend.lower() != backend.name.lower() or other_provider:
             return False
         try:
             version = Version(backend.version)

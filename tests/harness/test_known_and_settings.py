@@ -88,6 +88,7 @@ def test_edge_values_are_stored_exactly(dtype):
 SAVED_AS = {
     "byte-order mark": lambda text: codecs.BOM_UTF8 + text.encode(),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "pasted": lambda text: text.replace("output shape", "output\xa0shape").encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
 }
 

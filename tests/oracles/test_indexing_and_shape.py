@@ -98,6 +98,7 @@ def test_minus_one_beside_a_copied_zero_is_unspecified():
         scatter("none", [1, 2], [[0]], [3, 4]),
         scatter("max", [1, 2], [[0]], [3], opset=16),
         scatter("mean", [True], [[0]], [True], bool),
+        node_case("y = GatherND(a, b)", 13, floats([1]), floats([0])),
         gather(0, [1, 2], [-3]),
         gather(1, [1, 2], [0]),
         reshape((2, 3), (4,)),

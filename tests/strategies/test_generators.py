@@ -79,7 +79,7 @@ def test_no_tensor_is_huge_even_beside_an_empty_axis(op):
     greedy = {f"{name}[{axis}].size": 300 for name in ("x", "data", "tuples") for axis in range(7)}
     for case in sample(op, 1000)[:60]:
         for empty in ({}, {"data[1].empty": True, "x[0].empty": True}):
-            assert max(case.changed(greedy | empty).sizes) <= 2**16
+            assert max(case.changed(greedy | empty).sizes) <= 7 * 2**16  # a tuple for each element
 
 
 COMMON = [
