@@ -64,6 +64,7 @@ def specials(dtype: DType) -> dict[str, Any]:
             "just above 1": 1 + float(info.eps),
             "subnormal": float(info.smallest_subnormal),
             "least normal": float(info.smallest_normal),
+            "huge": 2.0 ** (int(info.maxexp) - 1),  # two of these overflow
             "highest": float(info.max),
             "lowest": float(info.min),
         }

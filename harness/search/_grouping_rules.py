@@ -93,11 +93,12 @@ def same_bug(general: Variant, other: Variant) -> bool:
     if one.covers(two) or two.covers(one):
         return _alike(mine, theirs)
     # Different symptoms need better evidence: the same culprit, or a telling set of features.
-    same_place = "" in (one.where, two.where) or one.where == two.where
-    if not same_place or not {one.verdict, two.verdict} <= _MISCOMPUTED:
+    if not {one.verdict, two.verdict} <= _MISCOMPUTED:
         return False
     if mine.culprits or theirs.culprits:
         return mine.culprits == theirs.culprits
+    if one.where and two.where and one.where != two.where:
+        return False
     if len(mine.features) > 1:
         return mine.features <= theirs.features
     return bool(mine.features) and mine.features == theirs.features

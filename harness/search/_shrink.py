@@ -34,9 +34,10 @@ def _complexity(case: GeneratedCase) -> tuple[object, ...]:
     )
 
 
-def _is_vague(question: Question) -> bool:
-    outputs = (output for evaluation in question.evaluations for output in evaluation.outputs)
-    return any(unspecified_elements(output) is not None for output in outputs)
+def _is_vague(failure: Judgement) -> bool:
+    """Whether the output that a reader would be shown is partly unspecified."""
+    shown = failure.question.evaluations[failure.run].outputs[failure.output]
+    return unspecified_elements(shown) is not None
 
 
 class Shrinker:
@@ -88,13 +89,11 @@ class Shrinker:
         if repeated or complexity >= self._complexity:
             return
         question = self._trials.ask(case)
-        # A reader cannot check by hand what the specification leaves open.
-        if (_is_vague(question) and not _is_vague(self.best.question)) or self._off_limits(
-            question
-        ):
+        if self._off_limits(question):
             return
         judge = self._trials.judge_briefly if self._hunting_hang else self._trials.judge
         judgement = judge(question)
         self._hangs += judgement.verdict is Verdict.HANG
-        if judgement.symptom == self.best.symptom:
+        # A reader cannot check by hand what the specification leaves open.
+        if judgement.symptom == self.best.symptom and _is_vague(judgement) <= _is_vague(self.best):
             self.best, self._complexity = judgement, complexity

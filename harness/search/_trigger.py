@@ -32,6 +32,7 @@ _IMPLIED = [
         (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
         (r"negative SAME padding", r"size>1|strides>1"),
         (r".* has (subnormals|magnitude<0.01)", r".* has fractions"),
+        (r".* has negative zero", r".* has zero"),
         (r".* has subnormals", r".* has magnitude<0.01"),
         (r".* has near-overflow", r".* has magnitude>=.*"),
     )

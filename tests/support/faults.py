@@ -103,6 +103,29 @@ def pool_crashes_on_stride_over_kernel(call, run):
         _segfault()
 
 
+@fault("AveragePool", "default")
+def pool_strides_default_to_kernel(call, run):
+    if "strides" not in call.attributes:
+        return run(call.with_attributes(strides=call.attributes["kernel_shape"]))
+
+
+@fault("AveragePool", "tail")
+def pool_drops_channel_tail(call, run):
+    (y,) = run(call)
+    if y.ndim == 4 and y.shape[1] > 8 and max(call.attributes["kernel_shape"]) > 1:
+        y[:, y.shape[1] // 8 * 8 :] = 0
+        return [y]
+
+
+@fault("AveragePool", "attribute")
+def pool_drops_nan(call, run):
+    return run(
+        call.with_input(
+            0, np.where(np.isnan(call.inputs[0]), 0, call.inputs[0]).astype(call.inputs[0].dtype)
+        )
+    )
+
+
 @fault("AveragePool", "hang")
 def pool_hangs_on_dilated_ceil(call, run):
     if call.attributes.get("ceil_mode") and max(call.attributes.get("dilations", [1])) > 1:
@@ -169,6 +192,25 @@ def norm_variance_in_half(call, run):
         return run(call.with_input(4, _through(call.inputs[4], np.float16)))
 
 
+@fault("BatchNormalization", "default")
+def norm_default_momentum(call, run):
+    if "momentum" not in call.attributes:
+        return run(call.with_attributes(momentum=0.99))
+
+
+@fault("BatchNormalization", "attribute")
+def norm_per_cell_reads_first_cell(call, run):
+    scale = call.inputs[1]
+    if scale.ndim > 1 and scale.size:
+        return run(call.with_input(1, np.broadcast_to(scale[:, :1], scale.shape)))
+
+
+@fault("BatchNormalization", "tail")
+def norm_drops_width_tail(call, run):
+    if call.inputs[0].ndim == 4 and call.inputs[0].dtype == np.float32:
+        return _drop_tail(run(call), call.inputs[0].shape[-1], 32)
+
+
 @fault("BatchNormalization", "crash")
 def norm_aborts_on_rank_1(call, run):
     if call.inputs[0].ndim == 1:
@@ -212,6 +254,21 @@ def gather_drops_slice_tail(call, run):
     data, indices = call.inputs
     rest = data.shape[call.attributes.get("batch_dims", 0) + indices.shape[-1] :]
     return _drop_tail(run(call), int(np.prod(rest)), 32)
+
+
+@fault("GatherND", "attribute")
+def gather_wraps_by_batch_length(call, run):
+    data, indices = call.inputs
+    if (batch_dims := call.attributes.get("batch_dims", 0)) and indices.size:
+        lengths = np.array(data.shape[batch_dims:][: indices.shape[-1]])
+        wrapped = (indices + data.shape[: indices.shape[-1]]) % lengths
+        return run(call.with_input(1, np.where(indices < 0, wrapped, indices)))
+
+
+@fault("GatherND", "precision")
+def gather_half_loses_sign_of_zero(call, run):
+    if call.inputs[0].dtype == np.float16:
+        return [np.asarray(run(call)[0] + np.float16(0))]
 
 
 @fault("GatherND", "crash")
@@ -264,6 +321,23 @@ def reshape_flushes_subnormals(call, run):
 @fault("Reshape", "tail")
 def reshape_drops_tail(call, run):
     return _drop_tail(run(call), call.inputs[0].size, 32)
+
+
+@fault("Reshape", "attribute")
+def reshape_zero_copies_from_the_end(call, run):
+    data, shape = call.inputs[0], run(call)[0].shape
+    marked = len(call.inputs) > 1 and not call.attributes.get("allowzero")
+    if marked and len(shape) < data.ndim:
+        lengths = np.array(data.shape[data.ndim - len(shape) :], np.int64)
+        return run(call.with_input(1, np.where(call.inputs[1] == 0, lengths, call.inputs[1])))
+
+
+@fault("Reshape", "dtype")
+def reshape_strings_become_ascii(call, run):
+    if call.inputs[0].dtype == object:
+        (y,) = run(call)
+        plain = [text.encode("ascii", "replace").decode() for text in y.flat]
+        return [np.array(plain, object).reshape(y.shape)]
 
 
 @fault("Reshape", "crash")
@@ -326,6 +400,20 @@ def scatter_skips_last_updates(call, run):
 def scatter_multiplies_in_half(call, run):
     if call.attributes.get("reduction") == "mul" and call.inputs[0].dtype == np.float32:
         return run(call.with_input(2, _through(call.inputs[2], np.float16)))
+
+
+@fault("ScatterND", "precision")
+def scatter_adds_int64_in_double(call, run):
+    if call.attributes.get("reduction") == "add" and call.inputs[0].dtype == np.int64:
+        return [_through(run(call)[0], np.float64)]
+
+
+@fault("ScatterND", "attribute")
+def scatter_integer_mean_rounds_to_zero(call, run):
+    data, _, updates = call.inputs
+    if call.attributes.get("reduction") == "mean" and data.dtype.kind == "i":
+        (floor,), (negated,) = run(call), run(call.with_input(0, -data).with_input(2, -updates))
+        return [np.where(floor < 0, -negated, floor)]
 
 
 @fault("ScatterND", "crash")
