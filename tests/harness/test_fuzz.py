@@ -1,6 +1,7 @@
 """`opdiff fuzz` and `replay`, end to end."""
 
 import json
+import platform
 import shlex
 import shutil
 import sys
@@ -50,6 +51,7 @@ def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
     assert run([sys.executable, "alone.py"], ".").returncode == 1
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="two bugs are in x86's blocked layout")
 def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     ran = opdiff("fuzz", "--examples", 150, "--strict", *QUICK)
     report = read_json("opdiff-report")
