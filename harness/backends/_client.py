@@ -178,11 +178,12 @@ class Worker:
         poll = select.poll()
         poll.register(child, select.POLLIN)
         # Time is counted in ticks, so that a machine that was suspended does not report a hang.
+        now = time.monotonic()
         while timeout > 0:
-            started = time.monotonic()
             if poll.poll(min(timeout, _TICK_SECONDS) * 1000):
                 return None
-            timeout -= min(time.monotonic() - started, 2 * _TICK_SECONDS)
+            before, now = now, time.monotonic()
+            timeout -= min(now - before, 5 * _TICK_SECONDS)
             if self._resident_bytes() > self.spec.memory:
                 return Reply("crash", "over the memory limit", f"{self.spec.memory >> 20} MiB")
             if self.should_stop():

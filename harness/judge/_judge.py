@@ -66,7 +66,7 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
 
     match reply.status:
         case "timeout":
-            return whole(Verdict.HANG, f"no answer in {timeout:g} s")
+            return whole(Verdict.HANG, f"no answer in {round(timeout, 1):g} s")
         case "crash":
             message = ": ".join(filter(None, (reply.cause, reply.detail)))
             return whole(Verdict.CRASH, message, error=reply.cause)

@@ -15,11 +15,12 @@ from opdiff.search._grouping import group
 from opdiff.search._known import KnownState
 from opdiff.search._merge import add_fault, add_variant
 from opdiff.search._schedule import Schedule
-from opdiff.search._units import Unit, UnitResult
+from opdiff.search._units import GRACE_SECONDS, Unit, UnitResult
 from opdiff.strategies._scope import Scope, scopes
 
 _TICK_SECONDS = 0.2
-_OVERDUE_SECONDS = 5  # units end by themselves before this, unless their machine has gone
+# Units end by themselves before this, unless their machine has gone.
+_OVERDUE_SECONDS = GRACE_SECONDS + 1
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Campaign:
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
-            if self.interrupted or -seconds_left > self.report.plan.timeout + _OVERDUE_SECONDS:
+            if self.interrupted or -seconds_left > _OVERDUE_SECONDS:
                 pool.interrupt()
             # However short the budget, every run judges something.
             elif seconds_left > 0 or not (self.report.totals.cases or self.report.faults):

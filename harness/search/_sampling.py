@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 
 from opdiff.core._verdict import Verdict
+from opdiff.judge._judge import Question
 from opdiff.search._trials import Trials
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._scope import GeneratedCase, Scope, Values
@@ -18,6 +19,7 @@ _PLAIN = {"inside": None, "second run": None, "threads": 1}
 class Sampler:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
+        self._has_hung = False
         self._supported: dict[Scope, dict[tuple[int, str, int], bool]] = defaultdict(dict)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
@@ -57,6 +59,12 @@ class Sampler:
             # The simplest case, then a few others: a runtime may pool in two dimensions only.
             sources = [None, *(random.Random(n).randrange for n in range(1, _PROBES))]
             questions = (self._trials.ask(scope.build({**signature, **_PLAIN}, s)) for s in sources)
-            verdicts = (self._trials.judge(question).verdict for question in questions)
+            verdicts = map(self._verdict, questions)
             supported[key] = any(v is not Verdict.UNSUPPORTED for v in verdicts)
         return supported[key]
+
+    def _verdict(self, probe: Question) -> Verdict:
+        judge = self._trials.judge_briefly if self._has_hung else self._trials.judge
+        verdict = judge(probe).verdict
+        self._has_hung |= verdict is Verdict.HANG
+        return verdict

@@ -1,9 +1,11 @@
 """Decides, for each failure, whether a finding explains it or it is a new one."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from opdiff.backends._client import Stopped
 from opdiff.core._finding import Key, Variant
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, Question
@@ -17,6 +19,7 @@ from opdiff.strategies._scope import GeneratedCase
 # No sound runtime, however plain, takes long over this many elements.
 ALWAYS_QUICK = 256
 TOO_SLOW = "too large for this backend to finish in time"
+_CONFIRMING_SECONDS = 1.8  # shrinking leaves this much
 _HISTORY = 8
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
@@ -54,10 +57,17 @@ def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], boo
 class Triage:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
-        self.out_of_time: Callable[[], bool] = lambda: False
-        self.hurried = False  # time is the budget, so slow cases are not worth waiting for
+        self.seconds_left: Callable[[], float] = lambda: math.inf
         self._undoer = Undoer(trials)
         self._history: deque[GeneratedCase] = deque(maxlen=_HISTORY)
+
+    @property
+    def hurried(self) -> bool:
+        """Whether time is the budget, so that slow cases are not worth waiting for."""
+        return self.seconds_left() < math.inf
+
+    def out_of_time(self) -> bool:
+        return self.seconds_left() < _CONFIRMING_SECONDS
 
     def examine(self, case: GeneratedCase, keys: list[Key]) -> Outcome:
         """Judges a case, given the keys of the operator's findings so far."""
@@ -124,13 +134,13 @@ class Triage:
             )
         return variant
 
-    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant | None:
+    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant:
         try:
             if not self._repeats(failure):
                 return make_variant(failure, self.trials, [], "flaky", history=self._history)
             shrunk, trigger = self._minimal(failure, keys)
             if self.out_of_time() and any(key.symptom.covers(failure.symptom) for key in keys):
-                return None  # half shrunk, it would pass for a second bug
+                raise Stopped  # half shrunk, it would pass for a second bug
             if not self._repeats(shrunk):
                 shrunk, trigger = failure, self._trigger(failure, keys)
             return self._variant(shrunk, trigger)
@@ -150,7 +160,7 @@ class Triage:
         """Shrinks on short waits, so that only one case has to sit out the whole time limit."""
         shrunk, trigger = self._minimal(suspect, keys)
         self.trials.worker.refresh()
-        settled = self.trials.judge_fully(shrunk.question)
+        settled = self.trials.judge_within(shrunk.question, self.seconds_left())
         if settled.verdict is Verdict.HANG:
             return self._variant(settled, trigger), settled
         if shrunk is suspect:
@@ -159,7 +169,7 @@ class Triage:
         large = sum(generated(suspect).sizes) > ALWAYS_QUICK
         is_slow = large and self.trials.last_seconds > self.trials.brief_wait / 2
         if not (is_slow and self.hurried):
-            settled = self.trials.judge_fully(suspect.question)
+            settled = self.trials.judge_within(suspect.question, self.seconds_left())
             if settled.verdict is not Verdict.HANG:
                 return None, settled
         if is_slow:

@@ -2,14 +2,17 @@
 
 import time
 
-from opdiff.backends._client import Worker
+from opdiff.backends._client import Stopped, Worker
 from opdiff.core._case import Case
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, Question, judge
 
+_CONVINCING_SECONDS = 1.5
+_COLD_START_SECONDS = 2
+
 
 class Trials:
-    """A hang is first only suspected, after a short wait; it is reported only after a full one."""
+    """A hang is first only suspected, after a short wait; it is reported only after a long one."""
 
     def __init__(self, worker: Worker, timeout: float) -> None:
         self.worker = worker
@@ -32,14 +35,20 @@ class Trials:
     def judge_fully(self, question: Question) -> Judgement:
         return self._timed(question, self.timeout)
 
+    def judge_within(self, question: Question, seconds: float) -> Judgement:
+        """As fully as the time left allows. Raises Stopped if that is too little to tell."""
+        if seconds < min(self.timeout, max(_CONVINCING_SECONDS, 20 * self._slowest)):
+            raise Stopped
+        return self._timed(question, seconds, exactly=True)
+
     @property
     def brief_wait(self) -> float:
         return max(0.08, 10 * self._median)
 
-    def _timed(self, question: Question, wait: float) -> Judgement:
+    def _timed(self, question: Question, wait: float, exactly: bool = False) -> Judgement:
         fresh, started = self.worker.is_fresh, time.monotonic()
-        if fresh:  # it may import or compile on its first run
-            wait += 2 * self._first_run
+        if fresh and not exactly:  # its first run may import or compile
+            wait += 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
         judgement = judge(question, self.worker, min(wait, self.timeout))
         seconds = self.last_seconds = time.monotonic() - started
         if judgement.verdict in (Verdict.HANG, Verdict.CRASH):

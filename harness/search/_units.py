@@ -23,8 +23,7 @@ BLOCK = 100  # sets of inputs; a case's name is its seed, operator, block and pl
 _SLICE_SECONDS = 0.5  # a unit hands back what it has after this long
 _SLOW_SECONDS = 0.25
 _TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
-# Past the end of the run, shrinking may go on for the first, and anything at all for the second.
-_SHRINK_GRACE, _FINAL_GRACE = 2.5, 3.5
+GRACE_SECONDS = 4  # past the end of the run, to finish shrinking and confirming
 
 
 @dataclass(frozen=True)
@@ -67,18 +66,15 @@ class UnitRunner:
         """Returns early with a new finding, so that it reaches the disk and the other jobs."""
         started = time.monotonic()
 
-        def past(grace: float) -> bool:
-            return self.interrupted() or time.monotonic() - started > unit.seconds_left + grace
+        def seconds_left() -> float:
+            if self.interrupted():
+                return -math.inf
+            return unit.seconds_left + GRACE_SECONDS - (time.monotonic() - started)
 
-        # An operator's first hang is worth its full wait, even past the end of the run.
-        has_hung = any(key.symptom.verdict is Verdict.HANG for key in unit.keys)
-        final_grace = _FINAL_GRACE + (0 if has_hung else self._setup.timeout)
-        self._triage.hurried = math.isfinite(unit.seconds_left)
-        self._triage.out_of_time = lambda: past(_SHRINK_GRACE)
-        self._triage.trials.worker.should_stop = lambda: past(final_grace)
-
+        self._triage.seconds_left = seconds_left
+        self._triage.trials.worker.should_stop = lambda: seconds_left() < -0.5
         result = UnitResult(unit.start)
-        while result.reached < unit.stop and not result.new and not past(0):
+        while result.reached < unit.stop and not result.new and seconds_left() > GRACE_SECONDS:
             try:
                 self._run_case(unit, result)
             except Stopped:

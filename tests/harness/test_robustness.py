@@ -16,6 +16,7 @@ from opdiff.backends._worker.values import decode, encode
 from opdiff.core._dtypes import DTYPES
 from opdiff.core._expectation import Satisfies
 from opdiff.judge._compare import compare
+from opdiff.search import _campaign, _units
 
 RESHAPE = ("--op", "Reshape", "--seed", 1, "--jobs", 1)
 FAULTY = ("fuzz", "--backend", "planted:reshape_scalar_has_rank_1", "--op", "Reshape", "--seed", 1)
@@ -101,6 +102,15 @@ def test_an_earlier_output_overwritten_is_a_finding(opdiff):
     ran = opdiff("fuzz", "--backend", "unruly:reuses_its_output", "--examples", 100, *RESHAPE)
     assert "earlier output overwritten" in ran.out
     assert [f["trigger"] for f in read_json("opdiff-report")["findings"]] == [["second run"]]
+
+
+def test_a_hang_does_not_outlast_the_run_s_time(opdiff, monkeypatch):
+    monkeypatch.setattr(_units, "GRACE_SECONDS", 10)  # room for a busy machine
+    monkeypatch.setattr(_campaign, "_OVERDUE_SECONDS", 11)
+    ran = opdiff("fuzz", "--backend", "unruly:stuck", "--time", 5, "--timeout", "1h", *RESHAPE)
+    assert verdicts() == [("hang", "new")]
+    assert "no answer in" in ran.out
+    assert "3600" not in ran.out
 
 
 def test_slow_is_not_hung(opdiff):
