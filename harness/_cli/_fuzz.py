@@ -21,6 +21,7 @@ from opdiff.reports._terminal import Terminal
 from opdiff.search._campaign import Campaign
 from opdiff.search._executors import LocalPool, Pool
 from opdiff.search._known import load_known, replay_known
+from opdiff.search._schedule import block_size
 from opdiff.search._trials import Trials
 from opdiff.search._units import Setup
 from opdiff.strategies._scope import scopes
@@ -67,6 +68,7 @@ def _plan(settings: Settings) -> Plan:
         examples=settings.examples,
         seconds=settings.time or (None if settings.examples else _DEFAULT_SECONDS),
         shard=settings.shard,
+        block=block_size(settings.examples),
         strict=settings.strict,
         timeout=settings.timeout,
         known=None if settings.no_known else list(map(str, settings.known)),

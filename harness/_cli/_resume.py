@@ -38,7 +38,8 @@ def resumed_report(earlier: Report, fresh: Report, folder: Path) -> Report:
     for name, was in _identity(earlier).items():
         if was != (now := _identity(fresh)[name]):
             raise OpdiffError(f"cannot resume {folder}: its {name} was {was}, and is now {now}")
-    return earlier.model_copy(update={"plan": fresh.plan, "finished": False})
+    plan = fresh.plan.model_copy(update={"block": earlier.plan.block})
+    return earlier.model_copy(update={"plan": plan, "finished": False})
 
 
 def _identity(report: Report) -> dict[str, object]:

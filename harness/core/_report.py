@@ -31,6 +31,8 @@ class Plan(BaseModel):
     examples: int | None = None
     seconds: float | None = None
     shard: tuple[int, int] = (1, 1)
+    # Sets of inputs in a block. A case's name is its seed, operator, block and place in it.
+    block: int = 100
     strict: bool = False
     timeout: float = 10
     known: list[str] | None = []  # the user's folders of known findings; None for no known ones
@@ -141,7 +143,13 @@ class Report(BaseModel):
 
     @property
     def exit_status(self) -> int:
-        if self.faults or not (self.totals.judged or self.failing):
+        # A run with more shards than cases leaves some with nothing to do.
+        idle_shard = (
+            self.finished
+            and self.plan.shard[1] > 1
+            and not any(p.next_block for p in self.progress.values())
+        )
+        if self.faults or not (self.totals.judged or self.failing or idle_shard):
             return 2
         return 1 if self.failing or (self.plan.strict and self.fixed) else 0
 

@@ -19,6 +19,7 @@ from opdiff.search._units import GRACE_SECONDS, Unit, UnitResult
 from opdiff.strategies._scope import Scope, scopes
 
 _TICK_SECONDS = 0.2
+_LEAST_SECONDS, _MOST_OVERTIME = 0.3, 10
 # Units end by themselves before this, unless their machine has gone.
 _OVERDUE_SECONDS = GRACE_SECONDS + 1
 
@@ -55,14 +56,18 @@ class Campaign:
 
     def run(self, pool: Pool) -> Iterator[Tick]:
         running: dict[Future[UnitResult], Unit] = {}
+        overtime = 0.0
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
+            # However short the budget, a run goes on a little for something to say.
+            if not (self.report.totals.cases or self.report.faults) and not running:
+                overtime = min(max(_LEAST_SECONDS - seconds_left, 0), _MOST_OVERTIME)
+            seconds_left += overtime
             if self.interrupted or -seconds_left > _OVERDUE_SECONDS:
                 pool.interrupt()
-            # However short the budget, every run judges something.
-            elif seconds_left > 0 or not (self.report.totals.cases or self.report.faults):
-                while pool.slots > len(running) and (unit := self._next(max(seconds_left, 0.05))):
+            elif seconds_left > 0:
+                while pool.slots > len(running) and (unit := self._next(seconds_left)):
                     running[pool.submit(unit)] = unit
             if not running:
                 break

@@ -87,13 +87,14 @@ _lock = threading.Lock()
 
 
 def _run_on_cluster(setup: Setup, facts: BackendFacts, unit: Unit) -> UnitResult:
+    received = time.monotonic()
     worker, runner = _take(setup, facts)
     retired = threading.Event()
     runner.interrupted = retired.is_set
     with _lock:
         _busy[worker] = setup, retired
     try:
-        return runner.run(unit)
+        return runner.run(unit, received)
     finally:
         timer = threading.Timer(0 if retired.is_set() else _IDLE_SECONDS, _close_if_idle, [worker])
         timer.daemon = True

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import connection
@@ -90,8 +91,9 @@ def _start_job(
 
 
 def _run_in_job(unit: Unit) -> UnitResult:
+    received = time.monotonic()
     if "runner" not in _job:
         setup: Setup = _job["setup"]
         _job["runner"] = UnitRunner(setup, Worker(setup.backend), _job["interrupted"])
     runner: UnitRunner = _job["runner"]
-    return runner.run(unit)
+    return runner.run(unit, received)

@@ -4,11 +4,15 @@ import math
 from collections.abc import Sequence
 
 from opdiff.core._report import Plan, Progress
-from opdiff.search._units import BLOCK
 
 # An operator that keeps turning up news gets up to this many times the time of one that does not.
 _MOST_FAVOUR = 4
 _HALF_LIFE_SECONDS = 3
+
+
+def block_size(examples: int | None) -> int:
+    """Small enough to spread a small run over jobs and shards, yet independent of their number."""
+    return 100 if examples is None else max(2, min(100, examples // 10))
 
 
 class _Share:
@@ -28,8 +32,8 @@ class Schedule:
         self._shares = {op: _Share(progress.setdefault(op, Progress())) for op in ops}
 
     def stop_of(self, block: int) -> int:
-        examples = self._plan.examples
-        return BLOCK if examples is None else min(BLOCK, examples - block * BLOCK)
+        examples, size = self._plan.examples, self._plan.block
+        return size if examples is None else min(size, examples - block * size)
 
     def take(self) -> tuple[str, int, int] | None:
         """An operator, a block and a place in it; None if all that is left is running."""
@@ -68,7 +72,9 @@ class Schedule:
         share = self._shares[op]
         share.running.remove(place)
         share.progress.unfinished.remove(place)
-        if reached < BLOCK:  # past `--examples` too, since a resumed run may ask for more
+        if (
+            reached < self._plan.block
+        ):  # past `--examples` too, since a resumed run may ask for more
             share.progress.unfinished.append((place[0], reached))
         share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)
         share.interest *= math.pow(0.5, seconds / _HALF_LIFE_SECONDS)

@@ -19,7 +19,6 @@ from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, Triage
 from opdiff.search._trials import Trials
 from opdiff.strategies._scope import GeneratedCase, Scope, Values
 
-BLOCK = 100  # sets of inputs; a case's name is its seed, operator, block and place in the block
 _SLICE_SECONDS = 0.5  # a unit hands back what it has after this long
 _SLOW_SECONDS = 0.25
 _TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
@@ -62,14 +61,16 @@ class UnitRunner:
         self._sampler = Sampler(self._triage.trials)
         self._slow_sizes: dict[str, float] = {}
 
-    def run(self, unit: Unit) -> UnitResult:
-        """Returns early with a new finding, so that it reaches the disk and the other jobs."""
+    def run(self, unit: Unit, received: float | None = None) -> UnitResult:
+        """Returns early with a new finding, so that it reaches the disk and the other jobs.
+
+        `received` is when the unit came, if a worker had to be started for it since.
+        """
         started = time.monotonic()
+        deadline = (received or started) + unit.seconds_left + GRACE_SECONDS
 
         def seconds_left() -> float:
-            if self.interrupted():
-                return -math.inf
-            return unit.seconds_left + GRACE_SECONDS - (time.monotonic() - started)
+            return -math.inf if self.interrupted() else deadline - time.monotonic()
 
         self._triage.seconds_left = seconds_left
         self._triage.trials.worker.should_stop = lambda: seconds_left() < -0.5

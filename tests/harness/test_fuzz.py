@@ -125,6 +125,19 @@ def test_the_same_seed_gives_the_same_cases_at_any_jobs_and_shards(opdiff):
         )
 
 
+def test_a_small_run_is_spread_over_its_shards_and_an_idle_one_passes(opdiff):
+    counts = []
+    for examples, shard in ((30, "1/3"), (30, "3/3"), (2, "3/3")):
+        assert (
+            opdiff(
+                "fuzz", "--op", "Reshape", "--examples", examples, "--shard", shard, *QUICK
+            ).status
+            == 0
+        )
+        counts.append(read_json("opdiff-report")["totals"]["cases"])
+    assert counts == [12, 9, 0]
+
+
 def test_filters_hold_for_all_that_the_backend_is_given(opdiff):
     filters = ("--dtype", "double", "--dtype", "Float16", "--opset", "13,20")
     opdiff(
