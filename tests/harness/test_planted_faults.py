@@ -68,7 +68,7 @@ SHRUNK = [
     ("gather_clamps_negative_indices", "wrong-value", {"negative index"}, None, 2),
     ("gather_int64_through_double", "wrong-value", {"data has magnitude>=2^53"}, None, 1),
     ("gather_drops_slice_tail", "wrong-value", {"slice size>=32"}, None, 33),
-    ("reshape_ignores_allowzero", "rejected", {"allowzero=1", "shape has 0"}, None, 1),
+    ("reshape_ignores_allowzero", "rejected", {"allowzero=1", "shape has 0"}, None, 2),
     ("reshape_13_column_major", "wrong-value", {"version=13"}, "y = Reshape(data, shape)", 4),
     ("reshape_crashes_on_both_markers", "crash", {"constant shape", "shape has -1"}, None, 2),
     (

@@ -29,7 +29,7 @@ MODEL = onnx.parser.parse_model('''
    opset_import: ["" : 19]
 >
 AveragePool (float[1,1,2] x) => (float[?,?,?] y) {
-   y = AveragePool <auto_pad: string = "SAME_UPPER", dilations: ints = [2], kernel_shape: ints = [2]> (x)
+   y = AveragePool <auto_pad: string = "SAME_LOWER", dilations: ints = [2], kernel_shape: ints = [2]> (x)
 }
 ''')
 
