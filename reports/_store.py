@@ -30,12 +30,10 @@ class ReportFolder:
                 raise OpdiffError(f"will not overwrite {error}") from None
         self._refuse_foreign(PAGES)
 
-    def write(self, report: Report, *, with_pages: bool = True) -> None:
+    def write(self, report: Report) -> None:
         """report.json only ever points at reproducers that are whole."""
         reproducers, copies = _reproducers(report)
-        pages = {
-            name: render(report, self.path).encode() for name, render in PAGES.items() if with_pages
-        }
+        pages = {name: render(report, self.path).encode() for name, render in PAGES.items()}
         wanted = {*reproducers, *copies, *PAGES}
         if added := wanted - self._owned:
             self._refuse_foreign(added)

@@ -102,7 +102,7 @@ def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Term
     for tick in campaign.run(pool):
         if tick.found or time.monotonic() > next_save:
             began = time.monotonic()
-            folder.write(campaign.snapshot(), with_pages=bool(tick.found))
+            folder.write(campaign.snapshot())
             # A large report is saved less often, so that saving never takes much of a run.
             next_save = began + max(_CHECKPOINT_SECONDS, 30 * (time.monotonic() - began))
         for variant in tick.found:

@@ -68,7 +68,7 @@ def _simplicity(variant: Variant) -> tuple[object, ...]:
 def _identity(head: Variant, traits: Iterable[str]) -> str:
     symptom = head.symptom
     facts = [
-        symptom.where,
+        "" if outline(head).names_the_cause else symptom.where,
         symptom.error,
         symptom.optimized,
         head.status == "flaky",

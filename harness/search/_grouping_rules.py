@@ -52,6 +52,11 @@ class Outline:
         return len(self.features), len(self.dtypes | self.values | self.settings)
 
     @property
+    def names_the_cause(self) -> bool:
+        """If so, which output shows the bug is chance."""
+        return bool(self.culprits or self.features & _CAUSES)
+
+    @property
     def essence(self) -> Traits:
         """What is most likely to be the same when the bug is found again."""
         operands = frozenset(trait.split()[0] + " values" for trait in self.values)

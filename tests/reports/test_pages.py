@@ -101,7 +101,7 @@ def test_files_of_format_1_still_open_whole(opdiff):
     before, after = read_json(FORMAT_1 / "report"), read_json("again")
     assert (after["totals"], after["operators"]) == (before["totals"], before["operators"])
     assert after["findings"] == before["findings"] != []
-    (folder,) = (FORMAT_1 / "report/findings").iterdir()
+    (folder,) = (FORMAT_1 / "report/findings").glob("*wrong-shape*")
     assert opdiff("replay", folder, "--no-known").status == 1
     assert opdiff("accept", folder, "--why", "It is wrong.").status == 0
     assert read_known(FORMAT_1 / "known.toml") == read_known(next(Path("opdiff-known").iterdir()))

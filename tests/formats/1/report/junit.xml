@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="utf-8"?>
-<testsuites name="opdiff" tests="3" time="4.61" failures="1" errors="0" skipped="1">
-  <testsuite name="opdiff: onnxruntime 1.32.0" tests="3" time="4.61" failures="1" errors="0" skipped="1" timestamp="2026-12-25T15:07:03+00:00">
+<testsuites name="opdiff" tests="3" time="4.09" failures="1" errors="0" skipped="1">
+  <testsuite name="opdiff: onnxruntime 1.32.0" tests="3" time="4.09" failures="1" errors="0" skipped="1" timestamp="2026-12-25T15:07:41+00:00">
     <testcase classname="opdiff.AveragePool" name="AveragePool" time="1.40">
       <system-out>17 agree, 2 wrong-shape, 1 imprecise</system-out>
     </testcase>
@@ -15,7 +15,7 @@ needs: auto_pad=SAME_LOWER, dilations&gt;1, kernel_shape&gt;1, size&gt;1
 
 replay: opdiff replay report/findings/averagepool-wrong-shape-8bffaa</failure>
     </testcase>
-    <testcase classname="opdiff.AveragePool" name="averagepool-imprecise-5f044e">
+    <testcase classname="opdiff.AveragePool" name="averagepool-imprecise-5082f3">
       <skipped message="new finding: AveragePool: imprecise; needs an intermediate may overflow, kernel_shape&gt;1, size&gt;1">AveragePool-19: imprecise on onnxruntime 1.32.0 (CPU, optimizations off)
 needs: an intermediate may overflow, kernel_shape&gt;1, size&gt;1
 
@@ -25,7 +25,7 @@ needs: an intermediate may overflow, kernel_shape&gt;1, size&gt;1
   got      float32[1,1,1]  [[[inf]]]
   differs at [0,0,0]: error inf, where rounding allows 6.1e+31; extra rounding or an overflow on the way would account for it
 
-replay: opdiff replay report/findings/averagepool-imprecise-5f044e --strict</skipped>
+replay: opdiff replay report/findings/averagepool-imprecise-5082f3 --strict</skipped>
     </testcase>
   </testsuite>
 </testsuites>
