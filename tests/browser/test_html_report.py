@@ -70,7 +70,7 @@ def test_new_findings_come_first_and_worst_first_with_their_differing_cells(show
     assert [table.locator("mark").all_inner_texts() for table in tables.all()] == [["33"], ["1"]]
     expected, got = (table.bounding_box() for table in tables.all())
     assert expected["y"] == got["y"]
-    expect(tail.locator("> .note")).to_contain_text("error 32, where rounding allows none")
+    expect(tail.locator("> .note").first).to_contain_text("error 32, where rounding allows none")
     expect(tail.locator("> .replay code")).to_contain_text("opdiff replay planted/findings/")
     expect(page.locator(".plot circle")).to_have_count(len(findings))
 
