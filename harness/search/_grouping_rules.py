@@ -33,6 +33,7 @@ _PADDING = re.compile(r"pads.*|auto_pad=SAME")
 _CULPRIT = re.compile(r".* absent|version=\d+")
 # Traits that are themselves the cause, whatever else it takes to get there.
 _CAUSES = {OVERFLOW_ON_THE_WAY, READ_AGAIN}
+_OFF_VALUES = {Verdict.WRONG_VALUE, Verdict.IMPRECISE}
 # One slip in handling an attribute gives any of these, depending on the numbers.
 _MISCOMPUTED = {Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.REJECTED, Verdict.IMPRECISE}
 
@@ -94,7 +95,7 @@ def same_bug(general: Variant, other: Variant) -> bool:
     if general.op != other.op or one.optimized != two.optimized:
         return False
     if mine.features == theirs.features and mine.features & _CAUSES:
-        return one.verdict == two.verdict  # whichever output it reaches
+        return {one.verdict, two.verdict} <= _OFF_VALUES or one == two  # in whichever output
     if one.covers(two) or two.covers(one):
         return _alike(mine, theirs)
     # Different symptoms need better evidence: the same culprit, or a telling set of features.
