@@ -27,8 +27,10 @@ class Encoding:
         self._operands = [operand for operand in draft.operands if operand]
         self._twin_of: dict[str, str] = {}  # operands that take another's values
         self._merged: set[str] = set()  # and those among them that are that very tensor
+        style = choose.mood({"inputs": 48, "weights": 17, "exported": 12, "anyhow": 23})
+        # As an exporter writes it: constant weights that are often equal, and one output in use.
+        self._exported = style == "exported"
         self._choose_twins()
-        style = choose.mood({"inputs": 50, "weights": 25, "anyhow": 25})
         self._sources = {
             operand.name: self._choose_source(operand, style)
             for operand in self._operands
@@ -44,7 +46,7 @@ class Encoding:
         )
 
     def _choose_twins(self) -> None:
-        often = self._choices.sometimes(20)
+        often = self._choices.sometimes(70 if self._exported else 15)
         for operand in self._operands:
             alike = [
                 other.name
@@ -62,11 +64,11 @@ class Encoding:
             weights = {name: int(often) if name else len(alike) for name in (None, *alike)}
             if twin := self._choices.pick(f"{operand.name} twin", weights):
                 self._twin_of[operand.name] = twin
-                if not self._choices.flag(f"{operand.name} copied", 50):
+                if not self._choices.flag(f"{operand.name} copied", 90 if self._exported else 40):
                     self._merged.add(operand.name)
 
     def _choose_source(self, operand: Operand, style: str) -> str:
-        is_weight = style == "weights" and operand is not self._operands[0]
+        is_weight = style in ("weights", "exported") and operand is not self._operands[0]
         weights = dict(_ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS)
         if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtypes:
             del weights[CONSTANT]
@@ -77,12 +79,13 @@ class Encoding:
         results = self._draft.results
         if len(results) == 1:
             return ["returned"]
-        often = self._choices.sometimes(35)
+        often = self._choices.sometimes(30)
         fates = []
         for result, formal in zip(results, self._draft.schema.outputs, strict=False):
             weights = {"returned": 2, "unused": 3 * often}
             if formal.optional:
                 weights["omitted"] = int(often)
+                weights["unused"] += 20 * self._exported
             else:
                 weights["returned"] = 20
             fates.append(self._choices.pick(f"{result.name} output", weights))
