@@ -117,9 +117,10 @@ def _alike(mine: Outline, theirs: Outline) -> bool:
         unpadded = [
             frozenset(t for t in o.features if not _PADDING.fullmatch(t)) for o in (mine, theirs)
         ]
-        return mine.features <= theirs.features or (
-            bool(unpadded[0]) and unpadded[0] == unpadded[1]
-        )
+        # A bug that needs one type is not the cause of a failure with more features and another.
+        nested = mine.features < theirs.features and mine.dtypes <= theirs.dtypes
+        padded_otherwise = bool(unpadded[0]) and unpadded[0] == unpadded[1]
+        return mine.features == theirs.features or nested or padded_otherwise
     # With no feature to go by, the types and the values are the bug.
     if mine.values:
         operands = [{trait.split()[0] for trait in o.values} for o in (mine, theirs)]

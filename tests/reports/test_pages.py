@@ -137,6 +137,7 @@ SAME = ("auto_pad=SAME_UPPER", "dilations>1")
         (variant("dtype=float16"), variant("ceil_mode=1"), 2),
         (variant("pads>0"), variant("pads>0", "count_include_pad absent"), 2),
         (variant("size>1"), variant("size>=16"), 2),
+        (variant("epsilon set", "dtype=bfloat16"), variant("epsilon set", "size>=32"), 2),
     ],
 )
 def test_variants_of_one_bug_are_one_finding(one, other, findings):
