@@ -5,17 +5,35 @@ import math
 import os
 import subprocess
 import sys
+import venv
+from importlib import metadata
 from pathlib import Path
 
 import onnx
+from packaging.version import Version
 
 SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
 os.environ["PYTHONPATH"] = str(SUPPORT)
 
 from faults import FAULTS  # noqa: E402
+from real_bugs import real_bugs  # noqa: E402
 
-__all__ = ["FAULTS", "fuzz", "largest_tensor"]
+__all__ = ["FAULTS", "fuzz", "largest_tensor", "real_bugs", "release_python"]
+
+
+def release_python(release, prefix):
+    """An interpreter that has this release of onnxruntime, installed on first use."""
+    if release == metadata.version("onnxruntime"):
+        return sys.executable
+    python = Path(prefix + release, "bin", "python")
+    if not python.exists():
+        numpy = "numpy<2" if Version(release) < Version("1.19") else "numpy"
+        venv.create(python.parent.parent, with_pip=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", f"onnxruntime=={release}", numpy], check=True
+        )
+    return str(python)
 
 
 def fuzz(out, *options, one_core=False):

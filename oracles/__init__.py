@@ -1,6 +1,10 @@
 """What is right: NumPy oracles written from the specification. Private to opdiff."""
 
-# Importing a family registers its oracles.
-from opdiff.oracles import _control, _indexing, _normalization, _pooling, _shape  # noqa: F401
+import importlib
+import pkgutil
 
 __all__: list[str] = []
+
+# Importing a family registers its oracles.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

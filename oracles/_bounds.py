@@ -5,6 +5,7 @@ one rounding in the backend's working type could cost, so the bound is derived, 
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, Self
@@ -21,6 +22,7 @@ _FLOAT32_UNIT = 2.0**-24
 _FLOAT64_UNIT = 2.0**-53
 
 Total = Callable[[Array], Array]
+Products = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,66 @@ class Approx:
         """An attribute is a float32, but the text gives defaults such as 1e-5 in decimal."""
         return cls(np.float64(number), abs(number) * _FLOAT32_UNIT, precision)
 
+    def constant(self, number: Any, *, rounded: bool = False) -> "Approx":
+        """A number of the formula, in the same precision. One such as pi is `rounded`."""
+        value = np.asarray(number, np.float64)
+        return Approx(value, np.abs(value) * self.precision.unit * rounded, self.precision)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.value)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Approx":
+        """Reshaped, transposed, gathered or padded with zeros: `move` does no arithmetic."""
+        return Approx.joined(move, self)
+
+    def __getitem__(self, index: Any) -> "Approx":
+        return self.moved(lambda array: array[index])
+
+    @staticmethod
+    def joined(join: Callable[..., Array], *parts: "Approx") -> "Approx":
+        """Stacked, concatenated or selected from: `join` does no arithmetic."""
+
+        def of(field: str, unset: Any) -> Any:
+            fields = [getattr(part, field) for part in parts]
+            if all(each is unset or (np.ndim(each) == 0 and not each) for each in fields):
+                return unset
+            return join(*(np.broadcast_to(f, p.shape) for f, p in zip(fields, parts, strict=True)))
+
+        value = join(*(np.asarray(part.value) for part in parts))
+        overflow = of("overflow", False)
+        overflow = overflow if overflow is False else overflow != 0
+        return Approx(value, of("error", 0.0), parts[0].precision, overflow)
+
+    def where(self, condition: Any, other: "Approx") -> "Approx":
+        """This where the condition holds, and the other elsewhere."""
+        return Approx.joined(lambda a, b: np.where(condition, a, b), self, other)
+
+    def unknown_where(self, condition: Any) -> "Approx":
+        error = np.where(condition, np.inf, self.error)
+        return Approx(self.value, error, self.precision, self.overflow)
+
+    def in_one_step(self) -> "Approx":
+        """For a result that has no intermediates, so that no overflow on the way can excuse it."""
+        result = copy(self)
+        result.overflow = False
+        return result
+
+    def rounded_to(self, dtype: DType) -> "Approx":
+        """An intermediate that the specification stores in a coarser type."""
+        coarse = precision_of(dtype)
+        if coarse.unit <= self.precision.unit:
+            return self
+        reach = self.size + self.error
+        error = self.error + reach * coarse.unit + coarse.underflow
+        return Approx(self.value, error, self.precision, self.overflow | (reach > coarse.largest))
+
+    def __neg__(self) -> "Approx":
+        return Approx(-self.value, self.error, self.precision, self.overflow)
+
+    def __abs__(self) -> "Approx":
+        return Approx(np.abs(self.value), self.error, self.precision, self.overflow)
+
     def __add__(self, other: "Approx") -> "Approx":
         return self._rounded(other, self.value + other.value, self.error + other.error)
 
@@ -128,6 +190,35 @@ class Approx:
         mean = added / Approx(np.asarray(count, np.float64), 0.0, self.precision)
         error = mean.error + terms * self.precision.underflow
         return Approx(mean.value, error, self.precision, mean.overflow)
+
+    def dot(self, other: "Approx", products: Products, terms: Any) -> "Approx":
+        """Sums of at most `terms` products in any order. `products` is np.matmul, or the like."""
+        precision, size = self.precision, products(self.size, other.size)
+        growth = terms * precision.unit
+        error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
+        error = error + terms * precision.underflow
+        overflow = size > precision.largest
+        mine, theirs = (np.broadcast_to(side.error, side.shape) for side in (self, other))
+        if np.any(self.error):
+            error = error + products(mine, other.size + theirs) * (1 + growth)
+        if np.any(other.error):
+            error = error + products(self.size, theirs) * (1 + growth)
+
+        def touched(left: Any, right: Any) -> Any:
+            """Which sums have a product of one of these elements with one of those."""
+            sides = zip((left, right), (self, other), strict=True)
+            return products(*(np.broadcast_to(m, side.shape) * 1.0 for m, side in sides)) > 0
+
+        if np.any(self.overflow) or np.any(other.overflow):
+            overflow = overflow | touched(self.overflow, True) | touched(True, other.overflow)
+        if np.any(self.special) or np.any(other.special):
+            # What infinity is multiplied by must have a sign.
+            unsigned = touched(self.special, other._may_be_zero())
+            error = np.where(unsigned | touched(self._may_be_zero(), other.special), np.inf, error)
+        return Approx(products(self.value, other.value), error, precision, overflow)
+
+    def __matmul__(self, other: "Approx") -> "Approx":
+        return self.dot(other, np.matmul, self.shape[-1])
 
     def _rounded(
         self, other: "Approx", value: Any, error: Any, signs_matter: bool = False

@@ -13,7 +13,7 @@ _MOST_TRIPS = 10_000
 _LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
-@oracle("Constant", newest=25, plumbing=True)
+@oracle("Constant", newest=25, first_opset=1, plumbing=True)
 def constant(ctx: Context, **attributes: Any) -> Expectation:
     require(len(attributes) == 1, "needs exactly one attribute")
     ((name, value),) = attributes.items()
@@ -22,19 +22,19 @@ def constant(ctx: Context, **attributes: Any) -> Expectation:
     return np.asarray(value, _LITERAL_TYPES.get(name.removeprefix("value_").removesuffix("s")))
 
 
-@oracle("Identity", newest=25, plumbing=True)
+@oracle("Identity", newest=25, first_opset=1, plumbing=True)
 def identity(ctx: Context, value: Expectation) -> Expectation:
     return value
 
 
-@oracle("If", newest=25, plumbing=True)
+@oracle("If", newest=25, first_opset=1, plumbing=True)
 def if_(
     ctx: Context, condition: Expectation, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> tuple[Expectation, ...]:
     return tuple(ctx.run_graph(then_branch if _scalar(condition) else else_branch, []))
 
 
-@oracle("Loop", newest=25, plumbing=True)
+@oracle("Loop", newest=25, first_opset=1, plumbing=True)
 def loop(
     ctx: Context,
     trips: Expectation,

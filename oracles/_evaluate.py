@@ -1,20 +1,32 @@
 """Runs a model's nodes through the oracles."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
 from onnx.numpy_helper import to_array
 
 from opdiff.core._case import Case, fed_inputs
+from opdiff.core._dtypes import dtype_name
 from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.core._expectation import Expectation, Inexact, OneOf, PrecisionProfile, Within
-from opdiff.core._schemas import attribute_value, schema_of
+from opdiff.core._expectation import (
+    Expectation,
+    Inexact,
+    OneOf,
+    PrecisionProfile,
+    Unspecified,
+    Within,
+    example_of,
+    settled,
+)
+from opdiff.core._schemas import Schema, attribute_value, schema_of
 from opdiff.core._step import Step
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, case_traits
 from opdiff.core._values import Value
-from opdiff.oracles._registry import ORACLES, TRAITS, Context
+from opdiff.oracles._registry import ORACLES, Context, own_traits
 
 _Values = dict[str, Expectation]
 
@@ -24,34 +36,43 @@ class Evaluation:
     """What the specification says of one run of a model."""
 
     outputs: list[Expectation] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)  # plumbing left out
+    slots: list[int] = field(default_factory=list)  # which output of its node each of those is
+    steps: list[Step] = field(default_factory=list)  # of the operators under test
     updated_in_place: set[str] = field(default_factory=set)
-    results: list[tuple[Expectation, int]] = field(default_factory=list)  # with their slots
-
-    def slot_of(self, output: int) -> int:
-        """Which output of its node a graph output is."""
-        return next((slot for made, slot in self.results if made is self.outputs[output]), 0)
+    results: list[Expectation] = field(default_factory=list)  # of those steps
 
 
-def evaluate(model: ModelProto, inputs: Sequence[Value], profile: PrecisionProfile) -> Evaluation:
-    """Raises InvalidCase if the model or inputs are invalid, and NoOracle if we cannot tell."""
-    evaluator = _Evaluator(model, profile)
+def evaluate(
+    model: ModelProto,
+    inputs: Sequence[Value],
+    profile: PrecisionProfile,
+    *,
+    nominal: bool = False,
+) -> Evaluation:
+    """Raises InvalidCase if the model or inputs are invalid, and NoOracle if we cannot tell.
+
+    With `nominal`, a node is fed one right value of an inexact result, so bounds no longer hold.
+    """
+    evaluator = _Evaluator(model, profile, nominal)
     names = [info.name for info in fed_inputs(model.graph)]
     if len(names) != len(inputs):
         raise InvalidCase(f"the model has {len(names)} inputs, but {len(inputs)} were given")
     with np.errstate(all="ignore"):
         outputs = evaluator.graph(model.graph, dict(zip(names, inputs, strict=True)), ())
-    evaluator.evaluation.outputs = outputs
-    return evaluator.evaluation
+    evaluation = evaluator.evaluation
+    evaluation.outputs = outputs
+    evaluation.slots = [evaluator.slots.get(id(output), 0) for output in outputs]
+    return evaluation
 
 
 def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
     found: set[str] = set()
     for step in (step for evaluation in evaluations for step in evaluation.steps):
-        found.update(case_traits(case, step))
-        if own := TRAITS.get((step.node.domain, step.node.op_type)):
-            found.update(own(step, *step.inputs, **step.attributes))
-    if any(_may_overflow(result) for e in evaluations for result, _ in e.results):
+        own, generic = own_traits(step.node.op_type), case_traits(case, step)
+        found.update(filterfalse(re.compile(own.replaces).fullmatch, generic))
+        with np.errstate(all="ignore"):
+            found.update(own.read(step, *step.inputs, **step.attributes))
+    if any(_may_overflow(result) for e in evaluations for result in e.results):
         found.add(OVERFLOW_ON_THE_WAY)
     return frozenset(found)
 
@@ -64,8 +85,10 @@ def _may_overflow(result: Expectation) -> bool:
 
 
 class _Evaluator:
-    def __init__(self, model: ModelProto, profile: PrecisionProfile) -> None:
+    def __init__(self, model: ModelProto, profile: PrecisionProfile, nominal: bool) -> None:
         self.evaluation = Evaluation()
+        self.slots: dict[int, int] = {}  # by the identity of a result
+        self.nominal = nominal
         self.profile = profile
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -108,14 +131,11 @@ class _Evaluator:
             schema = schema_of(op, opset, domain)
         except defs.SchemaError:
             raise InvalidCase(f"opset {opset} has no {op}") from None
-        if schema.version > oracle.newest:
+        if not oracle.covers(op, schema.version, domain):
             raise NoOracle(f"no oracle for {op}-{schema.version}")
-        if not oracle.plumbing and any(isinstance(value, Inexact) for value in inputs):
-            raise NoOracle(f"an input of {op} is another node's inexact result")
-
-        for value, formal in zip(inputs, schema.inputs, strict=False):
-            if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
-                raise InvalidCase(f"{op}-{schema.version} takes no {value.dtype} as {formal.name}")
+        if not oracle.plumbing:
+            inputs = [self._known(op, value) for value in inputs]
+        _check_signature(node, schema, inputs)
 
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
             bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
@@ -126,18 +146,43 @@ class _Evaluator:
 
         attributes = schema.defaults | {a.name: attribute_value(a) for a in node.attribute}
         wanted = tuple(map(bool, node.output))
-        context = Context(schema.version, wanted, self.profile, run_graph, allow_overwrite)
+        context = Context(op, schema.version, wanted, self.profile, run_graph, allow_overwrite)
         try:
             result = oracle.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
-        results = list(result) if isinstance(result, tuple) else [result]
+        results = list(map(_as_array, result if isinstance(result, tuple) else [result]))
         if not oracle.plumbing:
             self.evaluation.steps.append(
                 Step(node, graph, opset, schema, attributes, inputs, inside)
             )
-            self.evaluation.results += [(made, slot) for slot, made in enumerate(results)]
+            self.evaluation.results += results
+            for slot, made in enumerate(results):
+                self.slots.setdefault(id(made), 0 if schema.output(slot).variadic else slot)
         return results
+
+    def _known(self, op: str, value: Expectation) -> Expectation:
+        value = settled(value)
+        if not isinstance(value, Inexact):
+            return value
+        if self.nominal and not isinstance(value, Unspecified):
+            return example_of(value)
+        raise NoOracle(f"an input of {op} is another node's inexact result")
+
+
+def _check_signature(node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
+    for slot, value in enumerate(inputs):
+        formal = schema.input(slot)
+        if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
+            problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
+            raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
+
+
+def _as_array(result: Expectation) -> Expectation:
+    """NumPy gives a scalar where a tensor of rank 0 is meant."""
+    if isinstance(result, np.generic | str):
+        return np.array(result, object if isinstance(result, str) else None)
+    return result
 
 
 def _domain(name: str) -> str:

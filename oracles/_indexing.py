@@ -182,8 +182,17 @@ def _product(groups: _Groups) -> Within:
     return Approx(result, error, precision).stored(dtype)
 
 
-@traits("GatherND")
-@traits("ScatterND")
+@traits(
+    "GatherND",
+    "ScatterND",
+    enabling="(slice size|index tuples)>1|slices",
+    replaces="negative indices|empty (indices|updates)",
+    implies={
+        "slice size>.*": "size>1|rank>=2|slices",
+        "(batch>1|index length=0)": "slices",
+        "duplicate indices": "index tuples>1",
+    },
+)
 def index_traits(
     step: Step, data: Array, indices: Array, *_: Array, batch_dims: int = 0, **attributes: Any
 ) -> Iterator[str]:

@@ -14,7 +14,7 @@ from opdiff.oracles._bounds import Approx, exactly, working_precision
 from opdiff.oracles._registry import Context, oracle, require, traits
 
 
-@oracle("BatchNormalization", newest=15)
+@oracle("BatchNormalization", newest=15, first_opset=1)
 def batch_normalization(
     ctx: Context,
     x: Array,
@@ -108,7 +108,12 @@ def _reshaped(
     return Within(*(part.reshape(shape) for part in (stored.value, stored.bound, stored.loose)))
 
 
-@traits("BatchNormalization")
+@traits(
+    "BatchNormalization",
+    replaces=".* wanted",
+    implies={"training": "training_mode(=1| set)"},
+    same={"^training_mode=1$": "training"},
+)
 def batch_normalization_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
     yield from (
         f"{name}>1" for name, n in zip(("batch", "channels"), x.shape, strict=False) if n > 1

@@ -18,7 +18,7 @@ from opdiff.oracles._windows import Layout, pool_layouts
 _MOST_READINGS = 32
 
 
-@oracle("AveragePool", newest=22)
+@oracle("AveragePool", newest=22, first_opset=1)
 def average_pool(ctx: Context, x: Array, *, count_include_pad: int = 0, **geometry: Any) -> OneOf:
     require(x.ndim >= 3, "the input needs a batch, a channel and a spatial axis")
     layouts = pool_layouts(x.shape[2:], ctx.version, **geometry)
@@ -54,7 +54,13 @@ def average_pool(ctx: Context, x: Array, *, count_include_pad: int = 0, **geomet
     )
 
 
-@traits("AveragePool")
+@traits(
+    "AveragePool",
+    implies={
+        "window overhangs|kernel longer than input": "kernel_shape>1",
+        "negative SAME padding": "size>1|strides>1",
+    },
+)
 def pool_traits(
     step: Step, x: Array, *, count_include_pad: int = 0, **geometry: Any
 ) -> Iterator[str]:

@@ -13,7 +13,7 @@ from opdiff.core._values import Array
 from opdiff.oracles._registry import Context, oracle, require, traits
 
 
-@oracle("Reshape", newest=25)
+@oracle("Reshape", newest=25, first_opset=1)
 def reshape(
     ctx: Context,
     data: Array,
@@ -41,7 +41,7 @@ def reshape(
     return data.reshape(dims)
 
 
-@traits("Reshape")
+@traits("Reshape", replaces="negative shape|empty shape")
 def reshape_traits(step: Step, data: Array, shape: Any = None, **attributes: Any) -> Iterator[str]:
     dims = [] if shape is None else list(shape)
     yield from rank_traits("new rank", len(dims))

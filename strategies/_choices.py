@@ -21,6 +21,7 @@ class Role(Enum):
     NUMBER = auto()
     SIZE = auto()  # the length of an axis
     AXES = auto()  # how many axes there are; choices named `name[i].…` belong to axis i
+    OFFSET = auto()  # where a sweep starts; it moves up as the sweep is cut down
     SEED = auto()
 
 

@@ -1,6 +1,8 @@
 """How a drafted node is written as a model: one step, shared by every operator."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, ModelProto, ValueInfoProto, helper, numpy_helper
@@ -81,7 +83,8 @@ class Encoding:
             return ["returned"]
         often = self._choices.sometimes(30)
         fates = []
-        for result, formal in zip(results, self._draft.schema.outputs, strict=False):
+        for slot, result in enumerate(results):
+            formal = self._draft.schema.output(slot)
             weights = {"returned": 2, "unused": 3 * often}
             if formal.optional:
                 weights["omitted"] = int(often)
@@ -109,15 +112,23 @@ class Encoding:
         if (other.attributes, other.results) != (draft.attributes, draft.results):
             return False
         theirs = {operand.name: operand.value for operand in other.operands if operand}
+        if [o and o.name for o in other.operands] != [o and o.name for o in draft.operands]:
+            return False
         if any(theirs[a].shape != theirs[b].shape for a, b in self._twin_of.items()):
             return False
         same_shapes = all(o.value.shape == theirs[o.name].shape for o in self._operands)
+        # Indices and the like may depend on each other as they do on shapes.
+        unchanged = same_shapes and all(
+            np.array_equal(o.value, theirs[o.name])
+            for o in self._operands
+            if o.freedom != "any" and self._sources[self._tensor_name(o)] == INPUT
+        )
         for operand in self._operands:
             mine, new = operand.value, theirs[operand.name]
             source = self._sources[self._tensor_name(operand)]
             if mine.ndim != new.ndim or (source != INPUT and mine.shape != new.shape):
                 return False
-            stale = source != INPUT and operand.freedom == "fixed" and not same_shapes
+            stale = source != INPUT and operand.freedom == "fixed" and not unchanged
             if stale and not np.array_equal(mine, new):
                 return False
         return True
@@ -143,10 +154,7 @@ class Encoding:
             domain=generator.domain or None,
         )
         node.attribute.extend(
-            # Only lists of integers are ever empty, and an empty list shows no type.
-            helper.make_attribute(
-                name, value, attr_type=AttributeProto.INTS if value == [] else None
-            )
+            _attribute(name, value, draft.schema.attributes[name])
             for name, value in sorted(draft.attributes.items())
         )
 
@@ -190,6 +198,23 @@ class Encoding:
         return helper.make_tensor_value_info(name, onnx_code(runs[0].dtype), dims)
 
 
+def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
+    attribute = AttributeProto(name=name, type=kind)
+    match kind:
+        case AttributeProto.INT:
+            attribute.i = int(value)
+        case AttributeProto.FLOAT:
+            attribute.f = float(value)
+        case AttributeProto.INTS:
+            attribute.ints.extend(map(int, value))
+        case AttributeProto.FLOATS:
+            attribute.floats.extend(map(float, value))
+        case _:
+            return helper.make_attribute(name, value, attr_type=kind)
+    return attribute
+
+
+@cache
 def _ir_version_of(opset: int) -> int:
     """The IR version of the first release of ONNX that had this opset."""
     return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

@@ -1,7 +1,10 @@
 """Where generators are registered: the one list of the operators that opdiff tests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+
+from onnx import defs
 
 from opdiff.core._dtypes import DType
 from opdiff.core._errors import unknown_name
@@ -12,30 +15,38 @@ from opdiff.strategies._draft import Draft
 Generate = Callable[[Draft], None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Generator:
     op: str
     domain: str
     generate: Generate
+    left_out: Mapping[str, str]  # attributes that are never written, each with the reason
 
-    @property
+    @cached_property
     def versions(self) -> dict[int, tuple[int, ...]]:
         """The versions that have an oracle, each with its opsets. A newer onnx may know more."""
-        newest = ORACLES[self.domain, self.op].newest
-        known = opsets_by_version(self.op, self.domain)
-        return {version: opsets for version, opsets in known.items() if version <= newest}
+        oracle = ORACLES[self.domain, self.op]
+        return {
+            version: tuple(opset for opset in opsets if opset >= oracle.first_opset)
+            for version, opsets in opsets_by_version(self.op, self.domain).items()
+            if oracle.covers(self.op, version, self.domain)
+            and not schema_of(self.op, version, self.domain).deprecated  # the checker refuses these
+        }
 
     def dtypes(self, version: int) -> tuple[DType, ...]:
-        """The types of the first input."""
-        return schema_of(self.op, version, self.domain).inputs[0].dtypes
+        return schema_of(self.op, version, self.domain).data.dtypes
 
 
 GENERATORS: dict[str, Generator] = {}
 
 
-def generator(op: str, *, domain: str = "") -> Callable[[Generate], Generate]:
+def generator(
+    *ops: str, domain: str = "", left_out: Mapping[str, str] | None = None
+) -> Callable[[Generate], Generate]:
     def register(generate: Generate) -> Generate:
-        GENERATORS[op] = Generator(op, domain, generate)
+        for op in ops:
+            if defs.has(op, domain):  # an older onnx lacks some
+                GENERATORS[op] = Generator(op, domain, generate, left_out or {})
         return generate
 
     return register

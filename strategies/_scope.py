@@ -5,23 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from opdiff.core._case import Case
-from opdiff.core._dtypes import DType, dtype_name, parse_dtype
+from opdiff.core._dtypes import DTYPES, DType, dtype_name, parse_dtype
 from opdiff.core._errors import OpdiffError
-from opdiff.core._schemas import schema_of
+from opdiff.core._schemas import FIRST_COMMON_OPSET, schema_of
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Choice, Choices, Role, Source
-from opdiff.strategies._draft import Draft
+from opdiff.strategies._draft import Draft, dtype_odds
 from opdiff.strategies._encoding import Encoding
 from opdiff.strategies._registry import GENERATORS, Generator, operator_names, parse_operator
 
 Values = Mapping[str, Any]
 SIGNATURE = ("version", "dtype", "opset")
-
-# Simplest first, with their odds. Every other type has odds of 1.
-_COMMON_DTYPES = {"float32": 6, "float64": 2, "float16": 2, "int32": 2, "int64": 2}
-# Most runtimes begin at this opset, so older versions make poor reproducers.
-_WIDELY_SUPPORTED = 7
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,11 +56,10 @@ class Scope:
         """The odds of each dtype and opset, by version, simplest first."""
         menus = {}
         versions = self.generator.versions
-        for version in sorted(versions, key=lambda v: v if v >= _WIDELY_SUPPORTED else 1000 - v):
-            names = {dtype_name(d) for d in self._allowed(self.generator.dtypes(version))}
-            dtypes = {name: weight for name, weight in _COMMON_DTYPES.items() if name in names}
-            dtypes |= dict.fromkeys(sorted(names - set(dtypes)), 1)
+        for version in sorted(versions, key=lambda v: _unusual_last(versions[v][-1])):
+            dtypes = dtype_odds(self._allowed(self.generator.dtypes(version)))
             opsets = [o for o in versions[version] if not self.opsets or o in self.opsets]
+            opsets.sort(key=_unusual_last)
             if dtypes and opsets:
                 menus[version] = dtypes, dict.fromkeys(opsets, 1) | {opsets[0]: len(opsets)}
         return menus
@@ -71,7 +67,8 @@ class Scope:
     @cached_property
     def _version_odds(self) -> dict[int, int]:
         newest = sorted(self._menus)[-2:]  # these have the most attributes to get wrong
-        return {v: 5 if v in newest else 2 if v >= _WIDELY_SUPPORTED else 1 for v in self._menus}
+        common = [v for v, menu in self._menus.items() if max(menu[1]) >= FIRST_COMMON_OPSET]
+        return {v: 5 if v in newest else 2 if v in common else 1 for v in self._menus}
 
     @property
     def is_empty(self) -> bool:
@@ -91,8 +88,13 @@ class Scope:
         """The bare node. `handed` holds existing operands, by the generator's names for them."""
         signature = self.signature(choices)
         schema = schema_of(self.op, signature["version"], self.generator.domain)
-        draft = Draft(choices, schema, parse_dtype(signature["dtype"]), self._allowed, handed or {})
-        self.generator.generate(draft)
+        draft = Draft(
+            self.op, choices, schema, DTYPES[signature["dtype"]], self._allowed, handed or {}
+        )
+        with np.errstate(all="ignore"):
+            self.generator.generate(draft)
+        while draft.operands and draft.operands[-1] is None:
+            draft.operands.pop()
         return draft
 
     def build(self, given: Values, source: Source | None = None) -> GeneratedCase:
@@ -106,7 +108,7 @@ class Scope:
             if encoding.can_run(again):
                 drafts, second_run = [draft, again], changes
                 break
-        sizes = tuple(o.value.size for run in drafts for o in run.operands if o)
+        sizes = tuple(o.size for run in drafts for o in run.operands if o) or (0,)
         large = max(sizes, default=0) >= 1024
         threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
         return GeneratedCase(
@@ -121,6 +123,11 @@ class Scope:
 
     def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         return [d for d in dtypes if not self.dtypes or dtype_name(d) in self.dtypes]
+
+
+def _unusual_last(opset: int) -> int:
+    """An opset that most runtimes lack makes a poor reproducer."""
+    return opset if opset >= FIRST_COMMON_OPSET else 1000 - opset
 
 
 def _second_runs(choices: Choices) -> list[dict[str, Any]]:

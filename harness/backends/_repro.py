@@ -1,6 +1,7 @@
 """Writes repro.py: a finding as a script that needs only NumPy, onnx and the runtime."""
 
 import base64
+import inspect
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +14,7 @@ from opdiff.backends._client import BackendFacts
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
 from opdiff.core._case import Case
 from opdiff.core._dtypes import is_complex, is_float, onnx_code
-from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within
+from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core._model_text import parsable_text
 from opdiff.core._values import Array, Value, element_texts, widened
 from opdiff.core._verdict import Symptom
@@ -35,6 +36,7 @@ def _template() -> Template:
 def repro_script(
     case: Case,
     expectations: Sequence[Sequence[Expectation]],
+    slots: Sequence[int],
     symptom: Symptom,
     spec: BackendSpec,
     facts: BackendFacts,
@@ -48,15 +50,16 @@ def repro_script(
         ([_value(value) for value in inputs], [_readings(output) for output in outputs])
         for inputs, outputs in zip(case.inputs, expectations, strict=True)
     ]
-    values = [
-        *case.inputs[0],
-        *(o.accepted[0] if isinstance(o, OneOf) else o for o in expectations[0]),
-    ]
-    arrays = [value.value if isinstance(value, Within) else value for value in values]
+    rules = [[o for o in outputs if isinstance(o, Satisfies)] for outputs in expectations]
+    values = [*case.inputs[0], *expectations[0]]
+    arrays = map(example_of, values)
     return _template().render(
         model_text=text,
         model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
         runs=runs,
+        slots=list(slots),
+        rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
+        predicates=dict.fromkeys(inspect.getsource(rule.holds) for run in rules for rule in run),
         symptom=symptom,
         timeout=timeout,
         threads=case.threads,
@@ -67,17 +70,28 @@ def repro_script(
 
 
 def _readings(expectation: Expectation) -> str:
-    """A list of (value, bound); an empty one allows anything."""
+    """A list of (value, bound, other values); an empty one allows anything."""
     if isinstance(expectation, Unspecified):
         return "[]"
     if isinstance(expectation, Satisfies):
         return f"[({_value(expectation.example)}, inf)]"
     readings = expectation.accepted if isinstance(expectation, OneOf) else [expectation]
-    pairs = (
-        f"({_value(r.value)}, {_bound(r.bound)})" if isinstance(r, Within) else f"({_value(r)}, 0)"
-        for r in readings
-    )
-    return f"[{', '.join(pairs)}]"
+    return f"[{', '.join(map(_reading, readings))}]"
+
+
+def _reading(reading: Within | Value) -> str:
+    if not isinstance(reading, Within):
+        return f"({_value(reading)}, 0)"
+    parts = (_value(reading.value), _bound(reading.bound), *map(_value, reading.also))
+    return f"({', '.join(parts)})"
+
+
+def _rule(rule: Satisfies) -> str:
+    def literal(fact: object) -> str:
+        return _value(fact) if isinstance(fact, np.ndarray) else ascii(np.array(fact).item())
+
+    facts = (f"{name!a}: {literal(fact)}" for name, fact in rule.facts.items())
+    return f"({rule.description!a}, {rule.holds.__name__}, {{{', '.join(facts)}}})"
 
 
 def _bound(bound: Array) -> str:

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
-from opdiff.core._errors import unknown_name
+from opdiff.core._errors import InvalidCase, unknown_name
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -19,6 +19,7 @@ _BY_ONNX_NAME: dict[str, DType] = {
     if code != TensorProto.UNDEFINED
 }
 _CODES = {dtype: TensorProto.DataType.Value(name.upper()) for name, dtype in _BY_ONNX_NAME.items()}
+_BY_CODE: dict[int, DType] = {code: dtype for dtype, code in _CODES.items()}
 
 
 @cache
@@ -43,10 +44,19 @@ def onnx_code(dtype: DType) -> int:
     return _CODES[dtype]
 
 
+def dtype_of(code: int) -> DType:
+    """The type that an attribute such as `to` names by its number."""
+    if code not in _BY_CODE:
+        raise InvalidCase(f"{code} is not the number of a type")
+    return _BY_CODE[code]
+
+
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype_name(dtype)
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype_name(dtype)
 
@@ -64,3 +74,9 @@ def float_info(dtype: DType) -> Any:
 def integer_range(dtype: DType) -> tuple[int, int]:
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), int(info.max)
+
+
+@cache
+def bit_width(dtype: DType) -> int:
+    """The bits of one real number. NumPy gives the narrowest types a whole byte each."""
+    return int((float_info(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)).bits)

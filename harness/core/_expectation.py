@@ -1,7 +1,7 @@
 """What the specification allows an output to be."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -19,11 +19,21 @@ class Within:
     A bound of 0 asks for that very element, sign of zero included, and an infinite bound leaves
     the element unspecified. `loose` is the error that rounding, overflow or cancellation in an
     algebraically right formula could cause: past the bound but within that, a result is imprecise.
+    `also` holds other right values, for elements that sit on a step or have several readings:
+    each element may be near any of them, by the same bound.
     """
 
     value: Array
     bound: Array
     loose: Array | None = None
+    also: Sequence[Array] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("value", "bound"):  # NumPy gives a scalar where rank 0 is meant
+            if not isinstance(part := getattr(self, name), np.ndarray):
+                object.__setattr__(self, name, np.asarray(part))
+        if self.bound.shape != self.value.shape:
+            object.__setattr__(self, "bound", np.broadcast_to(self.bound, self.value.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +51,16 @@ class OneOf:
 
 @dataclass(frozen=True, eq=False)
 class Satisfies:
-    """Has the type and shape of `example`, and `holds` is true of all the model's outputs."""
+    """Has the type and shape of `example`, and `holds(got, **facts)` is true.
+
+    `got` has the node's outputs by slot, less those that the model does not return. repro.py gets
+    a copy of the source of `holds`, so it may use `np` and `math` and nothing else outside itself.
+    """
 
     description: str
-    holds: Callable[[Sequence[Value]], bool]
+    holds: Callable[..., bool]
     example: Array
+    facts: Mapping[str, Array | float | str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,16 @@ def example_of(expectation: Expectation) -> Value:
             return None
         case _:
             return expectation
+
+
+def settled(expectation: Expectation) -> Expectation:
+    """The plain value, if no other is right."""
+    if isinstance(expectation, OneOf) and len(expectation.accepted) == 1:
+        only = expectation.accepted[0]
+        return expectation if expectation.disputed or expectation.may_refuse else settled(only)
+    if isinstance(expectation, Within) and not expectation.also and not expectation.bound.any():
+        return expectation.value
+    return expectation
 
 
 def unspecified_elements(expectation: Expectation) -> Array | None:

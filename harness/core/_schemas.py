@@ -1,5 +1,6 @@
 """What `onnx.defs` says of an operator, cached in plain Python."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,45 +10,79 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from opdiff.core._dtypes import DType, parse_dtype
 
 NEWEST_OPSET = defs.onnx_opset_version()
+# Most runtimes begin at this opset.
+FIRST_COMMON_OPSET = 7
+
+_ELEMENT = re.compile(r"tensor\((\w+)\)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     name: str
-    dtypes: tuple[DType, ...]
+    dtypes: tuple[DType, ...]  # of its elements, whether it is a tensor, a sequence or an optional
+    types: frozenset[str]  # as ONNX writes them: "optional(seq(tensor(float)))"
     optional: bool
+    variadic: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schema:
     version: int
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
-    attributes: frozenset[str]
+    attributes: dict[str, Any]  # each one's AttributeProto type
     defaults: dict[str, Any]
+    deprecated: bool
+    # What "the operator's dtype" is the type of: the first input, or else output, that has several.
+    data: Parameter
+
+    def input(self, slot: int) -> Parameter:
+        return self.inputs[min(slot, len(self.inputs) - 1)]  # the last may be variadic
+
+    def output(self, slot: int) -> Parameter:
+        return self.outputs[min(slot, len(self.outputs) - 1)]
+
+
+def schema_of(op: str, opset: int, domain: str = "") -> Schema:
+    """The version of an operator that an opset selects. Raises `defs.SchemaError` if none."""
+    return _schema(op, _version_in(op, opset, domain), domain)
 
 
 @cache
-def schema_of(op: str, opset: int, domain: str = "") -> Schema:
-    """The version of an operator that an opset selects. Raises `defs.SchemaError` if none."""
-    schema = defs.get_schema(op, opset, domain)
+def _version_in(op: str, opset: int, domain: str) -> int:
+    return defs.get_schema(op, opset, domain).since_version
+
+
+@cache
+def _schema(op: str, version: int, domain: str) -> Schema:
+    schema = defs.get_schema(op, version, domain)
+    option = defs.OpSchema.FormalParameterOption
 
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
-        names = sorted(t[len("tensor(") : -1] for t in formal.types if t.startswith("tensor("))
-        optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
-        return Parameter(formal.name, tuple(map(parse_dtype, names)), optional)
+        types = frozenset(formal.types)
+        optional, variadic = formal.option == option.Optional, formal.option == option.Variadic
+        return Parameter(formal.name, _elements(types), types, optional, variadic)
 
+    inputs, outputs = tuple(map(parameter, schema.inputs)), tuple(map(parameter, schema.outputs))
+    attributes = schema.attributes
     return Schema(
-        schema.since_version,
-        tuple(map(parameter, schema.inputs)),
-        tuple(map(parameter, schema.outputs)),
-        frozenset(schema.attributes),
+        version,
+        inputs,
+        outputs,
+        {name: int(attribute.type) for name, attribute in attributes.items()},
         {
             name: attribute_value(attribute.default_value)
-            for name, attribute in schema.attributes.items()
+            for name, attribute in attributes.items()
             if attribute.default_value.type
         },
+        schema.deprecated,
+        min((*inputs, *outputs), key=lambda formal: len(formal.dtypes) < 2),
     )
+
+
+@cache
+def _elements(types: frozenset[str]) -> tuple[DType, ...]:
+    return tuple(map(parse_dtype, sorted(set(_ELEMENT.findall(" ".join(types))))))
 
 
 @cache
@@ -56,7 +91,7 @@ def opsets_by_version(op: str, domain: str = "") -> dict[int, tuple[int, ...]]:
     found: dict[int, list[int]] = {}
     for opset in range(1, NEWEST_OPSET + 1):
         if defs.has(op, opset, domain):
-            found.setdefault(schema_of(op, opset, domain).version, []).append(opset)
+            found.setdefault(_version_in(op, opset, domain), []).append(opset)
     return {version: tuple(opsets) for version, opsets in found.items()}
 
 

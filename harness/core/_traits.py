@@ -5,6 +5,7 @@ A case has every comparison that is true of it (`size>1` as well as `size>=8`), 
 trigger is matched by inclusion.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +14,16 @@ from typing import Any
 import numpy as np
 
 from opdiff.core._case import Case, fed_inputs
-from opdiff.core._dtypes import STRING, dtype_name, float_info, is_complex, is_float
+from opdiff.core._dtypes import (
+    STRING,
+    dtype_name,
+    dtype_of,
+    float_info,
+    integer_range,
+    is_complex,
+    is_float,
+    is_integer,
+)
 from opdiff.core._schemas import NEWEST_OPSET, Parameter, opsets_by_version, schema_of
 from opdiff.core._step import Step
 from opdiff.core._values import Array, widened
@@ -22,7 +32,11 @@ OVERFLOW_ON_THE_WAY = "an intermediate may overflow"
 # What it takes to notice that a kernel has written over an operand.
 READ_AGAIN = "an operand is read again"
 # Integer attributes that count something. The rest are switches.
-_QUANTITY = re.compile(r"axis|dims|group|size")
+_QUANTITY = re.compile(
+    r"axis|_dims?$|group|size|num_|_length|_index|_count$|_ratio|^(k|start|end)$"
+)
+_NAMES_A_TYPE = re.compile(r"to|dtype|stash_type|.*precision|output_d(ata)?type")
+_EXTREME = 2**31 - 1
 _INDEX_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 
 
@@ -37,11 +51,23 @@ def rank_traits(name: str, rank: int) -> list[str]:
     return [f"{name}={rank}", *steps]
 
 
+def broadcast_traits(**shapes: tuple[int, ...]) -> Iterator[str]:
+    """How each named shape is stretched to fit the others."""
+    full = np.broadcast_shapes(*shapes.values())
+    for name, shape in shapes.items():
+        if len(shape) < len(full):
+            yield f"{name} lacks axes"
+        if (1,) * (len(full) - len(shape)) + shape != full:
+            yield f"{name} broadcast"
+            if math.prod(shape) == 1:
+                yield f"{name} broadcast from one element"
+
+
 def case_traits(case: Case, step: Step) -> Iterator[str]:
     """What can be said of any operator's node."""
     yield from _version_traits(step)
     written = {attribute.name for attribute in step.node.attribute}
-    for name in step.schema.attributes - {"consumed_inputs"}:
+    for name in step.schema.attributes.keys() - {"consumed_inputs"}:
         yield f"{name} set" if name in written else f"{name} absent"
         yield from _attribute_traits(name, step.attributes.get(name))
     yield from _operand_traits(step)
@@ -60,38 +86,56 @@ def _version_traits(step: Step) -> Iterator[str]:
 def _attribute_traits(name: str, value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield f"{name}={value}"
-    elif isinstance(value, float) and value in (0, 1):
-        yield f"{name}={value:g}"
+    elif isinstance(value, float) and (value <= 0 or value == 1):
+        yield f"{name}<0" if value < 0 else f"{name}={value:g}"
+    elif isinstance(value, int) and value > 0 and _NAMES_A_TYPE.fullmatch(name):
+        yield f"{name} dtype={dtype_name(dtype_of(value))}".replace("dtype dtype", "output dtype")
     elif isinstance(value, int) and (value == 0 or not _QUANTITY.search(name)):
         yield f"{name}={value}"
     elif isinstance(value, int):
         yield from [f"{name}<0"] if value < 0 else (f"{name}>{n}" for n in (0, 1) if value > n)
-    elif isinstance(value, list) and value and isinstance(value[0], int) and name != "shape":
-        steps = (0, 1) if name == "pads" else (1, 2)
-        yield from (f"{name}>{step}" for step in steps if max(value) > step)
-        if name == "pads" and value[: len(value) // 2] != value[len(value) // 2 :]:
+    elif isinstance(value, list) and name != "shape":
+        yield from _list_traits(name, value)
+
+
+def _list_traits(name: str, values: list[Any]) -> Iterator[str]:
+    if not values:
+        yield f"empty {name}"
+    elif isinstance(values[0], int):
+        steps = (0, 1) if "pad" in name else (1, 2)
+        yield from (f"{name}>{step}" for step in steps if max(values) > step)
+        if min(values) < 0:
+            yield f"negative {name}"
+        if name == "pads" and values[: len(values) // 2] != values[len(values) // 2 :]:
             yield "pads asymmetric"
 
 
 def _operand_traits(step: Step) -> Iterator[str]:
-    first = None
-    for slot, tensor in enumerate(step.inputs):
-        if not isinstance(tensor, np.ndarray):
-            continue
+    tensors = [
+        (slot, value) for slot, value in enumerate(step.inputs) if isinstance(value, np.ndarray)
+    ]
+    if not tensors:
+        return
+    _, data = min(tensors, key=lambda pair: step.schema.input(pair[0]) is not step.schema.data)
+    yield f"dtype={dtype_name(data.dtype)}"
+    yield from rank_traits("rank", data.ndim)
+    yield from count_traits("size", data.size) if data.size else ["empty input"]
+    if sum(length > 1 for length in data.shape) > 1:
+        yield "several long axes"
+    for slot, tensor in tensors:
         formal = _formal(step, slot)
         is_index = set(formal.dtypes) <= _INDEX_TYPES
-        if first is None:
-            first = tensor
-            yield f"dtype={dtype_name(tensor.dtype)}"
-            yield from rank_traits("rank", tensor.ndim)
-            yield from count_traits("size", tensor.size) if tensor.size else ["empty input"]
-            if sum(length > 1 for length in tensor.shape) > 1:
-                yield "several long axes"
-        elif tensor.dtype != (np.int64 if is_index else first.dtype):
+        usual = np.int64 if is_index else data.dtype
+        if tensor is not data and len(formal.dtypes) > 1 and tensor.dtype != usual:
             yield f"{formal.name} dtype={dtype_name(tensor.dtype)}"
-        # Indices and shapes are not data: their operator has better words for them.
-        if tensor.size and not is_index:
+        if not tensor.size:
+            yield from [f"empty {formal.name}"] if data.size else []
+        elif not is_index:
             yield from (f"{formal.name} has {what}" for what in _contents(tensor))
+        else:
+            least, most = int(tensor.min()), int(tensor.max())
+            yield from [f"negative {formal.name}"] if least < 0 else []
+            yield from [f"extreme {formal.name}"] if max(-least, most) >= _EXTREME else []
 
 
 def _contents(tensor: Array) -> list[str]:
@@ -126,6 +170,10 @@ def _number_facts(numbers: Array, tensor: Array) -> dict[str, bool]:
         info = float_info(tensor.dtype)
         facts["subnormals"] = least < float(info.smallest_normal) < 1
         facts["near-overflow"] = largest > float(info.max) / 4
+    elif is_integer(tensor.dtype):
+        lowest, highest = integer_range(tensor.dtype)
+        facts["the lowest value"] = lowest < 0 and int(tensor.min()) == lowest
+        facts["the highest value"] = int(tensor.max()) == highest
     return facts
 
 
@@ -156,11 +204,19 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
             yield from ("shared operand", READ_AGAIN)
         seen |= identities
 
+    given = [*step.node.input, *[""] * len(step.schema.inputs)]
+    for slot, parameter in enumerate(step.schema.inputs):
+        if parameter.optional:
+            formal = _formal(step, slot).name
+            yield f"{formal} given" if given[slot] else f"no {formal}"
+
     used = {info.name for info in step.graph.output}
     used |= {name for node in step.graph.node for name in node.input}
-    for name in step.node.output:
+    for slot, name in enumerate(step.node.output):
         if not name or name not in used:
             yield "output unused" if name else "output omitted"
+        if name and step.schema.output(slot).optional:
+            yield f"{step.schema.output(slot).name} wanted"
 
 
 def _session_traits(case: Case) -> Iterator[str]:
@@ -179,5 +235,5 @@ def _formal(step: Step, slot: int) -> Parameter:
     """An input's types in this version, under the name that it has in the newest."""
     node = step.node
     inputs, newest = step.schema.inputs, schema_of(node.op_type, NEWEST_OPSET, node.domain).inputs
-    formal = inputs[min(slot, len(inputs) - 1)]  # the last may be variadic
+    formal = step.schema.input(slot)
     return replace(formal, name=newest[slot].name) if slot < len(newest) == len(inputs) else formal

@@ -1,11 +1,11 @@
 """Holds one output against its expectation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from opdiff.core._dtypes import STRING, is_complex, is_float
+from opdiff.core._dtypes import STRING, is_complex, is_float, is_integer
 from opdiff.core._expectation import (
     IMPRECISE_MULTIPLE,
     Expectation,
@@ -13,6 +13,7 @@ from opdiff.core._expectation import (
     Satisfies,
     Unspecified,
     Within,
+    example_of,
 )
 from opdiff.core._values import Array, Value, widened
 from opdiff.core._verdict import Verdict
@@ -30,17 +31,37 @@ class Comparison:
 _AGREE = Comparison(Verdict.AGREE)
 
 
-def compare(expectation: Expectation, got: Value, all_outputs: Sequence[Value] = ()) -> Comparison:
+def compare_outputs(
+    expectations: list[Expectation], got: list[Value], slots: list[int]
+) -> list[Comparison]:
+    """All of a run's outputs. `slots` says which output of its node each one is."""
+    sound = {}
+    if any(isinstance(expectation, Satisfies) for expectation in expectations):
+        sound = {
+            slot: value
+            for slot, expectation, value in zip(slots, expectations, got, strict=True)
+            if not _compare_frame(example_of(expectation), value)
+        }
+    return [compare(*pair, sound) for pair in zip(expectations, got, strict=True)]
+
+
+def compare(
+    expectation: Expectation, got: Value, by_slot: Mapping[int, Value] | None = None
+) -> Comparison:
     match expectation:
         case Unspecified(reason):
             return Comparison(Verdict.UNSPECIFIED, note=reason)
         case OneOf():
             return _compare_readings(expectation, got)
-        case Within(value, bound, loose):
-            return _compare_frame(value, got) or _compare_elements(value, got, bound, loose)  # type: ignore[arg-type]
-        case Satisfies(description, holds, example):
-            broken = Comparison(Verdict.WRONG_VALUE, example, note=f"not true: {description}")
-            return _compare_frame(example, got) or (_AGREE if holds(all_outputs) else broken)
+        case Within():
+            return _compare_frame(expectation.value, got) or _compare_elements(expectation, got)  # type: ignore[arg-type]
+        case Satisfies(description, holds, example, facts):
+            if mismatch := _compare_frame(example, got):
+                return mismatch
+            with np.errstate(all="ignore"):
+                if holds(by_slot or {0: got}, **facts):
+                    return _AGREE
+            return Comparison(Verdict.WRONG_VALUE, example, note=f"not true: {description}")
         case _:
             return _compare_exactly(expectation, got)
 
@@ -54,7 +75,7 @@ def _compare_readings(readings: OneOf, got: Value) -> Comparison:
     for reading in readings.disputed:
         results.append(compare(reading, got))
         if not results[-1].verdict.is_finding:
-            note = "this is against the text, but as ONNX's own shape inference has it"
+            note = "this is against the text, but as ONNX's own shape inference or tests have it"
             return Comparison(Verdict.DISPUTED, readings.accepted[0].value, note=note)
     # The reading that the runtime seems to follow says most about what it got wrong.
     nearness = (Verdict.IMPRECISE, Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)
@@ -68,7 +89,7 @@ def _compare_exactly(expected: Value, got: Value) -> Comparison:
         assert isinstance(got, np.ndarray)
         if expected.dtype != STRING and expected.tobytes() == got.tobytes():
             return _AGREE
-        return _compare_elements(expected, got, np.zeros(expected.shape), None)
+        return _compare_elements(Within(expected, np.zeros(expected.shape)), got)
     parts: list[tuple[Value, Value]] = []
     if isinstance(expected, list) and isinstance(got, list):
         parts = list(zip(expected, got, strict=True))
@@ -93,17 +114,20 @@ def _outline(value: Value) -> object:
     return set(value) if isinstance(value, dict) else len(value or ())
 
 
-def _compare_elements(expected: Array, got: Array, bound: Array, loose: Array | None) -> Comparison:
-    free = np.isinf(bound)
-    if free.size and free.all():
+def _compare_elements(within: Within, got: Array) -> Comparison:
+    expected, bound, loose = within.value, within.bound, within.loose
+    if bound.size and bound.min() == np.inf:
         return Comparison(Verdict.UNSPECIFIED, note="no element has a specified value")
     if expected.dtype != STRING and expected.tobytes() == got.tobytes():
         return _AGREE
     error, same = _errors(expected, got)
+    for other in within.also:
+        other_error, other_same = _errors(other, got)
+        error, same = np.minimum(error, other_error), same | other_same
     differs = ~np.where(bound == 0, same, error <= bound)
     if not differs.any():
         return _AGREE
-    slight = (error <= IMPRECISE_MULTIPLE * bound) & (bound > 0)
+    slight = (error <= IMPRECISE_MULTIPLE * bound) & (bound > 0) & (not is_integer(got.dtype))
     if loose is not None:
         slight |= (error <= loose) & (loose > 0)
     verdict = Verdict.WRONG_VALUE if (differs & ~slight).any() else Verdict.IMPRECISE
@@ -117,6 +141,10 @@ def _errors(expected: Array, got: Array) -> tuple[Array, Array]:
         return np.maximum(real[0], imaginary[0]), real[1] & imaginary[1]
     expected, got = widened(expected), widened(got)
     equal = np.asarray(expected == got)
+    if is_integer(expected.dtype):
+        # Unsigned, so that the distance between the type's two ends does not wrap.
+        high, low = np.maximum(expected, got), np.minimum(expected, got)
+        return np.asarray(np.subtract(high, low, dtype=np.uint64, casting="unsafe"), float), equal
     if not is_float(expected.dtype):
         return np.where(equal, 0, np.inf), equal
     both_nan = np.isnan(expected) & np.isnan(got)

@@ -11,7 +11,7 @@ from opdiff.core._errors import one_line
 from opdiff.core._expectation import PrecisionProfile, allows_refusal
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
-from opdiff.judge._compare import Comparison, compare
+from opdiff.judge._compare import Comparison, compare_outputs
 from opdiff.oracles._evaluate import evaluate, traits_of
 
 
@@ -95,9 +95,9 @@ def _judge_run(question: Question, run: int, got: list[Value]) -> Judgement:
     if len(got) != len(evaluation.outputs):
         message = f"returned {len(got)} outputs, but the model has {len(evaluation.outputs)}"
         return Judgement(question, Symptom(Verdict.WRONG_TYPE, "output count"), (), message, run)
-    results = [compare(*pair, got) for pair in zip(evaluation.outputs, got, strict=True)]
+    results = compare_outputs(evaluation.outputs, got, evaluation.slots)
     output = min(range(len(results)), key=lambda index: results[index].verdict.rank)
     worst = results[output]
-    where = f"output {evaluation.slot_of(output)}" if worst.verdict.is_finding else ""
+    where = f"output {evaluation.slots[output]}" if worst.verdict.is_finding else ""
     symptom = Symptom(worst.verdict, where)
     return Judgement(question, symptom, (), worst.note, run, output, got[output], worst)

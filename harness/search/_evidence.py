@@ -38,7 +38,13 @@ def make_variant(
     evidence = _evidence(failure, worker.facts.provider, worker.facts.has_optimizer)
     files = folder_files(question.case, expected)
     files["repro.py"] = repro_script(
-        question.case, expectations, failure.symptom, worker.spec, worker.facts, trials.timeout
+        question.case,
+        expectations,
+        question.evaluations[0].slots,
+        failure.symptom,
+        worker.spec,
+        worker.facts,
+        trials.timeout,
     ).encode()
     for age, earlier in enumerate(history):
         unjudged = [[None] * len(earlier.model.graph.output)] * len(earlier.inputs)

@@ -1,25 +1,26 @@
 """When two variants look like one bug. It is for the reader, and explains no failure."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 from opdiff.core._finding import Variant
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Verdict
+from opdiff.oracles._registry import own_traits
 
 Traits = frozenset[str]
 
 # Traits that most bugs need just so that there is something to get wrong.
 _ENABLING = re.compile(
-    r"(size|batch|channels|cells|kernel_shape|slice size|index tuples)>[12]"
-    r"|several long axes|slices|(?!epsilon|momentum)\w+ set"
+    r"(size|batch|channels|cells|kernel_shape)>[12]"
+    r"|several long axes|(?!epsilon|momentum)\w+ set|\w+ wanted"
 )
 _SYNONYMS = (
     (re.compile(r"_(UPPER|LOWER)$"), ""),
     (re.compile(r"^(\w+)>[012]$"), r"\1>1"),
-    (re.compile(r"^(size|slice size|index tuples)>=\d+$"), "many elements"),
-    (re.compile(r"^training_mode=1$"), "training"),
+    (re.compile(r"^(?!opset|version|.*rank|.* has ).*>=\d+$"), "many elements"),
     (re.compile(r"^(epsilon|momentum)=[01]$"), r"\1 set"),
     (re.compile(r"^shared operand$"), READ_AGAIN),
 )
@@ -65,16 +66,20 @@ class Outline:
 
 
 def outline(variant: Variant) -> Outline:
-    return _outline(tuple(variant.trigger), tuple(variant.conditions))
+    return _outline(variant.op, tuple(variant.trigger), tuple(variant.conditions))
 
 
 @lru_cache(maxsize=4096)
-def _outline(trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
+def _outline(op: str, trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
     def having(pattern: re.Pattern[str], traits: Traits) -> Traits:
         return frozenset(filter(pattern.fullmatch, traits))
 
+    own = own_traits(op)
     needs = frozenset(
-        _plain(t) for t in trigger if t not in conditions and not _ENABLING.fullmatch(t)
+        _plain(trait, own.same)
+        for trait in trigger
+        if trait not in conditions
+        and not (_ENABLING.fullmatch(trait) or re.fullmatch(own.enabling, trait))
     )
     dtypes, values, settings = (having(pattern, needs) for pattern in (_DTYPE, _VALUES, _SETTING))
     features = needs - dtypes - values - settings
@@ -83,9 +88,9 @@ def _outline(trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
     return Outline(features, dtypes, values, settings, having(_CULPRIT, frozenset(conditions)))
 
 
-def _plain(trait: str) -> str:
-    for pattern, replacement in _SYNONYMS:
-        trait = pattern.sub(replacement, trait)
+def _plain(trait: str, own: Mapping[str, str]) -> str:
+    for pattern, replacement in (*own.items(), *_SYNONYMS):
+        trait = re.sub(pattern, replacement, trait)
     return trait
 
 

@@ -68,6 +68,17 @@ def _without_axis(values: Values, group: str, axis: int) -> Values:
     return shorter | {group: values[group] - 1}
 
 
+def halve_sweeps(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+    for offset in [name for name, c in best().choices.items() if c.role is Role.OFFSET]:
+        size, case = offset.removesuffix(" first") + "[0].size", None
+        while case is not best() and offset in best().choices and best().values[size] > 1:
+            case = best()
+            values, half = case.values, case.values[size] // 2
+            yield values | {size: half}
+            if case is best():
+                yield values | {size: values[size] - half, offset: values[offset] + half}
+
+
 def lower_each(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
     for name in sorted(
         unsimple(best()), key=lambda name: best().choices[name].role is not Role.SIZE
@@ -125,5 +136,5 @@ def redraw(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
         yield values
 
 
-QUICK_MOVES: list[Move] = [reset_groups, promote_second_run, delete_axes, lower_each]
+QUICK_MOVES: list[Move] = [halve_sweeps, reset_groups, promote_second_run, delete_axes, lower_each]
 SLOW_MOVES: list[Move] = [trade_pairs, redraw]

@@ -41,7 +41,7 @@ class Sampler:
         return [
             (version, dtype)
             for (version, dtype, opset), supported in self._supported[scope].items()
-            if not supported and opset == version
+            if not supported and opset == scope.signature(Choices({"version": version}))["opset"]
         ]
 
     def _has_kernel(self, scope: Scope, signature: Values) -> bool:

@@ -9,6 +9,7 @@ from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, Question
+from opdiff.oracles._registry import own_traits
 from opdiff.search._shrink import generated
 from opdiff.search._trials import Trials
 from opdiff.strategies._choices import Role
@@ -18,23 +19,20 @@ _COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
 # Shrinking does not show that these matter: a case has some version, and lacks many attributes.
 _UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
-_BY_PRODUCTS = {"pads asymmetric", "training_mode=1", "training_mode set"}
-_RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent")
+_BY_PRODUCTS = {"pads asymmetric"}
+_RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent|no \w+")
 # Implications that do not show in the wording.
 _IMPLIED = [
     (re.compile(trait), re.compile(implied))
     for trait, implied in (
         (r"several long axes", r"size>1|rank>=2"),
-        (r"(batch|channels|cells|slice size)>.*", r"size>1|rank>=2|slices"),
+        (r"(batch|channels|cells)>.*", r"size>1|rank>=2"),
         (r"shared operand", READ_AGAIN),
-        (r"index length=0", r"slices"),
-        (r"duplicate indices", r"index tuples>1"),
-        (r"window overhangs|kernel longer than input", r"kernel_shape>1"),
-        (r"negative SAME padding", r"size>1|strides>1"),
         (r".* has (subnormals|magnitude<0.01)", r".* has fractions"),
         (r".* has negative zero", r".* has zero"),
         (r".* has subnormals", r".* has magnitude<0.01"),
-        (r".* has near-overflow", r".* has magnitude>=.*"),
+        (r".* has (near-overflow|the \w+ value)", r".* has magnitude>=.*"),
+        (r".* has the lowest value", r".* has negatives"),
     )
 ]
 
@@ -64,12 +62,13 @@ def find_trigger(
     version, in float32 alone, or in an attribute's default.
     """
     case, traits = generated(failure), failure.question.traits
+    op = case.scope.op
     # A user's filters stay in the trigger, since nothing outside them was tried.
-    ordinary = ordinary_traits(Scope(case.scope.op), case.values["version"])
+    ordinary = ordinary_traits(Scope(op), case.values["version"])
     needs = {trait for trait in traits - ordinary if not _UNPROVEN.fullmatch(trait)}
     if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
         needs = {trait for trait in needs if " has " not in trait}
-    essential = needs - _BY_PRODUCTS
+    essential = {t for t in needs - _BY_PRODUCTS if not any(_declared(op, n, t) for n in needs)}
 
     passed_without, failed_without, defaults = set[str](), set[str](), set[str]()
     versions = set()
@@ -96,10 +95,10 @@ def find_trigger(
     } | defaults
     # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
     reliable = set(filter(_RELIABLE.fullmatch, conditions))
-    needed = strongest(reliable if needs or reliable else conditions)
+    needed = strongest(op, reliable if needs or reliable else conditions)
     exact = [trait for trait in needed if "rank=" in trait]
     needs -= failed_without
-    shown = [trait for trait in strongest([*needs, *exact]) if trait not in exact]
+    shown = [trait for trait in strongest(op, [*needs, *exact]) if trait not in exact]
     return Trigger(shown, needed, sorted(versions - {case.values["version"]}))
 
 
@@ -116,10 +115,20 @@ def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[tuple[str,
         yield from ((name, case.changed({name: v})) for v in options if v != choice.value)
 
 
-def strongest(traits: Iterable[str]) -> list[str]:
+def strongest(op: str, traits: Iterable[str]) -> list[str]:
     """The traits that no other one among them implies, in order."""
     pool = set(traits)
-    return sorted(t for t in pool if not any(_implies(other, t) for other in pool - {t}))
+    return sorted(
+        t for t in pool if not any(_implies(o, t) or _declared(op, o, t) for o in pool - {t})
+    )
+
+
+def _declared(op: str, trait: str, other: str) -> bool:
+    """Whether the operator says that one of its traits implies another."""
+    pairs = own_traits(op).implies.items()
+    return trait != other and any(
+        re.fullmatch(a, trait) and re.fullmatch(b, other) for a, b in pairs
+    )
 
 
 def _implies(trait: str, other: str) -> bool:

@@ -188,8 +188,8 @@ def test_every_kind_of_value_crosses_to_the_worker_and_is_compared():
 
 def test_a_predicate_sees_all_outputs():
     one, two = np.array([1]), np.array([2])
-    rising = Satisfies("rising", lambda outputs: outputs[0] < outputs[1], one)
-    assert [compare(rising, one, pair).verdict for pair in ([one, two], [two, one])] == [
+    rising = Satisfies("rising", lambda got: got[0] < got[1], one)
+    assert [compare(rising, one, got).verdict for got in ({0: one, 1: two}, {0: two, 1: one})] == [
         "agree",
         "wrong-value",
     ]

@@ -1,39 +1,85 @@
 """The oracles against ONNX's own node tests, loaded from the installed package."""
 
+import tomllib
 import warnings
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from helpers import OPS
 from onnx.backend.test.case.node import collect_testcases
 
-from opdiff.core._expectation import PrecisionProfile, example_of, unspecified_elements
+from opdiff.core._dtypes import STRING
+from opdiff.core._errors import InvalidCase, NoOracle
+from opdiff.core._expectation import OneOf, PrecisionProfile, example_of, unspecified_elements
+from opdiff.core._values import widened
+from opdiff.judge._compare import compare_outputs
 from opdiff.oracles._evaluate import evaluate
 
-# Ruling overhang: this test divides by the whole kernel, even where it hangs past the input.
-COUNTS_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# The tests that an oracle does not reproduce, each with the name of the ruling that says why.
+RULED = {
+    name: ruling
+    for path in Path(__file__).with_name("ruled").glob("*.toml")
+    for name, ruling in tomllib.loads(path.read_text()).items()
+}
+
+
+def plain(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if value is None:
+        return None
+    array = np.asarray(value)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def is_close(ours, theirs, test):
+    """By their own tolerance, since some of them give only four digits."""
+    if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
+        if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+            return all(is_close(*pair, test) for pair in zip(ours, theirs, strict=True))
+        return ours is theirs
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        return False
+    if ours.dtype == STRING:
+        return ours.tolist() == theirs.tolist()
+    # ONNX's runner allows bfloat16 two units in the last place.
+    rtol = max(test.rtol, 2**-6) if ours.dtype.name == "bfloat16" else test.rtol
+    return np.allclose(widened(ours), widened(theirs), rtol, test.atol, equal_nan=True)
+
+
+def problem_with(test):
+    """Why the oracles do not reproduce a test, or None if they do."""
+    for inputs, outputs in test.data_sets:
+        try:
+            made = evaluate(test.model, plain(list(inputs)), PrecisionProfile(), nominal=True)
+        except (InvalidCase, NoOracle) as error:
+            return str(error)
+        theirs = plain(list(outputs))
+        comparisons = compare_outputs(made.outputs, theirs, made.slots)
+        for ours, value, comparison in zip(made.outputs, theirs, comparisons, strict=True):
+            readings = ours.accepted if isinstance(ours, OneOf) else [ours]
+            vague = any(unspecified_elements(reading) is not None for reading in readings)
+            allowed = comparison.verdict == "agree" and not vague
+            if not allowed and not any(is_close(example_of(r), value, test) for r in readings):
+                return f"{comparison.verdict}{', partly unspecified' * vague}"
+    return None
 
 
 @pytest.fixture(scope="module")
 def node_tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [test for test in collect_testcases() if len(test.model.graph.node) == 1]
+        tests = collect_testcases()
+    return [
+        test for test in tests if all(o.domain in ("", "ai.onnx") for o in test.model.opset_import)
+    ]
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_the_oracle_reproduces_every_node_test(node_tests, op):
-    tests = [test for test in node_tests if test.model.graph.node[0].op_type == op]
-    assert len(tests) >= 4
-    for test in tests:
-        for inputs, outputs in test.data_sets:
-            results = evaluate(test.model, list(inputs), PrecisionProfile()).outputs
-            for result, theirs in zip(results, outputs, strict=True):
-                assert unspecified_elements(result) is None, test.name
-                if test.name == COUNTS_OVERHANG:
-                    inside = np.array([5] * 8 + [4]) / 5  # the last window has 4 of its 5 cells
-                    theirs = (theirs / np.einsum("i,j,k", *[inside] * 3)).astype(theirs.dtype)
-                # Their own tolerance, since some of them give only four digits.
-                np.testing.assert_allclose(
-                    example_of(result), theirs, test.rtol, test.atol, err_msg=test.name, strict=True
-                )
+def test_the_oracles_reproduce_every_node_test_but_the_ruled_ones(node_tests):
+    problems = {test.name: problem for test in node_tests if (problem := problem_with(test))}
+    assert len(node_tests) > 2000
+    assert {name: problem for name, problem in problems.items() if name not in RULED} == {}
+    assert RULED.keys() == problems.keys()

@@ -1,47 +1,20 @@
-"""Every generated case is valid, and between them they reach what they should."""
+"""The shared steps of generation, seen through five operators."""
 
 from collections import Counter
 
 import numpy as np
-import onnx
 import pytest
-from helpers import OPS, expectations, sample
+from helpers import OPS, assert_valid, sample
 from hypothesis import find, given
 from hypothesis import strategies as st
 
 from opdiff import OpdiffError
-from opdiff.core._dtypes import dtype_name
-from opdiff.core._expectation import PrecisionProfile, Unspecified, example_of
-from opdiff.core._schemas import schema_of
+from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._judge import Question
 from opdiff.strategies import cases
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._draft import Unfit
-from opdiff.strategies._registry import GENERATORS, Generator, operator_names
 from opdiff.strategies._scope import Scope
-
-
-def assert_valid(case):
-    onnx.checker.check_model(case.model, full_check=True)
-    for run in range(len(case.inputs)):
-        for info, result in zip(case.model.graph.output, expectations(case, run), strict=True):
-            if not isinstance(result, Unspecified):
-                assert example_of(result).ndim == len(info.type.tensor_type.shape.dim)
-
-
-def test_these_are_all_the_operators():
-    assert operator_names() == OPS
-
-
-@pytest.mark.parametrize("op", OPS)
-def test_campaign_cases_are_valid_distinct_and_rebuilt_from_their_choices(op):
-    seen = set()
-    for case in sample(op, 1000):
-        assert_valid(case)
-        assert case.scope.build(case.values).model == case.model
-        values = [value.tolist() for value in case.inputs[0]]
-        seen.add((case.model.SerializeToString(), repr(values)))
-    assert len(seen) > 950
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -56,22 +29,6 @@ def test_changing_any_choice_gives_a_valid_neighbour(op, seeded):
             assert_valid(case)
 
     check()
-
-
-@pytest.mark.parametrize("op", OPS)
-def test_every_version_dtype_and_attribute_is_generated(op):
-    generator = GENERATORS[op]
-    for version in generator.versions:
-        for dtype in generator.dtypes(version):
-            for case in sample(op, 3, (dtype_name(dtype),), (version,)):
-                assert_valid(case)
-                assert f"dtype={dtype_name(dtype)}" in Question(case, PrecisionProfile()).traits
-        written = {
-            attribute.name
-            for case in sample(op, 60, (), (version,), inside=None)
-            for attribute in case.model.graph.node[-1].attribute
-        }
-        assert written == schema_of(op, version).attributes
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -150,16 +107,7 @@ def test_a_generator_builds_on_an_operand_that_it_is_handed(op):
         Scope("AveragePool").draft(Choices({}), {"x": operand[0, 0]})
 
 
-def test_an_optional_input_is_left_out_or_named_empty(monkeypatch):
-    def clip(d):
-        d.tensor("x", (2,))
-        if d.choices.flag("max", 50):
-            d.skip()
-            d.tensor("max", ())
-        d.output("y", 1)
-
-    monkeypatch.setitem(GENERATORS, "Clip", Generator("Clip", "", clip))
-    monkeypatch.setattr(Generator, "versions", {13: (13,)})
-    forms = [{}, {"spare inputs named ''": True}, {"max": True}]
-    inputs = [list(Scope("Clip").build(form).model.graph.node[0].input) for form in forms]
-    assert inputs == [["x"], ["x", "", ""], ["x", "", "max"]]
+@pytest.mark.parametrize("op", OPS)
+def test_cases_are_distinct(op):
+    runs = [(c.model.SerializeToString(), repr(c.inputs[0])) for c in sample(op, 1000)[:300]]
+    assert len(set(runs)) > 285

@@ -1,24 +1,29 @@
 """What many tests share."""
 
+import contextlib
 import json
 import os
 import random
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
-from onnx import helper, parser
+from onnx import checker, helper, parser
 
 from opdiff import Case
-from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._dtypes import onnx_code
+from opdiff.core._errors import InvalidCase
+from opdiff.core._expectation import PrecisionProfile, example_of
 from opdiff.judge._compare import compare
 from opdiff.oracles._evaluate import evaluate
 from opdiff.strategies._scope import scopes
 
 SUPPORT = Path(__file__).parent
+# The operators that the plain runtime has, and so the ones that faults are planted in.
 OPS = ["AveragePool", "BatchNormalization", "GatherND", "Reshape", "ScatterND"]
 
 
@@ -31,29 +36,54 @@ def node_case(node, opset, *inputs, outputs=1):
     parsed = parser.parse_node(node)
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-        for name, v in zip("abcde", inputs, strict=False)
+        for name, v in zip(ascii_lowercase, inputs, strict=False)
     ]
-    code, rank = declared[0].type.tensor_type.elem_type, inputs[0].ndim
-    results = [
-        helper.make_tensor_value_info(name, code, [None] * (1 if slot else rank))
-        for slot, name in enumerate(parsed.output[:outputs])
-    ]
+    results = [helper.make_empty_tensor_value_info(name) for name in parsed.output[:outputs]]
     graph = helper.make_graph([parsed], "test", declared, results)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
-    return Case(model, (inputs,))
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+    case = Case(model, (inputs,))
+    with contextlib.suppress(InvalidCase):  # which a test may be about to ask for
+        for info, value in zip(
+            model.graph.output, map(example_of, expectations(case)), strict=True
+        ):
+            like = inputs[0] if value is None else value
+            code = helper.np_dtype_to_tensor_dtype(like.dtype)
+            info.type.CopyFrom(helper.make_tensor_type_proto(code, [None] * like.ndim))
+    return case
+
+
+def steps_and_results(op, count=6000, dtypes=("float32", "float64")):
+    """Generated cases, each with its node as the oracle met it and its expectations by slot."""
+    for case in sample(op, count, dtypes, inside=None):
+        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
+        results = dict(zip(evaluation.slots, evaluation.outputs, strict=True))
+        yield case, evaluation.steps[0], results
 
 
 def expectations(case, run=0):
     return evaluate(case.model, case.inputs[run], PrecisionProfile()).outputs
 
 
+def assert_valid(case):
+    """By ONNX's checker and the oracle, with outputs as the model declares them."""
+    checker.check_model(case.model, full_check=True)
+    for run in range(len(case.inputs)):
+        for info, result in zip(case.model.graph.output, expectations(case, run), strict=True):
+            value, declared = example_of(result), info.type.tensor_type
+            if isinstance(value, np.ndarray) and info.type.HasField("tensor_type"):
+                assert value.ndim == len(declared.shape.dim), (info.name, value.shape, case)
+                assert onnx_code(value.dtype) == declared.elem_type, (info.name, value.dtype, case)
+
+
 def verdict_on(case, got, output=0):
     """The verdict that a runtime would get for returning these values."""
-    got = got if isinstance(got, np.ndarray) else np.array(got, case.inputs[0][0].dtype)
-    return compare(expectations(case)[output], got).verdict
+    expected = expectations(case)[output]
+    dtype = getattr(example_of(expected), "dtype", None)
+    got = got if isinstance(got, np.ndarray) else np.array(got, dtype)
+    return compare(expected, got, {output: got}).verdict
 
 
-@cache
+@lru_cache(maxsize=8)
 def sample(op, count, dtypes=(), opsets=(), **fixed):
     (scope,) = scopes([op], dtypes, opsets)
     fixed = {name.replace("_", " "): value for name, value in fixed.items()}

@@ -6,19 +6,10 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import sample
+from helpers import steps_and_results
 from torch.nn import functional
 
-from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._compare import compare
-from opdiff.oracles._evaluate import evaluate
-
-
-def steps_and_results(op):
-    for case in sample(op, 6000, ("float32", "float64"), inside=None):
-        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
-        slots = map(evaluation.slot_of, range(len(evaluation.outputs)))
-        yield case, evaluation.steps[0], dict(zip(slots, evaluation.outputs, strict=True))
 
 
 def torch_pool(x, kernel_shape, auto_pad, ceil_mode=0, count_include_pad=0, **given):

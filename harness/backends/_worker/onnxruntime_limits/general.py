@@ -1,10 +1,6 @@
-"""The errors by which onnxruntime declares a limit, rather than shows a bug.
+"""Limits that hold for any operator, and those of the first five."""
 
-An entry belongs here only if the source refuses the case on purpose, in words that say so.
-Any other error on a valid model is a finding.
-"""
-
-DECLARED_LIMITS = [
+LIMITS = [
     # Kernels are registered by operator, version and type; there is none for this node.
     (r"Could not find an implementation for|Failed to find kernel for", "no kernel"),
     # Each release says which opsets and IR versions it supports.

@@ -1,0 +1,69 @@
+"""Whether fuzzing finds each real bug again, told only its operator and a release that has it.
+
+A bug is found if a reproducer has its signs and, where a later release has fixed the bug, does
+not fail there in the same way.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from packaging.version import Version
+from running import fuzz, real_bugs, release_python
+
+from opdiff.backends._client import Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._folder import read_case
+from opdiff.judge._judge import Question, judge
+from opdiff.reports._store import read_report
+
+
+def is_this_bug(bug, variant, folder, environments):
+    question = Question(read_case(folder / variant.path), PrecisionProfile())
+    if not set(bug.signs) <= question.traits:
+        return False
+    fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
+    if not fixed_in:
+        return True
+    with Worker(BackendSpec(python=release_python(fixed_in[-1], environments))) as worker:
+        return judge(question, worker, 10).symptom != variant.symptom
+
+
+def hunt(bug, arguments):
+    """The first variant that shows the bug, on the last release that has it."""
+    python = release_python(bug.fails_on[-1], arguments.environments)
+    budget = ["--examples", arguments.examples] if arguments.examples else ["--time", "20"]
+    with tempfile.TemporaryDirectory() as out:
+        options = ["--op", bug.op, "--python", python, "--seed", arguments.seed, *budget]
+        fuzz(out, *options, "--no-known", "--jobs", "1", one_core=not arguments.examples)
+        variants = [v for finding in read_report(Path(out)).findings for v in finding.variants]
+        variants.sort(key=lambda variant: variant.found_after)
+        same = (v for v in variants if is_this_bug(bug, v, Path(out), arguments.environments))
+        return next(same, None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="files in tests/real_bugs; default all")
+    parser.add_argument("--seed", default="1")
+    parser.add_argument("--examples", help="a budget of cases, in place of 20 s on one core")
+    parser.add_argument(
+        "--environments",
+        default=os.environ.get("OPDIFF_RELEASES", ".releases/"),
+        help="where each release's environment is kept or made: this, and then the release",
+    )
+    arguments = parser.parse_args()
+    bugs = [bug for bug in real_bugs() if bug.name in arguments.names or not arguments.names]
+    found = 0
+    for bug in bugs:
+        variant = hunt(bug, arguments)
+        found += variant is not None
+        how = variant and f"{variant.found_after:.1f} s {variant.symptom.verdict} {variant.trigger}"
+        print(f"{bug.name:42} {bug.fails_on[-1]:7} {how or 'MISSED'}", flush=True)
+    print(f"found {found} of {len(bugs)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The right value of each real bug's case, and the ruling on each disputed one."""
+
+import pytest
+from real_bugs import FOLDER, real_bugs
+
+from opdiff.backends._client import Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.judge._compare import compare_outputs
+from opdiff.judge._judge import Question, judge
+
+
+def each(bugs):
+    return pytest.mark.parametrize("bug", bugs, ids=[bug.name for bug in bugs])
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker(BackendSpec()) as started:
+        yield started
+
+
+@each(real_bugs())
+def test_the_oracle_gives_the_right_value(bug):
+    question = Question(bug.case, PrecisionProfile())
+    (made,) = question.evaluations
+    verdicts = [
+        result.verdict for result in compare_outputs(made.outputs, bug.expected, made.slots)
+    ]
+    assert set(verdicts) == {"agree"}
+    assert bug.signs
+    assert set(bug.signs) <= question.traits
+
+
+@each(real_bugs())
+def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
+    if worker.facts.version not in bug.fails_on + bug.passes_on:
+        pytest.skip("no record of this release")
+    verdict = judge(Question(bug.case, worker.facts.profile), worker, 30).verdict
+    assert verdict.is_finding if worker.facts.version in bug.fails_on else verdict == "agree"
+
+
+@each(real_bugs(FOLDER / "disputed"))
+def test_a_disputed_case_is_judged_as_ruled(bug, worker):
+    assert bug.ruling
+    assert judge(Question(bug.case, worker.facts.profile), worker, 30).verdict == bug.verdict

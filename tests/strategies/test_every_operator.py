@@ -1,0 +1,62 @@
+"""Every generator makes valid cases, and reaches all that its operator has."""
+
+import itertools
+import os
+import random
+
+import pytest
+from helpers import assert_valid
+
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._schemas import schema_of
+from opdiff.judge._judge import Question
+from opdiff.strategies._choices import Choices
+from opdiff.strategies._registry import GENERATORS, operator_names
+from opdiff.strategies._scope import Scope
+
+CASES = int(os.environ.get("OPDIFF_TEST_CASES", "25"))
+MOST_ELEMENTS = 7 * 2**16
+
+pytestmark = pytest.mark.parametrize("op", operator_names())
+
+
+def test_cases_and_their_neighbours_are_valid(op):
+    scope = Scope(op)
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        case = scope.build({}, rng.randrange)
+        assert scope.build(case.values).model == case.model
+        assert Question(case, PrecisionProfile()).traits
+        for _ in range(3):
+            assert_valid(case)
+            assert max(case.sizes) <= MOST_ELEMENTS
+            name = rng.choice(list(case.choices))
+            case = case.changed({name: rng.choice(case.choices[name].options[:9])})
+
+
+def test_the_simplest_case_of_every_version_and_dtype_is_valid(op):
+    generator, scope = GENERATORS[op], Scope(op)
+    for version in generator.versions:
+        for dtype in map(dtype_name, generator.dtypes(version)):
+            case = scope.build({"version": version, "dtype": dtype})
+            assert (case.values["version"], case.values["dtype"]) == (version, dtype)
+            assert_valid(case)
+            assert max(case.sizes) <= 16
+
+
+def test_every_attribute_input_and_output_is_generated(op):
+    generator, scope = GENERATORS[op], Scope(op)
+    for version in generator.versions:
+        schema = schema_of(op, version)
+        missing = {("attribute", name) for name in schema.attributes.keys() - generator.left_out}
+        missing |= {("input", slot) for slot in range(len(schema.inputs))}
+        missing |= {("no input", n) for n, formal in enumerate(schema.inputs) if formal.optional}
+        missing |= {("output", slot) for slot in range(len(schema.outputs))}
+        for seed in itertools.takewhile(lambda _: missing, range(400)):  # noqa: B023
+            draft = scope.draft(Choices({"version": version}, random.Random(seed).randrange))
+            operands = [*draft.operands, *[None] * len(schema.inputs)]
+            missing -= {("attribute", name) for name in draft.attributes}
+            missing -= {("input" if o else "no input", slot) for slot, o in enumerate(operands)}
+            missing -= {("output", slot) for slot in range(len(draft.results))}
+        assert not missing, f"version {version}"
