@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
@@ -26,7 +27,7 @@ from opdiff.core._schemas import Schema, attribute_value, schema_of
 from opdiff.core._step import Step
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, case_traits
 from opdiff.core._values import Value
-from opdiff.oracles._registry import ORACLES, Context, own_traits
+from opdiff.oracles._registry import ORACLES, Context, own_traits, require
 
 _Values = dict[str, Expectation]
 
@@ -89,6 +90,8 @@ class _Evaluator:
         self.evaluation = Evaluation()
         self.slots: dict[int, int] = {}  # by the identity of a result
         self.nominal = nominal
+        # A graph named after an operator tests that one, and its other nodes are scaffolding.
+        self.subject = model.graph.name if ("", model.graph.name) in ORACLES else None
         self.profile = profile
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -134,10 +137,11 @@ class _Evaluator:
         if not oracle.covers(op, schema.version, domain):
             raise NoOracle(f"no oracle for {op}-{schema.version}")
         if not oracle.plumbing:
-            inputs = [self._known(op, value) for value in inputs]
+            inputs = [self._known(value) for value in inputs]
         _check_signature(node, schema, inputs)
 
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
+            require(len(body.input) == len(arguments), f"its graph needs {len(arguments)} inputs")
             bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
             return self.graph(body, values | bound, (*inside, op))
 
@@ -146,28 +150,29 @@ class _Evaluator:
 
         attributes = schema.defaults | {a.name: attribute_value(a) for a in node.attribute}
         wanted = tuple(map(bool, node.output))
-        context = Context(op, schema.version, wanted, self.profile, run_graph, allow_overwrite)
+        context = Context(
+            op, schema.version, wanted, self.profile, run_graph, allow_overwrite, self._known
+        )
         try:
             result = oracle.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
         results = list(map(_as_array, result if isinstance(result, tuple) else [result]))
-        if not oracle.plumbing:
-            self.evaluation.steps.append(
-                Step(node, graph, opset, schema, attributes, inputs, inside)
-            )
+        if op == self.subject or not (self.subject or oracle.plumbing):
+            step = Step(node, graph, opset, schema, attributes, inputs, results, inside)
+            self.evaluation.steps.append(step)
             self.evaluation.results += results
             for slot, made in enumerate(results):
                 self.slots.setdefault(id(made), 0 if schema.output(slot).variadic else slot)
         return results
 
-    def _known(self, op: str, value: Expectation) -> Expectation:
+    def _known(self, value: Expectation) -> Any:
         value = settled(value)
         if not isinstance(value, Inexact):
             return value
         if self.nominal and not isinstance(value, Unspecified):
             return example_of(value)
-        raise NoOracle(f"an input of {op} is another node's inexact result")
+        raise NoOracle("one node takes another's inexact result")
 
 
 def _check_signature(node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from onnx import GraphProto
 
@@ -23,6 +23,7 @@ class Context:
     profile: PrecisionProfile
     run_graph: Callable[[GraphProto, Sequence[Expectation]], list[Expectation]]
     allow_overwrite: Callable[[int], None]  # the specification updates this input in place
+    known: Callable[[Expectation], Any]  # the value of a subgraph's result, or else NoOracle
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import TypeProto, numpy_helper
 
 from opdiff.core._dtypes import DTYPES, STRING, DType, dtype_name
 from opdiff.core._schemas import Schema
@@ -67,13 +67,16 @@ def _special_odds(dtype: DType, edgy: bool) -> dict[str | None, int]:
 @dataclass(frozen=True, eq=False)
 class Operand:
     name: str
-    value: Array
+    value: Any  # an array, unless its type is declared
     # "any" values would do; only some ("restricted"); or just these, as for indices ("fixed").
     freedom: str = "any"
+    declared: TypeProto | None = None  # for a sequence or an optional, which is always an input
+    captured: bool = False  # read by the node's subgraph, and not one of its inputs
 
     @property
     def size(self) -> int:
-        return int(self.value.size)
+        tensors = self.value if isinstance(self.value, list) else [self.value]
+        return sum(tensor.size for tensor in tensors if tensor is not None)
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Result:
     name: str
     dtype: DType
     rank: int
+    declared: TypeProto | None = None  # for a sequence or an optional
 
 
 class Draft:

@@ -39,9 +39,9 @@ class Encoding:
             if operand.name not in self._merged
         }
         self._fates = self._choose_fates()
-        self._wrapper = choose_wrapper(choose, opset, self._returned())
+        self._wrapper = choose_wrapper(draft, opset, self._returned())
         self._dims = choose.pick("dimensions", {"fixed": 80, "named": 12, "unknown": 8})
-        spare = len(draft.schema.inputs) - len(draft.operands)
+        spare = sum(formal.optional for formal in draft.schema.inputs[len(draft.operands) :])
         self._spare_inputs = spare if spare > 0 and choose.flag("spare inputs named ''", 30) else 0
         self._trim_outputs = not draft.fixed_output_count and not choose.flag(
             "omitted outputs named ''", 40
@@ -70,6 +70,8 @@ class Encoding:
                     self._merged.add(operand.name)
 
     def _choose_source(self, operand: Operand, style: str) -> str:
+        if operand.declared:
+            return INPUT
         is_weight = style in ("weights", "exported") and operand is not self._operands[0]
         weights = dict(_ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS)
         if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtypes:
@@ -112,18 +114,21 @@ class Encoding:
         if (other.attributes, other.results) != (draft.attributes, draft.results):
             return False
         theirs = {operand.name: operand.value for operand in other.operands if operand}
-        if [o and o.name for o in other.operands] != [o and o.name for o in draft.operands]:
+        outlines = [[o and (o.name, o.declared) for o in run.operands] for run in (draft, other)]
+        if outlines[0] != outlines[1]:
             return False
         if any(theirs[a].shape != theirs[b].shape for a, b in self._twin_of.items()):
             return False
-        same_shapes = all(o.value.shape == theirs[o.name].shape for o in self._operands)
+        same_shapes = all(
+            not o.declared and o.value.shape == theirs[o.name].shape for o in self._operands
+        )
         # Indices and the like may depend on each other as they do on shapes.
         unchanged = same_shapes and all(
             np.array_equal(o.value, theirs[o.name])
             for o in self._operands
             if o.freedom != "any" and self._sources[self._tensor_name(o)] == INPUT
         )
-        for operand in self._operands:
+        for operand in (operand for operand in self._operands if not operand.declared):
             mine, new = operand.value, theirs[operand.name]
             source = self._sources[self._tensor_name(operand)]
             if mine.ndim != new.ndim or (source != INPUT and mine.shape != new.shape):
@@ -146,7 +151,9 @@ class Encoding:
         ]
         while self._trim_outputs and not outputs[-1]:
             outputs.pop()
-        inputs = [self._tensor_name(o) if o else "" for o in draft.operands]
+        inputs = [
+            self._tensor_name(o) if o else "" for o in draft.operands if not (o and o.captured)
+        ]
         node = helper.make_node(
             generator.op,
             inputs + [""] * self._spare_inputs,
@@ -189,6 +196,8 @@ class Encoding:
         return self._twin_of[operand.name] if operand.name in self._merged else operand.name
 
     def _declared(self, name: str, runs: list[Array]) -> ValueInfoProto:
+        if declared := next(o.declared for o in self._operands if o.name == name):
+            return helper.make_value_info(name, declared)
         dims: list[int | str | None] = []
         for axis, lengths in enumerate(zip(*(value.shape for value in runs), strict=True)):
             if self._dims == "fixed" and len(set(lengths)) == 1:

@@ -8,26 +8,31 @@ from onnx.numpy_helper import from_array
 
 from opdiff.core._dtypes import STRING, onnx_code
 from opdiff.core._schemas import schema_of
-from opdiff.strategies._choices import Choices
-from opdiff.strategies._draft import Result
+from opdiff.strategies._draft import Draft, Result
 
 _CONTROL_FLOW_OPSET = 11  # earlier versions of If and Loop leave shapes unclear
 _FUNCTION_IR_VERSION = 8
 _FUNCTION_DOMAIN = "local"
+# The operators in each wrapper, which could not be told from the one under test.
+_WRAPPERS = {"If": ("If",), "If on a constant": ("If",), "Loop": ("Loop", "Identity")}
 
 
-def choose_wrapper(choices: Choices, opset: int, results: Sequence[Result]) -> str | None:
+def choose_wrapper(draft: Draft, opset: int, results: Sequence[Result]) -> str | None:
     weights: dict[str | None, int] = {None: 90}
     if opset >= _CONTROL_FLOW_OPSET:
-        weights["function"] = 3
-        for wrapper, op in (("If", "If"), ("If on a constant", "If"), ("Loop", "Loop")):
-            if all(result.dtype in schema_of(op, opset).outputs[0].dtypes for result in results):
+        if not any(operand and operand.captured for operand in draft.operands):
+            weights["function"] = 3
+        for wrapper, ops in _WRAPPERS.items():
+            types = schema_of(ops[0], opset).outputs[0].dtypes
+            if draft.op not in ops and all(r.dtype in types and not r.declared for r in results):
                 weights[wrapper] = 2
-    return choices.pick("inside", weights)
+    return draft.choices.pick("inside", weights)
 
 
 def declared_by_rank(result: Result, suffix: str = "") -> ValueInfoProto:
     """No lengths, since ONNX's shape inference is at times the one that is wrong."""
+    if result.declared:
+        return helper.make_value_info(result.name + suffix, result.declared)
     dims = [None] * result.rank
     return helper.make_tensor_value_info(result.name + suffix, onnx_code(result.dtype), dims)
 

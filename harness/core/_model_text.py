@@ -67,4 +67,4 @@ def _attribute(attribute: AttributeProto) -> str:
     if attribute.type == AttributeProto.TENSOR:
         array = numpy_helper.to_array(attribute.t)
         return f"{type_text(array)} {value_text(array)}"
-    return str(helper.get_attribute_value(attribute))
+    return " ".join(str(helper.get_attribute_value(attribute)).split())

@@ -17,4 +17,5 @@ class Step:
     schema: Schema
     attributes: dict[str, Any]  # with the declared defaults filled in
     inputs: list[Expectation]
+    outputs: list[Expectation]
     inside: tuple[str, ...]  # "If", "Loop" or "function", outermost first

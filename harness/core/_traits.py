@@ -24,6 +24,7 @@ from opdiff.core._dtypes import (
     is_float,
     is_integer,
 )
+from opdiff.core._expectation import example_of
 from opdiff.core._schemas import NEWEST_OPSET, Parameter, opsets_by_version, schema_of
 from opdiff.core._step import Step
 from opdiff.core._values import Array, widened
@@ -111,12 +112,17 @@ def _list_traits(name: str, values: list[Any]) -> Iterator[str]:
 
 
 def _operand_traits(step: Step) -> Iterator[str]:
-    tensors = [
-        (slot, value) for slot, value in enumerate(step.inputs) if isinstance(value, np.ndarray)
-    ]
-    if not tensors:
+    tensors = [(slot, t) for slot, value in enumerate(step.inputs) for t in _tensors_in(value)]
+    for slot, value in enumerate(step.inputs):
+        if isinstance(value, list):
+            yield from count_traits(f"{_formal(step, slot).name} length", len(value))
+    candidates = [t for slot, t in tensors if step.schema.input(slot) is step.schema.data]
+    if step.schema.data in step.schema.outputs:
+        candidates = _tensors_in(example_of(step.outputs[0]))
+    candidates += [tensor for _, tensor in tensors]
+    if not candidates:
         return
-    _, data = min(tensors, key=lambda pair: step.schema.input(pair[0]) is not step.schema.data)
+    data = candidates[0]
     yield f"dtype={dtype_name(data.dtype)}"
     yield from rank_traits("rank", data.ndim)
     yield from count_traits("size", data.size) if data.size else ["empty input"]
@@ -131,11 +137,19 @@ def _operand_traits(step: Step) -> Iterator[str]:
         if not tensor.size:
             yield from [f"empty {formal.name}"] if data.size else []
         elif not is_index:
-            yield from (f"{formal.name} has {what}" for what in _contents(tensor))
+            yield from value_traits(formal.name, tensor)
         else:
             least, most = int(tensor.min()), int(tensor.max())
             yield from [f"negative {formal.name}"] if least < 0 else []
             yield from [f"extreme {formal.name}"] if max(-least, most) >= _EXTREME else []
+
+
+def _tensors_in(value: object) -> list[Array]:
+    return [t for t in (value if isinstance(value, list) else [value]) if isinstance(t, np.ndarray)]
+
+
+def value_traits(name: str, tensor: Array) -> list[str]:
+    return [f"{name} has {what}" for what in _contents(tensor)] if tensor.size else []
 
 
 def _contents(tensor: Array) -> list[str]:

@@ -51,6 +51,7 @@ def make_variant(
         files |= {f"ran_before/{age}/{k}": v for k, v in folder_files(earlier, unjudged).items()}
     steps = [step for evaluation in question.evaluations for step in evaluation.steps]
     values = [*(value for step in steps for value in step.inputs), *expected[0]]
+    values += [item for value in values if isinstance(value, list) for item in value]
     sizes = [value.size for value in values if isinstance(value, np.ndarray)]
     return Variant(
         op=steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type,

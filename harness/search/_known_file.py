@@ -38,15 +38,25 @@ class StoredTensor(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: str
-    values: list[Any]  # in row-major order; a complex number is two of them
+    # In row-major order; a complex number is two of them. A "sequence" has tensors, and "none" none.
+    values: list[Any]
 
     @classmethod
     def of(cls, value: Value) -> Self:
+        if value is None:
+            return cls(type="none", values=[])
+        if isinstance(value, list):
+            return cls(type="sequence", values=[cls.of(item).model_dump() for item in value])
         if not isinstance(value, np.ndarray):
-            raise OpdiffError("a known finding can only have tensors as inputs")
+            raise OpdiffError("a known finding cannot have a map as an input")
         flat = widened(value).ravel()
         flat = flat.view(np.float64) if is_complex(flat.dtype) else flat
         return cls(type=type_text(value), values=flat.tolist())
+
+    def value(self) -> Value:
+        if self.type == "sequence":
+            return [self.model_validate(item).array() for item in self.values]
+        return None if self.type == "none" else self.array()
 
     def array(self) -> Array:
         match = _TYPE.fullmatch(self.type)
@@ -114,7 +124,7 @@ class KnownVariant(_Strict):
             model = ModelProto.FromString(base64.b64decode(self.model_base64))
         else:
             model = parser.parse_model(self.model)
-        runs = tuple(tuple(tensor.array() for tensor in run) for run in self.runs)
+        runs = tuple(tuple(tensor.value() for tensor in run) for run in self.runs)
         return Case(model, runs, self.threads)
 
 

@@ -53,11 +53,19 @@ class OnnxRuntime:
         session = ort.InferenceSession(model, options, [self.provider], enable_fallback=False)
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")
-        raw_outputs = any(info.type.lower() in _RAW_BY_TYPE_TEXT for info in session.get_outputs())
+        output_types = [info.type.lower() for info in session.get_outputs()]
+        raw_outputs = any(raw in text for text in output_types for raw in _RAW_BY_TYPE_TEXT)
 
         def run(inputs: list[Any]) -> list[Any]:
-            if not raw_outputs and not any(isinstance(value, RawTensor) for value in inputs):
-                return list(session.run(None, dict(zip(names, inputs))))
+            if any(isinstance(t, RawTensor) for v in inputs if isinstance(v, list) for t in v):
+                raise Unsupported("the Python API has no sequences of types that NumPy lacks")
+            if not raw_outputs:
+                values = (_to_ort_value(v) if isinstance(v, RawTensor) else v for v in inputs)
+                return list(session.run(None, dict(zip(names, values))))
+            if not all(map(_fits_ort_value, inputs)) or any(
+                not text.startswith("tensor") for text in output_types
+            ):
+                raise Unsupported("the Python API gives types that NumPy lacks only among numbers")
             feeds = dict(zip(names, map(_to_ort_value, inputs)))
             return [_from_ort_value(value) for value in session.run_with_ort_values(None, feeds)]
 
@@ -66,6 +74,8 @@ class OnnxRuntime:
     def take(self, message: tuple[Any, ...]) -> Any:
         if message[0] == "tensor" and message[1] in _RAW_TYPES:
             return RawTensor(*message[1:])
+        if message[0] == "sequence":
+            return [self.take(item) for item in message[1]]
         return decode(message)
 
     def limit_behind(self, error: Exception) -> str | None:
@@ -82,6 +92,10 @@ def _find_provider(wanted: str) -> str:
     raise Unusable(
         f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {', '.join(available)}"
     )
+
+
+def _fits_ort_value(value: Any) -> bool:
+    return isinstance(value, RawTensor) or (isinstance(value, np.ndarray) and value.dtype != object)
 
 
 def _to_ort_value(value: Any) -> Any:
