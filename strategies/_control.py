@@ -156,13 +156,8 @@ def if_(d: Draft) -> None:
 def loop(d: Draft) -> None:
     choose = d.choices
     trips = 0 if choose.flag("no trips", 8) else choose.integer("trips", 1, 9, _TRIPS)
-    # Comparing the int64 trip number needs opset 9, which not all of version 1's opsets are.
     ends = {"M": 4, "M, with a true condition": 2, "false condition": 1}
-    ends |= (
-        {"condition": 3, "condition before M": 3, "M, ignoring the body": 1}
-        if d.version > 1
-        else {}
-    )
+    ends |= {"condition": 3, "condition before M": 3, "M, ignoring the body": 1}
     end = choose.pick("ended by", ends)
     if end == "condition":
         d.skip()
@@ -190,9 +185,10 @@ def loop(d: Draft) -> None:
     carried = [f"{name}_in" for name in names]
     sources = carried + _outer(d, shape, form)
     body = _Body(d, "step", {"i": _INT64, "going": _BOOL} | dict.fromkeys(carried, kind))
-    if end.startswith("condition") or end == "M, ignoring the body":
-        last = trips - 1 if end.startswith("condition") else 0
-        body.returns(body.node("Less", "i", body.initializer(np.int64(last))), _BOOL)
+    if end.startswith("condition") and d.version > 1:  # Less takes int64 from opset 9
+        body.returns(body.node("Less", "i", body.initializer(np.int64(trips - 1))), _BOOL)
+    elif end.startswith("condition") or end == "M, ignoring the body":
+        body.returns(body.node("Identity", body.initializer(False)), _BOOL)
     else:
         body.returns(body.node("Identity", "going"), _BOOL)
     for slot, name in enumerate(names):

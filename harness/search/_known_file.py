@@ -38,7 +38,7 @@ class StoredTensor(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: str
-    # In row-major order; a complex number is two of them. A "sequence" has tensors, and "none" none.
+    # In row-major order; a complex number is two of them. A "sequence" has its tensors here.
     values: list[Any]
 
     @classmethod
