@@ -1,0 +1,24 @@
+"""Running sums, products and log-sum-exps along an axis."""
+
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._reduction import WITH_AN_AXIS, folded_shape, in_range
+from opdiff.strategies._registry import generator
+
+
+@generator("CumSum", "CumProd")
+def cumulative(d: Draft) -> None:
+    shape = folded_shape(d, "x", WITH_AN_AXIS)
+    axis = d.axis("axis", len(shape))
+    d.option("exclusive", {0: 1, 1: 1})
+    d.option("reverse", {0: 1, 1: 1})
+    d.tensor("x", shape, adjust=in_range(d, shape[axis]))
+    d.fixed("axis", axis, d.index_dtype("axis", 1))
+    d.output("y", len(shape))
+
+
+@generator("LogCumSumExp")
+def log_cum_sum_exp(d: Draft) -> None:
+    shape = folded_shape(d, "x", WITH_AN_AXIS)
+    d.set("axis", d.axis("axis", len(shape)))
+    d.tensor("x", shape)
+    d.output("y", len(shape))
