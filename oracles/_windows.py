@@ -1,15 +1,21 @@
 """Sliding windows: where they lie, under each reading of the specification."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
+from opdiff.core._expectation import OneOf, Within
 from opdiff.core._values import Array
+from opdiff.oracles._bounds import exactly
 from opdiff.oracles._registry import require
 
-_SAME = ("SAME_UPPER", "SAME_LOWER")
+SAME = ("SAME_UPPER", "SAME_LOWER")
+# Negative SAME padding on several axes can allow more results than are worth listing.
+_MOST_READINGS = 32
 # The first version of the pools whose text and shape inference drop a window in the end padding.
 _DROPS_WINDOWS = 22
 
@@ -48,6 +54,12 @@ class Axis:
         starts = np.arange(self.count) * self.stride - self.before
         return starts[:, None] + np.arange(self.kernel) * self.dilation
 
+    def covering(self) -> Array:
+        """The window whose kernel cell lies on each input position, or -1, as [size, kernel]."""
+        starts = np.arange(self.size)[:, None] - np.arange(self.kernel) * self.dilation
+        windows, off_stride = np.divmod(starts + self.before, self.stride)
+        return np.where(off_stride, -1, windows)
+
     def cells(self, with_pads: bool) -> Array:
         """How many cells of each window are input, or input and padding. Overhang is neither."""
         taps = self.taps()
@@ -70,21 +82,41 @@ Layout = tuple[Axis, ...]
 class Layouts:
     accepted: list[Layout]
     disputed: list[Layout]
+    may_refuse: bool
+
+    def expect(self, *computes: Callable[[Layout], Within]) -> OneOf:
+        """What any of these computes on any layout."""
+        first = computes[0](self.accepted[0])
+        if len(self.accepted) > _MOST_READINGS:
+            return OneOf([exactly(first.value, unspecified=True)], may_refuse=self.may_refuse)
+
+        def in_dispute(result: Within) -> Within:
+            """The text gives no value to a window that it does not have."""
+            shared = tuple(map(slice, first.value.shape))
+            bound = np.full(result.bound.shape, np.inf)
+            bound[shared] = result.bound[shared]
+            return replace(result, bound=bound)
+
+        others = list(product(computes, self.accepted))[1:]
+        return OneOf(
+            [first, *(compute(layout) for compute, layout in others)],
+            [in_dispute(compute(layout)) for compute, layout in product(computes, self.disputed)],
+            self.may_refuse,
+        )
 
 
-def pool_layouts(
+def spatial_axes(
     sizes: Sequence[int],
-    version: int,
-    *,
-    kernel_shape: list[int],
+    kernel_shape: Sequence[int],
     strides: list[int] | None = None,
     dilations: list[int] | None = None,
     pads: list[int] | None = None,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-) -> Layouts:
+) -> list[Axis]:
+    """The attributes by axis, checked and with their defaults. No windows are counted yet."""
     rank = len(sizes)
-    require(auto_pad in ("NOTSET", "VALID", *_SAME), f"unknown auto_pad {auto_pad!r}")
+    require(rank, "the input needs a batch, a channel and a spatial axis")
+    require(auto_pad in ("NOTSET", "VALID", *SAME), f"unknown auto_pad {auto_pad!r}")
     require(auto_pad == "NOTSET" or not any(pads or ()), "pads cannot be used with auto_pad")
     strides, dilations, pads = (
         strides or [1] * rank,
@@ -92,23 +124,36 @@ def pool_layouts(
         pads or [0] * 2 * rank,
     )
     require(
-        len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 == rank > 0,
+        len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 == rank,
         f"its attributes do not fit {rank} spatial axes",
     )
     require(min(*kernel_shape, *strides, *dilations) > 0, "a kernel, stride or dilation is below 1")
     require(min(pads) >= 0, "a pad is negative")
-    axes = map(Axis, sizes, kernel_shape, strides, dilations, pads[:rank], pads[rank:])
-    ceil = bool(ceil_mode)
-    accepted = list(product(*(_readings(axis, auto_pad, ceil) for axis in axes)))
+    return list(map(Axis, sizes, kernel_shape, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def window_layouts(
+    sizes: Sequence[int],
+    pool_version: int | None,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    **geometry: Any,
+) -> Layouts:
+    """For a pool of this version, or else for a convolution, which never drops a window."""
+    axes, ceil = spatial_axes(sizes, auto_pad=auto_pad, **geometry), bool(ceil_mode)
+    accepted = list(product(*(_readings(a, auto_pad, ceil, bool(pool_version)) for a in axes)))
     inferred = dict.fromkeys(
         tuple(_as_onnx_infers(axis, ceil, drops) for axis in accepted[0])
-        for drops in (version >= _DROPS_WINDOWS, True)
+        for drops in ((pool_version or 0) >= _DROPS_WINDOWS, True)
     )
-    return Layouts(accepted, [layout for layout in inferred if layout not in accepted])
+    # Ruling long-kernel: the text never says that a kernel may be longer than the input.
+    too_long = any(axis.slack < 0 for axis in accepted[0])
+    return Layouts(accepted, [layout for layout in inferred if layout not in accepted], too_long)
 
 
-def _readings(axis: Axis, auto_pad: str, ceil: bool) -> list[Axis]:
-    if auto_pad in _SAME:
+def _readings(axis: Axis, auto_pad: str, ceil: bool, pool: bool) -> list[Axis]:
+    if auto_pad in SAME:
         count = _ceil_divide(axis.size, axis.stride)
         total = (count - 1) * axis.stride + axis.extent - axis.size
         small, big = total // 2, total - total // 2
@@ -122,7 +167,7 @@ def _readings(axis: Axis, auto_pad: str, ceil: bool) -> list[Axis]:
     count = axis.fitting(ceil and auto_pad != "VALID")
     require(count >= 0, "the kernel is too long for the padded input")
     # Ruling window-in-padding: ceil_mode drops such windows; without it, the text can mean either.
-    kept = min(count, axis.starting_before_end)
+    kept = min(count, axis.starting_before_end) if pool else count
     return [replace(axis, count=n) for n in dict.fromkeys([kept] if ceil else [count, kept])]
 
 
@@ -135,6 +180,58 @@ def _as_onnx_infers(axis: Axis, ceil: bool, drops: bool) -> Axis:
     if ceil and drops and count > axis.starting_before_end:
         count -= 1
     return replace(axis, count=max(count, 0))
+
+
+def cell_numbers(layout: Layout) -> Array:
+    """The flat input position of each cell of each window, or -1, as [cells, *counts]."""
+    return _flat([axis.taps() for axis in layout], [axis.size for axis in layout])
+
+
+def window_numbers(layout: Layout) -> Array:
+    """The flat window that has each of its cells on each position, or -1, as [cells, *sizes]."""
+    return _flat([axis.covering() for axis in layout], [axis.count for axis in layout])
+
+
+def by_axis(parts: Sequence[Array]) -> Iterator[Array]:
+    """Each axis's [n, kernel] array, shaped to broadcast to [*kernels, *ns]."""
+    for i, part in enumerate(parts):
+        shape = [1] * 2 * len(parts)
+        shape[len(parts) + i], shape[i] = part.shape
+        yield part.T.reshape(shape)
+
+
+def _flat(positions: Sequence[Array], lengths: Sequence[int]) -> Array:
+    flat: Array = np.zeros((), np.int64)
+    for part, length in zip(by_axis(positions), lengths, strict=True):
+        flat = np.where((flat < 0) | (part < 0) | (part >= length), -1, flat * length + part)
+    return merged(flat, 0, len(lengths))
+
+
+def merged(array: Array, start: int, stop: int | None = None) -> Array:
+    """With these axes made one. NumPy cannot work out a -1 beside an empty axis."""
+    shape, stop = array.shape, array.ndim if stop is None else stop
+    return array.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
+
+
+def picked(array: Array, numbers: Array, fill: Any = 0) -> Array:
+    """Each channel's elements at these flat positions, and `fill` for -1."""
+    edge = np.full((*array.shape[:2], 1), fill, array.dtype)
+    return np.concatenate([merged(array, 2), edge], 2).take(numbers, 2)
+
+
+def window_traits(layout: Layout, auto_pad: str, ceil: bool = False) -> Iterator[str]:
+    if auto_pad in SAME:
+        yield "auto_pad=SAME"
+    for axis in layout:
+        last_end = (axis.count - 1) * axis.stride - axis.before + axis.extent
+        if auto_pad in SAME and last_end < axis.size:
+            yield "negative SAME padding"
+        if last_end > axis.size + axis.after:
+            yield "window overhangs"
+        if axis.slack < 0:
+            yield "kernel longer than input"
+        if axis.fitting(ceil) > axis.starting_before_end:
+            yield "window starts past the input"
 
 
 def _ceil_divide(numerator: int, denominator: int) -> int:

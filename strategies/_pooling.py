@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
 from opdiff.strategies._registry import generator
 
 # Input elements times window cells. More than this, and a plain loop could pass for a hang.
 _MOST_WORK = 1 << 22
 _AUTO_PADS = {"NOTSET": 55, "SAME_UPPER": 17, "SAME_LOWER": 17, "VALID": 11}
+_RANKS = {3: 38, 4: 42, 5: 20}
+_POWERS = {2: 10, 1: 6, 3: 5, 4: 2, 5: 1, 8: 1}
 _BATCHES = odds({1: 6, 2: 3, 3: 1})
 # Whole blocks of 8 or 16 channels bring in the blocked layouts.
 _CHANNELS = odds({1: 22, 2: 12, 3: 6, 4: 2, 8: 2, 16: 3, 32: 1})
@@ -35,10 +39,46 @@ class _Leaning:
 
 @generator("AveragePool")
 def average_pool(d: Draft) -> None:
+    shape = _pooled(d, _RANKS, MOST_ELEMENTS, _MOST_WORK)
+    d.option("count_include_pad", {0: 1, 1: 1})
+    d.output("y", len(shape))
+
+
+@generator("MaxPool")
+def max_pool(d: Draft) -> None:
+    shape = _pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
+    d.option("storage_order", {0: 3, 1: 1})
+    d.output("y", len(shape))
+    # Without Indices a runtime takes its fast path.
+    if len(d.schema.outputs) > 1 and d.choices.flag("indices", 50):
+        d.output("indices", len(shape), np.dtype(np.int64))
+
+
+@generator("LpPool")
+def lp_pool(d: Draft) -> None:
+    shape = _pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
+    d.option("p", _POWERS)
+    d.output("y", len(shape))
+
+
+@generator("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(d: Draft) -> None:
+    shape = d.shape(
+        "x",
+        {3: 28, 4: 50, 5: 18, 6: 3, 7: 1},
+        usual=lambda axis: (_BATCHES, _CHANNELS)[axis] if axis < 2 else _LENGTHS,
+        may_be_empty=lambda axis: axis < 2,
+    )
+    d.tensor("x", shape)
+    d.option("p", _POWERS)
+    d.output("y", len(shape))
+
+
+def _pooled(d: Draft, ranks: dict[int, int], limit: int, work: int) -> Shape:
     roomy = d.choices.sometimes(2)
     shape = d.shape(
         "x",
-        {3: 0, 4: 0, 5: 1} if roomy else {3: 38, 4: 42, 5: 20},
+        dict.fromkeys(ranks, 0) | {5: 1} if roomy else ranks,
         usual=lambda axis: (
             ((1,) if roomy else (_BATCHES, _CHANNELS)[axis])
             if axis < 2
@@ -46,15 +86,15 @@ def average_pool(d: Draft) -> None:
             if roomy
             else _LENGTHS
         ),
+        limit=limit,
         may_be_empty=lambda axis: axis < 2,
     )
     d.tensor("x", shape)
-    choose_windows(d, shape, long_dilations=roomy)
-    d.option("count_include_pad", {0: 1, 1: 1})
-    d.output("y", len(shape))
+    _choose_windows(d, shape, work, long_dilations=roomy)
+    return shape
 
 
-def choose_windows(d: Draft, shape: Shape, long_dilations: bool) -> None:
+def _choose_windows(d: Draft, shape: Shape, work: int, long_dilations: bool) -> None:
     """Sets the attributes that place windows over the spatial axes of "x"."""
     auto_pad = d.option("auto_pad", _AUTO_PADS)
     d.option("ceil_mode", {0: 3, 1: 2})
@@ -66,7 +106,7 @@ def choose_windows(d: Draft, shape: Shape, long_dilations: bool) -> None:
         whole_axis=sometimes(6) and not auto_pad.startswith("SAME"),
         pads_past_kernel=sometimes(3),
     )
-    axes, cells = [], _MOST_WORK // max(math.prod(shape), 1)
+    axes, cells = [], work // max(math.prod(shape), 1)
     for i in range(2, len(shape)):
         axes.append(_axis(d, f"x[{i}]", shape[i], auto_pad, leaning, cells))
         cells = max(cells // axes[-1][0], 1)
