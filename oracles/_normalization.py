@@ -1,4 +1,4 @@
-"""Normalization."""
+"""BatchNormalization, and the forms that it shares with the other normalizations."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,15 @@ from opdiff.core._step import Step
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import Approx, exactly, working_precision
 from opdiff.oracles._registry import Context, oracle, require, traits
+
+
+def rearranged(
+    x: Approx, mean: Approx, deviation: Approx, scale: Approx, bias: Approx
+) -> tuple[Approx, ...]:
+    """(x - mean) / deviation * scale + bias in other orders, and folded into a scale and shift."""
+    centred, factor = x - mean, scale / deviation
+    folded = x * factor + (bias - mean * factor)
+    return centred * factor + bias, centred * scale / deviation + bias, folded
 
 
 @oracle("BatchNormalization", newest=15, first_opset=1)
@@ -39,11 +48,9 @@ def batch_normalization(
 
     def normalized(mean: Approx, var: Approx, *unstable_vars: Approx) -> Within:
         centred, deviation = data - mean, (var + eps).sqrt()
-        factor = scale / deviation
-        folded = data * factor + (bias - mean * factor)
         return (centred / deviation * scale + bias).stored(
             x.dtype,
-            allowed=(centred * factor + bias, centred * scale / deviation + bias, folded),
+            allowed=rearranged(data, mean, deviation, scale, bias),
             unstable=tuple(centred / (v + eps).sqrt() * scale + bias for v in unstable_vars),
         )
 
