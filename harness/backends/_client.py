@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -144,35 +144,41 @@ class Worker:
         self._dirty_heap = dirty_heap
 
     def run(self, case: Case, optimized: bool, timeout: float) -> Reply:
-        request = {
-            "model": case.model.SerializeToString(),
-            "optimized": optimized,
-            "threads": case.threads,
-            "names": [info.name for info in fed_inputs(case.model.graph)],
-            "runs": [[values.encode(value) for value in run] for run in case.inputs],
-        }
+        return self.run_many([case], (optimized,), timeout)[0][0]
+
+    def run_many(
+        self, cases: Sequence[Case], configurations: Sequence[bool], timeout: float
+    ) -> list[list[Reply]]:
+        """Each case's replies, optimized or not, up to the first that did not run.
+
+        It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
+        faster than its cases would alone, as the two processes do not keep evicting each other.
+        """
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
             self._log.truncate(0)
+        answers: list[list[Any]] = [[]]
         try:
-            wire.send(child, request)
-            if failure := self._wait(child, timeout):
-                self._reap()
-                return failure
-            status, *rest = wire.receive(child)
+            wire.send(child, [(_request(case), tuple(configurations)) for case in cases])
+            while len(answers) <= len(cases):
+                if failure := self._wait(child, timeout):
+                    self._reap()
+                    answers[-1].append(failure)
+                    break
+                answers[-1].append(answer := wire.receive(child))
+                if answer[0] != "ran" or len(answers[-1]) == len(configurations):
+                    answers.append([])
         except (EOFError, ConnectionError, TimeoutError):
-            return Reply("crash", _death(self._reap()), self._last_words())
+            answers[-1].append(Reply("crash", _death(self._reap()), self._last_words()))
         except BaseException:
-            self._reap()  # its answer would be taken for the next case's
+            self._reap()  # its answers would be taken for the next case's
             raise
-        self._runs += 1
-        if self._runs % _LEAK_CHECK_RUNS == 0 and self._resident_bytes() > self.spec.memory // 2:
-            self._reap()  # a slow leak is not the next case's fault
-        if status != "ran":
-            return Reply(status, *rest)
-        runs, overwritten_inputs, overwrote_output = rest
-        outputs = [[values.decode(output) for output in run] for run in runs]
-        return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output)
+        self._runs += len(cases)
+        if self._child and self._runs >= _LEAK_CHECK_RUNS:
+            self._runs = 0
+            if self._resident_bytes() > self.spec.memory // 2:
+                self._reap()  # a slow leak is not the next case's fault
+        return [_replies(of_one_case) for of_one_case in answers if of_one_case]
 
     def _wait(self, child: socket.socket, timeout: float) -> Reply | None:
         poll = select.poll()
@@ -227,6 +233,32 @@ class Worker:
         self._log.seek(max(os.fstat(self._log.fileno()).st_size - 2000, 0))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return one_line(lines[-1]) if lines else ""
+
+
+def _request(case: Case) -> dict[str, Any]:
+    return {
+        "model": case.model.SerializeToString(),
+        "threads": case.threads,
+        "names": [info.name for info in fed_inputs(case.model.graph)],
+        "runs": [[values.encode(value) for value in run] for run in case.inputs],
+    }
+
+
+def _replies(answers: list[Any]) -> list[Reply]:
+    """Equal answers give the very same reply, which then need be judged only once."""
+    first = _reply(answers[0])
+    return [first, *(first if answer == answers[0] else _reply(answer) for answer in answers[1:])]
+
+
+def _reply(answer: Any) -> Reply:
+    if isinstance(answer, Reply):
+        return answer
+    status, *rest = answer
+    if status != "ran":
+        return Reply(status, *rest)
+    runs, overwritten_inputs, overwrote_output = rest
+    outputs = [[values.decode(output) for output in run] for run in runs]
+    return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output)
 
 
 def _death(status: int) -> str:

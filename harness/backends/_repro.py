@@ -2,9 +2,11 @@
 
 import base64
 import inspect
+import re
 import textwrap
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -59,7 +61,7 @@ def repro_script(
         runs=runs,
         slots=list(slots),
         rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
-        predicates=dict.fromkeys(inspect.getsource(rule.holds) for run in rules for rule in run),
+        predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
         symptom=symptom,
         timeout=timeout,
         threads=case.threads,
@@ -84,6 +86,14 @@ def _reading(reading: Within | Value) -> str:
         return f"({_value(reading)}, 0)"
     parts = (_value(reading.value), _bound(reading.bound), *map(_value, reading.also))
     return f"({', '.join(parts)})"
+
+
+def _sources(function: Any) -> list[str]:
+    """The source of a function, after that of each function which it calls."""
+    text = inspect.getsource(function)
+    named = map(function.__globals__.get, dict.fromkeys(re.findall(r"(?<![.\w])(\w+)\(", text)))
+    called = (other for other in named if inspect.isfunction(other) and other is not function)
+    return [*(source for other in called for source in _sources(other)), text]
 
 
 def _rule(rule: Satisfies) -> str:

@@ -54,7 +54,8 @@ class Satisfies:
     """Has the type and shape of `example`, and `holds(got, **facts)` is true.
 
     `got` has the node's outputs by slot, less those that the model does not return. repro.py gets
-    a copy of the source of `holds`, so it may use `np` and `math` and nothing else outside itself.
+    a copy of the source of `holds` and of the functions that it calls. They may use `np` and
+    `math`, but no other global.
     """
 
     description: str

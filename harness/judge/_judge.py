@@ -50,10 +50,26 @@ def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
     # A model with no kernel may still run once the optimizer has removed the node: no fault there.
     if not worker.facts.has_optimizer or reply.status != "ran" or plain.verdict.fails(False):
         return plain
-    reply = worker.run(question.case, True, timeout)
+    return _with_optimizer(plain, worker.run(question.case, True, timeout), timeout)
+
+
+def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) -> list[Judgement]:
+    """The same verdicts, sooner. Those after a crash or a hang are left out."""
+    configurations = (False, True) if worker.facts.has_optimizer else (False,)
+    replies = worker.run_many([question.case for question in questions], configurations, timeout)
+    judgements = []
+    for question, (first, *second) in zip(questions, replies, strict=False):
+        judgement = _judge_reply(question, first, timeout)
+        if second and second[0] is not first and not judgement.verdict.fails(False):
+            judgement = _with_optimizer(judgement, second[0], timeout)
+        judgements.append(judgement)
+    return judgements
+
+
+def _with_optimizer(plain: Judgement, reply: Reply, timeout: float) -> Judgement:
     if reply.status == "unsupported":  # it has just run, so this is no limit
         reply = Reply("error", reply.detail or reply.cause)
-    optimized = _judge_reply(question, reply, timeout)
+    optimized = _judge_reply(plain.question, reply, timeout)
     if optimized.verdict.is_finding and optimized.verdict.rank < plain.verdict.rank:
         return replace(optimized, symptom=replace(optimized.symptom, optimized=True))
     return plain

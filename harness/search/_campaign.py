@@ -19,6 +19,7 @@ from opdiff.search._units import GRACE_SECONDS, Unit, UnitResult
 from opdiff.strategies._scope import Scope, scopes
 
 _TICK_SECONDS = 0.2
+_LEAST_TURNS, _LONGEST_TURN = 3, 0.5
 _LEAST_SECONDS, _MOST_OVERTIME = 0.3, 10
 # Units end by themselves before this, unless their machine has gone.
 _OVERDUE_SECONDS = GRACE_SECONDS + 1
@@ -83,7 +84,10 @@ class Campaign:
             return None
         op, block, start = taken
         stop = self._schedule.stop_of(block)
-        return Unit(self._scopes[op], block, start, stop, list(self._variants[op]), seconds_left)
+        # Short enough that each operator has a few turns, even in a short run.
+        share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
+        keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
+        return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn)
 
     def _absorb(self, unit: Unit, future: Future[UnitResult]) -> Variant | None:
         try:

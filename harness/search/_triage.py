@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opdiff.backends._client import Stopped
@@ -43,6 +43,10 @@ def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[
     return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
 
 
+def _hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
+    return [k.trigger for k in keys if k.symptom.verdict is Verdict.HANG and k.status != "flaky"]
+
+
 def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], bool]:
     """Cases that would fail in this way for a reason that is known, or would hang."""
     triggers = [
@@ -71,18 +75,23 @@ class Triage:
 
     def examine(self, case: GeneratedCase, keys: list[Key]) -> Outcome:
         """Judges a case, given the keys of the operator's findings so far."""
-        question = self.trials.ask(case)
-        outcome = Outcome(self._judge(question, keys))
-        if outcome.judgement.verdict.is_finding:
+        return self.settle(self._judge(self.trials.ask(case), keys), keys)
+
+    def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
+        """The first verdicts on as many of these as is quick; each then goes to `settle`."""
+        if _hang_triggers(keys):
+            return [self._judge(questions[0], keys)]
+        return self.trials.judge_many(questions)
+
+    def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
+        outcome = Outcome(judgement)
+        if judgement.verdict.is_finding:
             self._explain(outcome, keys)
-        self._history.append(case)
+        self._history.append(generated(judgement))
         return outcome
 
     def _judge(self, question: Question, keys: list[Key]) -> Judgement:
-        hangs = (
-            key for key in keys if key.symptom.verdict is Verdict.HANG and key.status != "flaky"
-        )
-        if any(key.trigger <= question.traits for key in hangs):
+        if any(trigger <= question.traits for trigger in _hang_triggers(keys)):
             return self.trials.judge_briefly(question)
         return self.trials.judge(question)
 

@@ -1,14 +1,16 @@
 """Judges cases for the search, waiting no longer for an answer than is useful."""
 
 import time
+from collections.abc import Sequence
 
 from opdiff.backends._client import Stopped, Worker
 from opdiff.core._case import Case
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement, Question, judge
+from opdiff.judge._judge import Judgement, Question, judge, judge_many
 
 _CONVINCING_SECONDS = 1.5
 _COLD_START_SECONDS = 2
+_BATCH_SECONDS, _LARGEST_BATCH = 0.1, 50
 
 
 class Trials:
@@ -26,7 +28,29 @@ class Trials:
         return Question(case, self.worker.facts.profile)
 
     def judge(self, question: Question) -> Judgement:
-        return self._timed(question, max(0.5, 4 * self._slowest))
+        return self._timed(question, self._usual_wait)
+
+    def judge_many(self, questions: Sequence[Question]) -> list[Judgement]:
+        """At least the first of them, and as many more as run before a crash or a hang."""
+        if len(questions) == 1 or self.worker.is_fresh:
+            return [self.judge(questions[0])]
+        started = time.monotonic()
+        judgements = judge_many(questions, self.worker, min(self._usual_wait, self.timeout))
+        if not self.worker.is_fresh:
+            self.last_seconds = (time.monotonic() - started) / len(judgements)
+            self._note(self.last_seconds)
+        return judgements
+
+    @property
+    def batch_size(self) -> int:
+        """How many cases take about a moment. On a slow backend, each is timed alone."""
+        return max(
+            1, min(_LARGEST_BATCH, int(_BATCH_SECONDS / max(self._median, self.last_seconds)))
+        )
+
+    @property
+    def _usual_wait(self) -> float:
+        return max(0.5, 4 * self._slowest)
 
     def judge_briefly(self, question: Question) -> Judgement:
         """For a case that is likely to hang."""
@@ -56,6 +80,9 @@ class Trials:
         if fresh:
             self._first_run = min(seconds, self._first_run or seconds)
         else:
-            self._slowest = max(self._slowest, seconds)
-            self._median *= 1.1 if seconds > self._median else 1 / 1.1
+            self._note(seconds)
         return judgement
+
+    def _note(self, seconds: float) -> None:
+        self._slowest = max(self._slowest, seconds)
+        self._median *= 1.1 if seconds > self._median else 1 / 1.1

@@ -21,10 +21,16 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
     wire.send(channel, os.getpid())
     while True:
         try:
-            request = wire.receive(channel)
+            requests = wire.receive(channel)
         except (EOFError, ConnectionError):
             return
-        wire.send(channel, _answer(adapter, request))
+        for request, configurations in requests:
+            # Each answer leaves at once, so that a crash or a hang is laid to the right case.
+            for optimized in configurations:
+                answer = _answer(adapter, {**request, "optimized": optimized})
+                wire.send(channel, answer)
+                if answer[0] != "ran":
+                    break
 
 
 def _answer(adapter: Adapter, request: dict[str, Any]) -> tuple[Any, ...]:
