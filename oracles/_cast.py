@@ -1,0 +1,229 @@
+"""Conversions between element types."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opdiff.core._dtypes import (
+    DTYPES,
+    STRING,
+    DType,
+    bit_width,
+    dtype_of,
+    float_info,
+    integer_range,
+    is_complex,
+    is_float,
+    is_integer,
+)
+from opdiff.core._expectation import Expectation, Satisfies, Unspecified, Within, settled
+from opdiff.core._step import Step
+from opdiff.core._values import Array, element_texts, widened
+from opdiff.oracles._bounds import exactly
+from opdiff.oracles._registry import Context, oracle, require, traits
+
+E8M0 = DTYPES["float8_e8m0fnu"]
+_FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+_WHOLE = re.compile(r"[+-]?[0-9]+")
+_NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf)|nan", re.IGNORECASE)
+
+
+@oracle("Cast", "CastLike", newest=28)
+def cast(
+    ctx: Context,
+    x: Array,
+    like: Array | None = None,
+    *,
+    to: int = 0,
+    saturate: int = 1,
+    round_mode: str = "up",
+) -> Expectation:
+    dtype = dtype_of(to) if like is None else like.dtype
+    require(not is_complex(dtype), "there is no cast to complex numbers")
+    require(round_mode in ("up", "down", "nearest"), f"there is no round_mode {round_mode!r}")
+    if dtype == STRING:
+        return x if x.dtype == STRING else _written(x)
+    if x.dtype == STRING:
+        numbers = _read(x, dtype)
+        if numbers is None:  # Ruling cast-from-text.
+            return Unspecified("a string spells no number that the type can take")
+        x = numbers
+    if dtype == np.bool_:
+        return np.asarray(widened(x) != 0)
+    if is_integer(dtype):
+        return _truncated(x, dtype) if is_float(x.dtype) else widened(x).astype(dtype)
+
+    def converted(numbers: Array) -> Within:
+        if dtype == E8M0:
+            return _powers_of_two(numbers, bool(saturate), round_mode)
+        if "fnuz" in dtype.name and ctx.version < 24:
+            numbers = np.where(np.isinf(numbers), np.nan, numbers)
+        # Ruling tiny-floats: they have no NaN.
+        lost = np.isnan(numbers) & (bit_width(dtype) < 8)
+        return exactly(to_float(numbers, dtype, bool(saturate)), lost)
+
+    numbers = x.astype(np.float64) if dtype == _FLOAT64 else _without_rounding(x)
+    once = converted(numbers)
+    if dtype.itemsize < 4 <= x.dtype.itemsize and x.dtype != _FLOAT32:
+        # Ruling cast-rounding: rounding to float32 on the way is imprecise.
+        twice = converted(to_float(numbers, _FLOAT32).astype(np.float64)).value
+        if twice.tobytes() != once.value.tobytes():
+            apart = np.abs(widened(twice) - widened(once.value))
+            apart = np.where(np.isnan(apart), np.where(np.isnan(numbers), 0, np.inf), apart)
+            return Within(once.value, once.bound, apart, once.also)
+    return settled(once)
+
+
+def nearest(numbers: Array, dtype: DType) -> Array:
+    """float64 numbers rounded to a float type's digits, ties to even, however large they are."""
+    info = float_info(dtype)
+    last_place = np.maximum(np.frexp(numbers)[1] - 1, info.minexp) - info.nmant
+    return np.asarray(np.ldexp(np.rint(np.ldexp(numbers, -last_place)), last_place))
+
+
+def to_float(numbers: Array, dtype: DType, saturate: bool = False) -> Array:
+    """float64 numbers rounded once. ml_dtypes would round them to float32 first."""
+    rounded, largest = nearest(numbers, dtype), float(float_info(dtype).max)
+    # Ruling tiny-floats: those of under 8 bits always saturate.
+    if bit_width(dtype) < 8 + saturate:
+        return np.asarray(np.clip(rounded, -largest, largest)).astype(dtype)
+    return np.where(np.abs(rounded) > largest, rounded * np.inf, rounded).astype(dtype)
+
+
+def _without_rounding(x: Array) -> Array:
+    """As float64. Bits that it cannot hold become one odd bit, so that no tie comes or goes."""
+    if is_integer(x.dtype) and x.dtype.itemsize == 8:
+        low_bits = x & 2047
+        odd = (x - low_bits) | ((low_bits != 0).astype(x.dtype) << 11)
+        x = np.where(np.abs(x.astype(np.float64)) >= 2.0**53, odd, x)
+    return x.astype(np.float64)
+
+
+def _truncated(x: Array, dtype: DType) -> Expectation:
+    """Ruling cast-fraction: toward zero, or for the types of under 8 bits to the nearest too."""
+    low, high = integer_range(dtype)
+    numbers = widened(x)
+    readings = [np.trunc(numbers), *[np.rint(numbers)] * (bit_width(dtype) < 8)]
+    fits = np.all([(whole >= low) & (whole < float(high + 1)) for whole in readings], axis=0)
+    value, *others = (np.where(fits, whole, 0).astype(dtype) for whole in readings)
+    also = [other for other in others if (other != value).any()]
+    return settled(Within(value, np.where(fits, 0, np.inf), also=also))
+
+
+def _powers_of_two(numbers: Array, saturate: bool, mode: str) -> Within:
+    least, most = 2.0**-127, 2.0**127
+    fraction, exponent = np.frexp(np.clip(numbers, least / 4, most * 4))
+    up = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[mode]
+    power = np.where(np.isnan(numbers), np.nan, np.ldexp(0.5, exponent + up))
+    clamped = np.clip(power, least, most)
+
+    def checked(size: Array) -> Array:
+        outside = (size < least) | (size > most)
+        return np.where(outside & (not saturate), np.nan, clamped).astype(E8M0)
+
+    # Ruling e8m0-range: only for `nearest` does the table say that x is tested before rounding.
+    also = [] if saturate or mode == "nearest" else [checked(power)]
+    negative = np.signbit(numbers) & ~np.isnan(numbers)
+    return Within(checked(numbers), np.where(negative, np.inf, 0), also=also)
+
+
+def _read(texts: Array, dtype: DType) -> Array | None:
+    """The numbers that strings spell, or None if the text leaves the result of any undefined."""
+    words = texts.ravel().tolist()
+    if not all(map((_NUMBER if is_float(dtype) else _WHOLE).fullmatch, words)):
+        return None
+    if is_float(dtype):
+        numbers = list(map(float, words))
+        for word, number in zip(words, numbers, strict=True):
+            if abs(number) in (0, np.inf) and re.match(r"[^eE]*[1-9]", word):  # beyond float64
+                return None
+        return np.array(numbers, np.float64).reshape(texts.shape)
+    low, high = integer_range(dtype if is_integer(dtype) else DTYPES["int64"])
+    wholes = list(map(int, words))
+    if not all(low <= whole <= high for whole in wholes):
+        return None
+    return np.array(wholes, np.int64 if low else np.uint64).reshape(texts.shape)
+
+
+def _written(x: Array) -> Expectation:
+    """Ruling cast-to-text: any spelling that reads back as the number, or as its first 8 digits."""
+
+    def strings(words: Any) -> Array:
+        return np.array(list(words), object).reshape(x.shape)
+
+    if not is_float(x.dtype):
+        wholes = widened(x).ravel().tolist()
+        also = [strings(f"{whole:d}.0" for whole in wholes)]
+        if x.dtype == np.bool_:
+            also += [strings(map(str, wholes)), strings(str(whole).lower() for whole in wholes)]
+        return Within(strings(f"{whole:d}" for whole in wholes), np.zeros(x.shape), also=also)
+    numbers, info = widened(x), float_info(x.dtype)
+    half_place = np.ldexp(0.5, np.maximum(np.frexp(numbers)[1] - 1, info.minexp) - info.nmant)
+    margin = np.where(numbers == 0, 0, np.maximum(half_place, 5.0001e-8 * np.abs(numbers)))
+    facts = {"numbers": numbers, "margin": np.where(np.isfinite(numbers), margin, 0)}
+    return Satisfies("each string spells its number", _spells, strings(element_texts(x)), facts)
+
+
+def _spells(got: Any, numbers: Any, margin: Any) -> bool:
+    try:
+        read = np.array([float(text) for text in got[0].flat]).reshape(got[0].shape)
+    except ValueError:
+        return False
+    same = (read == numbers) | (np.isnan(read) & np.isnan(numbers))
+    return bool((same | (np.abs(read - numbers) <= margin)).all())
+
+
+def type_kind(dtype: DType) -> str:
+    """A word for the types that runtimes convert with the same code."""
+    if is_float(dtype):
+        bits = bit_width(dtype)
+        return "an exponent" if dtype == E8M0 else f"a{'n' * (bits == 8)} {bits}-bit float"
+    if is_integer(dtype):
+        return "a packed integer" if bit_width(dtype) < 8 else "an integer"
+    return "text" if dtype == STRING else "bool"
+
+
+@traits("Cast", "CastLike", replaces="to set|target_type has .*")
+def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **_: Any) -> Iterator[str]:
+    dtype = dtype_of(to) if like is None else like.dtype
+    yield f"to {type_kind(dtype)}"
+    if x.dtype == dtype:
+        yield from ["to the same type"] if dtype != _FLOAT32 else []
+    read = _read(x, _FLOAT64) if x.dtype == STRING else x
+    if read is None or not (is_float(dtype) or is_integer(dtype)):
+        return
+    numbers = _without_rounding(read)
+    yield from ["casts infinity"] if np.isinf(numbers).any() else []
+    numbers = numbers[np.isfinite(numbers)]
+    if is_integer(dtype):
+        low, high = map(float, integer_range(dtype))
+        facts = {"casts a tie": numbers % 1 == 0.5}
+    else:
+        info = float_info(dtype)
+        low, high, rounded = float(info.min), float(info.max), nearest(numbers, dtype)
+        opposite = 2 * numbers - rounded
+        facts = {
+            "casts a tie": (rounded != numbers) & (nearest(opposite, dtype) == opposite),
+            "casts to a subnormal": (numbers != 0) & (abs(numbers) < float(info.smallest_normal)),
+            "finer than float32": (nearest(numbers, _FLOAT32) != numbers) & (dtype.itemsize < 4),
+        }
+    facts["casts out of range"] = (numbers < low) | (numbers > high)
+    yield from (fact for fact, holds in facts.items() if holds.any())
+
+
+def storage_bits(dtype: DType) -> int:
+    return bit_width(dtype) if is_float(dtype) or is_integer(dtype) else 8 * dtype.itemsize
+
+
+@oracle("BitCast", newest=26)
+def bit_cast(ctx: Context, x: Array, *, to: int) -> Expectation:
+    dtype = dtype_of(to)
+    require(dtype != STRING, "a string has no bit pattern")
+    require(storage_bits(dtype) == storage_bits(x.dtype), "both types must have the same width")
+    if dtype == np.bool_:
+        # Ruling bool-bits.
+        byte = x.view(np.uint8)
+        return settled(exactly(np.asarray(byte != 0), byte > 1))
+    return x.view(dtype)
