@@ -1,6 +1,7 @@
 """One test for each operator: does the backend compute it as the specification says?"""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
@@ -17,8 +18,9 @@ from opdiff.strategies import cases
 from opdiff.strategies._registry import operator_names
 from opdiff.strategies._scope import GeneratedCase
 
-# Drawing from Hypothesis costs more than judging, so each example also seeds this many more cases.
-_VARIANTS = 24
+# Drawing from Hypothesis costs more than judging, so each example also seeds some more cases: the
+# most when few operators are selected, and fewer as they get many, so that a run stays in minutes.
+_MOST_VARIANTS, _VARIANTS_IN_ALL = 24, 500
 _PROFILE = settings()
 
 
@@ -35,6 +37,12 @@ def terms(pytestconfig: pytest.Config) -> _api.Terms:
     except OpdiffError as error:
         pytest.exit(f"opdiff: {error}", returncode=2)
     return terms
+
+
+@pytest.fixture(scope="session")
+def variants(request: pytest.FixtureRequest) -> int:
+    selected = sum(item.path.name == Path(__file__).name for item in request.session.items)
+    return min(_MOST_VARIANTS, _VARIANTS_IN_ALL // selected)
 
 
 @pytest.fixture
@@ -70,12 +78,12 @@ def verdicts(request: pytest.FixtureRequest, op: str, terms: _api.Terms) -> Coun
 )
 @given(data=st.data())
 def test_agrees(
-    op: str, terms: _api.Terms, verdicts: Counter[Verdict], data: st.DataObject
+    op: str, terms: _api.Terms, variants: int, verdicts: Counter[Verdict], data: st.DataObject
 ) -> None:
     example = data.draw(cases(op))
     assert isinstance(example, GeneratedCase)
     sampler = _api.session_for(terms).sampler
-    for number in range(1 + _VARIANTS):
+    for number in range(1 + variants):
         case = sampler.draw(example.scope, f"{example.values}/{number}", {}) if number else example
         verdict, failure = _api.check(case, terms)
         verdicts[verdict] += 1

@@ -28,6 +28,7 @@ from opdiff.reports._text import (
 
 _LOG_SECONDS = 10
 _LIVE_ROWS = 12
+_MOST_ROWS = 25
 
 
 class Terminal:
@@ -90,14 +91,34 @@ class Terminal:
                 self.say(f"and {more} more variant{'s' * (more > 1)} of it", "dim")
             self.say(f"replay: {replay_command(folder / finding.path, head, report.backend)}")
         self.say()
-        for finding in report.findings:
-            if finding.status == "known":
-                self.say(f"{summary_line(finding)} ({finding.cases:,} cases)", "dim")
+        # Long lists would push the findings off the screen, and the report has them.
+        known = [finding for finding in report.findings if finding.status == "known"]
+        for finding in known if len(known) <= _MOST_ROWS else ():
+            self.say(f"{summary_line(finding)} ({finding.cases:,} cases)", "dim")
         for fixed in report.fixed:
             self.say(fixed_line(fixed), "green")
-        for op, tally in report.operators.items():
-            self.say(f"{op}: {tally.cases:,} cases: {verdict_counts(tally.verdicts)}")
+        for line in _count_lines(report):
+            self.say(line)
         self.say(_last_line(report, folder), "bold")
+
+
+def _count_lines(report: Report) -> list[str]:
+    tallies = report.operators
+    if len(tallies) <= _MOST_ROWS:
+        return [
+            f"{op}: {t.cases:,} cases: {verdict_counts(t.verdicts)}" for op, t in tallies.items()
+        ]
+    lines = [f"{len(tallies)} operators: {verdict_counts(report.totals.verdicts)}"]
+    for words, ops in (
+        (
+            "no case judged",
+            [op for op, tally in tallies.items() if tally.cases and not tally.judged],
+        ),
+        ("not tried", [op for op, tally in tallies.items() if not tally.cases]),
+    ):
+        more = f" and {len(ops) - _MOST_ROWS} more" if len(ops) > _MOST_ROWS else ""
+        lines += [f"{words}: {', '.join(ops[:_MOST_ROWS])}{more}"] if ops else []
+    return lines
 
 
 def _last_line(report: Report, folder: Path) -> str:
@@ -116,7 +137,12 @@ def _live_view(report: Report) -> RenderableType:
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("cases", "agree", "differ", "not judged"):
         table.add_column(heading, justify="right")
-    rows: dict[str, Totals] = dict(list(report.operators.items())[:_LIVE_ROWS])
+    rows: dict[str, Totals] = dict(report.operators)
+    if len(rows) > _LIVE_ROWS:  # those that differ most
+        order = sorted(
+            rows, key=lambda op: rows[op].verdicts.get(Verdict.AGREE, 0) - rows[op].judged
+        )
+        rows = {op: rows[op] for op in sorted(order[:_LIVE_ROWS])}
     for name, row in (rows | {"all": totals}).items():
         agree = row.verdicts.get(Verdict.AGREE, 0)
         counts = (row.cases, agree, row.judged - agree, row.cases - row.judged)

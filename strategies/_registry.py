@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import defs
-
 from opdiff.core._dtypes import DType
 from opdiff.core._errors import unknown_name
 from opdiff.core._schemas import opsets_by_version, schema_of
@@ -45,8 +43,7 @@ def generator(
 ) -> Callable[[Generate], Generate]:
     def register(generate: Generate) -> Generate:
         for op in ops:
-            if defs.has(op, domain):  # an older onnx lacks some
-                GENERATORS[op] = Generator(op, domain, generate, left_out or {})
+            GENERATORS[op] = Generator(op, domain, generate, left_out or {})
         return generate
 
     return register

@@ -10,6 +10,8 @@ from opdiff import _cli
 
 # Workers and subprocesses find the test backends through this.
 os.environ["PYTHONPATH"] = str(SUPPORT)
+# For running the whole of diff_tests among opdiff's own tests.
+settings.register_profile("brief", settings.get_profile("ci"), max_examples=8)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from opdiff.search._known import load_known, replay_known
 from opdiff.search._schedule import block_size
 from opdiff.search._trials import Trials
 from opdiff.search._units import Setup
+from opdiff.strategies._coverage import uncovered_note
 from opdiff.strategies._scope import scopes
 
 _DEFAULT_SECONDS = 60
@@ -51,6 +52,8 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
         ):
             folder.write(campaign.snapshot())
             terminal.begin(report, pool.slots)
+            if note := uncovered_note(plan.ops if settings.op else None):
+                terminal.say(note, "yellow")
             try:
                 with terminal:
                     _follow(campaign, pool, folder, terminal)

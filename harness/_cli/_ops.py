@@ -1,15 +1,19 @@
 """`opdiff ops`."""
 
 import json
+import sys
 import textwrap
 
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._schemas import opsets_by_version
+from opdiff.strategies._coverage import uncovered_note
 from opdiff.strategies._registry import GENERATORS, Generator, operator_names
 
 
 def run(as_json: bool) -> int:
     coverage = {op: _coverage(GENERATORS[op]) for op in operator_names()}
+    if note := uncovered_note():
+        print(f"opdiff: {note}", file=sys.stderr)
     if as_json:
         print(json.dumps(coverage, indent=1))
         return 0

@@ -109,7 +109,13 @@ class Campaign:
             add_fault(self.report.faults, fault)
         place = unit.block, unit.start
         self._schedule.record(
-            op, place, result.reached, result.tally.seconds, result.traits, is_news
+            op,
+            place,
+            result.reached,
+            result.tally.seconds,
+            result.traits,
+            is_news,
+            not self.report.operators[op].judged,
         )
         return new if is_news else None
 

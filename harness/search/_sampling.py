@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Iterable
 
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Question
@@ -20,7 +21,8 @@ class Sampler:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
         self._has_hung = False
-        self._supported: dict[Scope, dict[tuple[int, str, int], bool]] = defaultdict(dict)
+        # By signature: the number of the first probe that ran, or None.
+        self._supported: dict[Scope, dict[tuple[int, str, int], int | None]] = defaultdict(dict)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
         """The case of this name: it depends on nothing else but what the backend supports."""
@@ -40,27 +42,31 @@ class Sampler:
         """The versions and dtypes that the probes so far found unsupported."""
         return [
             (version, dtype)
-            for (version, dtype, opset), supported in self._supported[scope].items()
-            if not supported and opset == scope.signature(Choices({"version": version}))["opset"]
+            for (version, dtype, opset), probe in self._supported[scope].items()
+            if probe is None and opset == scope.signature(Choices({"version": version}))["opset"]
         ]
 
     def _has_kernel(self, scope: Scope, signature: Values) -> bool:
         # Asking of dtype and opset apart takes tens of probes; together, it would take hundreds.
         first = scope.signature(Choices({"version": signature["version"]}))
         by_dtype, by_opset = ({**first, name: signature[name]} for name in ("dtype", "opset"))
-        if not self._probe(scope, by_dtype):
+        # The simplest case, then a few others: a runtime may pool in two dimensions only.
+        lucky = self._probe(scope, first, range(_PROBES))
+        if self._probe(scope, by_dtype, [lucky or 0]) is None:
             return False
-        return self._probe(scope, by_opset) or not self._probe(scope, first)
+        return lucky is None or self._probe(scope, by_opset, [lucky]) is not None
 
-    def _probe(self, scope: Scope, signature: Values) -> bool:
+    def _probe(self, scope: Scope, signature: Values, numbers: Iterable[int]) -> int | None:
         supported = self._supported[scope]
         key = signature["version"], signature["dtype"], signature["opset"]
+
+        def runs(number: int) -> bool:
+            source = random.Random(number).randrange if number else None
+            probe = self._trials.ask(scope.build({**signature, **_PLAIN}, source))
+            return self._verdict(probe) is not Verdict.UNSUPPORTED
+
         if key not in supported:
-            # The simplest case, then a few others: a runtime may pool in two dimensions only.
-            sources = [None, *(random.Random(n).randrange for n in range(1, _PROBES))]
-            questions = (self._trials.ask(scope.build({**signature, **_PLAIN}, s)) for s in sources)
-            verdicts = map(self._verdict, questions)
-            supported[key] = any(v is not Verdict.UNSUPPORTED for v in verdicts)
+            supported[key] = next(filter(runs, numbers), None)
         return supported[key]
 
     def _verdict(self, probe: Question) -> Verdict:

@@ -8,6 +8,8 @@ from opdiff.core._report import Plan, Progress
 # An operator that keeps turning up news gets up to this many times the time of one that does not.
 _MOST_FAVOUR = 4
 _HALF_LIFE_SECONDS = 3
+# One that the backend does not seem to have is tried again, but seldom.
+_UNJUDGED_PRICE = 50
 
 
 def block_size(examples: int | None) -> int:
@@ -30,6 +32,7 @@ class Schedule:
     def __init__(self, plan: Plan, ops: Sequence[str], progress: dict[str, Progress]) -> None:
         self._plan = plan
         self._shares = {op: _Share(progress.setdefault(op, Progress())) for op in ops}
+        self._offsets = {op: offset for offset, op in enumerate(sorted(ops))}
 
     def stop_of(self, block: int) -> int:
         examples, size = self._plan.examples, self._plan.block
@@ -52,7 +55,7 @@ class Schedule:
                 return place
         index, count = self._plan.shard
         # Operators begin at different shards, so that a small run is spread too.
-        offset = sorted(self._shares).index(op)
+        offset = self._offsets[op]
         block = progress.next_block + (index - 1 - offset - progress.next_block) % count
         if self.stop_of(block) <= 0:
             return None
@@ -68,6 +71,7 @@ class Schedule:
         seconds: float,
         traits: set[str],
         found: bool,
+        unjudged: bool,
     ) -> None:
         share = self._shares[op]
         share.running.remove(place)
@@ -76,6 +80,8 @@ class Schedule:
             reached < self._plan.block
         ):  # past `--examples` too, since a resumed run may ask for more
             share.progress.unfinished.append((place[0], reached))
+        if unjudged and not found:
+            share.charged += seconds * _UNJUDGED_PRICE
         share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)
         share.interest *= math.pow(0.5, seconds / _HALF_LIFE_SECONDS)
         if found or not traits <= share.traits:

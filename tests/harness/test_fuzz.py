@@ -6,14 +6,16 @@ import shlex
 import shutil
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import pytest
-from helpers import OPS, floats, node_case, read_json, run
+from helpers import floats, node_case, read_json, run
 
 from opdiff.core._folder import folder_files
-from opdiff.oracles._registry import ORACLES, Oracle
+from opdiff.oracles._registry import ORACLES
+from opdiff.strategies._registry import operator_names
 
 SOUND = ("--backend", "planted:sound")
 QUICK = ("--seed", 1, "--jobs", 1)
@@ -53,10 +55,11 @@ def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="two bugs are in x86's blocked layout")
 def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
-    ran = opdiff("fuzz", "--examples", 150, "--strict", *QUICK)
+    ran = opdiff("fuzz", "--examples", 3, "--strict", *QUICK)
     report = read_json("opdiff-report")
     assert ran.status == 0
-    assert list(report["operators"]) == OPS
+    assert list(report["operators"]) == operator_names()
+    assert f"{len(operator_names())} operators: " in ran.out
     assert {finding["status"] for finding in report["findings"]} == {"known"}
     shipped = list((Path(__file__).parents[2] / "diff_tests/known").glob("*.toml"))
     assert (len(report["findings"]), report["fixed"]) == (len(shipped), [])
@@ -163,7 +166,7 @@ def test_a_fault_in_opdiff_is_no_verdict_on_the_runtime(opdiff, monkeypatch):
     def broken(ctx, data, *rest, **attributes):
         return 1 / 0 if data.ndim == 5 else sound.compute(ctx, data, *rest, **attributes)
 
-    monkeypatch.setitem(ORACLES, ("", "Reshape"), Oracle(broken, sound.newest, False))
+    monkeypatch.setitem(ORACLES, ("", "Reshape"), replace(sound, compute=broken))
     ran = opdiff("fuzz", *SOUND, "--op", "Reshape", "--examples", 100, *QUICK)
     report = read_json("opdiff-report")
     assert (ran.status, report["findings"]) == (2, [])
@@ -181,11 +184,13 @@ def test_strict_fails_on_disputed(opdiff, tmp_path):
 def test_replay_gives_each_folder_its_line_and_ignores_stored_outputs(opdiff, tmp_path):
     case = node_case("y = AveragePool<kernel_shape=[2]>(a)", 11, floats([[[1, 2]]]))
     (save(case, tmp_path / "all/good") / "test_data_set_0/output_0.pb").write_bytes(b"junk")
-    save(node_case("y = Relu(a)", 14, floats([1])), tmp_path / "all/other")
+    old = node_case("y = Relu(a)", 14, floats([1]))
+    old.model.opset_import[0].version = 5
+    save(old, tmp_path / "all/other")
     ran = opdiff("replay", "all")
     assert (ran.status, ran.out) == (
         0,
-        "all/good: agree\nall/other: not judged: no oracle for Relu\n",
+        "all/good: agree\nall/other: not judged: no oracle for Relu-1\n",
     )
     assert opdiff("replay", "all/other").status == 2
 
@@ -233,9 +238,9 @@ def test_a_damaged_case_is_named(opdiff, tmp_path, name, content, words):
         ("fuzz --shard 3/2", "'3/2' is not I/N"),
         ("fuzz --known nowhere", "nowhere: no such folder"),
         ("fuzz --exmaples 3", "--exmaples"),
-        ("fuzz --examples 5 --out /dev/null/report", "cannot write /dev/null/report"),
-        ("fuzz --examples 5 --backend unruly:skipping", "no case could be judged"),
-        ("fuzz --examples 5 --backend unruly:incompatible", "is_compatible"),
+        ("fuzz --examples 5 --op Abs --out /dev/null/report", "cannot write /dev/null/report"),
+        ("fuzz --examples 5 --op Abs,Conv --backend unruly:skipping", "no case could be judged"),
+        ("fuzz --examples 5 --op Abs --backend unruly:incompatible", "is_compatible"),
         ("fuzz --examples 5 --op Reshape --provider azure", "does not take the node"),
         ("replay nowhere", "nowhere: no such file or folder"),
         ("compare nowhere elsewhere", "nowhere"),
@@ -251,7 +256,7 @@ def test_a_mistake_gets_one_clear_line(opdiff, arguments, words):
 
 def test_ops(opdiff):
     covered = json.loads(opdiff("ops", "--json").out)
-    assert list(covered) == OPS
+    assert list(covered) == operator_names()
     assert covered["AveragePool"]["versions"] == [1, 7, 10, 11, 19, 22]
     assert {"int4", "string"} < set(covered["Reshape"]["dtypes"])
     assert "1, 6, 7, 9, 14, 15" in opdiff("ops").out

@@ -15,8 +15,10 @@ SUITE = [sys.executable, "-m", "pytest", "--pyargs", "opdiff.diff_tests", "-q"]
 
 def test_the_suite_is_red_for_a_fault_and_says_so_readably(tmp_path):
     backend = ("--opdiff-backend", "planted:pool_same_lower_as_upper")
-    ran = run([*SUITE, *backend, "-k", "AveragePool", "--hypothesis-profile", "default"], tmp_path)
-    assert "1 failed, 4 deselected" in ran.stdout
+    ran = run(
+        [*SUITE, *backend, "-k", "[AveragePool]", "--hypothesis-profile", "default"], tmp_path
+    )
+    assert "1 failed, 210 deselected" in ran.stdout
     expected = """
 AveragePool-7: wrong value on planted:pool_same_lower_as_upper 1.0
 needs: auto_pad=SAME_LOWER, kernel_shape>1, size>1
@@ -40,7 +42,7 @@ def test_known_findings_do_not_cover_another_bug_in_the_same_operator(tmp_path):
         "    return [-y if y.ndim == 5 else y for y in run(self, *arguments)]\n"
         "onnxruntime.InferenceSession.run = negated\n"
     )
-    ran = run([*SUITE, "-k", "AveragePool"], tmp_path, PYTHONPATH=str(tmp_path), CI="1")
+    ran = run([*SUITE, "-k", "[AveragePool]"], tmp_path, PYTHONPATH=str(tmp_path), CI="1")
     assert "1 failed" in ran.stdout
     assert "needs: rank=5" in ran.stdout or "needs: rank>=5" in ran.stdout
     assert "known finding: AveragePool: averagepool-same-ignores-dilations" in ran.stdout

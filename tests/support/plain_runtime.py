@@ -133,6 +133,9 @@ class Runtime:
     def __init__(self, kernel=compute, model=None):
         self.kernel, self.model = kernel, model
 
+    def is_compatible(self, model):
+        return model.graph.name in ("test", *KERNELS)
+
     def prepare(self, model):
         return Runtime(self.kernel, model)
 
