@@ -1,9 +1,10 @@
-"""Operators that change a tensor's shape and nothing else."""
+"""Operators that read a tensor's shape, or change it and nothing else."""
 
 import math
 
 import numpy as np
 
+from opdiff.strategies._arguments import EXTREMES, set_list, some_axes
 from opdiff.strategies._choices import Role, odds
 from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
 from opdiff.strategies._registry import generator
@@ -68,3 +69,61 @@ def _markers(
         return {}
     axis = free[d.choices.integer("marked axis", 0, len(free) - 1)]
     return {axis: 0 if allowzero and not inferred else -1}
+
+
+@generator("Shape")
+def shape_of(d: Draft) -> None:
+    shape = d.shape("data", empty_percent=15, limit=4096)
+    d.tensor("data", shape)
+    for name in ("start", "end"):
+        if d.has(name) and d.choices.flag(f"{name} given", 65):
+            bound = d.choices.integer(name, 0, len(shape) + 2)
+            forms = {"plain": bound, "negative": -bound - 1} | EXTREMES
+            weights = dict.fromkeys(forms, 1) | {"plain": 16, "negative": 16}
+            d.set(name, forms[d.choices.pick(f"{name} form", weights)])
+    d.output("y", 1, np.dtype(np.int64))
+
+
+@generator("Size")
+def size_of(d: Draft) -> None:
+    d.tensor("data", d.shape("data", empty_percent=15))
+    d.output("y", 0, np.dtype(np.int64))
+
+
+@generator("Flatten")
+def flatten(d: Draft) -> None:
+    shape = d.shape("data", empty_percent=15)
+    d.tensor("data", shape)
+    rank = len(shape)
+    axis = (1 + d.choices.integer("axis", 0, rank)) % (rank + 1)  # the default is the simplest
+    negative = d.version >= 11 and axis < rank and d.choices.flag("axis flipped", 40)
+    d.set("axis", axis - rank * negative)
+    d.output("y", 2)
+
+
+@generator("Squeeze")
+def squeeze(d: Draft) -> None:
+    lengths = odds({1: 6, 2: 2, 3: 2, 4: 1})
+    shape = d.shape("data", usual=lambda axis: lengths, empty_percent=12)
+    d.tensor("data", shape)
+    axes = [axis for axis, length in enumerate(shape) if length == 1]
+    if d.choices.flag("axes given", 75 if axes else 10):
+        axes = some_axes(d, "data", axes, len(shape), negative=d.version >= 11)
+        set_list(d, "axes", axes)
+    d.output("y", len(shape) - len(axes))
+
+
+@generator("Unsqueeze")
+def unsqueeze(d: Draft) -> None:
+    shape = d.shape("data", empty_percent=12)
+    d.tensor("data", shape)
+    choose = d.choices
+    count = choose.integer("new", 1, 4, odds({1: 5, 2: 4, 3: 2, 4: 1}), role=Role.AXES)
+    count = 0 if choose.flag("no axes", 3) else count
+    rank = len(shape) + count
+    free, axes = list(range(rank)), []
+    for n in range(count):
+        axis = free.pop(choose.integer(f"new[{n}].place", 0, len(free) - 1))
+        axes.append(axis - rank * (d.version >= 11 and choose.flag(f"new[{n}].negative", 35)))
+    set_list(d, "axes", axes)
+    d.output("y", rank)
