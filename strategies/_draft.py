@@ -70,7 +70,7 @@ class Operand:
     value: Any  # an array, unless its type is declared
     # "any" values would do; only some ("restricted"); or just these, as for indices ("fixed").
     freedom: str = "any"
-    declared: TypeProto | None = None  # for a sequence or an optional, which is always an input
+    declared: TypeProto | None = None  # for what must be an input, such as a sequence
     captured: bool = False  # read by the node's subgraph, and not one of its inputs
 
     @property
@@ -351,6 +351,10 @@ class Draft:
 
     def output(self, name: str, rank: int, dtype: DType | None = None) -> None:
         self.results.append(Result(name, self.dtype if dtype is None else dtype, rank))
+
+    def skip_output(self) -> None:
+        """Leaves out an optional output that others follow."""
+        self.output("", 0)
 
     def rng(self) -> np.random.Generator:
         """Random numbers for the next operand alone, good until the next call of any kind."""

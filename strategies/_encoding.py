@@ -86,6 +86,9 @@ class Encoding:
         often = self._choices.sometimes(30)
         fates = []
         for slot, result in enumerate(results):
+            if not result.name:
+                fates.append("omitted")
+                continue
             formal = self._draft.schema.output(slot)
             weights = {"returned": 2, "unused": 3 * often}
             if formal.optional:

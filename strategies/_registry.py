@@ -19,6 +19,7 @@ class Generator:
     domain: str
     generate: Generate
     left_out: Mapping[str, str]  # attributes that are never written, each with the reason
+    takes: Callable[[int, DType], bool]  # false where ONNX's checker refuses what its schema lists
 
     @cached_property
     def versions(self) -> dict[int, tuple[int, ...]]:
@@ -32,18 +33,22 @@ class Generator:
         }
 
     def dtypes(self, version: int) -> tuple[DType, ...]:
-        return schema_of(self.op, version, self.domain).data.dtypes
+        listed = schema_of(self.op, version, self.domain).data.dtypes
+        return tuple(dtype for dtype in listed if self.takes(version, dtype))
 
 
 GENERATORS: dict[str, Generator] = {}
 
 
 def generator(
-    *ops: str, domain: str = "", left_out: Mapping[str, str] | None = None
+    *ops: str,
+    domain: str = "",
+    left_out: Mapping[str, str] | None = None,
+    takes: Callable[[int, DType], bool] = lambda version, dtype: True,
 ) -> Callable[[Generate], Generate]:
     def register(generate: Generate) -> Generate:
         for op in ops:
-            GENERATORS[op] = Generator(op, domain, generate, left_out or {})
+            GENERATORS[op] = Generator(op, domain, generate, left_out or {}, takes)
         return generate
 
     return register

@@ -58,12 +58,12 @@ def wrap(
         graph.node.append(_loop(graph, node, results))
     else:
         if wrapper == "If":
-            graph.input.append(_scalar("condition", TensorProto.BOOL))
+            graph.input.append(_scalar("take_then", TensorProto.BOOL))
         else:
-            graph.initializer.append(from_array(np.array(False), "condition"))
+            graph.initializer.append(from_array(np.array(False), "take_then"))
         then, otherwise = _body(node, results, "_then"), _body(node, results, "_else")
         graph.node.append(
-            helper.make_node("If", ["condition"], names, then_branch=then, else_branch=otherwise)
+            helper.make_node("If", ["take_then"], names, then_branch=then, else_branch=otherwise)
         )
 
 
