@@ -1,0 +1,251 @@
+"""Resize and Upsample."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from opdiff.core._dtypes import STRING, integer_range, is_integer
+from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
+from opdiff.core._step import Step
+from opdiff.core._traits import count_traits
+from opdiff.core._values import Array
+from opdiff.oracles._bounds import Approx, Precision, exactly
+from opdiff.oracles._registry import Context, oracle, require, traits
+from opdiff.oracles._resize_axes import CROP, ROUNDINGS, TRANSFORMS, Axis, Layout, Request
+from opdiff.oracles._sampling import interpolated, is_numeric, resample, sampling_precision, taps
+
+
+@dataclass(frozen=True)
+class _Filter:
+    mode: str
+    cubic_coeff_a: float = -0.75
+    antialias: int = 0
+    exclude_outside: int = 0
+    extrapolation_value: float = 0
+
+
+@oracle("Resize", newest=19)
+@oracle("Upsample", newest=9)
+def resize(ctx: Context, x: Array, *inputs: Array | None, **attributes: Any) -> Expectation:
+    how, accepted, disputed = _read(ctx.version, x.shape, *inputs, **attributes)
+    if not accepted:
+        return Unspecified("the formula gives no length, or an axis is listed twice")
+    if any(axis.length and not axis.size for axis in accepted[0]):
+        return Unspecified("an empty axis has no cells to resize")
+    if how.mode != "nearest" and not is_numeric(x.dtype):
+        return Unspecified("only numbers can be interpolated")
+    precision = sampling_precision(ctx.profile, x.dtype, np.dtype(np.float32))
+
+    def result(layout: Layout) -> Within:
+        shape = tuple(axis.length for axis in layout)
+        if 0 in shape or not x.size:
+            return exactly(np.zeros(shape, x.dtype))
+        if how.mode == "nearest":
+            return _nearest(x, layout, how)
+        return _extrapolated(_filtered(x, layout, how, precision), layout, how)
+
+    return OneOf(list(map(result, accepted)), list(map(result, disputed)))
+
+
+def _read(
+    version: int,
+    shape: tuple[int, ...],
+    *inputs: Array | None,
+    scales: Any = None,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "asymmetric",
+    nearest_mode: str = "floor",
+    keep_aspect_ratio_policy: str = "stretch",
+    **rest: Any,
+) -> tuple[_Filter, list[Layout], list[Layout]]:
+    """The filter, the accepted layouts and the disputed ones."""
+    how, transform, rank = _Filter(**rest), coordinate_transformation_mode, len(shape)
+    given = (None, *inputs, scales) if version < 11 else inputs
+    roi, scales, sizes = (
+        [] if v is None else np.ravel(v).tolist() for v in (*given, None, None, None)[:3]
+    )
+    require(how.mode in ("nearest", "linear", "cubic")[: 2 + (version > 10)], f"no mode {how.mode}")
+    require(version in TRANSFORMS.get(transform, ()), f"no coordinate transformation {transform}")
+    require(nearest_mode in ROUNDINGS, f"no nearest_mode {nearest_mode}")
+    axes = range(rank) if axes is None else axes
+    require(all(-rank <= axis < rank for axis in axes), "an axis is out of range")
+    require(not (scales and sizes), "only one of scales and sizes can be given")
+    require(len(scales or sizes) == len(axes), "scales or sizes must have a value for each axis")
+    require(all(0 < scale < math.inf for scale in scales), "scales must be positive")
+    require(version > 9 or min(scales, default=1) >= 1, "scales must be at least 1")
+    require(min(sizes, default=0) >= 0, "sizes cannot be negative")
+    roi = roi if transform == CROP else []
+    require(len(roi) in (0, 2 * len(axes)), "roi must have a start and an end for each axis")
+    axes = [axis % rank for axis in axes]
+    no_ratio = sizes and keep_aspect_ratio_policy != "stretch" and 0 in (shape[a] for a in axes)
+    if no_ratio or len(set(axes)) < len(axes) or not all(map(math.isfinite, roi)):
+        return how, [], []
+    request = Request(shape, axes, scales, sizes, roi, keep_aspect_ratio_policy)
+    if version < 11:
+        return how, _early_layouts(request, how.mode), []
+    accepted = request.layouts(transform, nearest_mode)
+    # Ruling crop-length: shape inference leaves the roi out of the output's length.
+    inferred = request.layouts(transform, nearest_mode, heed_roi=False) if roi and scales else []
+    return how, accepted, [layout for layout in inferred if layout not in accepted]
+
+
+def _early_layouts(request: Request, mode: str) -> list[Layout]:
+    """Ruling early-coordinates: before version 11 the text does not say where cells come from."""
+    plain = request.layouts("asymmetric", "floor")
+    if mode == "linear":
+        others = [("half_pixel", "floor"), ("align_corners", "floor")]
+    elif all(scale % 1 == 0 for scale in request.scales):
+        return plain  # every reading repeats each cell, as the node test does
+    else:
+        others = [("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")]
+        plain += [
+            tuple(replace(a, rounding="ceil") if a.scale < 1 else a for a in p) for p in plain
+        ]
+    return list(dict.fromkeys(plain + [each for o in others for each in request.layouts(*o)]))
+
+
+def _anywhere(layout: Layout, flags: Callable[[Axis], Array]) -> Array:
+    """The output's elements that are flagged on some axis."""
+    return reduce(np.logical_or.outer, map(flags, layout), np.array(False))
+
+
+def _fill(how: _Filter, like: Array) -> tuple[Array, bool]:
+    """The extrapolation value in the data's type. Ruling unfit-fill: it may not be one."""
+    number = how.extrapolation_value
+    fits = like.dtype != STRING
+    if is_integer(like.dtype) or like.dtype == np.bool_:
+        least, most = integer_range(like.dtype) if is_integer(like.dtype) else (0, 1)
+        fits = least <= number <= most and number % 1 == 0
+    return (np.array(number).astype(like.dtype) if fits else like.ravel()[:1].reshape(())), fits
+
+
+def _spread(*arrays: Array) -> float:
+    """No two of these values are further apart."""
+    if arrays[0].dtype == STRING:
+        return math.inf
+    largest = sum(float(np.abs(array.astype(complex)).max()) for array in arrays)
+    return 2 * largest if math.isfinite(largest) else math.inf
+
+
+def _nearest(x: Array, layout: Layout, how: _Filter) -> Within:
+    fill, fits = _fill(how, x)
+    for position, axis in enumerate(layout):
+        if axis.may_be_outside.any():
+            x = np.insert(x, axis.size, fill, position)
+
+    def options(axis: Axis) -> list[Array]:
+        """Ruling near-step: either side, where a coordinate is close to a step but not on it."""
+        at = axis.coordinates
+        sides = (0, -1, 1) if np.any(error := at.error * ~axis.on_step) else (0,)
+        cells = (axis.nearest(at.value + side * error) for side in sides)
+        return list({each.tobytes(): each for each in cells}.values())
+
+    value, *also = (
+        np.asarray(x[np.ix_(*cells)], x.dtype) for cells in itertools.product(*map(options, layout))
+    )
+    free = False if fits else _anywhere(layout, lambda axis: axis.may_be_outside)
+    # Right on the step the text decides, and a runtime whose rounding misses it is imprecise.
+    missed = _anywhere(layout, lambda axis: axis.on_step & axis.may_miss(axis.nearest))
+    loose = np.where(missed, _spread(x), 0) if missed.any() else None
+    return Within(value, np.where(free, np.inf, 0.0), loose, also)
+
+
+def _filtered(x: Array, layout: Layout, how: _Filter, precision: Precision) -> Within:
+    cubic_a = how.cubic_coeff_a if how.mode == "cubic" else None
+
+    def sample(values: Approx) -> Approx:
+        # An axis that stays as it is has weights of exactly 0 and 1, unless the coefficient rounds.
+        may_skip = values.special is False and (cubic_a or 0) * 4 % 1 == 0
+        for position, axis in reversed(list(enumerate(layout))):
+            stretch = float(max(1, 1 / axis.scale)) if how.antialias else 1
+            if may_skip and axis.is_kept and stretch == 1:
+                continue
+            at = axis.coordinates
+            if axis.transform == CROP or (cubic_a is None and stretch == 1):
+                at = Approx(np.clip(at.value, 0, axis.size - 1), at.error, at.precision)
+            within = axis.size if how.exclude_outside else None
+            values = resample(values, position, taps(at, cubic_a, stretch, within))
+            if is_integer(x.dtype) and cubic_a is not None:  # each pass may be stored in the type
+                least, most = integer_range(x.dtype)
+                values.overflow |= (values.value < least) | (values.value > most)
+        return values
+
+    return interpolated(x, precision, sample)
+
+
+def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
+    if not any(axis.may_be_outside.any() for axis in layout):
+        return inside
+    fill, fits = _fill(how, inside.value)
+    outside = _anywhere(
+        layout, lambda a: a.is_outside(a.coordinates.value) & ~a.may_miss(a.is_outside)
+    )
+    # Ruling near-step, for the edge of the input.
+    either = _anywhere(layout, lambda a: a.may_miss(a.is_outside) & ~a.on_step) & ~outside
+    missed = _anywhere(layout, lambda a: a.may_miss(a.is_outside) & a.on_step) & ~outside
+    also = [np.where(outside, fill, other) for other in inside.also]
+    also += [np.where(outside | either, fill, inside.value)] if either.any() else []
+    bound = np.where(outside, 0.0, inside.bound)
+    bound = np.where((outside | either | missed) & (not fits), np.inf, bound)
+    assert inside.loose is not None
+    loose = np.maximum(inside.loose, np.where(missed, _spread(inside.value, fill), 0))
+    return Within(np.where(outside, fill, inside.value), bound, np.where(outside, 0, loose), also)
+
+
+@traits(
+    "Resize",
+    "Upsample",
+    enabling="resized|upsampled|downsampled",
+    replaces="(scales|roi) has .*|empty (scales|roi)|axes>.*|no (scales|sizes|roi)",
+    implies={"upsampled|downsampled": "resized", "tie that rounding can miss": "tie"},
+)
+def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any) -> Iterator[str]:
+    how, accepted, disputed = _read(step.schema.version, x.shape, *inputs, **attributes)
+    axes = [axis % x.ndim for axis in attributes.get("axes", ())]
+    yield from ["axes out of order"] * (axes != sorted(axes))
+    yield from ["some axes not listed"] * (0 < len(axes) < x.ndim)
+    yield from ["interpolated"] * (how.mode != "nearest")
+    yield from ["roi changes the length"] * bool(disputed)
+    if not accepted:
+        return
+    layout = (disputed or accepted)[0]
+    if not x.size or any(not axis.length for axis in layout):
+        yield "empty output"
+        return
+    changed = [position for position, axis in enumerate(layout) if not axis.is_kept]
+    yield from ["several axes resized"] * (len(changed) > 1)
+    yield from ["same shape"] * (bool(changed) and all(a.size == a.length for a in layout))
+    yield from ["length rounds"] * (len({tuple(a.length for a in e) for e in accepted}) > 1)
+    if x.ndim > 2 and changed:
+        yield from ["batch resized"] * (0 in changed)
+        yield from ["axis 1 resized"] * (1 in changed)
+        yield from ["last axis resized"] * (x.ndim - 1 in changed)
+        channels = x.shape[-1 if 1 in changed else 1]
+        yield from count_traits("channels", channels) if channels > 1 else ()
+        yield from ["batch>1"] * (x.shape[0] > 1)
+    for axis in (layout[position] for position in changed):
+        at = axis.coordinates.value
+        decide = axis.nearest if how.mode == "nearest" else axis.is_outside
+        facts = {
+            "resized": True,
+            "upsampled": axis.scale > 1,
+            "downsampled": axis.scale < 1,
+            "fractional scale": axis.scale.denominator > 1 < axis.scale,
+            "fractional length": axis.size * axis.scale != axis.length,
+            "resized from length 1": axis.size == 1,
+            "resized to length 1": axis.length == 1,
+            "cropped": (axis.start, axis.end) != (0, 1),
+            "cropped at scale 1": axis.transform == CROP and axis.scale == 1,
+            "roi reversed": axis.start > axis.end,
+            "extrapolates": axis.is_outside(at).any(),
+            "tie": how.mode == "nearest"
+            and (decide(at - 0.01) != decide(at + 0.01))[axis.on_step].any(),
+            "tie that rounding can miss": (axis.on_step & axis.may_miss(decide)).any(),
+        }
+        yield from (fact for fact, holds in facts.items() if holds)
+        yield from count_traits("new length", axis.length) if axis.length >= 8 else ()
