@@ -115,7 +115,10 @@ def causal_conv_with_state(
     numbers = cell_numbers((Axis(seen.shape[2], kernel, 1, dilation, padding, count=length),))
     precision = working_precision(ctx.profile, x.dtype)
     z = convolved(seen, w[:, :channels], b, channels or 1, numbers, precision)
-    return (z if activation == "none" else z * sigmoid(z)).stored(x.dtype), joined[:, :, length:]
+    if activation != "none":
+        z = z.rounded_to(x.dtype)  # as the function body has it
+        z = z * sigmoid(z)
+    return z.stored(x.dtype), joined[:, :, length:]
 
 
 def filter_traits(x: Array, w: Array, group: int, filters: int) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Convolutions."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -61,6 +62,8 @@ def convolution_shapes(
     leaning = lean(d)
     shape = image(d, leaning, ranks, _MOST_INPUT // smaller, simplest_rank=simplest_rank)
     auto_pad = d.option("auto_pad", AUTO_PADS)
+    if auto_pad in SAME and d.choices.sometimes(65):  # many runtimes decline the two together
+        leaning = replace(leaning, dilations=(1,))
     axes = sliding(d, shape, leaning, auto_pad, _MOST_CELLS // smaller)
     set_windows(d, axes, pads=auto_pad == "NOTSET")
     group, each, kernel = _filters(d, shape, leaning, axes, math.prod(a.count for a in axes))
@@ -85,7 +88,7 @@ def conv_transpose(d: Draft) -> None:
     axes = spreading(d, shape, leaning, _MOST_CELLS, pads=auto_pad == "NOTSET")
     set_windows(d, axes, pads=auto_pad == "NOTSET")
 
-    padded, past_stride = choose.sometimes(45), choose.sometimes(20)
+    padded, past_stride = choose.sometimes(45), choose.sometimes(15)
     extras, sizes = [], []
     for i, axis in enumerate(axes, start=2):
         usually = (0, (max(axis.stride, axis.dilation * past_stride) - 1) * padded)
@@ -99,7 +102,7 @@ def conv_transpose(d: Draft) -> None:
             uncut = axis.before + axis.size + axis.after + extra
             # ONNX's checker fails an output_shape below the input's.
             cut = choose.integer(f"x[{i}].cut", 0, uncut - axis.count, usually=(0, 5 * (not grows)))
-            room = (axis.stride - 1 - extra + choose.sometimes(10)) * grows
+            room = (axis.stride - 1 - extra + choose.sometimes(4)) * grows
             added = choose.integer(f"x[{i}].added", 0, axis.stride, usually=(0, max(room, 0)))
             sizes[i - 2] = uncut - cut + added
         d.set("output_shape", sizes)

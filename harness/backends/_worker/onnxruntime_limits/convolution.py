@@ -1,0 +1,8 @@
+"""Limits of the convolutions and pools."""
+
+LIMITS = [
+    # ComputePad in common.h refuses this before it looks at the kernel.
+    (r"Dilation not supported for AutoPadType::SAME", "a dilated convolution with SAME padding"),
+    # The pools have a loop for each of one, two and three spatial axes.
+    (r"Unsupported pooling size", "pooling over more than three spatial axes"),
+]
