@@ -47,7 +47,8 @@ def _transform(
     size = np.moveaxis(np.abs(rows).sum(-1, keepdims=True), -1, axis)[..., None]
     size = np.broadcast_to(size * (2 if real_result else 1), value.shape)
     precision = working_precision(ctx.profile, dtype)
-    roundings = n + _PER_STAGE * (1 + math.log2(n))
+    # A direct sum of n terms, whose angles reach 2 pi n and are rounded twice, or a fast one.
+    roundings = n * (1 + 2 * math.tau) + _PER_STAGE * (1 + math.log2(n))
     error = roundings * (precision.unit * size / (n if inverse else 1) + n * precision.underflow)
     reach = size * 4 * n  # Bluestein's algorithm convolves at up to four times the length
     # Ruling infinite-sample: which results become NaN depends on the algorithm.

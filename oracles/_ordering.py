@@ -145,7 +145,11 @@ def unique(
 @traits(
     "Unique",
     enabling="distinct>1|out of order",
-    implies={"distinct>.*|repeats|out of order": "size>1", "out of order": "distinct>1"},
+    implies={
+        "distinct>.*|repeats|out of order": "size>1",
+        "out of order": "distinct>1",
+        "empty slices": "axis.*|empty input|rank>=2",
+    },
 )
 def unique_traits(step: Step, x: Array, *, axis: int | None = None, **_: Any) -> Iterator[str]:
     slices = _slices(x, axis)

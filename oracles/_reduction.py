@@ -111,35 +111,52 @@ def _of_integers(kind: str, fold: Fold, data: Array) -> Within:
         return Within(below, np.zeros(()), np.where(overflows, np.inf, 0), [above])
     real = np.where(overflows, np.nan, total.astype(np.float64))
     if kind == "LogSum":
-        return _either_neighbour(np.log(real), dtype)
+        return _either_neighbour(np.zeros(real.shape, object), np.log(real), dtype)
     # Ruling l2-cast. Below 2^22 float32 has the digits to truncate the root rightly.
     root = np.sqrt(np.nan_to_num(real))
     bound = np.where(real < 2**22, 0, 1 + root * 2.0**-22)
     return Within(root.astype(dtype), np.where(overflows, np.inf, bound))
 
 
-def _either_neighbour(real: Array, dtype: DType) -> Within:
-    """Ruling integer-result: the text does not say how to round. The function body uses float64."""
+def _either_neighbour(whole: Array, rest: Array, dtype: DType) -> Within:
+    """Ruling integer-result: the text does not say how to round `whole + rest`.
+
+    The function body truncates a float64, which may lie just short of a whole number.
+    """
     low, high = integer_range(dtype)
+    real = whole.astype(np.float64) + rest
     fits = (real >= low) & (real < high)
-    below, above = (np.where(fits, way(real), 0).astype(dtype) for way in (np.floor, np.ceil))
-    return Within(below, np.where(fits, np.floor(np.abs(real) * 2.0**-51), np.inf), also=[above])
+    rest = np.where(fits, rest, 0)
+    steps = np.stack([np.floor(rest), np.floor(rest - 1e-9), np.ceil(rest + 1e-9)])
+    near = np.clip(whole + steps.astype(np.int64).astype(object), low, high).astype(dtype)
+    bound = np.where(fits, np.floor(np.abs(real) * 2.0**-51), np.inf)
+    # The body of version 18 does not shift its powers, which then leave float64's range.
+    loose = np.where(np.abs(real) > 700, np.inf, 0)
+    return Within(near[0, ...], bound, loose, [near[1, ...], near[2, ...]])
 
 
 def _log_sum_exp(ctx: Context, fold: Fold, data: Array, over: tuple[int, ...]) -> Within:
-    dtype = data.dtype if is_float(data.dtype) else DTYPES["float64"]
-    x = Approx.of(data.astype(dtype), working_precision(ctx.profile, dtype))
+    if is_integer(data.dtype):
+        highest = fold.combine(np.maximum, data).astype(object)
+        return _either_neighbour(highest, np.log(fold.total(_powers(data, over))), data.dtype)
+    precision = working_precision(ctx.profile, data.dtype)
+    x = Approx.of(data, precision)
     top = np.max(x.value, over, keepdims=True, initial=-np.inf)
     # Terms this far below the largest add nothing, and their distance from it might overflow.
-    terms = x.where(x.value - top > -1000, x.constant(-np.inf))
-    powers = exp(terms - x.constant(top)).sum(fold.total, fold.count)
-    largest = x.constant(np.reshape(top, powers.shape))
+    distance = np.minimum(top - x.value, 1000)
+    powers = exp(-x.constant(distance, rounded=True)).sum(fold.total, fold.count)
+    largest = Approx(np.reshape(top, powers.shape), 0.0, precision)
     finite = np.isfinite(largest.value)  # or else it is the result
     stable = (log(powers) + largest).in_one_step().where(finite, largest)
-    if is_integer(data.dtype):
-        return _either_neighbour(stable.value, data.dtype)
     plain = log(exp(x).sum(fold.total, fold.count)).where(finite, largest)
-    return stable.stored(dtype, unstable=(plain,))
+    return stable.stored(data.dtype, unstable=(plain,))
+
+
+def _powers(integers: Array, over: tuple[int, ...]) -> Array:
+    """exp of each one's distance below the largest, which is exact as an unsigned number."""
+    top = integers.max(over, keepdims=True)
+    below = np.subtract(top, integers, dtype=np.uint64, casting="unsafe")
+    return np.asarray(np.exp(-below.astype(np.float64)))
 
 
 def wide_integer_traits(op: str, data: Array, over: int | tuple[int, ...]) -> Iterator[str]:
@@ -179,7 +196,11 @@ LAYOUT_IMPLIES = {
     enabling=LAYOUT_ENABLING,
     replaces="axes>.*|empty axes",
     implies=LAYOUT_IMPLIES
-    | {"noop": "noop_with_empty_axes(=1| set)", "total>=.*": "data has magnitude>=.*"},
+    | {
+        "noop": "noop_with_empty_axes(=1| set)",
+        "total>=.*": "data has magnitude>=.*",
+        "smaller terms .*": "data has .*|(terms|size)>.*",
+    },
 )
 def reduce_traits(
     step: Step, data: Array, axes: Axes = None, *, noop_with_empty_axes: int = 0, **_: Any
@@ -197,5 +218,9 @@ def reduce_traits(
     if op == "ReduceLogSumExp":
         if data.size and np.isinf(data.astype(np.float64).max(over)).any():
             yield "infinite maximum"
+        if data.size and is_integer(data.dtype):
+            powers = _powers(data, over)
+            if (np.log(powers.sum(over)) // 1 > np.log((powers == 1).sum(over)) // 1).any():
+                yield "smaller terms carry the result past an integer"
     elif op not in ("ReduceMax", "ReduceMin"):
         yield from wide_integer_traits(op, data, over)

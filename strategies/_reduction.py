@@ -24,7 +24,8 @@ def folded_shape(d: Draft, name: str, ranks: Mapping[int, int], empty_percent: i
 
 @generator(*REDUCTIONS)
 def reduce(d: Draft) -> None:
-    shape = folded_shape(d, "data", RANKS, 4 if d.op == "ReduceMean" else 12)
+    undefined_if_empty = d.op == "ReduceMean" or ("Log" in d.op and is_integer(d.dtype))
+    shape = folded_shape(d, "data", RANKS, 4 if undefined_if_empty else 12)
     rank = len(shape)
     axes = d.axes("axes", "data", range(rank), rank, negative=d.version >= 11)
     keepdims = d.option("keepdims", {1: 1, 0: 1})
@@ -45,8 +46,10 @@ def in_range(d: Draft, count: int) -> Callable[[Array], Array] | None:
         mild = d.choices.flag("mild factors", 80 if count > 5 else 20)
         return (lambda x: _mild_factors(d, x, count)) if mild else _shrunk(d, count)
     if d.op == "ReduceLogSum" and d.choices.flag("positive", 85):
+        if is_float(d.dtype):
+            return np.abs
         shrink = _shrunk(d, count) or np.asarray
-        return lambda x: np.abs(shrink(x))
+        return lambda x: np.maximum(np.abs(shrink(x)), 1)
     return None if d.op in ("ReduceMax", "ReduceMin", "ReduceLogSumExp") else _shrunk(d, count)
 
 

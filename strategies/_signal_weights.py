@@ -1,5 +1,7 @@
 """Weights that are made from a few numbers: the cosine windows and the mel filter bank."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from opdiff.core._dtypes import DTYPES, DType, onnx_code
@@ -10,11 +12,14 @@ from opdiff.strategies._registry import generator
 _SIZES = tuple(sorted((*range(2, 21), *range(2, 21), 1, 1, *TILES[::2], 400, 512, 1024, 4099)))
 
 
+def _mostly_float32(d: Draft, name: str, dtypes: Iterable[DType], percent: int) -> DType:
+    other = d.choices.flag(f"other {name} type", percent)
+    return d.any_dtype(name, dtypes) if other else DTYPES["float32"]
+
+
 def _output_dtype(d: Draft) -> DType:
     # Integers hold next to nothing of a weight between 0 and 1.
-    dtype = DTYPES["float32"]
-    if d.choices.flag("other output type", 55):
-        dtype = d.any_dtype("output", d.schema.outputs[0].dtypes)
+    dtype = _mostly_float32(d, "output", d.schema.outputs[0].dtypes, 55)
     d.set("output_datatype", onnx_code(dtype))
     return dtype
 
@@ -42,7 +47,7 @@ def mel_weight_matrix(d: Draft) -> None:
     rate = choose.pick("sample_rate", {8192: 3, 16_000: 3, 1000: 1, 11_025: 1, 44_100: 2})
     d.fixed("sample_rate", rate, d.dtype)
 
-    edges = d.any_dtype("edges", d.schema.inputs[3].dtypes)
+    edges = _mostly_float32(d, "edges", d.schema.inputs[3].dtypes, 20)
     lower = choose.pick("lower edge", {0.0: 4, 0.01: 2, 0.1234: 2, 0.3: 1})
     upper = choose.pick("upper edge", {0.75: 2, 1.0: 4, 0.95: 2, 0.3456: 1})
     for name, share in (("lower_edge_hertz", lower), ("upper_edge_hertz", upper)):
