@@ -175,9 +175,7 @@ def recurrent(
 
     names, each = activations or DEFAULTS[ctx.op] * sides, len(DEFAULTS[ctx.op])
     # RNN's default names two, whatever the direction.
-    require(
-        len(names) in (sides * each, 2 * (ctx.op == "RNN")), f"needs {sides * each} activations"
-    )
+    require(len(names) in (sides * each, 2 * (ctx.op == "RNN")), "wrong number of activations")
     readings = activation_readings(names[: sides * each], activation_alpha, activation_beta)
     if np.isnan([function[1:] for function in readings[0]]).any():
         # Ruling no-default.

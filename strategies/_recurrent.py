@@ -56,11 +56,9 @@ def recurrent(d: Draft) -> None:
 def _activations(d: Draft, usual: list[str]) -> None:
     choose = d.choices
     # One unusual function at a time keeps a wrong one from hiding the rest.
-    stay = choose.mood({11 * (len(usual) - 1): 3, 0: 1})
+    stay = choose.mood({11 * len(usual) - 10: 3, 1: 1})
     names = [
-        choose.pick(
-            f"activation {place}", {name: 1} | dict.fromkeys(PARAMETERS, 1) | {name: stay + 1}
-        )
+        choose.pick(f"activation {place}", dict.fromkeys([name, *PARAMETERS], 1) | {name: stay})
         for place, name in enumerate(usual)
     ]
     d.attributes["activations"] = names

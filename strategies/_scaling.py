@@ -1,4 +1,4 @@
-"""Values scaled so that a softmax or a gate stays out of saturation, where all errors look alike."""
+"""Values scaled to keep a softmax or a gate out of saturation, which would hide most errors."""
 
 import numpy as np
 
