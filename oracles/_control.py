@@ -8,7 +8,7 @@ from onnx import GraphProto, ValueInfoProto
 
 from opdiff.core._dtypes import dtype_of
 from opdiff.core._errors import NoOracle
-from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within, example_of
+from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within, example_of, settled
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
@@ -18,19 +18,19 @@ from opdiff.oracles._registry import Context, oracle, require, traits
 _MOST_TRIPS = 10_000
 
 
-@oracle("Identity", newest=25, first_opset=1, plumbing=True)
+@oracle("Identity", newest=25, plumbing=True)
 def identity(ctx: Context, value: Expectation) -> Expectation:
     return value
 
 
-@oracle("If", newest=25, first_opset=1, plumbing=True)
+@oracle("If", newest=25, plumbing=True)
 def if_(
     ctx: Context, condition: Expectation, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> tuple[Expectation, ...]:
     return tuple(ctx.run_graph(then_branch if _scalar(ctx, condition) else else_branch, []))
 
 
-@oracle("Loop", newest=25, first_opset=1, plumbing=True)
+@oracle("Loop", newest=25, plumbing=True)
 def loop(
     ctx: Context,
     trips: Expectation = None,
@@ -63,6 +63,7 @@ def loop(
 
 
 def _against(text: Expectation, disputed: Expectation) -> Expectation:
+    text, disputed = settled(text), settled(disputed)
     if isinstance(text, np.ndarray) and isinstance(disputed, np.ndarray):
         return OneOf([exactly(text)], [exactly(disputed)])
     return text
@@ -166,7 +167,15 @@ def _batched_scan(
     return (*map(np.stack, columns[: len(state)]), *map(padded, columns[len(state) :]))
 
 
-@traits("If", "Loop", "Scan", "SequenceMap", "Identity", replaces=".* has .*|num_scan_inputs.*")
+@traits(
+    "If",
+    "Loop",
+    "Scan",
+    "SequenceMap",
+    "Identity",
+    enabling="body with an initializer|several (outputs|scan inputs)|(trips|iterations)>1|(Add|Less|Concat) in body",
+    replaces=".* has .*|num_scan_inputs.*|empty .*",
+)
 def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]:
     bodies = [value for value in attributes.values() if isinstance(value, GraphProto)]
     for body in bodies:
@@ -194,6 +203,8 @@ def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]
         example_of(output) is None for output in step.outputs if not isinstance(output, Unspecified)
     ):
         yield "optional without a value"
+    if any(isinstance(value, np.ndarray) and not value.size for value in inputs):
+        yield "empty tensor"
     yield from _iteration_traits(step, inputs, attributes)
 
 

@@ -22,7 +22,7 @@ _LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 _MOST_ELEMENTS = 1 << 28
 
 
-@oracle("Constant", newest=25, first_opset=1, plumbing=True)
+@oracle("Constant", newest=25, plumbing=True)
 def constant(ctx: Context, **attributes: Any) -> Array:
     require(len(attributes) == 1, "needs exactly one attribute")
     ((name, value),) = attributes.items()

@@ -1,13 +1,16 @@
 """Operands and results that may be sequences or optionals."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 from opdiff.core._dtypes import DType, onnx_code
 from opdiff.core._schemas import Parameter
+from opdiff.core._values import Array
 from opdiff.strategies._choices import Role, odds
 from opdiff.strategies._draft import SMALL, Draft, Operand, Result, Shape
 
@@ -69,9 +72,15 @@ def ragged(d: Draft, name: str, shape: Shape, length: int, axis: int = 0) -> lis
     return [shape, *((*shape[:axis], n, *shape[axis + 1 :]) for n in extra)]
 
 
-def add_sequence(d: Draft, name: str, shapes: list[Shape], kind: Kind) -> None:
+def add_sequence(
+    d: Draft,
+    name: str,
+    shapes: list[Shape],
+    kind: Kind,
+    adjust: Callable[[Array], Array] = np.asarray,
+) -> None:
     sizes = list(map(math.prod, shapes))
-    flat, tensors = d.values(name, (sum(sizes),), kind.dtype), []
+    flat, tensors = adjust(d.values(name, (sum(sizes),), kind.dtype)), []
     for shape, size in zip(shapes, sizes, strict=True):
         tensors.append(flat[:size].reshape(shape))
         flat = flat[size:]

@@ -8,8 +8,9 @@ import numpy as np
 from onnx import GraphProto, helper
 from onnx.numpy_helper import from_array
 
-from opdiff.core._dtypes import DTYPES, dtype_name
+from opdiff.core._dtypes import DTYPES, STRING, dtype_name
 from opdiff.core._schemas import schema_of
+from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
 from opdiff.strategies._containers import (
     SEQUENCE,
@@ -70,16 +71,17 @@ class _Body:
 
 def _form(d: Draft, name: str) -> Any:
     """A form that Identity can hand on, at any opset of this version."""
-    return choose_form(d, name, d.schema.data, schema_of("Identity", max(d.version, 1)).data)
+    return choose_form(d, name, d.schema.data, schema_of("Identity", d.version).data)
+
+
+def _summable(values: Array) -> Array:
+    """Values whose sums are exact."""
+    adds = dtype_name(values.dtype) in _ADDS
+    return np.asarray(np.nan_to_num(values) // 1 % 97, values.dtype) if adds else values
 
 
 def _small(d: Draft, name: str, shape: Shape) -> None:
-    """Adds a tensor whose sums are exact."""
-    adds = dtype_name(d.dtype) in _ADDS
-    d.tensor(name, shape, adjust=(lambda v: np.nan_to_num(v) // 1 % 97 + 1) if adds else None)
-    last = d.operands[-1]
-    assert last
-    d.operands[-1] = replace(last, freedom="fixed")  # bodies know it by name
+    d.fixed(name, _summable(d.values(name, shape, d.dtype)))  # never a twin: bodies use its name
 
 
 def _operand(d: Draft, name: str, shape: Shape, form: Any = TENSOR) -> None:
@@ -128,11 +130,7 @@ def if_(d: Draft) -> None:
         if form == TENSOR and d.choices.flag(f"{name} initializer", 25):
             sources.insert(
                 0,
-                body.initializer(
-                    np.ones(lengths).astype(d.dtype)
-                    if d.dtype != object
-                    else np.full(lengths, "s", object)
-                ),
+                body.initializer(np.full(lengths, "s" if d.dtype == STRING else 1, d.dtype)),
             )
         if may_nest and d.choices.flag(f"{name} nested", 15):
             inner = {
@@ -253,10 +251,10 @@ def scan(d: Draft) -> None:
 def sequence_map(d: Draft) -> None:
     shape, length = d.shape("x", _RANKS, limit=_ITEM), sequence_length(d, "length")
     kind, shapes = Kind.ranked(d.dtype, len(shape)), ragged(d, "x", shape, length)
-    add_sequence(d, "x", shapes, replace(kind, form=SEQUENCE))
+    add_sequence(d, "x", shapes, replace(kind, form=SEQUENCE), _summable)
     names = ["x"]
     if d.choices.flag("second sequence", 40):
-        add_sequence(d, "z", shapes, replace(kind, form=SEQUENCE))
+        add_sequence(d, "z", shapes, replace(kind, form=SEQUENCE), _summable)
         names.append("z")
     if d.choices.flag("tensor", 40):
         _small(d, "t", shape)

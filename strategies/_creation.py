@@ -17,6 +17,8 @@ _LITERALS = {"float32": "value_float", "int64": "value_int", "string": "value_st
 @generator("Constant")
 def constant(d: Draft) -> None:
     forms, literal = {"value": 4, "sparse_value": 1}, _LITERALS.get(dtype_name(d.dtype))
+    if dtype_name(d.dtype) == "float8_e8m0fnu":  # it has no zero to fill the gaps with
+        del forms["sparse_value"]
     forms |= {literal: 2, f"{literal}s": 2} if literal else {}
     form = d.choices.pick("form", {name: weight for name, weight in forms.items() if d.has(name)})
     ranks = {"value": RANKS, "sparse_value": {1: 2, 2: 2, 3: 1}, literal: {0: 1}}.get(form, {1: 1})

@@ -190,7 +190,9 @@ class Encoding:
         # The lowest that will do, since a runtime refuses any IR version newer than itself.
         model.ir_version = max(
             model.ir_version,
-            _FREE_INITIALIZERS if graph.initializer else 0,
+            _FREE_INITIALIZERS
+            if graph.initializer or any(a.HasField("g") for a in node.attribute)
+            else 0,
             _ir_version_of(self._opset),
         )
         return model

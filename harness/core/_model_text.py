@@ -67,4 +67,8 @@ def _attribute(attribute: AttributeProto) -> str:
     if attribute.type == AttributeProto.TENSOR:
         array = numpy_helper.to_array(attribute.t)
         return f"{type_text(array)} {value_text(array)}"
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        sparse = attribute.sparse_tensor
+        values, indices = (numpy_helper.to_array(t) for t in (sparse.values, sparse.indices))
+        return f"{type_text(values)} {value_text(values)} at {value_text(indices)} of {list(sparse.dims)}"
     return " ".join(str(helper.get_attribute_value(attribute)).split())

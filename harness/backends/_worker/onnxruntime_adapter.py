@@ -117,6 +117,8 @@ def _to_ort_value(value: Any) -> Any:
 
 
 def _from_ort_value(tensor: Any) -> Any:
+    if not tensor.is_tensor():
+        return tensor.data_type()
     name = _RAW_BY_TYPE_TEXT.get(tensor.data_type().lower())
     if name is None:
         return np.array(tensor.numpy())  # a copy: the original dies with the OrtValue
