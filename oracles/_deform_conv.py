@@ -89,8 +89,8 @@ def _interpolated(planes: Approx, layout: Layout, places: list[Array]) -> Approx
         weights = weights * Approx(1 - np.abs(place[..., None] - corner), error, planes.precision)
         outside = (numbers < 0) | (corner < 0) | (corner >= axis.size)
         numbers = np.where(outside, -1, numbers * axis.size + corner)
-        # On a whole number, which neighbour is multiplied by zero is the runtime's choice.
-        whole = np.abs(place - np.round(place)) <= error[..., 0]
+        # A place that rounds up to a whole number multiplies a third neighbour by zero.
+        whole = (place < np.ceil(place)) & (np.ceil(place) - place <= error[..., 0])
         unknown = unknown | (whole & ~np.isfinite(planes.value).all(3, keepdims=True))
 
     def corners(array: Array) -> Array:
@@ -107,5 +107,6 @@ def deform_conv_traits(
 ) -> Iterator[str]:
     yield from conv_traits(step, x, w, **attributes)
     (layout,) = conv_layouts(x, w, **attributes).accepted
-    if _on_the_border(layout, _places(layout, offset, offset_group)).any():
-        yield "sample on the border"
+    for axis, place in zip(layout, _places(layout, offset, offset_group), strict=True):
+        if ((place < 0) | (place > axis.size - 1)).any():
+            yield "sample outside the input"

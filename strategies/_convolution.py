@@ -117,7 +117,7 @@ def conv_transpose(d: Draft) -> None:
 
 @generator("DeformConv")
 def deform_conv(d: Draft) -> None:
-    shape, weights, axes = convolution_shapes(d, {3: 6, 4: 86, 5: 8}, smaller=16, simplest_rank=4)
+    shape, weights, axes = convolution_shapes(d, {3: 4, 4: 91, 5: 5}, smaller=16, simplest_rank=4)
     cells = _divisor(d, "offset_group", shape[1], 40) * math.prod(weights[2:])
     counts = [axis.count for axis in axes]
     d.tensor("x", shape)

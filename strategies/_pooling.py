@@ -65,7 +65,7 @@ def lp_pool(d: Draft) -> None:
 def global_pool(d: Draft) -> None:
     shape = d.shape(
         "x",
-        {3: 28, 4: 50, 5: 18, 6: 3, 7: 1},
+        {3: 28, 4: 50, 5: 18, 6: 1, 7: 1},
         usual=lambda axis: (_BATCHES, _CHANNELS)[axis] if axis < 2 else _LENGTHS,
         may_be_empty=lambda axis: axis < 2,
     )

@@ -15,10 +15,7 @@ from opdiff.strategies._windows import image, lean, set_windows, sliding, spread
 def max_unpool(d: Draft) -> None:
     leaning, choose = lean(d), d.choices
     shape = image(d, leaning, {3: 30, 4: 50, 5: 19, 6: 1}, 1 << 13, lambda axis: axis < 2)
-    if not choose.sometimes(10):  # a pool's pads are shorter than its kernel
-        kernels = [n for n in leaning.kernels if n > 1] or [2]
-        pads = [n for n in leaning.pads if n < kernels[0]] or [0]
-        leaning = replace(leaning, kernels=kernels, pads=pads)
+    leaning = replace(leaning, pads_past_kernel=choose.sometimes(5))  # as pools seldom have
     axes = spreading(d, shape, leaning, 2 * MOST_ELEMENTS, pads=True)
     d.set("kernel_shape", [axis.kernel for axis in axes])
     set_windows(d, axes)

@@ -28,6 +28,7 @@ class Leaning:
     strides: Sequence[int]
     dilations: Sequence[int]
     pads: Sequence[int]
+    pads_past_kernel: bool = True
 
 
 def lean(d: Draft) -> Leaning:
@@ -122,8 +123,9 @@ def spreading(d: Draft, shape: Shape, leaning: Leaning, work: int, *, pads: bool
         size = stride * (count - 1) + (kernel - 1) * dilation + 1
         room = max(room * count // (max(size, stride * count) * kernel), 1)
         if pads:
-            before = choose.integer(f"{name}.before", 0, min(8, size - 1), leaning.pads)
-            after = choose.integer(f"{name}.after", 0, min(8, size - 1 - before), leaning.pads)
+            likely = [n for n in leaning.pads if n < kernel or leaning.pads_past_kernel]
+            before = choose.integer(f"{name}.before", 0, min(8, size - 1), likely)
+            after = choose.integer(f"{name}.after", 0, min(8, size - 1 - before), likely)
         axes.append(Axis(size - before - after, kernel, stride, dilation, before, after, count))
     return axes
 

@@ -4,5 +4,7 @@ LIMITS = [
     # ComputePad in common.h refuses this before it looks at the kernel.
     (r"Dilation not supported for AutoPadType::SAME", "a dilated convolution with SAME padding"),
     # The pools have a loop for each of one, two and three spatial axes.
-    (r"Unsupported pooling size", "pooling over more than three spatial axes"),
+    (r"Unsupported (pooling size|kernel dimension)", "pooling over more than three spatial axes"),
+    # DeformConv's kernel is written for images alone, and checks that first.
+    (r"DeformConv\w* Input X must be 4D", "DeformConv over other than two spatial axes"),
 ]
