@@ -95,9 +95,19 @@ def _limits(x: Array, inputs: tuple[Array | None, ...], attributes: dict[str, fl
     return [None if abs(n) == _FLOAT32_MAX else np.array(n).astype(x.dtype) for n in numbers]
 
 
+def _crossed(low: Array | None, high: Array | None) -> bool:
+    return low is not None and high is not None and bool(low > high)
+
+
 @oracle("Clip", newest=13)
-def clip(ctx: Context, x: Array, *inputs: Array | None, **attributes: float) -> Within:
+def clip(ctx: Context, x: Array, *inputs: Array | None, **attributes: float) -> OneOf:
     low, high = _limits(x, inputs, attributes)
+    result = _clipped(x, low, high, float32_defaults=bool(attributes))
+    # Ruling crossed-limits: only version 13 says what is meant by what is no interval.
+    return OneOf([result], may_refuse=ctx.version < 13 and _crossed(low, high))
+
+
+def _clipped(x: Array, low: Array | None, high: Array | None, float32_defaults: bool) -> Within:
     given = [limit for limit in (low, high) if limit is not None]
     require(all(g.ndim == 0 and g.dtype == x.dtype for g in given), "min and max must be scalars")
 
@@ -110,7 +120,7 @@ def clip(ctx: Context, x: Array, *inputs: Array | None, **attributes: float) -> 
         return exactly(clipped(*integer_range(x.dtype)))
     # Ruling clip-default: the text's default is the type's largest number, that of version 6's
     # attributes is float32's, and the body has none.
-    ends = [float(float_info(x.dtype).max), math.inf, *([_FLOAT32_MAX] if attributes else [])]
+    ends = [float(float_info(x.dtype).max), math.inf, *[_FLOAT32_MAX] * float32_defaults]
     readings = [clipped(-end, end) for end in ends]
     defaults = np.array([*ends, *(-end for end in ends)], x.dtype)
     result = selected(readings[0], [x, *given, *defaults])
@@ -122,15 +132,17 @@ def prelu_traits(step: Step, x: Array, slope: Array) -> Iterator[str]:
     yield from operand_traits(X=x, slope=slope)
 
 
-@traits("ThresholdedRelu", "Shrink")
+@traits("ThresholdedRelu", "Shrink", implies={"finer than float32": ".* has .*"})
 def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[str]:
     limit = attributes.get("lambd", attributes.get("alpha", 0))
     if (np.abs(x.astype(float)) == abs(limit)).any():
         yield "on the threshold"
+    # The attributes are float32, and a kernel may do its arithmetic in their type.
+    if ((x.astype(np.float32).astype(x.dtype) != x) & (x == x)).any():
+        yield "finer than float32"
 
 
 @traits("Clip")
 def clip_traits(step: Step, x: Array, *inputs: Any, **attributes: float) -> Iterator[str]:
-    low, high = _limits(x, inputs, attributes)
-    if low is not None and high is not None and low > high:
+    if _crossed(*_limits(x, inputs, attributes)):
         yield "min above max"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdiff.core._dtypes import DTYPES, bit_width, integer_range, is_float, is_integer
+from opdiff.core._dtypes import bit_width, integer_range, is_float, is_integer
 from opdiff.core._values import Array
 from opdiff.oracles._arithmetic import SPECIAL_EXPONENTS
 from opdiff.strategies._draft import Draft
@@ -84,9 +84,10 @@ def division(d: Draft) -> None:
 
 @generator("Pow")
 def power(d: Draft) -> None:
-    dtype = d.other_dtype("y", 1, percent=45) if d.version >= 12 else d.dtype
-    if dtype not in d.schema.inputs[1].dtypes:  # version 13 takes bfloat16 as the base only
-        dtype = DTYPES["float32"]
+    dtype, dtypes = d.dtype, d.schema.inputs[1].dtypes
+    # Version 13 takes bfloat16 as the base only.
+    if d.version >= 12 and (d.choices.flag("y of its own type", 50) or dtype not in dtypes):
+        dtype = d.any_dtype("y", dtypes)
     first, second = shapes(d, "x", "y")
     if d.choices.flag("one exponent", 25):
         first, second = np.broadcast_shapes(first, second), (1,) * min(len(second), 1)

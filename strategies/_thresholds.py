@@ -34,7 +34,7 @@ def clip(d: Draft) -> None:
     x = operand(d, "x", spreads=_AROUND_ZERO, points=(6, -1), percent=percent)
     for name, side in (("min", -1), ("max", 1)):
         if d.has(name):
-            d.number(name, *_LIMITS, -4.0, side * math.inf)
+            d.number(name, *(side * limit for limit in (2, 6, 0, 0.1, 100, -0.3, math.inf)))
         elif d.given(name, 70):
             # Mostly in order, and among the values of x.
             spreads = {None: 3, (min(0, 6 * side), max(0, 6 * side)): 4, EVERY_MAGNITUDE: 1}
