@@ -64,12 +64,14 @@ def one_hot(ctx: Context, indices: Array, depth: Array, values: Array, *, axis: 
     # Ruling onehot-uncastable: the cast to int64 is undefined for these.
     undefined = ~(np.abs(whole) < 2**63) & is_float(indices.dtype)
     from_front, from_back = whole == places, whole == places - classes
-    readings = [from_front | from_back]
-    if ctx.version < 11 and from_back.any():
+    counted_back, left_off = (
+        exactly(values[hot.astype(np.intp)], undefined)
+        for hot in (from_front | from_back, from_front)
+    )
+    if ctx.version < 11 and (whole < 0).any():
         # Ruling onehot-negative: version 9 both forbids these and calls them out of range.
-        readings.insert(0, from_front)
-    results = [exactly(values[hot.astype(np.intp)], undefined) for hot in readings]
-    return OneOf(results) if len(results) > 1 else results[0]
+        return OneOf([left_off, counted_back], may_refuse=True)
+    return counted_back
 
 
 @traits(

@@ -125,13 +125,14 @@ def center_crop_pad(
 @traits(
     "Pad",
     "CenterCropPad",
-    enabling="pad at (begin|end)|pads>[01]|(last|outer) axis changed",
+    enabling="pad at (begin|end)|pads>[01]|(last|outer) axis changed|constant_value omitted",
     replaces=r"(pads|axes)>\d|pads asymmetric|negative pads|empty (pads|shape|axes)",
     implies={
         "pad at .*|pads>1|pad .* axis": "pads>0",
         "pad wider than axis": "pad as wide as axis|pads>1",
         "axis cropped away|crop at .*": "crops",
         "crop past the axis": "axis cropped away|crops",
+        "no cell left to copy": "axis cropped away|crop(s| at .*)|mode( set|=.*)",
         "pad and crop on one axis": "crops|pads>0",
     },
     same={"crop at (begin|end)": "crops"},
@@ -161,6 +162,7 @@ def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> I
             "pad wider than axis": copies and 0 < m.kept < m.widest,
             "axis cropped away": m.kept <= 0 < m.length,
             "crop past the axis": m.kept < 0,
+            "no cell left to copy": copies and m.kept <= 0 < m.length,
             "odd difference": step.node.op_type == "CenterCropPad" and m.begin != m.end,
             "last axis changed": axis == data.ndim - 1 > 0,
             "outer axis changed": axis < data.ndim - 1,

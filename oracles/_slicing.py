@@ -77,7 +77,7 @@ def slice_(
 
 @traits(
     "Slice",
-    enabling="start>0|cuts|cuts the last axis",
+    enabling="start>0|cuts|cuts the last axis|axes omitted|steps given",
     replaces=r"(starts|ends|axes)>\d|(negative|extreme|empty) (starts|ends|steps)|empty axes",
     implies={
         "extreme step": r"\|step\|>1",
@@ -87,7 +87,7 @@ def slice_(
         "end before the axis": "negative end",
         "start past the axis": "start>0",
         "axes out of order": "several axes",
-        "backward to an extreme end": "negative step|extreme end|end past the axis",
+        "backward to an extreme end": "negative step|extreme end|end past the axis|empty output",
     },
 )
 def slice_traits(

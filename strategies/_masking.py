@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opdiff.core._dtypes import DType, float_info, integer_range, is_float
+from opdiff.core._dtypes import DTYPES, DType, float_info, integer_range, is_float
 from opdiff.core._values import Array
 from opdiff.oracles._arguments import zero_of
 from opdiff.strategies._arguments import EXTREMES, MATRICES, WITH_AXES, room_beside
@@ -35,7 +35,7 @@ def compress(d: Draft) -> None:
         length, rank = shape[axis], len(shape)
     short = None if d.choices.sometimes(35) else (0,)
     length -= d.choices.integer("condition short by", 0, length, short)
-    d.fixed("mask", _mask(d, "selected", (length,)))
+    d.fixed("condition", _mask(d, "selected", (length,)))
     d.output("y", rank)
 
 
@@ -51,9 +51,7 @@ def non_zero(d: Draft) -> None:
 def one_hot(d: Draft) -> None:
     shape = d.shape("indices", WITH_AXES, limit=MOST_ELEMENTS // 4)  # the checker refuses a scalar
     choose = d.choices
-    # Runtimes have kernels for few of the mixes of three types, and those of common ones.
-    depth_dtype = _mostly(d, "depth", 1, d.dtype, "int64")
-    dtype = _mostly(d, "values", 2, np.dtype(np.float32), "int64", "O", "int32")
+    depth_dtype, dtype = _one_hot_dtypes(d)
     most = min(room_beside(*shape, limit=2 * MOST_ELEMENTS), _highest(depth_dtype), 300)
     depth = d.length("depth", most, _LENGTHS, empty_percent=2)
     d.fixed("indices", _classes(d, shape, depth))
@@ -66,11 +64,22 @@ def one_hot(d: Draft) -> None:
     d.output("y", len(shape) + 1, dtype)
 
 
-def _mostly(d: Draft, name: str, slot: int, *common: DType | str) -> DType:
-    weights = {np.dtype(dtype): 0 for dtype in common}
-    weights = {dtype: 96 // 3**place for place, dtype in enumerate(weights)}
-    rare = {dtype: 1 for dtype in d.schema.inputs[slot].dtypes if dtype not in weights}
-    return d.choices.pick(f"{name} dtype", weights | rare)
+def _one_hot_dtypes(d: Draft) -> tuple[DType, DType]:
+    """Of depth and values. Runtimes have kernels for only a few common mixes of the three types."""
+    with_int64 = 1 if d.dtype == np.int32 else 6
+    mixes = {
+        ("as indices", "float32"): 16,
+        ("float32", "float32"): 4,
+        ("int64", "int64"): with_int64,
+        ("int64", "string"): with_int64,
+        ("int32", "float32"): 1,
+        ("float32", "int32"): 1,
+    }
+    depth, values = d.choices.pick("mix of types", mixes)
+    if d.choices.flag("any mix of types", 8):
+        _, depths, results = d.schema.inputs
+        return d.any_dtype("depth", depths.dtypes), d.any_dtype("values", results.dtypes)
+    return DTYPES.get(depth, d.dtype), DTYPES[values]
 
 
 def _highest(dtype: DType) -> int:

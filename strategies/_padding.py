@@ -14,7 +14,7 @@ from opdiff.strategies._registry import generator
 
 _LENGTHS = odds({1: 3, 2: 5, 3: 6, 4: 4, 5: 2, 6: 1, 7: 1})
 _PADS = odds({0: 28, 1: 32, 2: 20, 3: 9, 4: 3, 5: 2, 7: 1, 8: 1, 9: 1, 17: 1, 33: 1, 130: 1})
-_CROPS = odds({1: 12, 2: 4, 3: 2, 5: 1, 200: 1})
+_CROPS = odds({1: 12, 2: 4, 3: 2, 5: 1})
 
 
 @generator("Pad")
@@ -27,7 +27,7 @@ def pad(d: Draft) -> None:
     listed = d.version >= 18 and choose.flag("axes given", 45)
     axes = some_axes(d, "data", range(rank), rank) if listed else list(range(rank))
     # The specification is in doubt about some pads, so most cases keep clear of them.
-    daring = choose.flag("doubtful pads", 12)
+    daring = choose.flag("doubtful pads", 10)
     cropping, room = choose.mood({0: 3, 35: 2}), room_beside(*shape, limit=2 * MOST_ELEMENTS)
     pairs = {}
     for axis in sorted(axis % rank for axis in axes):
@@ -57,10 +57,11 @@ def _pair(
     """The cells added at each end of one axis."""
     choose = d.choices
     untouched = choose.sometimes(25)  # runtimes merge such axes with their neighbours
+    crops = range(length, length + 3) if choose.sometimes(50 if daring else 10) else _CROPS
     added, removed = [0, 0], [0, 0]
     for side, end in enumerate(("begin", "end")):
         if choose.flag(f"{name}.{end} cropped", 0 if untouched else cropping):
-            removed[side] = choose.integer(f"{name}.{end} crop", 1, 200, _CROPS)
+            removed[side] = choose.integer(f"{name}.{end} crop", 1, 2 * length + 9, crops)
         else:
             added[side] = choose.integer(f"{name}.{end}", 0, most, (0,) if untouched else _PADS)
     allowed = length + (sum(added) if daring else 0)

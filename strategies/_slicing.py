@@ -78,7 +78,8 @@ def _written(d: Draft, name: str, place: int, length: int, outward: str) -> int:
     }
     near = "past" if outward == "highest" else "before"
     likely = {"plain": 45, "negative": 30, near: 8, outward: 14, f"int32 {outward}": 3}
-    return forms[d.choices.pick(f"{name} form", dict.fromkeys(forms, 1) | likely)]
+    weights = dict.fromkeys(forms, 1) | {"highest": 3, "lowest": 3} | likely
+    return forms[d.choices.pick(f"{name} form", weights)]
 
 
 @generator("Concat")
