@@ -41,6 +41,9 @@ def lp_traits(step: Step, x: Array, *, axis: int, p: int) -> Iterator[str]:
         yield "inner axis"
     if x.size and (x == 0).all(axis).any():
         yield "zero norm"
+    largest = np.abs(x.astype(np.float64)).max(axis, initial=0)
+    if ((largest > 0) & (largest**p < (2.0**-1022 if x.itemsize == 8 else 2.0**-126))).any():
+        yield "norm underflows"
 
 
 def _window_sums(x: Array, size: int) -> Array:

@@ -158,20 +158,22 @@ def mean_variance_normalization(
 ) -> OneOf:
     reduced, precision = _listed_axes(x, axes), working_precision(ctx.profile, x.dtype)
     moments = _moments(Approx.of(x, precision), reduced)
+    count = math.prod(x.shape[axis] for axis in reduced)
     # One element, or only zeros, leave nothing to round. There epsilon alone keeps NaN away.
-    flat = (moments.mean.value.size == x.size) | ~moments.x.value.any(reduced, keepdims=True)
+    flat = (count == 1) | ~moments.x.value.any(reduced, keepdims=True)
 
-    def normalized(variance: Approx, epsilon: float) -> Approx:
+    def normalized(variance: Approx, epsilon: float, most_error: float = np.inf) -> Approx:
         y = (moments.x - moments.mean) / (variance.sqrt() + Approx.attribute(epsilon, precision))
-        return Approx(y.value, np.where(flat, ANY_ZERO, y.error), precision, y.overflow)
+        error = np.where(flat, ANY_ZERO, np.minimum(y.error, most_error))
+        return Approx(y.value, error, precision, y.overflow)
+
+    def reading(epsilon: float) -> Within:
+        # Whatever the mean's error, no element is over sqrt(count) deviations from it.
+        y = normalized(moments.variance, epsilon, 2 * math.sqrt(count) if epsilon > 0 else np.inf)
+        return y.stored(x.dtype, unstable=(normalized(moments.one_pass_variance, epsilon),))
 
     # Ruling mvn-epsilon: version 9 has it in the function body, but not in the text.
-    return OneOf(
-        [
-            _stored([normalized(v, eps) for v in (moments.variance, moments.one_pass_variance)], x)
-            for eps in ((epsilon, 0.0) if ctx.version < 13 else (epsilon,))
-        ]
-    )
+    return OneOf([reading(epsilon), reading(0.0)] if ctx.version < 13 else [reading(epsilon)])
 
 
 def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opdiff.core._dtypes import DType, float_info, onnx_code
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
+from opdiff.core._dtypes import DTYPES, DType, float_info, onnx_code
+from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape, dtype_odds
 from opdiff.strategies._registry import generator
 from opdiff.strategies._softmax import logits
 
@@ -34,7 +34,8 @@ def _output_dtype(d: Draft) -> DType:
     dtypes = d.schema.outputs[0].dtypes
     if d.dtype in dtypes and not d.choices.flag("dtype given", 50):
         return d.dtype
-    dtype = d.any_dtype("output", dtypes)
+    weights = dtype_odds(dtypes) | {"float32": 12, "float64": 6}  # few runtimes draw other floats
+    dtype = DTYPES[d.choices.pick("output dtype", weights)]
     d.set("dtype", onnx_code(dtype))
     return dtype
 
@@ -50,7 +51,7 @@ def sample(d: Draft) -> None:
         dtype = _output_dtype(d)
     if d.has("mean"):
         d.number("mean", 10, -3, 0.5, 1000)
-        d.number("scale", 2, 0.5, 100, 0.01, 0)
+        d.option("scale", {1.0: 10, 2.0: 6, 0.5: 6, 100.0: 4, 2.0**-7: 4, 0.0: 1})
     else:
         low = d.number("low", -1, 2, 0.5, -10, 100)
         highs = {"1": max(1, low + 1), "near": low + 0.125, "far": low + 10, "low": low}
@@ -86,7 +87,7 @@ def multinomial(d: Draft) -> None:
     classes = d.length(
         "classes", MOST_ELEMENTS // max(batch, 1), (1, 2, 2, 3, 3, 4, 5, 7), empty_percent=0
     )
-    logits(d, "x", (batch, classes))
+    logits(d, "x", (batch, classes), proper=not d.choices.flag("any logits", 20))
     d.set("sample_size", samples)
     dtype = np.dtype(np.int64 if d.choices.flag("int64", 40) else np.int32)
     d.set("dtype", onnx_code(dtype))
@@ -104,7 +105,8 @@ def dropout(d: Draft) -> None:
     d.option("ratio", ratios)
     if d.given("ratio", 75):
         dtypes = d.schema.inputs[1].dtypes
-        dtype = d.any_dtype("ratio", dtypes)
+        alike = d.dtype in dtypes and not d.choices.flag("ratio of any type", 50)
+        dtype = d.dtype if alike else d.any_dtype("ratio", dtypes)
         below_one = 1 - float(float_info(dtype).eps)
         d.fixed("ratio", min(d.choices.pick("ratio", ratios), below_one), dtype)
     if mode:

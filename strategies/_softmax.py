@@ -10,8 +10,11 @@ from opdiff.strategies._registry import generator
 NO_SCALARS = {rank: weight for rank, weight in RANKS.items() if rank}
 
 
-def logits(d: Draft, name: str, shape: Shape) -> None:
-    """Adds an operand that is at times spread out, or masked as attention scores are."""
+def logits(d: Draft, name: str, shape: Shape, *, proper: bool = False) -> None:
+    """Adds an operand that is at times spread out, or masked as attention scores are.
+
+    In a `proper` one, the softmax along the last axis is a distribution.
+    """
     spread = d.choices.pick(f"{name} spread", {1: 80, 8: 10, 100: 10})
     mask = d.choices.pick(f"{name} mask", {None: 85, "-10000": 3, "lowest": 4, "-infinity": 8})
 
@@ -20,9 +23,12 @@ def logits(d: Draft, name: str, shape: Shape) -> None:
         if mask and values.size:
             fill = float_info(d.dtype).min if mask == "lowest" else float(mask)
             values.flat[1::3] = fill
+        if proper:
+            values[~(values < np.inf)] = 0
+            values[np.isneginf(values).all(-1), 0] = 0
         return values
 
-    d.tensor(name, shape, adjust=adjust if mask or spread != 1 else None)
+    d.tensor(name, shape, adjust=adjust if proper or mask or spread != 1 else None)
 
 
 def _times(values: Array, factor: int, dtype: DType) -> Array:

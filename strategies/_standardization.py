@@ -29,7 +29,7 @@ def _epsilon(d: Draft) -> None:
 
 
 def _stash_type(d: Draft, *others: str) -> DType:
-    dtype = DTYPES[d.choices.pick("stash_type", {"float32": 24} | dict.fromkeys(others, 1))]
+    dtype = DTYPES[d.choices.pick("stash_type", {"float32": 30} | dict.fromkeys(others, 1))]
     d.set("stash_type", onnx_code(dtype))
     return dtype
 
@@ -86,7 +86,10 @@ def by_channels(d: Draft) -> None:
     d.output("y", len(shape))
 
 
-@generator("MeanVarianceNormalization")
+# Before version 29 the function body mixes in a float32, so the checker refuses other types.
+@generator(
+    "MeanVarianceNormalization", takes=lambda version, dtype: version >= 29 or dtype == "float32"
+)
 def mean_variance_normalization(d: Draft) -> None:
     shape = _shape(d, {0: 2, 1: 10, 2: 15, 3: 18, 4: 42, 5: 9, 6: 3, 7: 1}, 1)
     rank = len(shape)
