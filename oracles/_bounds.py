@@ -88,7 +88,9 @@ class Approx:
     def constant(self, number: Any, *, rounded: bool = False) -> "Approx":
         """A number of the formula, in the same precision. One such as pi is `rounded`."""
         value = np.asarray(number, np.float64)
-        return Approx(value, np.abs(value) * self.precision.unit * rounded, self.precision)
+        return Approx(
+            value, np.abs(value) * self.precision.unit if rounded else 0.0, self.precision
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -267,7 +269,9 @@ class Approx:
         )
         loose = np.where(error == 0, 0, loose)  # nothing rounds, so nothing is merely imprecise
         overflow = reduce(np.logical_or, (f.overflow for f in (self, *allowed, *unstable)))
-        return Within(nearest, bound, np.where(overflow, np.inf, loose))
+        return Within(
+            nearest, bound, np.where(overflow, np.inf, loose), in_range=not np.any(overflow)
+        )
 
     def _worst_error(self, forms: tuple["Approx", ...]) -> Any:
         error = self.error

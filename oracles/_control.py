@@ -173,7 +173,9 @@ def _batched_scan(
     "Scan",
     "SequenceMap",
     "Identity",
-    enabling="body with an initializer|several (outputs|scan inputs)|(trips|iterations)>1|(Add|Less|Concat) in body",
+    enabling="body with an initializer|several (outputs|scan inputs)"
+    "|(trips|iterations)>1|(Add|Less|Concat) in body",
+    implies={".* in use": ".* set"},
     replaces=".* has .*|num_scan_inputs.*|empty .*",
 )
 def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]:
@@ -226,5 +228,6 @@ def _iteration_traits(step: Step, inputs: Sequence[Any], given: dict[str, Any]) 
             last = inputs[-1]
             axis = 1 if step.schema.version == 8 else given.get("scan_input_axes", [0])[-1]
             yield from count_traits("iterations", last.shape[axis])
-            yield from (f"{k} in use" for k, v in given.items() if isinstance(v, list) and any(v))
+            lists = {name: value for name, value in given.items() if isinstance(value, list)}
+            yield from (f"{name} in use" for name, value in lists.items() if any(value))
             yield from ["several scan inputs"] * (given["num_scan_inputs"] > 1)

@@ -80,7 +80,7 @@ def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
 
 def _may_overflow(result: Expectation) -> bool:
     first = result.accepted[0] if isinstance(result, OneOf) else result
-    if not isinstance(first, Within) or first.loose is None:
+    if not isinstance(first, Within) or first.loose is None or first.in_range:
         return False
     return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
 

@@ -71,6 +71,7 @@ class Operand:
     # "any" values would do; only some ("restricted"); or just these, as for indices ("fixed").
     freedom: str = "any"
     declared: TypeProto | None = None  # for what must be an input, such as a sequence
+    known_shape: bool = False  # never declared with symbolic lengths
     captured: bool = False  # read by the node's subgraph, and not one of its inputs
 
     @property
@@ -341,9 +342,11 @@ class Draft:
         )
         return (size,)
 
-    def fixed(self, name: str, value: Any, dtype: Any = None) -> None:
+    def fixed(self, name: str, value: Any, dtype: Any = None, *, known_shape: bool = False) -> None:
         """Adds an operand whose values the generator has worked out."""
-        self.operands.append(Operand(name, np.asarray(value, dtype), "fixed"))
+        self.operands.append(
+            Operand(name, np.asarray(value, dtype), "fixed", known_shape=known_shape)
+        )
 
     def skip(self) -> None:
         """Leaves out an optional input that others follow."""

@@ -201,11 +201,12 @@ class Encoding:
         return self._twin_of[operand.name] if operand.name in self._merged else operand.name
 
     def _declared(self, name: str, runs: list[Array]) -> ValueInfoProto:
-        if declared := next(o.declared for o in self._operands if o.name == name):
-            return helper.make_value_info(name, declared)
+        operand = next(operand for operand in self._operands if operand.name == name)
+        if operand.declared:
+            return helper.make_value_info(name, operand.declared)
         dims: list[int | str | None] = []
         for axis, lengths in enumerate(zip(*(value.shape for value in runs), strict=True)):
-            if self._dims == "fixed" and len(set(lengths)) == 1:
+            if (self._dims == "fixed" or operand.known_shape) and len(set(lengths)) == 1:
                 dims.append(lengths[0])
             else:
                 dims.append(None if self._dims == "unknown" else f"{name}{axis}")

@@ -231,7 +231,7 @@ class Worker:
 
     def _last_words(self) -> str:
         self._log.seek(max(os.fstat(self._log.fileno()).st_size - 2000, 0))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        lines = self._log.read().decode(errors="ignore").replace("\0", "").strip().splitlines()
         return one_line(lines[-1]) if lines else ""
 
 

@@ -9,7 +9,8 @@ _WRAPPING = re.compile(
     r"^.*(Status Message:|inferencing failed:|\[ONNXRuntimeError\] : \d+ : \w+ :)", re.DOTALL
 )
 _CPP_FUNCTION = re.compile(
-    r"\.(cc|cpp|h):\d+ [^()]*::[^()]*\([^()]*\)(::<lambda\([^()]*\)>)*( const)?( \[with [^\]]*\])?"
+    r"\.(cc|cpp|h):\d+ [^()]*::[^()]*(\([^()]*\))+(::<lambda\([^()]*\)>)*( const)?"
+    r"( \[with [^\]]*\])?"
 )
 _PARTICULARS = re.compile(
     r"""

@@ -27,6 +27,7 @@ class Within:
     bound: Array
     loose: Array | None = None
     also: Sequence[Array] = ()
+    in_range: bool = False  # no intermediate overflows, so an infinite `loose` is cancellation
 
     def __post_init__(self) -> None:
         for name in ("value", "bound"):  # NumPy gives a scalar where rank 0 is meant

@@ -70,5 +70,6 @@ def _attribute(attribute: AttributeProto) -> str:
     if attribute.type == AttributeProto.SPARSE_TENSOR:
         sparse = attribute.sparse_tensor
         values, indices = (numpy_helper.to_array(t) for t in (sparse.values, sparse.indices))
-        return f"{type_text(values)} {value_text(values)} at {value_text(indices)} of {list(sparse.dims)}"
+        places = f"at {value_text(indices)} of {list(sparse.dims)}"
+        return f"{type_text(values)} {value_text(values)} {places}"
     return " ".join(str(helper.get_attribute_value(attribute)).split())

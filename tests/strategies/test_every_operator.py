@@ -42,7 +42,7 @@ def test_the_simplest_case_of_every_version_and_dtype_is_valid(op):
             case = scope.build({"version": version, "dtype": dtype})
             assert (case.values["version"], case.values["dtype"]) == (version, dtype)
             assert_valid(case)
-            assert max(case.sizes) <= 16
+            assert max(case.sizes) <= 18  # one block of DequantizePacked
 
 
 def test_every_attribute_input_and_output_is_generated(op):
