@@ -92,8 +92,8 @@ def _overlaps(low: Array, high: Array, error: Array, threshold: float) -> tuple[
 def _selections(
     ranked: list[int], scores: list[float], surely: Array, maybe: Array, limit: int
 ) -> Iterator[list[int]]:
-    """Ruling equal-scores: any of the best may be next. Ruling near-step: a close call is open."""
-    # Each entry: the boxes selected, those still to be looked at, and those that may be suppressed.
+    """Rulings equal-scores and near-step: any of the best may be next; a close call is open."""
+    # Each entry: the boxes selected, those still to be looked at, and those in doubt.
     stack: list[tuple[list[int], list[int], frozenset[int]]] = [([], ranked, frozenset())]
     while stack:
         selected, left, doubtful = stack.pop()
