@@ -11,7 +11,7 @@ from opdiff.core._expectation import Expectation, Satisfies, Unspecified, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
-from opdiff.oracles._bounds import Approx, exactly, working_precision
+from opdiff.oracles._bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles._chance import is_bernoulli, is_dropout, is_mask, is_multinomial, is_sample
 from opdiff.oracles._registry import Context, oracle, require, traits
 
@@ -29,6 +29,13 @@ def _frame(like: Array | None, shape: Sequence[int], code: int | None) -> tuple[
     require(is_float(dtype), "the output must have a floating-point type")
     require(min(shape, default=0) >= 0, "a length is negative")
     return tuple(shape) if like is None else like.shape, dtype
+
+
+def _constant(shape: Shape, dtype: DType, value: float) -> Within:
+    """What a distribution of no width gives."""
+    return Within(
+        np.full(shape, value).astype(dtype), np.array(abs(value) * _grain(dtype) + ANY_ZERO)
+    )
 
 
 def _sample(
@@ -59,12 +66,14 @@ def random_uniform(
     require(low <= high, "low must not be above high")
     shape, to = _frame(like, shape, dtype)
     example, width = np.random.default_rng(0).uniform(low, high, shape), high - low
+    if not width:
+        return _constant(shape, to, low)
     if width > working_precision(ctx.profile, to).largest:  # an intermediate overflows
         middle = np.full(shape, (low + high) / 2).astype(to)
         return Within(middle, np.array(width / 2 * (1 + _grain(to))), np.array(np.inf))
 
     def cdf(t: Array) -> Array:
-        return np.clip((t - low) / width, 0, 1) if width else (t > low) * 1.0
+        return np.clip((t - low) / width, 0, 1)
 
     # Ruling closed-range: either end may be drawn.
     blur = _grain(to) * (max(-low, high) + 2 * width)
@@ -85,10 +94,12 @@ def random_normal(
 ) -> Expectation:
     require(scale >= 0, "scale must not be negative")
     shape, to = _frame(like, shape, dtype)
+    if not scale:
+        return _constant(shape, to, mean)
     example = np.random.default_rng(0).normal(mean, scale, shape)
 
     def cdf(t: Array) -> Array:
-        return np.array([math.erfc(z) / 2 for z in (mean - t) / (scale * math.sqrt(2) or 1e-300)])
+        return np.array([math.erfc(z) / 2 for z in (mean - t) / (scale * math.sqrt(2))])
 
     # No draw is further out than this, but for a chance of 2 * exp(-32).
     reach = math.sqrt(2 * (32 + math.log(max(example.size, 1))))

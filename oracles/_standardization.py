@@ -165,7 +165,7 @@ def mean_variance_normalization(
     def normalized(variance: Approx, epsilon: float, most_error: float = np.inf) -> Approx:
         y = (moments.x - moments.mean) / (variance.sqrt() + Approx.attribute(epsilon, precision))
         error = np.where(flat, ANY_ZERO, np.minimum(y.error, most_error))
-        return Approx(y.value, error, precision, y.overflow)
+        return Approx(y.value, error, precision, np.where(flat, variance.overflow, y.overflow))
 
     def reading(epsilon: float) -> Within:
         # Whatever the mean's error, no element is over sqrt(count) deviations from it.

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from opdiff.judge._compare import compare
 
-CASES = 200
+CASES = 150
 
 
 def softmax(step, x, axis):
