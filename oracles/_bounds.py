@@ -70,7 +70,8 @@ class Approx:
             self.special = ~np.isfinite(value)
             self.size = np.where(self.special, 0, self.size)
             self.error = np.where(np.isnan(error), np.inf, error)
-            self.overflow = overflow | (self.size + self.error > precision.largest)
+            reach = self.size + np.where(np.isinf(self.error), 0, self.error)
+            self.overflow = overflow | (reach > precision.largest)
 
     @classmethod
     def of(cls, array: Array, precision: Precision) -> Self:

@@ -1,5 +1,6 @@
 """The oracles against ONNX's own node tests, loaded from the installed package."""
 
+import fnmatch
 import tomllib
 import warnings
 from pathlib import Path
@@ -81,5 +82,7 @@ def node_tests():
 def test_the_oracles_reproduce_every_node_test_but_the_ruled_ones(node_tests):
     problems = {test.name: problem for test in node_tests if (problem := problem_with(test))}
     assert len(node_tests) > 2000
-    assert {name: problem for name, problem in problems.items() if name not in RULED} == {}
-    assert RULED.keys() == problems.keys()
+    matches = {pattern: fnmatch.filter(problems, pattern) for pattern in RULED}
+    ruled = {name for names in matches.values() for name in names}
+    assert {name: problem for name, problem in problems.items() if name not in ruled} == {}
+    assert all(matches.values())

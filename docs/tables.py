@@ -1,0 +1,82 @@
+"""Writes the tables of operators and of bugs into their pages: `python docs/tables.py`."""
+
+from collections import Counter
+from pathlib import Path
+
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._schemas import opsets_by_version
+from opdiff.search._known import load_known
+from opdiff.strategies._coverage import left_out
+from opdiff.strategies._registry import GENERATORS, operator_names
+
+MARK = "<!-- Written by tables.py from here on. -->\n"
+GROUPS = {
+    "floats": "float16 float32 float64",
+    "integers": "int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+    "float8": "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz",
+    "complex": "complex64 complex128",
+}
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(
+        f"| {' | '.join(c.replace('|', chr(92) + '|') for c in line)} |\n" for line in lines
+    )
+
+
+def dtypes_of(generator):
+    names = {dtype_name(d) for version in generator.versions for d in generator.dtypes(version)}
+    groups = [group for group, members in GROUPS.items() if set(members.split()) <= names]
+    names -= {name for group in groups for name in GROUPS[group].split()}
+    return ", ".join(groups + sorted(names))
+
+
+def operators(known):
+    bugs = Counter(finding.op for finding in known.values())
+    rows, reasons = [], {}
+    for op in operator_names():
+        generator = GENERATORS[op]
+        versions = ", ".join(map(str, generator.versions))
+        rows.append([op, versions, dtypes_of(generator), str(bugs[op] or "")])
+        for version in opsets_by_version(op).keys() - generator.versions.keys():
+            reasons.setdefault(left_out(op, version), []).append(f"{op}-{version}")
+        for name, reason in generator.left_out.items():
+            reasons.setdefault(reason, []).append(f"{op}'s `{name}`")
+    omitted = [[reason, ", ".join(names)] for reason, names in reasons.items()]
+    return (
+        table(["Operator", "Versions", "Types", "Known bugs"], rows)
+        + "\n## Left out\n\n"
+        + table(["Why", "What"], omitted)
+    )
+
+
+def bugs(known):
+    rows = []
+    for path, finding in known.items():
+        verdict = min((variant.verdict for variant in finding.variants), key=lambda v: v.rank)
+        what = " ".join(finding.why.split()).split(". ")[0].removesuffix(".")
+        name = f"[{finding.op}](../diff_tests/known/{path.name})"
+        rows.append(
+            (verdict.rank, [name, str(verdict), f"`{' or '.join(finding.releases)}`", what])
+        )
+    counts = Counter(row[1] for _, row in sorted(rows))
+    total = (
+        f"{len(rows)} in all: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}.\n\n"
+    )
+    return total + table(
+        ["Operator", "Verdict", "Releases", "What happens"], [r for _, r in sorted(rows)]
+    )
+
+
+def pages():
+    """Each page's path, with the text that it should have."""
+    known = load_known()
+    for name, write in (("operators.md", operators), ("onnxruntime-bugs.md", bugs)):
+        path = Path(__file__).with_name(name)
+        yield path, path.read_text().partition(MARK)[0] + MARK + "\n" + write(known)
+
+
+if __name__ == "__main__":
+    for path, text in pages():
+        path.write_text(text)
