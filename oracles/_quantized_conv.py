@@ -82,11 +82,22 @@ def qlinear_conv(ctx: Context, *inputs: Array, **attributes: Any) -> OneOf:
 
 
 @traits(
-    "ConvInteger", "QLinearConv", implies=IMPLIES, enabling="filters>1", replaces=".*_scale has .*"
+    "ConvInteger",
+    "QLinearConv",
+    implies=IMPLIES,
+    enabling="filters>1",
+    replaces=r".*_scale has .*|.*_zero_point has .*|[xw]_zero_point dtype=.*|empty w_.*",
 )
-def quantized_conv_traits(step: Step, x: Array, *rest: Any, **attributes: Any) -> Iterator[str]:
-    w, w_zero = (rest[2], rest[4]) if len(rest) > 3 else (*rest, None, None)[:3:2]
+def quantized_conv_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]:
+    slots = (0, 1, 2, 3) if step.node.op_type == "ConvInteger" else (0, 3, 2, 5, 7)
+    x, w, *zeros = (inputs[slot] if slot < len(inputs) else None for slot in slots)
+    assert x is not None
+    assert w is not None
     yield from conv_traits(step, x, w, **attributes)
-    yield from saturation_traits(x, w) if w.size > len(w) else []
-    if w_zero is not None and w_zero.size != 1:
+    for name, zero in zip("xwy", zeros, strict=False):
+        yield from [f"{name}_zero_point not 0"] if zero is not None and zero.any() else []
+    if zeros[1] is not None and zeros[1].size != 1:
         yield "quantized per channel"
+    if w.size > len(w):
+        padded = np.append(x, x[:0] if zeros[0] is None else zeros[0])
+        yield from saturation_traits(*((padded, w) if w.dtype == np.int8 else (w, padded)))

@@ -42,7 +42,7 @@ def conv_integer(d: Draft) -> None:
     if d.given("x_zero_point", 70):
         zero_point(d, "x_zero_point", _one(d, "x_zero_point"), d.dtype)
     if d.given("w_zero_point", 60):
-        each = weights[:1] if d.choices.flag("per channel", 25) else _one(d, "w_zero_point")
+        each = weights[:1] if d.choices.flag("per channel", 10) else _one(d, "w_zero_point")
         zero_point(d, "w_zero_point", each, w_dtype)
     d.output("y", len(shape), DTYPES["int32"])
 
@@ -51,7 +51,7 @@ def conv_integer(d: Draft) -> None:
 def qlinear_conv(d: Draft) -> None:
     shape, weights, _ = convolution_shapes(d)
     real, w_dtype, one = DTYPES["float32"], _weights_dtype(d), _one(d, "x_scale")
-    y_dtype = d.other_dtype("y", 7, percent=4)
+    y_dtype = d.other_dtype("y", 7, percent=2)
     x = (
         codes(d, "x", shape, d.dtype),
         scale(d, "x_scale", one, real, d.choices.pick("x_scale about", {1: 1, 2**-6: 1})),

@@ -96,7 +96,7 @@ def sliding(
         stride = choose.integer(f"{name}.stride", 1, 16, leaning.strides)
         if auto_pad in SAME:
             longest += 6
-        elif overlong and choose.flag(f"{name}.overlong", 2):
+        elif overlong and choose.flag(f"{name}.overlong", 1):
             longest += stride  # one more and the formula's length is negative
         longest = max(longest, 1)
         kernel = choose.integer(f"{name}.kernel", 1, min(longest, room), leaning.kernels or (size,))
