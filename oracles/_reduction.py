@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def _root(squares: Approx) -> Approx:
     """A sum of squares is never negative, so its root is known even where they underflow."""
     root = squares.sqrt()
     error = np.where(np.isinf(root.error), 2 * np.sqrt(squares.error), root.error)
-    return Approx(root.value, error, root.precision, root.overflow)
+    return Approx(root.value, error, root.precision, squares.overflow)
 
 
 def _of_integers(kind: str, fold: Fold, data: Array) -> Within:
@@ -149,7 +150,11 @@ def _log_sum_exp(ctx: Context, fold: Fold, data: Array, over: tuple[int, ...]) -
     finite = np.isfinite(largest.value)  # or else it is the result
     stable = (log(powers) + largest).in_one_step().where(finite, largest)
     plain = log(exp(x).sum(fold.total, fold.count)).where(finite, largest)
-    return stable.stored(data.dtype, unstable=(plain,))
+    result = stable.stored(data.dtype, unstable=(plain,))
+    # Ruling max-nan: the function body returns an infinite maximum, which may have passed over NaN.
+    others = np.fmax.reduce(x.value, over, initial=-np.inf).reshape(powers.shape)
+    infinite = fold.any(np.isinf(x.value)) & np.isinf(others)
+    return replace(result, also=[np.where(infinite, others, result.value).astype(data.dtype)])
 
 
 def _powers(integers: Array, over: tuple[int, ...]) -> Array:

@@ -45,7 +45,7 @@ def in_range(d: Draft, count: int) -> Callable[[Array], Array] | None:
     if d.op.endswith("Prod"):
         mild = d.choices.flag("mild factors", 80 if count > 5 else 20)
         return (lambda x: _mild_factors(d, x, count)) if mild else _shrunk(d, count)
-    if d.op == "ReduceLogSum" and d.choices.flag("positive", 85):
+    if d.op == "ReduceLogSum" and d.choices.flag("positive", 90):
         if is_float(d.dtype):
             return np.abs
         shrink = _shrunk(d, count) or np.asarray
