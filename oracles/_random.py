@@ -209,12 +209,12 @@ def dropout(
 
 
 @traits(
-    "Dropout", replaces="(training_mode|ratio) has .*", implies={"training": "training_mode .*"}
+    "Dropout", replaces="(training_mode|ratio) has .*", implies={"in training": "training_mode .*"}
 )
 def dropout_traits(
     step: Step, x: Array, share: Array | None = None, training_mode: Array | None = None, **_: Any
 ) -> Iterator[str]:
     if training_mode:
-        yield "training"
+        yield "in training"
     if share is not None and float(share) != 0.5:
         yield "uneven odds" if float(share) else "ratio=0"

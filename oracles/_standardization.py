@@ -218,8 +218,8 @@ def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator
 def mean_variance_traits(step: Step, x: Array, *, axes: list[int], **_: float) -> Iterator[str]:
     reduced = _listed_axes(x, axes)
     yield from _row_traits(x, reduced)
-    if x.size and (x.astype(np.float64).std(reduced) == 0).any():
-        yield "no spread"
+    if x.size and (x.astype(np.float64).std(reduced) < 0.01).any():
+        yield "deviation<0.01"
     if axes != sorted(axes, key=lambda axis: axis % x.ndim):
         yield "axes unsorted"
     if sorted(reduced) != list(range(x.ndim - len(reduced), x.ndim)):

@@ -96,7 +96,7 @@ def mean_variance_normalization(d: Draft) -> None:
     axes = [0, 2, 3]
     if rank < 4 or d.choices.flag("other axes", 60):
         axes = d.axes("axes", "x", range(rank), rank, negative=d.version >= 13)
-        if not axes and rank and not d.choices.flag("empty axes", 25):
+        if not axes and rank and not d.choices.flag("empty axes", 12):
             axes = [rank - 1]
     d.set("axes", axes)
     _epsilon(d)
