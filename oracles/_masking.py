@@ -111,7 +111,7 @@ def trilu(ctx: Context, data: Array, k: Array | None = None, *, upper: int) -> A
 
 @traits(
     "Trilu",
-    enabling="(rows|columns)>1",
+    enabling="(rows|columns)>1|k given",
     implies={"(rows|columns)>.*": "size>1", "extreme k": "k off the matrix|k>0"},
     same={"(wide|tall) matrix": "not square"},
 )

@@ -101,7 +101,11 @@ def reverse_sequence(
     "ReverseSequence",
     enabling="(sequence length|inner size)>1",
     replaces=r"batch_axis[=>]\d",
-    implies={"(sequence length|inner size)>.*": "size>1", "lengths differ": "batch>1"},
+    implies={
+        "(sequence length|inner size)>.*": "size>1",
+        "lengths differ": "batch>1",
+        "sequence length=0": "sequence shorter than the axis",
+    },
 )
 def sequence_traits(
     step: Step, data: Array, lengths: Array, *, batch_axis: int, time_axis: int

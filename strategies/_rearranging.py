@@ -50,11 +50,13 @@ def reverse_sequence(d: Draft) -> None:
     time_axis = d.option("time_axis", {0: 1, 1: 1})
     d.set("batch_axis", 1 - time_axis)
     batch, longest = shape[1 - time_axis], shape[time_axis]
-    lengths = np.full(batch, longest - d.choices.integer("steps left alone", 0, longest))
+    shortest = 0 if d.choices.flag("empty sequences", 25) else min(longest, 1)
+    spread = longest - shortest + 1
+    left_alone = np.full(batch, d.choices.integer("steps left alone", 0, spread - 1))
     match d.choices.pick("lengths", {"equal": 2, "falling": 1, "random": 5}):
         case "falling":
-            lengths = (lengths - np.arange(batch)) % (longest + 1)
+            left_alone = (left_alone + np.arange(batch)) % spread
         case "random":
-            lengths = d.rng().integers(longest + 1, size=batch)
-    d.fixed("sequence_lens", lengths, np.int64)
+            left_alone = d.rng().integers(spread, size=batch)
+    d.fixed("sequence_lens", longest - left_alone, np.int64)
     d.output("y", len(shape))

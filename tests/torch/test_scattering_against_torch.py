@@ -1,0 +1,32 @@
+"""ScatterElements where onnxruntime cannot run it: version 29, and reductions of float16."""
+
+from collections import Counter
+
+import torch
+from helpers import sample
+
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.judge._compare import compare
+from opdiff.oracles._evaluate import evaluate
+
+REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+
+
+def torch_scatter(data, indices, updates, axis, reduction):
+    indices = indices.long() % max(data.shape[axis], 1)
+    if reduction == "none":
+        return data.scatter(axis, indices, updates)
+    return data.scatter_reduce(axis, indices, updates, REDUCTIONS[reduction], include_self=True)
+
+
+def test_scatter_elements():
+    agreed = Counter()
+    for case in sample("ScatterElements", 800, ("float16", "float32", "int32"), (29,)):
+        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
+        step = evaluation.steps[0]
+        got = torch_scatter(*map(torch.tensor, step.inputs), **step.attributes)
+        verdict = compare(evaluation.results[0], got.numpy()).verdict
+        assert verdict in ("agree", "unspecified", "imprecise"), case
+        agreed[step.attributes["reduction"]] += verdict == "agree"
+    assert len(agreed) == 6
+    assert min(agreed.values()) > 90, agreed
