@@ -106,6 +106,8 @@ def same_bug(general: Variant, other: Variant) -> bool:
     # Different symptoms need better evidence: the same culprit, or a telling set of features.
     if not {one.verdict, two.verdict} <= _MISCOMPUTED:
         return False
+    if one.error and two.error and mine.features != theirs.features:
+        return False  # two checks refuse two things, even in one version's kernel
     if mine.culprits or theirs.culprits:
         return mine.culprits == theirs.culprits
     if one.where and two.where and one.where != two.where:
