@@ -86,6 +86,8 @@ _FORMULAS: dict[str, Callable[..., Approx]] = {
     "Mish": lambda f, x: x * tanh(softplus(x)),
     "Softsign": lambda f, x: x / f.held(x.constant(1) + abs(x)),
 }
+# These are often written with a gate from 0 to this number, and a division at the end.
+_DIVIDED_LAST = {"Gelu": 2, "HardSwish": 6}
 
 
 def _start(ctx: Context, x: Array) -> tuple[Body, Approx]:
@@ -103,7 +105,10 @@ def activation(ctx: Context, x: Array, **attributes: Any) -> Within:
     y = _open_at_infinity(x, _FORMULAS[ctx.op](*_start(ctx, x), **attributes))
     if ctx.op == "HardSigmoid":
         y = y.unknown_where(np.isnan(x))  # ruling max-nan
-    return y.in_one_step().stored(x.dtype)
+    y = y.in_one_step()
+    if ctx.op in _DIVIDED_LAST:
+        y.overflow = y.size > y.precision.largest / _DIVIDED_LAST[ctx.op]
+    return y.stored(x.dtype)
 
 
 @oracle("Celu", newest=28)

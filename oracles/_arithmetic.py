@@ -31,9 +31,15 @@ _RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Sum": o
 SPECIAL_EXPONENTS = (2, 3, 0.5, 1, 0, -1, 4, -2, -0.5, 1.5)
 
 
-def is_narrowed(ctx: Context, dtype: DType) -> bool:
+def _is_narrowed(ctx: Context, dtype: DType) -> bool:
     """Whether the backend computes in a coarser type, so that IEEE 754 fixes nothing."""
     return working_precision(ctx.profile, dtype).unit > precision_of(dtype).unit
+
+
+def exact_where(ctx: Context, condition: Array, result: Within) -> Within:
+    if _is_narrowed(ctx, result.value.dtype):
+        return result
+    return replace(result, bound=np.where(condition, 0, result.bound))
 
 
 @oracle("Add", "Sub", "Mul", newest=14)
@@ -44,7 +50,7 @@ def ring(ctx: Context, a: Array, b: Array) -> Within:
     if is_integer(a.dtype):
         # Ruling integer-overflow.
         return exactly(value, overflowed(value, combine(a.astype(float), b.astype(float))))
-    if is_narrowed(ctx, a.dtype):
+    if _is_narrowed(ctx, a.dtype):
         x, y = (Approx.of(side, working_precision(ctx.profile, a.dtype)) for side in (a, b))
         result: Approx = combine(x, y)
         return result.stored(a.dtype)
@@ -63,12 +69,10 @@ def div(ctx: Context, a: Array, b: Array) -> Expectation:
     x, y = Approx.of(a, precision), Approx.of(b, precision)
     quotient = x / y
     # Division by zero is as IEEE 754 has it, which Approx leaves open.
-    result = x.constant(quotient.value).where(b == 0, quotient).in_one_step().stored(a.dtype)
-    if is_narrowed(ctx, a.dtype):
-        return result
+    by_zero = Approx(quotient.value, 0.0, precision)
+    result = by_zero.where(b == 0, quotient).in_one_step().stored(a.dtype)
     # The reciprocal of a power of two is exact, so there a product is no excuse.
-    fixed = (np.abs(np.frexp(y.value)[0]) == 0.5) & (a != 0)
-    return replace(result, bound=np.where(fixed, 0, result.bound))
+    return exact_where(ctx, (np.abs(np.frexp(y.value)[0]) == 0.5) & (a != 0), result)
 
 
 def _lowest_by_minus_one(a: Array, b: Array) -> bool:
@@ -88,7 +92,7 @@ def mod(ctx: Context, a: Array, b: Array, *, fmod: int) -> Expectation:
         return OneOf([exactly(np.asarray(remainder(a, b)))], may_refuse=refusable)
     require(fmod or ctx.version >= 28, "floats need fmod=1 before version 28")
     value = np.asarray(remainder(a.astype(float), b.astype(float))).astype(a.dtype)
-    return either_zero(value, negative_zero(a) & (b > 0)) if fmod else correctly_rounded(value)
+    return correctly_rounded(value, negative_zero(a) & (b > 0) & bool(fmod))
 
 
 @oracle("Pow", newest=15)
@@ -167,14 +171,14 @@ def operand_traits(**operands: Array) -> Iterator[str]:
 BROADCASTING: dict[str, Any] = {"replaces": "size[=>].*"}
 
 
-@traits("Add", "Sub", "Mul", "Div", "Mod", **BROADCASTING)
+@traits("Add", "Sub", "Mul", "Div", "Mod", implies={"lowest by -1": ". has .*"}, **BROADCASTING)
 def arithmetic_traits(step: Step, a: Array, b: Array, **attributes: Any) -> Iterator[str]:
     yield from operand_traits(A=a, B=b)
     if step.node.op_type == "Mod" and _lowest_by_minus_one(a, b):
-        yield "lowest value by -1"
+        yield "lowest by -1"
 
 
-@traits("Pow", **BROADCASTING)
+@traits("Pow", implies={"power>=.*": "[XY] has .*"}, **BROADCASTING)
 def power_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
     yield from operand_traits(X=x, Y=y)
     if y.size and (y == y.flat[0]).all() and float(y.flat[0]) in SPECIAL_EXPONENTS:

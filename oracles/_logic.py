@@ -80,7 +80,7 @@ def binary_traits(step: Step, a: Array, b: Array) -> Iterator[str]:
         yield "tie"
 
 
-@traits("BitShift", **BROADCASTING)
+@traits("BitShift", implies={"shift by the width or more": "Y has .*"}, **BROADCASTING)
 def bit_shift_traits(step: Step, x: Array, y: Array, **attributes: Any) -> Iterator[str]:
     yield from operand_traits(X=x, Y=y)
     if (y >= bit_width(x.dtype)).any():

@@ -43,7 +43,7 @@ def prelu(ctx: Context, x: Array, slope: Array) -> Within:
         return Within(value, bound)
     # Ruling limit-at-infinity: a slope of 0 makes it Relu.
     bound = np.where(np.isneginf(x.astype(float)) & (slope == 0), np.inf, bound)
-    also = either_zero(value, np.signbit(value)).also
+    also = either_zero(value, np.signbit(x) | np.signbit(slope)).also
     return Within(value, bound, np.where(below, product.loose, 0), also)
 
 

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from opdiff.core._dtypes import is_float, is_integer
-from opdiff.core._expectation import Within
+from opdiff.core._expectation import Expectation, Within
 from opdiff.core._step import Step
 from opdiff.core._values import Array
-from opdiff.oracles._arithmetic import is_narrowed
+from opdiff.oracles._arithmetic import div, exact_where
 from opdiff.oracles._bounds import Approx, exactly, working_precision
 from opdiff.oracles._elementary import elementary, erf, exp, log, tanh
 from opdiff.oracles._exact import (
     any_of,
-    correctly_rounded,
     either_zero,
     negative_zero,
     overflowed,
@@ -22,7 +21,6 @@ from opdiff.oracles._exact import (
 from opdiff.oracles._registry import Context, oracle, traits
 
 _ROUNDINGS = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.rint}
-_CORRECTLY_ROUNDED = {"Reciprocal": np.reciprocal, "Sqrt": np.sqrt}
 _SHARED = {"Exp": exp, "Log": log, "Tanh": tanh, "Erf": erf}
 _NEAR_ZERO = {"Expm1": np.expm1, "Log1p": np.log1p}
 # Their textbook formulas, in exp, log or each other, cancel where the result is small.
@@ -68,12 +66,17 @@ def to_whole(ctx: Context, x: Array) -> Within:
     return either_zero(_ROUNDINGS[ctx.op](x), np.asarray(x < 0))
 
 
-@oracle(*_CORRECTLY_ROUNDED, newest=13)
-def algebraic(ctx: Context, x: Array) -> Within:
-    function = _CORRECTLY_ROUNDED[ctx.op]
-    if is_narrowed(ctx, x.dtype):
-        return elementary(_operand(ctx, x), function).stored(x.dtype)
-    return correctly_rounded(np.asarray(function(x)), negative_zero(x))
+@oracle("Reciprocal", newest=13)
+def reciprocal(ctx: Context, x: Array) -> Expectation:
+    return div(ctx, np.ones((), x.dtype), x)
+
+
+@oracle("Sqrt", newest=13)
+def sqrt(ctx: Context, x: Array) -> Within:
+    """Vector libraries refine a reciprocal root, so only that of a small square is exact."""
+    result = elementary(_operand(ctx, x), np.sqrt, ulps=2).in_one_step().stored(x.dtype)
+    is_square = (np.sqrt(x.astype(float)) % 1 == 0) & (x.astype(float) < 2**16)
+    return exact_where(ctx, is_square & ~negative_zero(x), result)
 
 
 @oracle(*_SHARED, newest=13)
@@ -98,6 +101,9 @@ def cancelling(ctx: Context, x: Array) -> Within:
         elementary(_operand(ctx, x), _CANCELLING[ctx.op], absolute=absolute).in_one_step()
         for absolute in (False, True)
     )
+    if ctx.op in ("Sinh", "Cosh"):  # exp(x) overflows just before half of it does
+        largest = good.precision.largest
+        textbook.overflow = (good.size > largest / 2) & (good.size <= largest)
     return good.stored(x.dtype, unstable=(textbook,))
 
 
@@ -110,7 +116,7 @@ def periodic(ctx: Context, x: Array) -> Within:
     reduced = angle.error + 2 * angle.precision.unit * angle.size
 
     def with_error(error: Any) -> Approx:
-        own = elementary(angle.constant(value), np.asarray, absolute=True)
+        own = elementary(Approx(value, 0.0, angle.precision), np.asarray, absolute=True)
         return Approx(value, own.error + np.nan_to_num(slope * error), angle.precision)
 
     return with_error(angle.error).stored(x.dtype, unstable=(with_error(reduced),))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from opdiff.core._dtypes import DType, float_info, integer_range, is_float, is_integer
+from opdiff.core._dtypes import DType, bit_width, float_info, integer_range, is_float, is_integer
 from opdiff.core._values import Array
 from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
 from opdiff.strategies._values import specials
@@ -38,7 +38,8 @@ def operand(
     steps: list[Callable[[Array], Array]] = []
     if is_float(dtype) or is_integer(dtype):
         if spread := choose.pick(f"{name} spread values", spreads):
-            steps.append(lambda values: _spread(values, spread))
+            places = choose.pick(f"{name} binary places", {0: 1, 2: 1, 60: 10})
+            steps.append(lambda values: _spread(values, spread, places))
         own = {str(p): p for p in (*points, *_WORDS * is_integer(dtype)) if _holds(dtype, p)}
         named = own | specials(dtype)
         weights = {key: percent * (2 if key in own else 1) for key in named}
@@ -99,20 +100,23 @@ def _planted(values: Array, point: Array, stride: int) -> Array:
     return result
 
 
-def _spread(values: Array, spread: Spread) -> Array:
+def _spread(values: Array, spread: Spread, places: int) -> Array:
     """Each value decides its own image, so that shrinking a shape keeps the rest."""
     dtype, real = values.dtype, values.astype(float)
     if spread == POSITIVE:
         return np.abs(values)
     share = real * _GOLDEN % 1
+
+    def between(low: float, high: float) -> Array:
+        return np.asarray(np.round((low + (high - low) * share) * 2.0**places) / 2.0**places)
+
     if isinstance(spread, tuple):
-        moved = spread[0] + (spread[1] - spread[0]) * share
+        moved = between(*spread)
     elif is_integer(dtype):
-        moved = np.copysign(float(integer_range(dtype)[1]) ** share, real)
+        moved = np.copysign(2 ** between(0, bit_width(dtype)), real)
     else:
         info = float_info(dtype)
-        least, most = np.log2([float(info.smallest_subnormal), float(info.max)])
-        moved = np.copysign(2 ** (least + (most - least) * share), real)
+        moved = np.copysign(2 ** between(info.minexp - info.nmant, info.maxexp), real)
     if is_integer(dtype):
         low, high = integer_range(dtype)
         return np.asarray(np.clip(np.floor(moved), low, np.nextafter(high + 1.0, 0))).astype(dtype)
