@@ -49,7 +49,10 @@ def resize(ctx: Context, x: Array, *inputs: Array | None, **attributes: Any) -> 
             return _nearest(x, layout, how)
         return _extrapolated(_filtered(x, layout, how, precision), layout, how)
 
-    return OneOf(list(map(result, accepted)), list(map(result, disputed)))
+    results = list(map(result, accepted))
+    # A scalar's scales are empty, as if not given; and an integer that does not fit may be refused.
+    may_refuse = not x.ndim or (is_integer(x.dtype) and bool(np.isinf(results[0].bound).any()))
+    return OneOf(results, list(map(result, disputed)), may_refuse)
 
 
 def _read(
@@ -124,14 +127,6 @@ def _fill(how: _Filter, like: Array) -> tuple[Array, bool]:
     return (np.array(number).astype(like.dtype) if fits else like.ravel()[:1].reshape(())), fits
 
 
-def _spread(*arrays: Array) -> float:
-    """No two of these values are further apart."""
-    if arrays[0].dtype == STRING:
-        return math.inf
-    largest = sum(float(np.abs(array.astype(complex)).max()) for array in arrays)
-    return 2 * largest if math.isfinite(largest) else math.inf
-
-
 def _nearest(x: Array, layout: Layout, how: _Filter) -> Within:
     fill, fits = _fill(how, x)
     for position, axis in enumerate(layout):
@@ -151,8 +146,9 @@ def _nearest(x: Array, layout: Layout, how: _Filter) -> Within:
     free = False if fits else _anywhere(layout, lambda axis: axis.may_be_outside)
     # Right on the step the text decides, and a runtime whose rounding misses it is imprecise.
     missed = _anywhere(layout, lambda axis: axis.on_step & axis.may_miss(axis.nearest))
-    loose = np.where(missed, _spread(x), 0) if missed.any() else None
-    return Within(value, np.where(free, np.inf, 0.0), loose, also)
+    return Within(
+        value, np.where(free, np.inf, 0.0), np.where(missed, np.inf, 0), also, in_range=True
+    )
 
 
 def _filtered(x: Array, layout: Layout, how: _Filter, precision: Precision) -> Within:
@@ -193,58 +189,72 @@ def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
     bound = np.where(outside, 0.0, inside.bound)
     bound = np.where((outside | either | missed) & (not fits), np.inf, bound)
     assert inside.loose is not None
-    loose = np.maximum(inside.loose, np.where(missed, _spread(inside.value, fill), 0))
-    return Within(np.where(outside, fill, inside.value), bound, np.where(outside, 0, loose), also)
+    loose = np.where(missed, np.inf, np.where(outside, 0, inside.loose))
+    in_range = not np.isinf(inside.loose).any()
+    return Within(np.where(outside, fill, inside.value), bound, loose, also, in_range=in_range)
 
 
 @traits(
     "Resize",
     "Upsample",
-    enabling="resized|upsampled|downsampled",
-    replaces="(scales|roi) has .*|empty (scales|roi)|axes>.*|no (scales|sizes|roi)",
-    implies={"upsampled|downsampled": "resized", "tie that rounding can miss": "tie"},
+    enabling=".*resized|(up|down)sampled|fractional .*|.* length 1|(sizes|roi) given|scales omitted",
+    replaces="(scales|roi) has .*|empty (scales|roi)|axes>.*|no (scales|sizes|roi)|roi dtype=float32",
+    implies={
+        "(up|down)sampled|same shape": "resized",
+        "tie that rounding can miss": "tie|(up|down)sampled|fractional .*|.* length 1|size>.*",
+        "cropped at scale 1": "coordinate_.*|same shape|tie.*|roi changes the length|.*resized",
+        "aspect ratio kept": "keep_aspect.*|sizes given|scales omitted",
+        "mode=(linear|cubic)": "interpolated",
+        "integers interpolated": "interpolated",
+    },
 )
 def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any) -> Iterator[str]:
     how, accepted, disputed = _read(step.schema.version, x.shape, *inputs, **attributes)
     axes = [axis % x.ndim for axis in attributes.get("axes", ())]
     yield from ["axes out of order"] * (axes != sorted(axes))
     yield from ["some axes not listed"] * (0 < len(axes) < x.ndim)
-    yield from ["interpolated"] * (how.mode != "nearest")
-    yield from ["roi changes the length"] * bool(disputed)
-    if not accepted:
-        return
-    layout = (disputed or accepted)[0]
-    if not x.size or any(not axis.length for axis in layout):
-        yield "empty output"
-        return
-    changed = [position for position, axis in enumerate(layout) if not axis.is_kept]
+    yield from ["aspect ratio kept"] * attributes.get("keep_aspect_ratio_policy", "").count("not_")
+    if how.mode != "nearest":
+        yield from ["interpolated", *["integers interpolated"] * is_integer(x.dtype)]
+    if any(
+        a.length != b.length
+        for each in disputed
+        for a, b in zip(each, (accepted or disputed)[0], strict=True)
+    ):
+        yield "roi changes the length"
+    for layout in (disputed or accepted)[:1]:
+        yield from ["length rounds"] * (len({tuple(a.length for a in e) for e in accepted}) > 1)
+        if x.size and all(axis.length for axis in layout):
+            yield from _layout_traits(layout, how.mode)
+        else:
+            yield "empty output"
+
+
+def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
+    changed = {position: axis for position, axis in enumerate(layout) if not axis.is_kept}
     yield from ["several axes resized"] * (len(changed) > 1)
     yield from ["same shape"] * (bool(changed) and all(a.size == a.length for a in layout))
-    yield from ["length rounds"] * (len({tuple(a.length for a in e) for e in accepted}) > 1)
-    if x.ndim > 2 and changed:
-        yield from ["batch resized"] * (0 in changed)
-        yield from ["axis 1 resized"] * (1 in changed)
-        yield from ["last axis resized"] * (x.ndim - 1 in changed)
-        channels = x.shape[-1 if 1 in changed else 1]
+    if len(layout) > 3 and changed:
+        yield from (f"axis {position} resized" for position in (0, 1) if position in changed)
+        channels = layout[-1 if 1 in changed else 1].size
         yield from count_traits("channels", channels) if channels > 1 else ()
-        yield from ["batch>1"] * (x.shape[0] > 1)
-    for axis in (layout[position] for position in changed):
+        yield from ["batch>1"] * (layout[0].size > 1)
+    for axis in changed.values():
         at = axis.coordinates.value
-        decide = axis.nearest if how.mode == "nearest" else axis.is_outside
+        decide = axis.nearest if mode == "nearest" else axis.is_outside
+        steps = at[axis.on_step]
         facts = {
             "resized": True,
             "upsampled": axis.scale > 1,
             "downsampled": axis.scale < 1,
-            "fractional scale": axis.scale.denominator > 1 < axis.scale,
+            "fractional scale": axis.scale > 1 and axis.scale.denominator > 1,
             "fractional length": axis.size * axis.scale != axis.length,
-            "resized from length 1": axis.size == 1,
-            "resized to length 1": axis.length == 1,
+            "resized to length 1": axis.length == 1 < axis.size,
             "cropped": (axis.start, axis.end) != (0, 1),
             "cropped at scale 1": axis.transform == CROP and axis.scale == 1,
             "roi reversed": axis.start > axis.end,
             "extrapolates": axis.is_outside(at).any(),
-            "tie": how.mode == "nearest"
-            and (decide(at - 0.01) != decide(at + 0.01))[axis.on_step].any(),
+            "tie": mode == "nearest" and (decide(steps - 0.1) != decide(steps + 0.1)).any(),
             "tie that rounding can miss": (axis.on_step & axis.may_miss(decide)).any(),
         }
         yield from (fact for fact, holds in facts.items() if holds)

@@ -112,7 +112,7 @@ def _selections(
 
 @traits(
     "NonMaxSuppression",
-    replaces="(rank|size)[<>=].*|several long axes|boxes has (zero|magnitude<.*)|.*_threshold has .*",
+    replaces="(rank|size)[<>=].*|several long axes|boxes has (zero|magnitude<.*)|.*hold has .*",
 )
 def suppression_traits(
     step: Step, boxes: Array, scores: Array, *options: Array | None, center_point_box: int

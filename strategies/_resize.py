@@ -15,9 +15,9 @@ from opdiff.strategies._registry import generator
 _MOST_INPUT, _MOST_OUTPUT = 1 << 13, 1 << 15
 # Runtimes interpolate the layouts of images and volumes, and few others.
 _RANKS = {
-    "nearest": {0: 1, 1: 14, 2: 17, 3: 13, 4: 42, 5: 9, 6: 2, 7: 2},
-    "linear": {0: 0, 1: 1, 2: 22, 3: 14, 4: 50, 5: 12, 6: 1, 7: 0},
-    "cubic": {0: 0, 1: 1, 2: 32, 3: 1, 4: 65, 5: 1, 6: 0, 7: 0},
+    "nearest": {1: 14, 2: 17, 3: 13, 4: 42, 5: 9, 6: 2, 7: 2},
+    "linear": {1: 1, 2: 22, 3: 14, 4: 50, 5: 12, 6: 1, 7: 0},
+    "cubic": {1: 1, 2: 32, 3: 1, 4: 65, 5: 1, 6: 0, 7: 0},
 }
 _TRANSFORM_ODDS = dict(zip(TRANSFORMS, (26, 20, 14, 11, 18, 16, 14), strict=True))
 _BATCHES = odds({1: 6, 2: 3, 3: 1})
@@ -56,7 +56,7 @@ def resize(d: Draft) -> None:
         spatial = range(rank)
     axes = _axes(d, rank, spatial)
 
-    by_sizes = d.version > 10 and rank > 0 and choose.flag("sizes given", 50)
+    by_sizes = d.version > 10 and choose.flag("sizes given", 50)
     # The policy is only for sizes. It resizes every listed axis, so it usually comes with `axes`.
     often = 1 if len(axes) > len(spatial) else 8
     policy = d.option(
@@ -75,7 +75,8 @@ def resize(d: Draft) -> None:
             d.fixed("scales", [], np.float32)
         else:
             d.skip()
-        d.fixed("sizes", _sizes(shape, axes, scales, policy), np.int64)
+        # Shape inference takes sizes of an unknown length to be empty.
+        d.fixed("sizes", _sizes(shape, axes, scales, policy), np.int64, known_shape=True)
     d.output("y", rank)
 
 
@@ -105,7 +106,7 @@ def _filter(d: Draft) -> tuple[str, str]:
 def _axes(d: Draft, rank: int, spatial: Sequence[int]) -> list[int]:
     """The axes that scales, sizes and roi speak of, in their order."""
     choose = d.choices
-    if not (d.has("axes") and rank and choose.flag("axes given", 45)):
+    if not (d.has("axes") and choose.flag("axes given", 45)):
         return list(range(rank))
     axes = [
         a for a in range(rank) if not choose.flag(f"x[{a}].unlisted", 12 if a in spatial else 85)
@@ -121,7 +122,7 @@ def _axes(d: Draft, rank: int, spatial: Sequence[int]) -> list[int]:
 def _scales(d: Draft, shape: Shape, axes: Sequence[int], spatial: Sequence[int]) -> list[float]:
     choose = d.choices
     style = choose.mood({"mixed": 70, "whole": 18, "doubled": 12})
-    may_vanish = d.op == "Resize" and choose.flag("may shrink to nothing", 5)
+    may_vanish = d.op == "Resize" and choose.flag("may shrink to nothing", 4)
     room = _MOST_OUTPUT / math.prod(max(size, 1) for size in shape)
     scales = []
     for axis in axes:
