@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -13,7 +14,7 @@ from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
-from opdiff.oracles._bounds import Approx, Precision, exactly, working_precision
+from opdiff.oracles._bounds import Approx, Precision, exactly, precision_of
 from opdiff.oracles._registry import Context, oracle, require, traits
 from opdiff.oracles._sampling import (
     blend,
@@ -151,6 +152,7 @@ def _nearest(x: Array, axes: list[_Axis], at: list[Approx], free: Array) -> With
 
 @traits(
     "GridSample",
+    enabling="between cells|image not square|locations>1",
     replaces="grid has (negatives|zero|fractions|magnitude<.*)|mode=.*",
     implies={"location outside": "cell outside", "location far outside": "location outside"},
 )
@@ -181,31 +183,32 @@ def affine_grid(ctx: Context, theta: Array, size: Array, *, align_corners: int) 
     batch, _, *lengths = size.tolist()
     rank = len(lengths)
     require(theta.shape == (batch, rank, rank + 1), "theta does not fit size")
-    precision = working_precision(ctx.profile, theta.dtype)
-    matrices = Approx.of(theta, precision).moved(lambda array: array.swapaxes(1, 2))
-
-    def positions(length: int, roundings: int) -> tuple[Array, float]:
-        span = length - bool(align_corners)
-        # Ruling lone-position: one cell cannot be at both -1 and 1, so it is anywhere between.
-        error = roundings * precision.unit if span else 1
-        return (2 * np.arange(length) + 1 - length) / max(span, 1), error
-
-    def grid(added_up: bool) -> Approx:
-        values, errors = zip(*(positions(n, 6 + n * added_up) for n in lengths), strict=True)
-        columns = [*np.meshgrid(*values, indexing="ij")[::-1], np.ones(lengths)]
-        points = np.stack(columns, -1).reshape(-1, rank + 1)
-        moved = Approx(points, np.array([*errors[::-1], 0]), precision) @ matrices
-        return moved.moved(lambda array: array.reshape(batch, *lengths, rank))
-
-    # The function body lays the positions out with Range, which may add up its steps.
-    return grid(False).stored(theta.dtype, allowed=(grid(True),))
+    # The function body works in theta's own type, and its Range may add up the steps.
+    precision = precision_of(theta.dtype)
+    spans = [length - bool(align_corners) for length in lengths]
+    positions = [
+        (2 * np.arange(n) + 1 - n) / max(s, 1) for n, s in zip(lengths, spans, strict=True)
+    ]
+    # Ruling lone-position: one cell cannot be at both -1 and 1, so it is anywhere between, or NaN.
+    errors = [(6 + span) * precision.unit if span else 1 for span in spans]
+    columns = [*np.meshgrid(*positions, indexing="ij")[::-1], np.ones(lengths)]
+    points = Approx(
+        np.stack(columns, -1).reshape(-1, rank + 1), np.array([*errors[::-1], 0]), precision
+    )
+    moved = points @ Approx.of(theta, precision).moved(lambda array: array.swapaxes(1, 2))
+    grid = moved.moved(lambda array: array.reshape(batch, *lengths, rank)).stored(theta.dtype)
+    return grid if all(spans) else replace(grid, also=[np.full_like(grid.value, np.nan)])
 
 
-@traits("AffineGrid", replaces="(rank|size)[<>=].*|several long axes")
+@traits(
+    "AffineGrid",
+    enabling="positions>1|lengths differ",
+    replaces="(rank|size)[<>=].*|several long axes",
+    implies={"empty output": "lengths differ|empty input|.-D"},
+)
 def affine_grid_traits(step: Step, theta: Array, size: Array, **_: Any) -> Iterator[str]:
     batch, channels, *lengths = size.tolist()
     yield f"{len(lengths)}-D"
     yield from (f"{name}>1" for name, n in (("batch", batch), ("channels", channels)) if n > 1)
     yield from ["lengths differ"] * (len(set(lengths)) > 1)
-    yield from ["a length of 1 beside others"] * (1 in lengths and max(lengths) > 1)
-    yield from count_traits("positions", math.prod(lengths))
+    yield from count_traits("positions", math.prod(lengths)) if all(lengths) else ["empty output"]

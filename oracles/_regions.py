@@ -123,9 +123,13 @@ def _by_bin(array: Array, bins: Sequence[int]) -> Array:
     return split.swapaxes(2, 3).reshape(len(array), *bins, -1)
 
 
-def _masked(values: Approx, rows: _Samples, columns: _Samples, bins: Sequence[int]) -> Approx:
+def _masked(
+    values: Approx, image: Approx, rows: _Samples, columns: _Samples, bins: Sequence[int]
+) -> Approx:
     dropped = rows.dropped[:, None] | columns.dropped
-    doubtful = rows.doubtful[:, None] | columns.doubtful
+    # Ruling zero-weight: a dropped sample may be any cell of its channel times 0.
+    unsound = (np.isnan(image.value) | np.isinf(image.error)).any((1, 2), keepdims=True)
+    doubtful = rows.doubtful[:, None] | columns.doubtful | (dropped & unsound)
     zeros = values.constant(np.zeros(values.shape))
     return zeros.where(dropped, values).unknown_where(doubtful).moved(partial(_by_bin, bins=bins))
 
@@ -141,7 +145,7 @@ def _pooled(
     image: Approx, rows: _Samples, columns: _Samples, bins: Sequence[int], mode: str
 ) -> Approx:
     values = resample(resample(image, 1, taps(rows.at)), 2, taps(columns.at))
-    samples = _masked(values, rows, columns, bins)
+    samples = _masked(values, image, rows, columns, bins)
     count = samples.shape[-1]
     return (
         _largest(samples) if mode == "max" else samples.mean(lambda a: a.sum(-1), 4 * count, count)
@@ -167,7 +171,7 @@ def _largest_corner(
     # The text has nothing to say of this reading's rounding, so any cell's may count.
     slack = np.max(image.size * (rows.at.error + columns.at.error) + image.error)
     largest = Approx(largest.value, largest.error + slack, largest.precision)
-    return _largest(_masked(largest, rows, columns, bins))
+    return _largest(_masked(largest, image, rows, columns, bins))
 
 
 @oracle("MaxRoiPool", newest=22)
@@ -223,7 +227,8 @@ def _round_away(number: float) -> int:
 @traits(
     "RoiAlign",
     "MaxRoiPool",
-    replaces="rois has (zero|magnitude.*)|(output_height|output_width|sampling_ratio)=.*",
+    enabling="bins.*|fractional corners",
+    replaces="rois has .*|(output_height|output_width|sampling_ratio)=.*",
     implies={"region of no extent": "region under a cell wide"},
 )
 def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any) -> Iterator[str]:
@@ -237,6 +242,7 @@ def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any)
         "bins not square": bins[0] != bins[1],
         "adaptive sampling": given.get("sampling_ratio") == 0,
         "sampling_ratio>1": given.get("sampling_ratio", 0) > 1,
+        "fractional corners": (corners % 1).any(),
         "scaled": given["spatial_scale"] != 1,
         "region leaves the image": ((corners < 0) | (corners > x.shape[:1:-1] * 2)).any(),
         "region under a cell wide": (extents < 1).any(),

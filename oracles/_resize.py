@@ -197,8 +197,8 @@ def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
 @traits(
     "Resize",
     "Upsample",
-    enabling=".*resized|(up|down)sampled|fractional .*|.* length 1|(sizes|roi) given|scales omitted",
-    replaces="(scales|roi) has .*|empty (scales|roi)|axes>.*|no (scales|sizes|roi)|roi dtype=float32",
+    enabling=".*resized|(up|down)sampled|fractional .*|.* length 1|.* (given|omitted)",
+    replaces="(scales|roi) has .*|(empty|no) (scales|sizes|roi)|axes>.*|roi dtype=float32",
     implies={
         "(up|down)sampled|same shape": "resized",
         "tie that rounding can miss": "tie|(up|down)sampled|fractional .*|.* length 1|size>.*",

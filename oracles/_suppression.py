@@ -112,6 +112,8 @@ def _selections(
 
 @traits(
     "NonMaxSuppression",
+    enabling=".* (given|omitted)|iou_threshold>0|boxes>1",
+    implies={"score .* the threshold": "score_threshold given|iou_threshold.*"},
     replaces="(rank|size)[<>=].*|several long axes|boxes has (zero|magnitude<.*)|.*hold has .*",
 )
 def suppression_traits(

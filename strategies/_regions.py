@@ -67,7 +67,7 @@ def _regions(d: Draft, shape: Shape, work: int) -> tuple[Array, Array]:
     count = d.length("regions", most) * bool(shape[0])
     kind = choose.pick("region", {"whole": 2, "inside": 12, "small": 3, "overhanging": 7})
     grain = choose.pick("corners at multiples of", {1: 4, 0.5: 2, 0.25: 2, 2**-20: 4})
-    odd = choose.pick("last region", {None: 44, "a point": 3, "outside": 2, "inside out": 1})
+    odd = choose.pick("last region", {None: 90, "a point": 5, "outside": 4, "inside out": 1})
 
     rng, sizes = d.rng(), np.array(shape[:1:-1])
     margin = 3 * (kind == "overhanging")
