@@ -11,6 +11,7 @@ from opdiff.core._dtypes import (
     STRING,
     DType,
     bit_width,
+    dtype_name,
     dtype_of,
     float_info,
     integer_range,
@@ -20,6 +21,7 @@ from opdiff.core._dtypes import (
 )
 from opdiff.core._expectation import Expectation, Satisfies, Unspecified, Within, settled
 from opdiff.core._step import Step
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.core._values import Array, element_texts, widened
 from opdiff.oracles._bounds import exactly
 from opdiff.oracles._registry import Context, oracle, require, traits
@@ -185,30 +187,46 @@ def type_kind(dtype: DType) -> str:
     return "text" if dtype == STRING else "bool"
 
 
-@traits("Cast", "CastLike", replaces="to set|target_type has .*")
-def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **_: Any) -> Iterator[str]:
+@traits(
+    "Cast",
+    "CastLike",
+    replaces="(to|target_type) dtype=.*|to set|target_type has .*",
+    implies={
+        "to dtype=.*": "to (an? .*|text|bool)",
+        "casts .*": "input has .*",
+        "idle saturate": "saturate.*",
+        "idle round_mode": "round_mode.*",
+        "two roundings differ from one": f"casts .*|input has .*|{OVERFLOW_ON_THE_WAY}",
+    },
+)
+def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: Any) -> Iterator[str]:
     dtype = dtype_of(to) if like is None else like.dtype
-    yield f"to {type_kind(dtype)}"
-    if x.dtype == dtype:
-        yield from ["to the same type"] if dtype != _FLOAT32 else []
+    yield from (f"to dtype={dtype_name(dtype)}", f"to {type_kind(dtype)}")
+    if not given.get("saturate", 1) and not dtype.name.startswith("float8"):
+        yield "idle saturate"
+    if given.get("round_mode", "up") != "up" and dtype != E8M0:
+        yield "idle round_mode"
+    if getattr(step.outputs[0], "loose", None) is not None:
+        yield "two roundings differ from one"
     read = _read(x, _FLOAT64) if x.dtype == STRING else x
     if read is None or not (is_float(dtype) or is_integer(dtype)):
         return
     numbers = _without_rounding(read)
-    yield from ["casts infinity"] if np.isinf(numbers).any() else []
+    facts = {"casts infinity": np.isinf(numbers)}
     numbers = numbers[np.isfinite(numbers)]
+    if x.dtype == STRING:
+        facts["spells a subnormal float64"] = (numbers != 0) & (abs(numbers) < 2.0**-1022)
     if is_integer(dtype):
         low, high = map(float, integer_range(dtype))
-        facts = {"casts a tie": numbers % 1 == 0.5}
+        facts["casts a tie"] = numbers % 1 == 0.5
     else:
         info = float_info(dtype)
         low, high, rounded = float(info.min), float(info.max), nearest(numbers, dtype)
         opposite = 2 * numbers - rounded
-        facts = {
-            "casts a tie": (rounded != numbers) & (nearest(opposite, dtype) == opposite),
-            "casts to a subnormal": (numbers != 0) & (abs(numbers) < float(info.smallest_normal)),
-            "finer than float32": (nearest(numbers, _FLOAT32) != numbers) & (dtype.itemsize < 4),
-        }
+        facts["casts a tie"] = (rounded != numbers) & (nearest(opposite, dtype) == opposite)
+        facts["casts to a subnormal"] = (numbers != 0) & (
+            abs(numbers) < float(info.smallest_normal)
+        )
     facts["casts out of range"] = (numbers < low) | (numbers > high)
     yield from (fact for fact, holds in facts.items() if holds.any())
 

@@ -13,7 +13,7 @@ from opdiff.core._expectation import Expectation, OneOf, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
-from opdiff.oracles._bounds import Approx, Precision, exactly, working_precision
+from opdiff.oracles._bounds import Approx, Precision, exactly, precision_of, working_precision
 from opdiff.oracles._matmul import whole_sums
 from opdiff.oracles._registry import Context, oracle, require, traits
 
@@ -57,6 +57,13 @@ class Equation:
         require(known, "each letter of the output must be there once, and be in an input")
         self.summed = self.lengths.keys() - labels
         self.count = math.prod(self.lengths[label] for label in self.summed)
+        # Labels that can be summed before any product, as one operand alone is long on them.
+        long = [
+            {c for c, n in zip(t, x.shape, strict=True) if n != 1}
+            for t, x in zip(self.terms, operands, strict=True)
+        ]
+        alone = {label for label in self.summed if sum(label in each for each in long) == 1}
+        self.stages = len(operands) - 1 + sum(bool(alone & each) for each in long)
 
     def __call__(self, *operands: Array) -> Array:
         number = list(self.lengths).index
@@ -73,7 +80,9 @@ def einsum(ctx: Context, *operands: Array, equation: str) -> Expectation:
         result = whole_sums(formula, *operands)
     else:
         precision = working_precision(ctx.profile, dtype)
-        result = _in_any_order(formula, operands, precision).stored(dtype)
+        # Ruling einsum-stages: a result on the way may be a tensor of the operands' type.
+        stored = precision_of(dtype) if formula.stages > 1 else precision
+        result = _in_any_order(formula, operands, precision, stored).stored(dtype)
     # Ruling einsum-broadcast: the text neither stretches a letter nor sums over an ellipsis.
     if formula.stretched - set(formula.dots) or formula.summed & set(formula.dots):
         assert isinstance(result, Within | np.ndarray)
@@ -81,25 +90,36 @@ def einsum(ctx: Context, *operands: Array, equation: str) -> Expectation:
     return result
 
 
-def _in_any_order(formula: Equation, operands: Sequence[Array], precision: Precision) -> Approx:
+def _in_any_order(
+    formula: Equation, operands: Sequence[Array], precision: Precision, stored: Precision
+) -> Approx:
     """The sums of products, however they are factored."""
     parts = [Approx.of(x, precision) for x in operands]
     value, size = formula(*(p.value for p in parts)), formula(*(p.size for p in parts))
     roundings = max(formula.count - 1, 0) + (len(parts) - 1) * (1 + len(formula.summed))
-    growth = roundings * precision.unit
+    growth = roundings * precision.unit + max(formula.stages - 1, 0) * stored.unit
     # No partial result is larger than this, and nothing that one is multiplied by either.
     reach = formula(*(np.maximum(p.size, 1) for p in parts))
     underflows = (len(parts) - 1) * (reach if len(parts) > 2 else formula.count)
-    error = size * growth / (1 - growth) + underflows * precision.underflow
+    error = size * growth / (1 - growth) + underflows * stored.underflow
     if len(parts) > 1 and not np.isfinite(value).all():
         # (2 - 1) * inf is not 2 * inf - 1 * inf, and what multiplies infinity may underflow.
         has_nan = np.isnan(formula(*(np.where(np.isnan(p.value), np.nan, 1) for p in parts)))
         unsure = np.isnan(value) if len(parts) == 2 else ~np.isfinite(value)
         error = np.where(unsure & ~has_nan, np.inf, error)
-    return Approx(value, error, precision, reach > precision.largest)
+    return Approx(value, error, precision, reach > stored.largest)
 
 
-@traits("Einsum", replaces="equation=.*|empty Inputs|empty input")
+@traits(
+    "Einsum",
+    enabling="operands>1|rank>=2",
+    replaces="equation=.*|empty Inputs|empty input",
+    implies={
+        "operands>2": "operands>1",
+        "ellipsis .*": "ellipsis",
+        "empty output": "an empty operand",
+    },
+)
 def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
     formula = Equation(equation, operands)
     terms, output = formula.terms, formula.output
@@ -109,6 +129,7 @@ def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
         "operands>1": len(terms) > 1,
         "operands>2": len(terms) > 2,
         "an empty operand": not all(x.size for x in operands),
+        "empty output": not all(formula.lengths[label] for label in output),
         "a scalar operand": not all(terms),
         "scalar output": not output,
         "implicit output": "->" not in equation.replace(" ", ""),

@@ -172,14 +172,22 @@ def _product_traits(a: Array, b: Array) -> Iterator[str]:
 
 # The lengths M, K and N say these better.
 _SIZES = r"size.*|rank.*|several long axes|empty (input|[aAbBC])"
+_IMPLIES = {
+    "[MN]=0": "empty output",
+    "alpha!=1": "alpha set",
+    "beta!=1": "beta set",
+    "two products may pass 16 bits": "[aAbB] has .*|K>.*",
+    "quantized per row": "M.*|empty output|. is batched|.* lacks axes|a_zero_point given",
+    "quantized per column": "N>1|b_zero_point given",
+}
 
 
-@traits("MatMul", replaces=_SIZES)
+@traits("MatMul", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
 def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[str]:
     return _product_traits(a, b)
 
 
-@traits("Gemm", replaces=_SIZES)
+@traits("Gemm", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
 def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[str]:
     a, b = _transposed(a, b, attributes)
     yield from _product_traits(a, b)
@@ -194,7 +202,13 @@ def grouped_traits(step: Step, x: Array, weights: Array, groups: Array, *_: Any,
     return [trait for name, n in lengths.items() if n != 1 for trait in count_traits(name, n)]
 
 
-@traits("MatMulInteger", "QLinearMatMul", replaces=_SIZES + r"|.*_scale has .*|empty .*")
+@traits(
+    "MatMulInteger",
+    "QLinearMatMul",
+    enabling="K>1",
+    replaces=_SIZES + r"|.*_(scale|point) has .*|[ab]_zero_point dtype=.*|empty .*",
+    implies=_IMPLIES,
+)
 def quantized_traits(step: Step, *inputs: Any) -> Iterator[str]:
     if len(inputs) == 8:
         a, _, a_zero, b, _, b_zero = inputs[:6]
@@ -202,6 +216,8 @@ def quantized_traits(step: Step, *inputs: Any) -> Iterator[str]:
         a, b, a_zero, b_zero = (*inputs, None, None)[:4]
     yield from _product_traits(a, b)
     yield from saturation_traits(a, b) if a.shape[-1] > 1 else []
-    for zero, lines in ((a_zero, "row"), (b_zero, "column")):
+    for name, zero, lines in (("a", a_zero, "row"), ("b", b_zero, "column")):
+        if zero is not None and centred(zero, None).any():
+            yield f"{name}_zero_point not 0"
         if zero is not None and (zero.size != 1 or zero.ndim > 1):
             yield f"quantized per {lines}"

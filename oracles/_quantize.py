@@ -127,7 +127,7 @@ def _granularity_traits(x: Array, scale: Array, axis: int, block_size: int) -> I
         yield "blocked"
         yield from count_traits("block", block_size)
         yield from ["partial block"] if x.shape[axis] % block_size else []
-        yield from ["a single block"] if scale.size == 1 else []
+        yield from ["one block of a vector"] if scale.shape == (1,) else []
     elif scale.size != 1:
         yield "per axis"
     if block_size or scale.size != 1:
@@ -136,7 +136,23 @@ def _granularity_traits(x: Array, scale: Array, axis: int, block_size: int) -> I
     yield from ["odd size"] if x.size % 2 and x.size > 1 else []
 
 
-@traits("QuantizeLinear", replaces="block_size>.*|(y_zero_point|output) dtype=.*")
+_IMPLIES = {
+    "blocked": "block_size set",
+    "one block of a vector": "block.*|partial block|axis.*|size.*|rank.*|odd size",
+    "zero point not 0": "._zero_point (given|has .*)",
+    "y dtype=.*": "to an? .*",
+    "dtype=.*": "from an? .*",
+    "tie|saturates|quotient beyond int32": "(x|y_scale) has .*",
+    "quotient beyond int32": "saturates",
+}
+
+
+@traits(
+    "QuantizeLinear",
+    enabling="axis=0|block=1",
+    replaces="block_size>.*|(y_zero_point|output) dtype=.*",
+    implies=_IMPLIES,
+)
 def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     axis, block_size = given.get("axis", 1), given.get("block_size", 0)
     yield from _granularity_traits(x, scale, axis, block_size)
@@ -153,7 +169,7 @@ def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **give
         yield "saturates"
 
 
-@traits("DequantizeLinear", replaces="block_size>.*")
+@traits("DequantizeLinear", enabling="axis=0|block=1", replaces="block_size>.*", implies=_IMPLIES)
 def dequantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     yield from _granularity_traits(x, scale, given.get("axis", 1), given.get("block_size", 0))
     yield f"from {type_kind(x.dtype)}"

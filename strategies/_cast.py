@@ -33,8 +33,8 @@ def cast(d: Draft) -> None:
     weights |= {name: 3 for name in weights if name.startswith("float8") or name == "string"}
     target = DTYPES[d.choices.pick("to dtype", weights)]
     narrow = target.name.startswith("float8")
-    d.option("saturate", {1: 1 if narrow else 9, 0: 1})
-    d.option("round_mode", {"up": 1 if target == E8M0 else 18, "down": 1, "nearest": 1})
+    d.option("saturate", {1: 1 if narrow else 40, 0: 1})
+    d.option("round_mode", {"up": 1 if target == E8M0 else 80, "down": 1, "nearest": 1})
 
     if d.choices.flag("input at edges", 50 if narrow else 30) and _edges(d.dtype, target).size:
         rank = listed(d, "input", _edges(d.dtype, target))

@@ -128,7 +128,7 @@ def grouped_matmul(d: Draft) -> None:
 
 def _parameter_shape(d: Draft, name: str, shape: Shape, summed: int) -> Shape:
     """Of an operand's scale and zero point: one in all, or one for each row or column."""
-    each = 12 if summed == -1 else 40
+    each = 4 if summed == -1 else 40
     style = d.choices.pick(f"{name} granularity", {"scalar": 45, "one element": 15, "each": each})
     if style != "each" or len(shape) == 1:
         return (1,) * (style == "one element")
@@ -139,7 +139,9 @@ def _parameter_shape(d: Draft, name: str, shape: Shape, summed: int) -> Shape:
 
 def _code_dtype(d: Draft, name: str, slot: int) -> DType:
     """Usually the operator's own type, or else the other 8-bit integer."""
-    weights = {n: 12 if "int" in n else 1 for n in dtype_odds(d.schema.inputs[slot].dtypes)}
+    weights = {n: 40 if "int" in n else 1 for n in dtype_odds(d.schema.inputs[slot].dtypes)}
+    if d.op == "QLinearMatMul":  # unsigned weights are rare, and so are kernels for them
+        weights["uint8"] = 40 if d.dtype == np.uint8 else 5
     return DTYPES[d.choices.pick(f"{name} dtype", {d.dtype.name: 0} | weights)]
 
 
@@ -158,8 +160,10 @@ def matmul_integer(d: Draft) -> None:
 @generator("QLinearMatMul")
 def qlinear_matmul(d: Draft) -> None:
     a, b, rank = _shapes(d, "a")
-    real = d.any_dtype("scale", d.schema.inputs[1].dtypes)
-    y_dtype = d.dtype if not d.choices.flag("y of its own type", 15) else _code_dtype(d, "y", 7)
+    real = DTYPES["float32"]
+    if d.choices.flag("scales of any type", 25):
+        real = d.any_dtype("scale", d.schema.inputs[1].dtypes)
+    y_dtype = d.dtype if not d.choices.flag("y of its own type", 10) else _code_dtype(d, "y", 7)
     operands = []
     for name, shape, dtype, summed in (("a", a, d.dtype, -1), ("b", b, _code_dtype(d, "b", 3), -2)):
         each = _parameter_shape(d, name, shape, summed)
