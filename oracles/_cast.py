@@ -194,6 +194,7 @@ def type_kind(dtype: DType) -> str:
     implies={
         "to dtype=.*": "to (an? .*|text|bool)",
         "casts .*": "input has .*",
+        "spells .*": "casts to a subnormal",
         "idle saturate": "saturate.*",
         "idle round_mode": "round_mode.*",
         "two roundings differ from one": f"casts .*|input has .*|{OVERFLOW_ON_THE_WAY}",

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff.core._dtypes import is_integer
 from opdiff.core._expectation import Expectation, OneOf, Within
 from opdiff.core._step import Step
-from opdiff.core._traits import count_traits
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY, count_traits
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import Approx, Precision, exactly, precision_of, working_precision
 from opdiff.oracles._matmul import whole_sums
@@ -102,12 +102,15 @@ def _in_any_order(
     reach = formula(*(np.maximum(p.size, 1) for p in parts))
     underflows = (len(parts) - 1) * (reach if len(parts) > 2 else formula.count)
     error = size * growth / (1 - growth) + underflows * stored.underflow
-    if len(parts) > 1 and not np.isfinite(value).all():
-        # (2 - 1) * inf is not 2 * inf - 1 * inf, and what multiplies infinity may underflow.
+    if formula.stages > 1 and any(np.any(p.special) for p in parts):
+        # (2 - 1) * inf is not 2 * inf - 1 * inf, and an empty sum times inf is not empty.
         has_nan = np.isnan(formula(*(np.where(np.isnan(p.value), np.nan, 1) for p in parts)))
-        unsure = np.isnan(value) if len(parts) == 2 else ~np.isfinite(value)
-        error = np.where(unsure & ~has_nan, np.inf, error)
+        error = np.where(~has_nan & (~np.isfinite(value) | (formula.count == 0)), np.inf, error)
     return Approx(value, error, precision, reach > stored.largest)
+
+
+# Many forms of equation lead to the same few steps, which is where these fail.
+_FORM = "axes reordered|contraction|diagonal|ellipsis.*|.* output|operands>2|(rank|size|terms).*"
 
 
 @traits(
@@ -117,7 +120,8 @@ def _in_any_order(
     implies={
         "operands>2": "operands>1",
         "ellipsis .*": "ellipsis",
-        "empty output": "an empty operand",
+        "sum within an operand": "rank.*|scalar output",
+        f"an empty operand|{OVERFLOW_ON_THE_WAY}": _FORM,
     },
 )
 def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
@@ -129,7 +133,6 @@ def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
         "operands>1": len(terms) > 1,
         "operands>2": len(terms) > 2,
         "an empty operand": not all(x.size for x in operands),
-        "empty output": not all(formula.lengths[label] for label in output),
         "a scalar operand": not all(terms),
         "scalar output": not output,
         "implicit output": "->" not in equation.replace(" ", ""),

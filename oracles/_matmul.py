@@ -174,11 +174,13 @@ def _product_traits(a: Array, b: Array) -> Iterator[str]:
 _SIZES = r"size.*|rank.*|several long axes|empty (input|[aAbBC])"
 _IMPLIES = {
     "[MN]=0": "empty output",
+    "alpha[<=]0": "alpha!=1",
+    "beta[<=]0": "beta!=1",
     "alpha!=1": "alpha set",
     "beta!=1": "beta set",
-    "two products may pass 16 bits": "[aAbB] has .*|K>.*",
+    "two products may pass 16 bits": "[aAbB] has .*|[MKN]>.*|.*batch.*|.* not 0",
     "quantized per row": "M.*|empty output|. is batched|.* lacks axes|a_zero_point given",
-    "quantized per column": "N>1|b_zero_point given",
+    "quantized per column": "N>1|b_zero_point given|a_zero_point omitted",
 }
 
 
