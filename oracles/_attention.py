@@ -16,8 +16,9 @@ from opdiff.oracles._bounds import ANY_ZERO, Approx, Precision, exactly, working
 from opdiff.oracles._elementary import softmax, tanh
 from opdiff.oracles._registry import Context, oracle, require, traits
 
-# Traits that nearly all scaled values have, and those that naming each axis says better.
-TOO_GENERAL = r".* has (negatives|zero|fractions|magnitude<0\.01)|rank[<>].*|size.*|several long.*"
+# Traits that nearly all scaled values have, and those that these operators' own say better.
+TOO_GENERAL = r".* has (negatives|zero|fractions|magnitude<0\.01)|rank[<>].*"
+TOO_GENERAL += r"|size.*|several long axes|.* omitted"
 _NO_WEIGHT = 1000  # a score this far below the best has a power of 0 in any type
 
 
@@ -191,7 +192,7 @@ def _weights(scores: Approx, bias: Array) -> Approx:
 
 @traits(
     "Attention",
-    replaces=f"{TOO_GENERAL}|.*_num_heads.*|past_value given",
+    replaces=f"{TOO_GENERAL}|.*_num_heads.*|past_value given|present_value wanted",
     enabling="keys>1",
 )
 def attention_traits(

@@ -1,5 +1,6 @@
 """Recurrent layers. Each is a cell, and they share the loop over directions and time."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from opdiff.core._dtypes import DType
 from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core._step import Step
-from opdiff.core._traits import count_traits
+from opdiff.core._traits import count_traits, value_traits
 from opdiff.core._values import Array
 from opdiff.oracles._attention import TOO_GENERAL
 from opdiff.oracles._bounds import ANY_ZERO, Approx, working_precision
@@ -220,7 +221,7 @@ def _swapped(array: Array) -> Array:
     "RNN",
     "GRU",
     "LSTM",
-    replaces=f"{TOO_GENERAL}|hidden_size[>=].*",
+    replaces=f"{TOO_GENERAL}|hidden_size.*|.* has .*",
     implies={"activation .*": "activations set"},
 )
 def recurrent_traits(
@@ -230,6 +231,12 @@ def recurrent_traits(
     counts = {"steps": length, "batch": batch, "input_size": width, "hidden_size": r.shape[2]}
     for name, count in counts.items():
         yield from count_traits(name, count) if count != 1 else []
+    # All operands end up in one sum, so it is no matter which has an edge value.
+    floats = [a.ravel() for a in (x, w, r, *rest) if a is not None and a.dtype == x.dtype]
+    edges = value_traits("an operand", np.concatenate(floats)) if r.size else ()
+    yield from (trait for trait in edges if not re.fullmatch(TOO_GENERAL, trait))
+    if "hidden_size" not in attributes:
+        yield "hidden_size left out"
     if attributes["direction"] != "forward":
         yield "runs backwards"
     if len(rest) > 1 and (lengths := rest[1]) is not None and lengths.size:
@@ -243,8 +250,8 @@ def recurrent_traits(
     usual = DEFAULTS[step.node.op_type] * len(r)
     left = [len(attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
     for name, default in zip(attributes.get("activations", ()), usual, strict=False):
-        yield from [f"activation {name}", "unusual activation"] if name != default else []
+        yield from [f"activation {name}"] if name != default else []
         for which in range(len(PARAMETERS[name])):
             left[which] -= 1
             if left[which] < 0:
-                yield from (f"activation {name} by default", "a parameter by default")
+                yield f"activation {name} by default"

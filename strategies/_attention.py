@@ -86,11 +86,14 @@ def attention(d: Draft) -> None:
         d.fixed("nonpad", some_lengths(d, "nonpad", batch, covered), np.int64)
 
     d.output("y", 3 if packed else 4)
-    scores_wanted = cache != "external" and choose.flag("scores wanted", 35)
+    scores_wanted = choose.flag("scores wanted", 35)
     d.option("qk_matmul_output_mode", {0: 1 if scores_wanted else 20, 1: 1, 2: 1, 3: 1})
-    if cache == "past" or scores_wanted:
+    if cache == "past" or (cache == "none" and choose.flag("present without a past", 8)):
         d.output("present_key", 4)
         d.output("present_value", 4, v_dtype)
+    elif scores_wanted:
+        d.skip_output()
+        d.skip_output()
     if scores_wanted:
         d.output("scores", 4)
 

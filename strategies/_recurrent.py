@@ -68,7 +68,7 @@ def _activations(d: Draft, usual: list[str]) -> None:
         for place in takers:
             # The list can only stop short, so leaving one out leaves out all that follow.
             rest = [PARAMETERS[names[later]][which] for later in takers if later >= place]
-            percent = 2 if any(map(math.isnan, rest)) else 40
+            percent = 1 if any(map(math.isnan, rest)) else 40
             if choose.flag(f"{parameter} {place} left out", percent):
                 break
             values.append(choose.pick(f"{parameter} {place}", dict.fromkeys(options, 1)))
