@@ -233,7 +233,7 @@ def recurrent_traits(
         yield from count_traits(name, count) if count != 1 else []
     # All operands end up in one sum, so it is no matter which has an edge value.
     floats = [a.ravel() for a in (x, w, r, *rest) if a is not None and a.dtype == x.dtype]
-    edges = value_traits("an operand", np.concatenate(floats)) if r.size else ()
+    edges = value_traits("an operand", np.concatenate(floats))
     yield from (trait for trait in edges if not re.fullmatch(TOO_GENERAL, trait))
     if "hidden_size" not in attributes:
         yield "hidden_size left out"

@@ -91,7 +91,7 @@ def tf_idf_vectorizer(d: Draft) -> None:
     shape = d.shape("x", {1: 2, 2: 3}, usual=lambda axis: (SMALL + _ROW, _ROW)[axis], limit=1024)
     tokens: Sequence[Any] = (1, 2, 3, 4)
     if d.dtype == STRING:
-        tokens = ("", "é中", "a a", "A") if choose.flag("odd tokens", 25) else "abcd"
+        tokens = ("", "é中", "a a", "A") if choose.flag("odd tokens", 25) else tuple("abcd")
     elif choose.flag("odd tokens", 25):
         tokens = (0, -1, 2**32 if d.dtype == np.int64 else -(2**31), 2**31 - 1)
     tokens = tokens[: choose.integer("tokens", 1, 4, (1, 2, 2, 2, 3, 3, 4))]
