@@ -118,7 +118,7 @@ def string_normalizer(
     cases: list[tuple[_Change, _Change]] = [(str.lower, str.upper)]
     cases += [(_by_letter(str.lower, last), _by_letter(str.upper, last)) for last in alphabets]
 
-    readings = [x] if not x.size else []  # Ruling no-words: none was dropped, and so all were.
+    readings = [x] if not x.size else []  # Ruling no-words: none was dropped, or all were.
     for lower, upper in cases[: 1 if "".join([*x.flat, *stopwords]).isascii() else None]:
         change = {"NONE": str, "LOWER": lower, "UPPER": upper}[case_change_action]
         for fold in [str] if is_case_sensitive else [lower, upper]:
@@ -126,8 +126,8 @@ def string_normalizer(
             results = {word: change(word) for word in set(x.flat) if fold(word) not in dropped}
             kept = [results[word] for word in x.flat if word in results] or [""]
             readings.append(np.array(kept, object).reshape(*x.shape[:-1], -1))
-    # Ruling locale: its name is "environment dependent".
-    return _any_of(readings, may_refuse=bool(locale))
+    # Ruling locale: names other than C's are "environment dependent".
+    return _any_of(readings, may_refuse=not x.size or locale.split(".")[0] not in ("", "C"))
 
 
 @traits("StringNormalizer")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core._dtypes import STRING
+from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
 from opdiff.strategies._draft import SMALL, Draft, Shape
 from opdiff.strategies._registry import generator
@@ -16,13 +17,18 @@ _ROW = odds({1: 2, 2: 3, 3: 4, 4: 4, 5: 4, 6: 3, 7: 3, 10: 3})
 
 
 def add_words(d: Draft, shape: Shape, words: Sequence[Any]) -> None:
-    """Adds the operand x, which holds these words in turn or at random."""
+    x = _arranged(d, shape, words)
+    d.tensor("x", shape, adjust=lambda _: x)
+
+
+def _arranged(d: Draft, shape: Shape, words: Sequence[Any]) -> Array:
+    """These words, in turn or at random."""
     size = math.prod(shape)
     if d.choices.flag("x shuffled", 60):
         order = d.rng().integers(0, len(words), size)
     else:
         order = (np.arange(size) + d.choices.integer("first word", 0, len(words) - 1)) % len(words)
-    d.tensor("x", shape, adjust=lambda _: np.array(words, d.dtype)[order].reshape(shape))
+    return np.array(words, d.dtype)[order].reshape(shape)
 
 
 @generator("StringConcat")
@@ -64,11 +70,10 @@ def string_split(d: Draft) -> None:
 def string_normalizer(d: Draft) -> None:
     choose = d.choices
     shape = d.shape("x", {1: 1}, usual=lambda axis: _ROW, limit=300, empty_percent=4)
-    shape = (1, *shape) if choose.flag("one row", 35) else shape
     d.option("is_case_sensitive", {1: 1, 0: 1})
     d.option("case_change_action", {"NONE": 1, "LOWER": 1, "UPPER": 1})
     # The default needs en_US, which many machines lack.
-    if locale := choose.pick("locale", {"C.UTF-8": 12, "": 6, "C": 2, "en_US.UTF-8": 1}):
+    if locale := choose.pick("locale", {"C.UTF-8": 60, "": 10, "C": 8, "en_US.UTF-8": 1}):
         d.set("locale", locale)
     vocabulary = {"Ab": 5, "ab": 4, "AB": 3, "abc": 3, "": 2, "Zz @[`{ 1": 2, "Long word " * 3: 1}
     vocabulary |= dict.fromkeys(("Éé", "éé", "Да", "Straße", "ΟΔΟΣ", "中😀"), choose.sometimes(40))
@@ -81,8 +86,11 @@ def string_normalizer(d: Draft) -> None:
         stopwords = list({word.lower(): word for word in stopwords}.values())
     if stopwords:
         d.set("stopwords", stopwords)
-    add_words(d, shape, words)
-    d.output("y", len(shape))
+    if one_row := choose.flag("one row", 35):  # whose 1 the checker must be able to see
+        d.fixed("x", _arranged(d, (1, *shape), words), known_shape=True)
+    else:
+        add_words(d, shape, words)
+    d.output("y", 1 + one_row)
 
 
 @generator("TfIdfVectorizer")

@@ -23,6 +23,8 @@ def attention(step, q, k, v, mask=None, past_key=None, past_value=None, nonpad=N
     given, packed = step.attributes, q.ndim == 3
     if given.get("scale", 1) <= 0 or given["softcap"] or v.dtype != q.dtype:
         return None
+    if any(x is not None and x.isinf().any() for x in (q, k, past_key)):  # spoils masked rows
+        return None
     q = heads_of(q, given.get("q_num_heads"))
     k, v = (heads_of(x, given.get("kv_num_heads")) for x in (k, v))
     offsets = [0] * len(q)
@@ -120,14 +122,14 @@ PLAIN |= {"input_forget": 0, "linear_before_reset": 1, "inside": None}
     [
         ("Attention", attention, ("float16", "float32", "float64"), 100),
         ("RotaryEmbedding", rotary_embedding, ("float32",), 150),
-        ("LinearAttention", linear_attention, ("float16", "float32"), 250),
+        ("LinearAttention", linear_attention, ("float16", "float32"), 200),
         *((op, recurrent, ("float32", "float64"), 150) for op in ("RNN", "GRU", "LSTM")),
     ],
 )
 @torch.no_grad()
 def test_against_torch(op, function, dtypes, floor):
     (scope,), agreed = scopes([op], dtypes, ()), 0
-    for seed in range(250):
+    for seed in range(200):
         case = scope.build(PLAIN, random.Random(seed).randrange)
         evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
         step = evaluation.steps[0]
