@@ -27,13 +27,13 @@ _MOST_PRODUCTS = 1 << 22
 _MULTIPLIERS = odds({1: 7, 2: 2, 3: 1})
 
 
-def _divisor(d: Draft, name: str, channels: int, percent: int) -> int:
+def _divisor(d: Draft, name: str, channels: int) -> int:
     """Sets a number of groups: often one for each channel."""
     most = channels or 3
     divisors = [n for n in range(2, min(most, 64) + 1) if channels % n == 0]
-    likely = d.choices.mood(
-        {(1,): 100 - percent, (most,): percent // 2, (*divisors,): percent // 2}
-    )
+    # Two groups leave the most channels in each, and so whole blocks of them.
+    kind = d.choices.mood({"one": 10, "each": 5, "two": 2, "any": 3})
+    likely = {"one": [1], "each": [most], "two": [2], "any": divisors}[kind]
     group = math.gcd(channels, d.choices.integer(name, 1, most, likely))
     d.set(name, group)
     return group
@@ -46,7 +46,7 @@ def _filters(
     kernel, channels = [axis.kernel for axis in axes], shape[1]
     if d.choices.flag("kernel_shape given", 50):
         d.set("kernel_shape", kernel)
-    group = _divisor(d, "group", channels, 50)
+    group = _divisor(d, "group", channels)
     weights, outputs = max(channels, 1) * math.prod(kernel), max(shape[0] * outputs, 1)
     most = min(
         MOST_ELEMENTS // max(weights, outputs * group), _MOST_PRODUCTS // (weights * outputs)
@@ -118,7 +118,7 @@ def conv_transpose(d: Draft) -> None:
 @generator("DeformConv")
 def deform_conv(d: Draft) -> None:
     shape, weights, axes = convolution_shapes(d, {3: 4, 4: 91, 5: 5}, smaller=16, simplest_rank=4)
-    cells = _divisor(d, "offset_group", shape[1], 40) * math.prod(weights[2:])
+    cells = _divisor(d, "offset_group", shape[1]) * math.prod(weights[2:])
     counts = [axis.count for axis in axes]
     d.tensor("x", shape)
     d.tensor("w", weights)

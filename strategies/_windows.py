@@ -14,6 +14,7 @@ _FEW = odds({1: 10, 2: 9, 3: 6, 4: 5, 5: 1, 6: 3, 9: 1})
 # Whole blocks of 4, 8 or 16 channels bring in the blocked layouts, and the rest their remainders.
 _BLOCKS = odds({3: 2, 4: 2, 8: 8, 12: 2, 16: 12, 17: 1, 20: 1, 24: 2, 32: 5, 40: 1, 48: 1, 64: 2})
 _LENGTHS = odds({1: 6, 2: 8, 3: 10, 4: 10, 5: 9, 6: 6, 7: 5, 8: 3, 9: 2, 10: 1, 11: 1, 14: 1})
+_LAYER_LENGTHS = odds({1: 1, 2: 1, 3: 3, 4: 3, 5: 3, 6: 2, 7: 3, 8: 3, 9: 2, 14: 1, 16: 1})
 _KERNELS = odds({1: 20, 2: 32, 3: 30, 4: 7, 5: 6, 6: 1, 7: 2, 9: 1, 17: 1})
 _STEPS = odds({1: 32, 2: 42, 3: 18, 4: 5, 5: 2, 8: 1})
 _PADS = odds({0: 36, 1: 38, 2: 16, 3: 6, 4: 3, 8: 1})
@@ -29,6 +30,7 @@ class Leaning:
     dilations: Sequence[int]
     pads: Sequence[int]
     pads_past_kernel: bool = True
+    layer: bool = False
 
 
 def lean(d: Draft) -> Leaning:
@@ -38,7 +40,7 @@ def lean(d: Draft) -> Leaning:
         kernel, dilation = mood({1: 5, 3: 9, 5: 3, 7: 1, 2: 1}), mood({1: 7, 2: 1})
         pads = mood({(kernel // 2 * dilation,): 5, (0,): 2, (0, 1): 2})
         channels = _BLOCKS if sometimes(80) else _FEW
-        return Leaning(channels, (kernel,), (mood({1: 3, 2: 2}),), (dilation,), pads)
+        return Leaning(channels, (kernel,), (mood({1: 3, 2: 2}),), (dilation,), pads, layer=True)
     return Leaning(
         channels=_BLOCKS if sometimes(25) else _FEW,
         kernels=mood({_KERNELS: 80, (1,): 10, (): 10}),
@@ -58,11 +60,12 @@ def image(
     simplest_rank: int = 3,
 ) -> Shape:
     """A shape with a batch, channels and spatial axes."""
+    lengths = _LAYER_LENGTHS if leaning.layer else _LENGTHS
     return d.shape(
         name,
-        ranks,
+        {rank: n * (3 if leaning.layer and rank == 4 else 1) for rank, n in ranks.items()},
         simplest_rank=simplest_rank,
-        usual=lambda axis: (_BATCHES, leaning.channels)[axis] if axis < 2 else _LENGTHS,
+        usual=lambda axis: (_BATCHES, leaning.channels)[axis] if axis < 2 else lengths,
         limit=limit,
         empty_percent=4,
         may_be_empty=may_be_empty,
