@@ -202,7 +202,7 @@ LAYOUT_IMPLIES = {
     replaces="axes>.*|empty axes",
     implies=LAYOUT_IMPLIES
     | {
-        "noop": "noop_with_empty_axes(=1| set)",
+        "nothing reduced": "noop_with_empty_axes(=1| set)",
         "total>=.*": "data has magnitude>=.*",
         "smaller terms .*": "data has .*|(terms|size)>.*",
     },
@@ -217,7 +217,7 @@ def reduce_traits(
     if axes is not None and not len(axes):
         yield "axes=[]"
     if noop_with_empty_axes and not over:
-        yield "noop"
+        yield "nothing reduced"
     if list(over) != sorted(over):
         yield "axes out of order"
     if op == "ReduceLogSumExp":

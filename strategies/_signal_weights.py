@@ -49,7 +49,7 @@ def mel_weight_matrix(d: Draft) -> None:
 
     edges = _mostly_float32(d, "edges", d.schema.inputs[3].dtypes, 20)
     lower = choose.pick("lower edge", {0.0: 4, 0.01: 2, 0.1234: 2, 0.3: 1})
-    upper = choose.pick("upper edge", {0.75: 2, 1.0: 4, 0.95: 2, 0.3456: 1})
+    upper = choose.pick("upper edge", {0.75: 3, 1.0: 3, 0.95: 3, 0.3456: 1})
     for name, share in (("lower_edge_hertz", lower), ("upper_edge_hertz", upper)):
         hertz = np.array(share * rate / 2).astype(edges)
         # A coarse type may round it past half the sample rate.
