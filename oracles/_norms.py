@@ -41,9 +41,11 @@ def lp_traits(step: Step, x: Array, *, axis: int, p: int) -> Iterator[str]:
         yield "inner axis"
     if x.size and (x == 0).all(axis).any():
         yield "zero norm"
-    largest = np.abs(x.astype(np.float64)).max(axis, initial=0)
-    if ((largest > 0) & (largest**p < (2.0**-1022 if x.itemsize == 8 else 2.0**-126))).any():
-        yield "norm underflows"
+    sizes = np.abs(x.astype(np.float64 if x.itemsize == 8 else np.float32))
+    totals, largest = (sizes**p).sum(axis), sizes.max(axis, initial=0)
+    lost = np.isinf(totals) | (totals < np.finfo(sizes.dtype).smallest_normal)
+    if (lost & (largest > 0) & (largest < np.inf)).any():
+        yield "norm out of range"
 
 
 def _window_sums(x: Array, size: int) -> Array:
@@ -61,8 +63,10 @@ def lrn(ctx: Context, x: Array, *, size: int, alpha: float, beta: float, bias: f
     require(x.ndim >= 2 and size > 0, "needs a batch, channels and a positive size")
     precision = working_precision(ctx.profile, x.dtype)
     data, share = Approx.of(x, precision), Approx.attribute(alpha, precision)
-    squares = (data * data).sum(lambda array: _window_sums(array, size), min(size, x.shape[1]))
+    terms = min(size, x.shape[1])
+    squares = (data * data).sum(lambda array: _window_sums(array, size), terms)
     base = Approx.attribute(bias, precision) + share / data.constant(size) * squares
+    base = base.sum(lambda array: array, terms)  # the terms may be added to the bias one by one
     # A power may be taken as exp(beta * log(base)), whose error grows with that product.
     ulps = ULPS + np.abs(beta * np.log(np.where(base.size > 0, base.size, 1)))
     divisor = elementary(base, lambda t: t**beta, ulps=ulps)

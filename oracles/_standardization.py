@@ -49,7 +49,14 @@ def _standardized(moments: _Moments, scale: Array, bias: Array, epsilon: float) 
     centred, deviations = x - mean, moments.deviations(epsilon)
     # The second stage works in the input's own type.
     staged = [((centred / d).rounded_to(dtype) * gain).rounded_to(dtype) for d in deviations]
-    return [*(form + shift for form in staged), *rearranged(x, mean, deviations[0], gain, shift)]
+    y, one_pass = (form + shift for form in staged)
+    # The other forms use each statistic twice, with the same error, so they add only roundings.
+    others = rearranged(x, x.constant(mean.value), x.constant(deviations[0].value), gain, shift)
+    return [
+        y,
+        one_pass,
+        *(Approx(f.value, f.error + y.error, x.precision, f.overflow) for f in others),
+    ]
 
 
 def _stored(forms: list[Approx], like: Array) -> Within:
@@ -193,13 +200,15 @@ _ROWS: dict[str, Any] = {"enabling": "rows?>1", "implies": {"rows?>.*": "size>.*
 
 @traits("LayerNormalization", "RMSNormalization", **_ROWS)
 def layer_traits(
-    step: Step, x: Array, *parameters: Array | None, axis: int, **attributes: Any
+    step: Step, x: Array, scale: Array, bias: Array | None = None, *, axis: int, **attributes: Any
 ) -> Iterator[str]:
     axes = _trailing_axes(x, axis)
     yield from _row_traits(x, axes, centred=step.node.op_type == "LayerNormalization")
     if len(axes) > 1:
         yield "several axes"
-    for name, parameter in zip(("scale", "bias"), parameters, strict=False):
+    if scale.dtype != x.dtype:
+        yield "mixed types"
+    for name, parameter in (("scale", scale), ("bias", bias)):
         if parameter is not None and parameter.shape != x.shape[axis:]:
             yield f"{name} broadcast"
             if math.prod(parameter.shape[: -len(axes)]) != 1:

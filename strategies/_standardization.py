@@ -66,7 +66,7 @@ def layer_normalization(d: Draft) -> None:
 def rms_normalization(d: Draft) -> None:
     shape, axis = _trailing_axes(d)
     _stash_type(d, "float64", "float16", "bfloat16")
-    dtype = d.other_dtype("scale", 1, percent=15)
+    dtype = d.other_dtype("scale", 1, percent=8)
     d.tensor("scale", _parameter_shape(d, "scale", shape, axis), dtype)
     d.output("y", len(shape), dtype)
 
@@ -99,6 +99,8 @@ def mean_variance_normalization(d: Draft) -> None:
         if not axes and rank and not d.choices.flag("empty axes", 12):
             axes = [rank - 1]
     d.set("axes", axes)
+    if d.version == 13:  # the checker does not give this version's function body the default
+        d.attributes["axes"] = axes
     _epsilon(d)
     d.tensor("x", shape)
     d.output("y", rank)
