@@ -86,6 +86,7 @@ class Result:
     dtype: DType
     rank: int
     declared: TypeProto | None = None  # for a sequence or an optional
+    omittable: bool = True  # false for an optional output that must come with another
 
 
 class Draft:
@@ -352,8 +353,11 @@ class Draft:
         """Leaves out an optional input that others follow."""
         self.operands.append(None)
 
-    def output(self, name: str, rank: int, dtype: DType | None = None) -> None:
-        self.results.append(Result(name, self.dtype if dtype is None else dtype, rank))
+    def output(
+        self, name: str, rank: int, dtype: DType | None = None, *, omittable: bool = True
+    ) -> None:
+        dtype = self.dtype if dtype is None else dtype
+        self.results.append(Result(name, dtype, rank, omittable=omittable))
 
     def skip_output(self) -> None:
         """Leaves out an optional output that others follow."""

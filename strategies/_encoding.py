@@ -92,7 +92,7 @@ class Encoding:
             formal = self._draft.schema.output(slot)
             weights = {"returned": 2, "unused": 3 * often}
             if formal.optional:
-                weights["omitted"] = int(often)
+                weights |= {"omitted": int(often)} if result.omittable else {}
                 weights["unused"] += 20 * self._exported
             else:
                 weights["returned"] = 20
