@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,8 @@ from opdiff.core._dtypes import (
     is_float,
     is_integer,
 )
-from opdiff.core._expectation import Expectation, Satisfies, Unspecified, Within, settled
+from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within, settled
 from opdiff.core._step import Step
-from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.core._values import Array, element_texts, widened
 from opdiff.oracles._bounds import exactly
 from opdiff.oracles._registry import Context, oracle, require, traits
@@ -56,26 +56,37 @@ def cast(
         return np.asarray(widened(x) != 0)
     if is_integer(dtype):
         return _truncated(x, dtype) if is_float(x.dtype) else widened(x).astype(dtype)
+    result = _rounded(x, dtype, ctx.version, bool(saturate), round_mode)
+    if ctx.op == "CastLike" and dtype == E8M0 and round_mode != "up":
+        # Ruling castlike-round-mode: its function body does not hand the attribute on to Cast.
+        return OneOf([result], [_rounded(x, dtype, ctx.version, bool(saturate), "up")])
+    if x.dtype == dtype and x.tobytes() != result.value.tobytes() and np.isinf(widened(x)).any():
+        return replace(result, also=[x])  # Ruling cast-to-itself.
+    return result if result.loose is not None else settled(result)
 
+
+def _rounded(x: Array, dtype: DType, version: int, saturate: bool, round_mode: str) -> Within:
     def converted(numbers: Array) -> Within:
         if dtype == E8M0:
-            return _powers_of_two(numbers, bool(saturate), round_mode)
-        if "fnuz" in dtype.name and ctx.version < 24:
+            return _powers_of_two(numbers, saturate, round_mode)
+        if "fnuz" in dtype.name and version < 24:
             numbers = np.where(np.isinf(numbers), np.nan, numbers)
         # Ruling tiny-floats: they have no NaN.
-        lost = np.isnan(numbers) & (bit_width(dtype) < 8)
-        return exactly(to_float(numbers, dtype, bool(saturate)), lost)
+        return exactly(
+            to_float(numbers, dtype, saturate), np.isnan(numbers) & (bit_width(dtype) < 8)
+        )
 
     numbers = x.astype(np.float64) if dtype == _FLOAT64 else _without_rounding(x)
     once = converted(numbers)
     if dtype.itemsize < 4 <= x.dtype.itemsize and x.dtype != _FLOAT32:
         # Ruling cast-rounding: rounding to float32 on the way is imprecise.
-        twice = converted(to_float(numbers, _FLOAT32).astype(np.float64)).value
-        if twice.tobytes() != once.value.tobytes():
-            apart = np.abs(widened(twice) - widened(once.value))
-            apart = np.where(np.isnan(apart), np.where(np.isnan(numbers), 0, np.inf), apart)
-            return Within(once.value, once.bound, apart, once.also)
-    return settled(once)
+        first = widened(once.value)
+        second = widened(converted(to_float(numbers, _FLOAT32).astype(np.float64)).value)
+        same = (first == second) | (np.isnan(first) & np.isnan(second))
+        if not same.all():
+            apart = np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf)
+            return replace(once, loose=np.where(same, 0, apart), in_range=True)
+    return once
 
 
 def nearest(numbers: Array, dtype: DType) -> Array:
@@ -193,21 +204,27 @@ def type_kind(dtype: DType) -> str:
     replaces="(to|target_type) dtype=.*|to set|target_type has .*",
     implies={
         "to dtype=.*": "to (an? .*|text|bool)",
+        "dtype=.*": "from .*",
         "casts .*": "input has .*",
         "spells .*": "casts to a subnormal",
         "idle saturate": "saturate.*",
         "idle round_mode": "round_mode.*",
-        "two roundings differ from one": f"casts .*|input has .*|{OVERFLOW_ON_THE_WAY}",
+        "two roundings differ from one": "casts .*|input has .*|saturate.*",
     },
 )
 def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: Any) -> Iterator[str]:
     dtype = dtype_of(to) if like is None else like.dtype
     yield from (f"to dtype={dtype_name(dtype)}", f"to {type_kind(dtype)}")
+    yield f"from {type_kind(x.dtype)}"
     if not given.get("saturate", 1) and not dtype.name.startswith("float8"):
         yield "idle saturate"
     if given.get("round_mode", "up") != "up" and dtype != E8M0:
         yield "idle round_mode"
-    if getattr(step.outputs[0], "loose", None) is not None:
+    (result,) = step.outputs
+    if (
+        getattr(result.accepted[0] if isinstance(result, OneOf) else result, "loose", None)
+        is not None
+    ):
         yield "two roundings differ from one"
     read = _read(x, _FLOAT64) if x.dtype == STRING else x
     if read is None or not (is_float(dtype) or is_integer(dtype)):

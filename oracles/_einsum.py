@@ -110,7 +110,7 @@ def _in_any_order(
 
 
 # Many forms of equation lead to the same few steps, which is where these fail.
-_FORM = "axes reordered|contraction|diagonal|ellipsis.*|.* output|operands>2|(rank|size|terms).*"
+_FORM = "axes reordered|contraction|diagonal|ellipsis.*|.* output|operands>.|(rank|size|terms).*"
 
 
 @traits(

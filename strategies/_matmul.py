@@ -26,7 +26,7 @@ def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
     """The shape of the first operand, and whether all three lengths are to be long."""
     rank = d.choices.mood({0: 70, 2: 20, 3: 10 * (3 in ranks)})
     if not rank:
-        return d.shape(name, ranks, simplest_rank=2, limit=MOST_ELEMENTS), False
+        return d.shape(name, ranks, simplest_rank=2, empty_percent=12), False
     shape = d.shape(
         name,
         {each: int(each == rank) for each in ranks},

@@ -92,7 +92,9 @@ def quantize_linear(d: Draft) -> None:
 
 @generator("DequantizeLinear")
 def dequantize_linear(d: Draft) -> None:
-    real = result = d.any_dtype("x_scale", d.schema.inputs[1].dtypes)
+    real = result = DTYPES["float32"]
+    if d.choices.flag("x_scale of any type", 65):
+        real = result = d.any_dtype("x_scale", d.schema.inputs[1].dtypes)
     if d.has("output_dtype"):
         named = real == E8M0 or d.choices.flag("output_dtype named", 30)
         result = d.any_dtype("y", d.schema.outputs[0].dtypes) if named else real

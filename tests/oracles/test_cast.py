@@ -33,7 +33,6 @@ E4M3, E5M2, E8M0 = "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"
         (cast([464, 465, -inf], "float32", E4M3), [448, 448, -448]),
         (cast([464, 465, inf], "float32", E4M3, "saturate=0"), [448, nan, nan]),
         (cast([61439, 61440], "float32", E5M2, "saturate=0"), [57344, inf]),
-        (cast([inf], E5M2, E5M2), [57344]),
         (cast([inf, 1e9], "float32", "float8_e4m3fnuz", opset=23), [nan, 240]),
         (cast([inf, 1e9], "float32", "float8_e4m3fnuz", opset=24), [240, 240]),
         (cast([5, 7, -inf], "float32", "float4_e2m1fn", "saturate=0"), [4, 6, -6]),
@@ -58,6 +57,7 @@ def test_exact_results(case, right):
         (cast([1 + 2**-8 + 2**-40], "float64", "bfloat16"), [1 + 2**-7], "agree"),
         (cast([1 + 2**-8 + 2**-40], "float64", "bfloat16"), [1], "imprecise"),
         (cast([1 + 2**-8 + 2**-20], "float64", "bfloat16"), [1], "wrong-value"),
+        (cast([inf, inf], E5M2, E5M2), [57344, inf], "agree"),
         (cast([2.7], "float32", "int8"), [3], "wrong-value"),
         (cast([2.7, 2.7], "float32", "int4"), [2, 3], "agree"),
         (cast([2.5], "float32", "int4"), [3], "wrong-value"),
@@ -83,6 +83,12 @@ def test_exact_results(case, right):
 )
 def test_verdicts(case, got, verdict):
     assert verdict_on(case, got) == verdict
+
+
+def test_castlike_without_its_round_mode_is_disputed():
+    inputs = np.float32([3]), np.ones(1, DTYPES[E8M0])
+    case = node_case('y = CastLike<round_mode="down">(a, b)', 24, *inputs)
+    assert [verdict_on(case, [y]) for y in (2, 4, 8)] == ["agree", "disputed", "wrong-value"]
 
 
 @pytest.mark.parametrize(
