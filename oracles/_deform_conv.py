@@ -98,7 +98,8 @@ def _interpolated(planes: Approx, layout: Layout, places: list[Array]) -> Approx
         return np.take_along_axis(padded[..., None], numbers, 3)
 
     blended = planes.moved(corners).dot(weights, lambda a, b: (a * b).sum(-1), len(upper))
-    return blended.unknown_where(unknown)
+    # Written as a + t * (b - a), which is as good, the blend of an infinity is NaN.
+    return blended.unknown_where(unknown | np.isinf(blended.value))
 
 
 @traits("DeformConv", implies=IMPLIES, enabling="filters>1")

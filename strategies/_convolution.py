@@ -115,19 +115,25 @@ def conv_transpose(d: Draft) -> None:
     d.output("y", len(shape))
 
 
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.ones_like(values))
+
+
 @generator("DeformConv")
 def deform_conv(d: Draft) -> None:
     shape, weights, axes = convolution_shapes(d, {3: 4, 4: 91, 5: 5}, smaller=16, simplest_rank=4)
     cells = _divisor(d, "offset_group", shape[1]) * math.prod(weights[2:])
     counts = [axis.count for axis in axes]
-    d.tensor("x", shape)
-    d.tensor("w", weights)
+    # An infinity that is blended, or meets a sample outside, leaves little to judge.
+    tame = None if d.choices.flag("NaN and infinity kept", 40) else _finite
+    d.tensor("x", shape, adjust=tame)
+    d.tensor("w", weights, adjust=tame)
     # Free values would take most samples far outside the image.
     near = {"quarters": 4, "whole": 2, "any": 3, "zero": 1, "far": 2}
     moves = d.choices.pick("offsets", near)
 
     def nearby(values: Array) -> Array:
-        values = np.nan_to_num(values.astype(np.float64))
+        values = _finite(values).astype(np.float64)
         if moves == "any":
             return np.fmod(values, 2.5)
         step = {"quarters": 0.25, "whole": 1, "zero": 0}[moves]
