@@ -178,11 +178,13 @@ def arithmetic_traits(step: Step, a: Array, b: Array, **attributes: Any) -> Iter
         yield "lowest by -1"
 
 
-@traits("Pow", implies={"power>=.*": "[XY] has .*"}, **BROADCASTING)
+@traits("Pow", implies={"power>=.*|long odd exponent": "[XY] has .*"}, **BROADCASTING)
 def power_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
     yield from operand_traits(X=x, Y=y)
     if y.size and (y == y.flat[0]).all() and float(y.flat[0]) in SPECIAL_EXPONENTS:
         yield f"exponent is {float(y.flat[0]) + 0:g}"
+    if is_integer(y.dtype) and ((np.abs(y.astype(float)) >= 2**53) & (y % 2 == 1)).any():
+        yield "long odd exponent"
     if is_integer(x.dtype):
         sizes = np.abs(np.power(x.astype(float), y.astype(float)))
         largest = sizes[sizes < integer_range(x.dtype)[1]].max(initial=0)

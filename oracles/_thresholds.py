@@ -132,13 +132,16 @@ def prelu_traits(step: Step, x: Array, slope: Array) -> Iterator[str]:
     yield from operand_traits(X=x, slope=slope)
 
 
-@traits("ThresholdedRelu", "Shrink", implies={"finer than float32": ".* has .*"})
+@traits("ThresholdedRelu", "Shrink", implies={"finer than float32": ".* has .*|bias.*"})
 def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[str]:
     limit = attributes.get("lambd", attributes.get("alpha", 0))
     if (np.abs(x.astype(float)) == abs(limit)).any():
         yield "on the threshold"
     # The attributes are float32, and a kernel may do its arithmetic in their type.
-    if ((x.astype(np.float32).astype(x.dtype) != x) & (x == x)).any():
+    sizes = np.abs(x[x == x].astype(float))
+    if x.dtype == np.float64:
+        sizes = np.append(sizes, sizes - attributes.get("bias", 0))
+    if (sizes >= 2**24 if is_integer(x.dtype) else sizes.astype(np.float32) != sizes).any():
         yield "finer than float32"
 
 

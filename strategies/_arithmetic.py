@@ -74,6 +74,11 @@ def division(d: Draft) -> None:
         return
     # A divisor of 0 is undefined, and so is the quotient of the lowest value and -1.
     lowest, fit_a, banned = integer_range(d.dtype)[0], None, [0]
+    if d.op == "Mod" and lowest and d.choices.flag("lowest by -1", 5):
+        # The remainder is 0, but the processor traps on the quotient.
+        rank = binary(d, lambda a: np.full_like(a, lowest), lambda b: np.full_like(b, -1))
+        d.output("c", rank)
+        return
     if d.op == "Div" and lowest:
         if d.choices.flag("no lowest dividend", 60):
             fit_a = lambda a: np.maximum(a, lowest + 1)  # noqa: E731
@@ -98,6 +103,8 @@ def power(d: Draft) -> None:
     # The simplest exponent is one that no runtime treats specially.
     held = [e for e in SPECIAL_EXPONENTS if float(np.array(e).astype(dtype)) == e]
     same = {5: 1, "varied": 32} | {e: 5 if e in (2, 3, 0.5) else 1 for e in held}
+    if is_integer(dtype):  # odd, but even once it is a float
+        same |= {2**bits + 1: 2 for bits in (24, 53) if bits < bit_width(dtype)}
     exponent = d.choices.pick("exponent", same)
     if exponent == "varied":
         exponents = {None: 2, (0, 6): 6 if whole else 2, (-4, 4): 1 if whole else 3, (0, 40): 2}
