@@ -46,7 +46,8 @@ class Activation(NamedTuple):
                 return elementary(x, lambda t: t / (1 + abs(t))).unknown_where(np.isinf(x.value))
             case "Softplus":
                 result = softplus(x)  # whose formula takes e^x first
-                result.overflow = result.overflow | (x.value > math.log(x.precision.largest))
+                limit = math.log(x.precision.largest)
+                result.overflow = result.overflow | (x.value + x.error > limit)
                 return result
             case "LeakyRelu":
                 return _switched(x, 0, alpha * x)
