@@ -220,6 +220,7 @@ def attention_traits(
         "grouped heads": heads > kv_heads,
         "kv heads>1": kv_heads > 1,
         "head sizes differ": size != v_size,
+        "no new keys": not new,
         "fewer queries than new keys": queries < new,
         "more queries than new keys": queries > new,
         "softcap>0": attributes["softcap"] > 0,

@@ -71,7 +71,7 @@ def attention(d: Draft) -> None:
     if choose.flag("softmax_precision given", 15):
         d.set("softmax_precision", onnx_code(d.any_dtype("softmax", d.schema.data.dtypes)))
 
-    values, v_dtype = Scaled(d), d.other_dtype("v", 2, percent=2)
+    values, v_dtype = Scaled(d), d.other_dtype("v", 2, percent=1)
     layout = _packed if packed else tuple
     values.tensor("q", layout(shape), size**-0.25)
     values.tensor("k", layout((batch, kv_heads, new, size)), size**-0.25)
@@ -89,8 +89,8 @@ def attention(d: Draft) -> None:
     scores_wanted = choose.flag("scores wanted", 35)
     d.option("qk_matmul_output_mode", {0: 1 if scores_wanted else 20, 1: 1, 2: 1, 3: 1})
     if cache == "past" or (cache == "none" and choose.flag("present without a past", 8)):
-        d.output("present_key", 4)
-        d.output("present_value", 4, v_dtype)
+        d.output("present_key", 4, omittable=False)
+        d.output("present_value", 4, v_dtype, omittable=False)
     elif scores_wanted:
         d.skip_output()
         d.skip_output()
