@@ -61,7 +61,8 @@ class Scope:
             opsets = [o for o in versions[version] if not self.opsets or o in self.opsets]
             opsets.sort(key=_unusual_last)
             if dtypes and opsets:
-                menus[version] = dtypes, dict.fromkeys(opsets, 1) | {opsets[0]: len(opsets)}
+                telling = {opsets[0], *schema_of(self.op, version).body_opsets}
+                menus[version] = dtypes, {o: len(opsets) if o in telling else 1 for o in opsets}
         return menus
 
     @cached_property

@@ -63,7 +63,7 @@ class Worker:
         self._settings = {"backend": spec.name, "provider": spec.provider}
         self._child: socket.socket | None = None
         self._pid = self._runs = 0
-        self._dirty_heap = False
+        self._dirty_heap = True  # so that memory which a kernel leaves unwritten shows
         self._start()
 
     def __enter__(self) -> Self:
@@ -137,7 +137,7 @@ class Worker:
             name=facts.name, version=facts.version, provider=facts.provider, arguments=arguments
         )
 
-    def refresh(self, *, dirty_heap: bool = False) -> None:
+    def refresh(self, *, dirty_heap: bool = True) -> None:
         """Has the next case run in a process that has run nothing."""
         if self._child:
             self._reap()

@@ -33,6 +33,7 @@ class Schema:
     attributes: dict[str, Any]  # each one's AttributeProto type
     defaults: dict[str, Any]
     deprecated: bool
+    body_opsets: frozenset[int]  # at which it has a function body, for a runtime with no kernel
     # What "the operator's dtype" is the type of: the first input, or else output, that has several.
     data: Parameter
 
@@ -76,6 +77,9 @@ def _schema(op: str, version: int, domain: str) -> Schema:
             if attribute.default_value.type
         },
         schema.deprecated,
+        frozenset(
+            {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
+        ),
         min((*inputs, *outputs), key=lambda formal: len(formal.dtypes) < 2),
     )
 

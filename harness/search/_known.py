@@ -69,6 +69,6 @@ def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
     for _ in range(_INTERMITTENT_TRIES if stored.intermittent else 1):
         if judgement.symptom == stored.symptom:
             break
-        trials.worker.refresh(dirty_heap=True)
+        trials.worker.refresh()
         judgement = judge(question)
     return judgement

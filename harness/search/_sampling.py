@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable
 
+from opdiff.core._schemas import schema_of
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Question
 from opdiff.search._trials import Trials
@@ -52,6 +53,8 @@ class Sampler:
         by_dtype, by_opset = ({**first, name: signature[name]} for name in ("dtype", "opset"))
         # The simplest case, then a few others: a runtime may pool in two dimensions only.
         lucky = self._probe(scope, first, range(_PROBES))
+        if signature["opset"] in schema_of(scope.op, signature["version"]).body_opsets:
+            return self._probe(scope, signature, [lucky or 0]) is not None
         if self._probe(scope, by_dtype, [lucky or 0]) is None:
             return False
         return lucky is None or self._probe(scope, by_opset, [lucky]) is not None

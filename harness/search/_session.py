@@ -53,7 +53,7 @@ class Session:
         question = self.trials.ask(case)
         ops = {step.node.op_type for step in question.evaluations[0].steps}
         known = {k: v for op in ops for k, v in self.variants_of(op).items() if v.known}
-        self.trials.worker.refresh(dirty_heap=True)
+        self.trials.worker.refresh()
         judgement = self.trials.judge_fully(question)
         if not judgement.verdict.is_finding:
             return Checked(judgement, [])

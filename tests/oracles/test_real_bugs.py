@@ -36,7 +36,7 @@ def test_the_oracle_gives_the_right_value(bug):
 def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
     if worker.facts.version not in bug.fails_on + bug.passes_on:
         pytest.skip("no record of this release")
-    worker.refresh(dirty_heap=True)
+    worker.refresh()
     verdict = judge(Question(bug.case, worker.facts.profile), worker, 30).verdict
     assert verdict.is_finding if worker.facts.version in bug.fails_on else verdict == "agree"
 
