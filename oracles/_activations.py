@@ -5,7 +5,7 @@ intermediate in it. The bounds allow for that, since the body is part of the spe
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from opdiff.core._dtypes import DTYPES, DType
 from opdiff.core._expectation import Expectation, OneOf, Within
+from opdiff.core._step import Step
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import Approx, Precision, working_precision
 from opdiff.oracles._elementary import erf, exp, maximum, minimum, sigmoid, softplus, tanh
@@ -90,6 +91,10 @@ _FORMULAS: dict[str, Callable[..., Approx]] = {
 _DIVIDED_LAST = {"Gelu": 2, "HardSwish": 6}
 
 
+def _at_least_float32(dtype: DType) -> DType:
+    return dtype if dtype.itemsize >= 4 else DTYPES["float32"]
+
+
 def _start(ctx: Context, x: Array) -> tuple[Body, Approx]:
     precision = working_precision(ctx.profile, x.dtype)
     return Body(x.dtype, precision), Approx.of(x, precision)
@@ -131,11 +136,17 @@ def gated(ctx: Context, a: Array, b: Array, **attributes: Any) -> Within:
     f, gate = _start(ctx, a)
     if ctx.op == "SwiGLU":
         gate = f.held(_swish(f, gate, **attributes))
-    else:  # computed in float32 at least
-        wide = max(a.dtype, DTYPES["float32"], key=lambda dtype: dtype.itemsize)
-        gate = _gelu(Body(wide, f.precision), gate, **attributes)
+    else:
+        gate = _gelu(Body(_at_least_float32(a.dtype), f.precision), gate, **attributes)
     y = _open_at_infinity(a, gate) * Approx.of(b, f.precision)
     return y.in_one_step().stored(a.dtype)
 
 
-traits(*_FORMULAS, "Celu", "GeGLU", "SwiGLU")(function_traits)
+traits(*_FORMULAS.keys() - {"Softplus", "Mish"}, "Celu", "GeGLU", "SwiGLU")(function_traits)
+
+
+@traits("Softplus", "Mish", implies={"exp overflows": "X has (magnitude>=.*|fractions)"})
+def softplus_traits(step: Step, x: Array) -> Iterator[str]:
+    yield from function_traits(step, x)
+    if (np.isfinite(x) & np.isinf(np.exp(x.astype(_at_least_float32(x.dtype))))).any():
+        yield "exp overflows"
