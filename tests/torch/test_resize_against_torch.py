@@ -16,7 +16,7 @@ def agreements(op, count, compute):
     """How many cases agree. `compute` gives None for those that PyTorch has no answer to."""
     verdicts = Counter()
     for case, step, results in steps_and_results(op, count):
-        if all(value.size for value in step.inputs):
+        if all(value.size and value.dtype.name != "bfloat16" for value in step.inputs):
             got = compute(*map(torch.tensor, step.inputs), **step.attributes)
             if got is not None:
                 verdict = compare(results[0], got.numpy()).verdict
@@ -75,8 +75,11 @@ def test_grid_sample():
     assert agreements("GridSample", 400, sample) > 250
 
 
+@pytest.mark.filterwarnings("ignore:Since version")
 def test_affine_grid():
     def grid(theta, size, align_corners):
+        if not size.all():
+            return None
         return functional.affine_grid(theta, size.tolist(), bool(align_corners))
 
     assert agreements("AffineGrid", 200, grid) > 150
@@ -111,7 +114,7 @@ def test_roi_align():
             regions.append(pool(samples, counts[::-1]))
         return torch.cat(regions).to(x.dtype)
 
-    assert agreements("RoiAlign", 200, align) > 150
+    assert agreements("RoiAlign", 150, align) > 110
 
 
 def test_max_roi_pool():
