@@ -1,8 +1,7 @@
 """ConvTranspose: each element of the input adds a weighted kernel to a window of the output."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opdiff.core._expectation import OneOf, Within
@@ -62,47 +61,36 @@ def _transposed_layouts(
     may_refuse = any(n >= a.stride for a, n in pairs)
     uncut = [a.stride * (a.size - 1) + n + a.extent for a, n in pairs]
 
-    def layout(sizes: list[int], before: Callable[[int], int] | None) -> Layout:
-        """`before` gives the pad at the start from the total."""
+    def layout(sizes: list[int], befores: Iterable[int]) -> Layout:
         require(min(sizes) >= 0, "the pads are longer than the output")
-        return tuple(
-            replace(a, size=size, count=a.size, before=before(full - size) if before else a.before)
-            for a, size, full in zip(axes, sizes, uncut, strict=True)
-        )
+        cut = zip(axes, sizes, befores, strict=True)
+        return tuple(replace(a, size=size, before=before, count=a.size) for a, size, before in cut)
 
     if not output_shape and auto_pad not in SAME:
         sizes = [full - a.before - a.after for a, full in zip(axes, uncut, strict=True)]
-        accepted, disputed = [layout(sizes, None)], []
-    else:
-        sizes = output_shape or [a.size * a.stride for a in axes]
-        halves: list[Callable[[int], int]] = [
-            lambda total: total // 2,
-            lambda total: -(-total // 2),
-        ]
-        # Ruling transpose-split: version 1's equations are the reverse of all later ones.
-        order = halves if auto_pad == "SAME_UPPER" else halves[::-1]
-        splits = order[: 2 if version == 1 and output_shape else 1]
-        # Ruling transpose-negative-padding: the added cells all come last, as those of
-        # output_padding do, or they are split by the equations, which may round either way.
-        accepted = [
-            layout(sizes, partial(_before, split, negative))
-            for split in splits
-            for negative in (lambda _: 0, *halves)
-        ]
-        added = [size - full + n for size, full, n in zip(sizes, uncut, extras, strict=True)]
-        may_refuse |= any(n >= a.stride for a, n in zip(axes, added, strict=True))
-        # Ruling transpose-same: shape inference adds output_padding, and never pads below zero.
-        cuts = [max(a.extent - a.stride, 0) for a in axes]
-        inferred = [max(full - cut, 0) for full, cut in zip(uncut, cuts, strict=True)]
-        starts = zip(layout(inferred, None), map(order[0], cuts), strict=True)
-        disputed = [tuple(replace(a, before=before) for a, before in starts)]
-        disputed = [] if output_shape or inferred == sizes else disputed
-    may_refuse |= 0 in (*sizes, *x.shape[2:])
-    return Layouts(list(dict.fromkeys(accepted)), disputed, may_refuse)
+        explicit = layout(sizes, (a.before for a in axes))
+        return Layouts([explicit], [], may_refuse or 0 in (*sizes, *x.shape[2:]))
 
-
-def _before(positive: Callable[[int], int], negative: Callable[[int], int], total: int) -> int:
-    return positive(total) if total >= 0 else negative(total)
+    sizes = output_shape or [a.size * a.stride for a in axes]
+    totals = [full - size for full, size in zip(uncut, sizes, strict=True)]
+    odd_first = auto_pad != "SAME_UPPER"
+    # Ruling transpose-split: version 1's equations are the reverse of all later ones.
+    splits = (odd_first, not odd_first) if version == 1 and output_shape else (odd_first,)
+    # Ruling transpose-negative-padding: the added cells all come last, as those of output_padding
+    # do, or they are halved by the equations, which may round either way.
+    accepted = dict.fromkeys(
+        layout(sizes, ((t + odd) // 2 if t >= 0 else (0, t // 2, -(-t // 2))[way] for t in totals))
+        for odd in splits
+        for way in range(3)
+    )
+    may_refuse |= any(n - t >= a.stride for (a, n), t in zip(pairs, totals, strict=True))
+    # Ruling transpose-same: shape inference adds output_padding, and never pads below zero.
+    cuts = [max(a.extent - a.stride, 0) for a in axes]
+    inferred = [max(full - cut, 0) for full, cut in zip(uncut, cuts, strict=True)]
+    disputed = []
+    if not output_shape and inferred != sizes:
+        disputed.append(layout(inferred, ((cut + odd_first) // 2 for cut in cuts)))
+    return Layouts(list(accepted), disputed, may_refuse or 0 in (*sizes, *x.shape[2:]))
 
 
 @traits("ConvTranspose", implies=IMPLIES, enabling="filters>1")

@@ -108,7 +108,7 @@ def max_pool(
         ties = tied.sum(2)
         judged = (ties > 0) & (ties <= _MOST_TIES)
         found = np.sort(np.where(tied, picked(numbering, numbers), x.size), axis=2)
-        first, *others = np.moveaxis(found[:, :, : ties[judged].max(initial=1)], 2, 0)
+        first, *others = (found[:, :, n] for n in range(ties[judged].max(initial=1)))
         also = [np.where(other < x.size, other, first) for other in others]
         return Within(first, np.where(judged, 0, np.inf), also=also)
 
@@ -140,6 +140,8 @@ def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
 @traits("MaxPool", implies=_IMPLIES)
 def max_pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
     yield from pool_traits(step, x, **attributes)
+    if list(x.shape[2:]) == attributes["kernel_shape"]:
+        yield "kernel as large as the input"
     yield from _lowest(x)
 
 

@@ -65,7 +65,8 @@ def conv_integer(
 @oracle("QLinearConv", newest=10)
 def qlinear_conv(ctx: Context, *inputs: Array, **attributes: Any) -> OneOf:
     require(len(inputs) >= 8, "needs a scale and a zero point for each of x, w and y")
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, b = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs[:8]
+    b = inputs[8] if len(inputs) > 8 else None
     require(b is None or b.shape == w.shape[:1], "the bias must have length M")
 
     def output(sums: Array) -> Within:

@@ -12,12 +12,10 @@ from opdiff.strategies._registry import generator
 from opdiff.strategies._requantize import codes, output_scale, scale, typical_sum, zero_point
 
 
-def _weights_dtype(d: Draft) -> DType:
+def _weights_dtype(d: Draft, signed_percent: int) -> DType:
     """Quantizers make signed weights for either input, and seldom unsigned ones for signed."""
-    other = DTYPES["uint8" if d.dtype == np.int8 else "int8"]
-    return (
-        other if d.choices.flag("w of the other type", 8 if other == np.uint8 else 50) else d.dtype
-    )
+    other, percent = ("uint8", 8) if d.dtype == np.int8 else ("int8", signed_percent)
+    return DTYPES[other] if d.choices.flag("w of the other type", percent) else d.dtype
 
 
 def _one(d: Draft, name: str) -> Shape:
@@ -36,7 +34,7 @@ def _weights_zero_point(d: Draft, shape: Shape, dtype: DType) -> Array:
 @generator("ConvInteger")
 def conv_integer(d: Draft) -> None:
     shape, weights, _ = convolution_shapes(d)
-    w_dtype = _weights_dtype(d)
+    w_dtype = _weights_dtype(d, 25)
     codes(d, "x", shape, d.dtype)
     codes(d, "w", weights, w_dtype)
     if d.given("x_zero_point", 70):
@@ -50,7 +48,7 @@ def conv_integer(d: Draft) -> None:
 @generator("QLinearConv")
 def qlinear_conv(d: Draft) -> None:
     shape, weights, _ = convolution_shapes(d)
-    real, w_dtype, one = DTYPES["float32"], _weights_dtype(d), _one(d, "x_scale")
+    real, w_dtype, one = DTYPES["float32"], _weights_dtype(d, 50), _one(d, "x_scale")
     y_dtype = d.other_dtype("y", 7, percent=2)
     x = (
         codes(d, "x", shape, d.dtype),
