@@ -25,7 +25,7 @@ def element_positions(shape: tuple[int, ...], indices: Array, axis: int) -> Arra
     require(indices.ndim == len(shape), "data and indices differ in rank")
     fits = np.less_equal(replaced(indices.shape, axis), replaced(shape, axis))
     require(fits.all(), "indices is longer than data on another axis")
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = _from_front(indices, shape[axis])
     return np.asarray(sum(place * math.prod(shape[n + 1 :]) for n, place in enumerate(places)))
 

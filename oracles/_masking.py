@@ -103,7 +103,7 @@ def one_hot_traits(
 def trilu(ctx: Context, data: Array, k: Array | None = None, *, upper: int) -> Array:
     require(data.ndim >= 2, "the input must have rank 2 or more")
     require(k is None or k.size == 1, "k must be a scalar")
-    rows, columns = np.indices(data.shape[-2:], sparse=True)
+    rows, columns = np.arange(data.shape[-2])[:, None], np.arange(data.shape[-1])
     diagonal = 0 if k is None else k.item()
     kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
     return np.where(kept, data, zero_of(data.dtype))
@@ -116,7 +116,7 @@ def trilu(ctx: Context, data: Array, k: Array | None = None, *, upper: int) -> A
     same={"(wide|tall) matrix": "not square"},
 )
 def trilu_traits(step: Step, data: Array, k: Array | None = None, *, upper: int) -> Iterator[str]:
-    (*_, rows, columns), diagonal = data.shape, 0 if k is None else k.item()
+    (rows, columns), diagonal = data.shape[-2:], 0 if k is None else k.item()
     yield from steps_above_one("rows", rows)
     yield from steps_above_one("columns", columns)
     facts = {

@@ -67,7 +67,7 @@ def _filled(data: Array, margins: dict[int, _Margins], fill: Array) -> Array:
         source[axis] = slice(max(-m.begin, 0), max(-m.begin, 0) + kept)
         target[axis] = slice(max(m.begin, 0), max(m.begin, 0) + kept)
     result = np.full(shape, fill, data.dtype)
-    result[(*target, ...)] = data[(*source, ...)]
+    result[tuple(target)] = data[tuple(source)]
     return result
 
 

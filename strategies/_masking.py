@@ -89,7 +89,7 @@ def _highest(dtype: DType) -> int:
 def _classes(d: Draft, shape: Shape, depth: int) -> Array:
     """Indices that are mostly in range."""
     choose, size, rng = d.choices, math.prod(shape), d.rng()
-    indices = np.arange(size) + choose.integer("first index", 0, max(depth - 1, 0))
+    indices: Array = np.arange(size) + choose.integer("first index", 0, max(depth - 1, 0))
     if choose.flag("shuffled", 65):
         indices = rng.integers(max(depth, 1), size=size)
     indices %= max(depth, 1)
@@ -105,7 +105,7 @@ def _classes(d: Draft, shape: Shape, depth: int) -> Array:
     if is_float(d.dtype):
         most = min(_highest(d.dtype), 2**62)  # the cast to int64 must be defined
         fraction = 0.75 * choose.flag("fractional indices", 20) * np.where(indices < 0, -1, 1)
-        return (np.clip(indices, -most, most) + fraction * some).astype(d.dtype).reshape(shape)
+        return np.asarray(np.clip(indices, -most, most) + fraction * some, d.dtype).reshape(shape)
     low, high = integer_range(d.dtype)
     return np.clip(indices, low, min(high, EXTREMES["highest"])).astype(d.dtype).reshape(shape)
 
