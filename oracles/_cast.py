@@ -211,6 +211,7 @@ def type_kind(dtype: DType) -> str:
         "idle round_mode": "round_mode.*",
         "two roundings differ from one": "casts .*|input has .*|saturate.*",
     },
+    same={"^round_mode=(down|nearest)$": "round_mode set"},
 )
 def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: Any) -> Iterator[str]:
     dtype = dtype_of(to) if like is None else like.dtype
