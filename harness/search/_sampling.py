@@ -57,7 +57,9 @@ class Sampler:
             return self._probe(scope, signature, [lucky or 0]) is not None
         if self._probe(scope, by_dtype, [lucky or 0]) is None:
             return False
-        return lucky is None or self._probe(scope, by_opset, [lucky]) is not None
+        return (
+            self._probe(scope, signature if lucky is None else by_opset, [lucky or 0]) is not None
+        )
 
     def _probe(self, scope: Scope, signature: Values, numbers: Iterable[int]) -> int | None:
         supported = self._supported[scope]
