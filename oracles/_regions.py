@@ -96,7 +96,8 @@ def roi_align(
     # Ruling roi-degenerate: the old mode is there for models that expect at least one cell.
     widened = not shift and (corners[:, 2:] - corners[:, :2] < 1).any()
     # Ruling roi-outside: over a cell away from the image is 0, as in Mask R-CNN, or the edge again.
-    outside = (corners - shift < -1).any() or (corners.reshape(-1, 2) + 1 > x.shape[2:]).any()
+    ends = np.maximum(corners[:, 2:], corners[:, :2] + widened) - shift
+    outside = bool((corners - shift < -1).any() or (ends > x.shape[2:]).any())
     ways = [(n, m) for n in ((1, 0) if widened else (0,)) for m in (1, math.inf)[: 1 + outside]]
     return OneOf(
         [reading(partial(_pooled, mode=mode), *way) for way in ways],

@@ -49,7 +49,10 @@ def resize(ctx: Context, x: Array, *inputs: Array | None, **attributes: Any) -> 
             return _nearest(x, layout, how)
         return _extrapolated(_filtered(x, layout, how, precision), layout, how)
 
-    results = list(map(result, accepted))
+    def effect(layout: Layout) -> tuple[object, ...]:
+        return tuple((a.length, a.line[:2], a.rounding, how.antialias and a.scale) for a in layout)
+
+    results = list(map(result, {effect(layout): layout for layout in accepted}.values()))
     # A scalar's scales are empty, as if not given; and an integer that does not fit may be refused.
     may_refuse = not x.ndim or (is_integer(x.dtype) and bool(np.isinf(results[0].bound).any()))
     return OneOf(results, list(map(result, disputed)), may_refuse)

@@ -84,4 +84,7 @@ def _regions(d: Draft, shape: Shape, work: int) -> tuple[Array, Array]:
     elif odd == "inside out":
         start[-1:], end[-1:] = end[-1:].copy(), start[-1:].copy()
     batch = min(max(shape[0], 1), 256)  # beyond that, bfloat16 cannot name the image
-    return (batch - 1 - np.arange(count)) % batch, np.hstack([start, end]) / scale
+    corners = np.hstack([start, end]) / scale
+    # Dividing by an inexact scale would leave the adaptive count of samples hanging on rounding.
+    corners = corners if scale * 256 % 1 == 0 else np.round(corners) * 1.01
+    return (batch - 1 - np.arange(count)) % batch, corners
