@@ -94,7 +94,7 @@ def _classes(d: Draft, shape: Shape, depth: int) -> Array:
         indices = rng.integers(max(depth, 1), size=size)
     indices %= max(depth, 1)
     some = (rng.random(size) < 0.4) | (np.arange(size) == size - 1)
-    if choose.flag("negative indices", 40 if d.version >= 11 else 5):
+    if choose.flag("negative indices", 40):
         indices -= depth * some
     strays = {"none": 0, "depth": depth, "above": depth + 2, "below": -depth - 1} | EXTREMES
     stray = choose.pick(
@@ -102,6 +102,8 @@ def _classes(d: Draft, shape: Shape, depth: int) -> Array:
     )
     if stray != "none":
         indices[:1] = strays[stray]
+    if d.version < 11:  # which forbids negative ones, as the checker knows
+        indices = np.where(indices < 0, -1 - indices, indices)
     if is_float(d.dtype):
         most = min(_highest(d.dtype), 2**62)  # the cast to int64 must be defined
         fraction = 0.75 * choose.flag("fractional indices", 20) * np.where(indices < 0, -1, 1)
