@@ -134,9 +134,10 @@ _IMPLIES = {
     "length not a power of two": "length>1|size>1",
     "odd length": "length not a power of two",
 }
+_SAME = {"^odd length$": "length not a power of two"}
 
 
-@traits("DFT", enabling="(length|rows)>1|(dft_length|axis) given", implies=_IMPLIES)
+@traits("DFT", enabling="(length|rows)>1|(dft_length|axis) given", implies=_IMPLIES, same=_SAME)
 def dft_traits(
     step: Step,
     x: Array,
@@ -159,7 +160,7 @@ def dft_traits(
     yield from (trait for trait, holds in facts.items() if holds)
 
 
-@traits("STFT", enabling="(length|frames)>1|frame_length given", implies=_IMPLIES)
+@traits("STFT", enabling="(length|frames)>1|frame_length given", implies=_IMPLIES, same=_SAME)
 def stft_traits(
     step: Step,
     signal: Array,
@@ -174,6 +175,7 @@ def stft_traits(
     facts = {
         "batch>1": len(signal) > 1,
         "frames>1": spare >= hop,
+        "several transforms": len(signal) > 1 or spare >= hop,
         "frame_step>1": hop > 1,
         "samples left over": spare > 0 and spare % hop,
         "frame longer than signal": spare < 0,

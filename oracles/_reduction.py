@@ -149,8 +149,11 @@ def _log_sum_exp(ctx: Context, fold: Fold, data: Array, over: tuple[int, ...]) -
     largest = Approx(np.reshape(top, powers.shape), 0.0, precision)
     finite = np.isfinite(largest.value)  # or else it is the result
     stable = (log(powers) + largest).in_one_step().where(finite, largest)
-    plain = log(exp(x).sum(fold.total, fold.count)).where(finite, largest)
-    result = stable.stored(data.dtype, unstable=(plain,))
+    # Taking the powers unshifted is as good, until they leave the type's range.
+    strays = np.abs(largest.value) + math.log(fold.count + 1) > math.log(precision.largest) - 2
+    plain = log(exp(x).sum(fold.total, fold.count)).where(~strays, stable)
+    plain.overflow = strays & finite
+    result = stable.stored(data.dtype, allowed=(plain,))
     # Ruling max-nan: the function body returns an infinite maximum, which may have passed over NaN.
     others = np.fmax.reduce(x.value, over, initial=-np.inf).reshape(powers.shape)
     infinite = fold.any(np.isinf(x.value)) & np.isinf(others)
@@ -200,6 +203,7 @@ LAYOUT_IMPLIES = {
     *REDUCTIONS,
     enabling=LAYOUT_ENABLING,
     replaces="axes>.*|empty axes",
+    same={r"^axes(=\[\]| omitted)$": "no axes", "^empty set$": "empty input"},
     implies=LAYOUT_IMPLIES
     | {
         "nothing reduced": "noop_with_empty_axes(=1| set)",

@@ -21,7 +21,7 @@ _LENGTHS = odds(
 
 def _finite(d: Draft) -> Callable[[Array], Array] | None:
     """Usually takes out NaN and infinity, which leave their whole transform unspecified."""
-    if d.choices.flag("may be infinite", 25):
+    if d.choices.flag("may be infinite", 15):
         return None
     return lambda x: np.where(np.isfinite(x.astype(np.float64)), x, np.ones_like(x))
 
@@ -68,7 +68,7 @@ def stft(d: Draft) -> None:
     step = d.length("frame_step", 512, odds({1: 4, 2: 4, 3: 3, 4: 2, 5: 1, 8: 1}), empty_percent=0)
     samples = length
     if source != "neither":
-        frames = d.length("frames", _MOST_SAMPLES // max(length, step), empty_percent=2)
+        frames = d.length("frames", _MOST_SAMPLES // max(length, step), empty_percent=1)
         left_over = choose.integer("left over", 0, step - 1, role=Role.NUMBER)
         samples = max(length + (frames - 1) * step + left_over, 0)
     is_complex = not d.option("onesided", {1: 2, 0: 3}) and choose.flag("complex", 60)
