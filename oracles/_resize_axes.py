@@ -58,7 +58,7 @@ class Axis:
             return (
                 (middle, zero, terms + abs(middle)) if self.transform == CROP else (zero, zero, 0)
             )
-        step = 1 / self.scale
+        step = 1 / self.scale if self.scale else zero  # a length of 0 has no coordinates
         if self.transform == "pytorch_half_pixel" and self.length == 1:
             return zero, zero, 0
         if self.transform == "asymmetric":

@@ -44,6 +44,7 @@ VERDICTS = {
     ),
     "rounded-length": (resized([1] * 10, 0.7), [1] * 7, "agree"),
     "exact length": (resized([1] * 10, 0.7), [1] * 6, "agree"),
+    "to nothing": (resized([1, 2], 0), [], "agree"),
     "lone-corner": (resized([1, 2], 1, LINEAR, transform("align_corners")), [1], "agree"),
     "edge-cells": (resized([0, 4], 4, LINEAR), [0, 1, 3, 4], "agree"),
     "a weight slightly off": (resized([0, 4], 4, LINEAR), [0, 1.001, 3, 4], "wrong-value"),
