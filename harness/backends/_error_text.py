@@ -6,7 +6,8 @@ from opdiff.core._errors import one_line
 
 # onnxruntime wraps an error once for each node around it, in a class that differs by release.
 _WRAPPING = re.compile(
-    r"^.*(Status Message:|inferencing failed:|\[ONNXRuntimeError\] : \d+ : \w+ :)", re.DOTALL
+    r"^.*(Status Message:|inferencing failed:|\) , Error|\[ONNXRuntimeError\] : \d+ : \w+ :)",
+    re.DOTALL,
 )
 _CPP_FUNCTION = re.compile(
     r"\.(cc|cpp|h):\d+ [^()]*::[^()]*(\([^()]*\))+(::<lambda\([^()]*\)>)*( const)?"

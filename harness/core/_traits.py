@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import (
     STRING,
+    DType,
     dtype_name,
     dtype_of,
     float_info,
@@ -37,6 +39,7 @@ _QUANTITY = re.compile(
     r"axis|_dims?$|group|size|num_|_length|_index|_count$|_ratio|^(k|start|end)$"
 )
 _NAMES_A_TYPE = re.compile(r"to|dtype|stash_type|.*precision|output_d(ata)?type")
+_REMEMBERED = 32
 _EXTREME = 2**31 - 1
 _INDEX_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 
@@ -149,7 +152,17 @@ def _tensors_in(value: object) -> list[Array]:
 
 
 def value_traits(name: str, tensor: Array) -> list[str]:
-    return [f"{name} has {what}" for what in _contents(tensor)] if tensor.size else []
+    if not tensor.size:
+        return []
+    tiny = tensor.size <= _REMEMBERED and tensor.dtype != STRING
+    contents = _tiny_contents(tensor.dtype, tensor.tobytes()) if tiny else _contents(tensor)
+    return [f"{name} has {what}" for what in contents]
+
+
+@lru_cache(maxsize=1024)
+def _tiny_contents(dtype: DType, data: bytes) -> list[str]:
+    """Shrinking meets the same few tensors over and over."""
+    return _contents(np.frombuffer(data, dtype))
 
 
 def _contents(tensor: Array) -> list[str]:

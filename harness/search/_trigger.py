@@ -21,6 +21,9 @@ _UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
 _BY_PRODUCTS = {"pads asymmetric"}
 _RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent|no \w+")
+_BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
+# Values and wiring only ever add traits, and with an empty axis anything passes.
+_BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|twin)|.*\.empty|opset)$).*")
 # Implications that do not show in the wording.
 _IMPLIED = [
     (re.compile(trait), re.compile(implied))
@@ -73,7 +76,9 @@ def find_trigger(
     passed_without, failed_without, defaults = set[str](), set[str](), set[str]()
     versions = set()
     hang = failure.verdict is Verdict.HANG
-    for name, neighbour in _neighbours(case, versions_only=hang):
+    # Beside a need only the reliable conditions are kept, and few choices bear on those.
+    names = _BEARS_ON_CONDITIONS if needs and not needs & _BY_PRODUCTS else _BEARS_ON_TRAITS
+    for name, neighbour in _neighbours(case, re.compile("version") if hang else names):
         if out_of_time():
             break
         question = trials.ask(neighbour)
@@ -102,12 +107,10 @@ def find_trigger(
     return Trigger(shown, needed, sorted(versions - {case.values["version"]}))
 
 
-def _neighbours(case: GeneratedCase, versions_only: bool) -> Iterator[tuple[str, GeneratedCase]]:
+def _neighbours(case: GeneratedCase, names: re.Pattern[str]) -> Iterator[tuple[str, GeneratedCase]]:
     for name, choice in case.choices.items():
-        if choice.role is Role.SEED or (versions_only and name != "version"):
-            continue
-        # Values and wiring only ever add traits, and with an empty axis anything passes.
-        if name.endswith((" values", " special", " source", " twin", ".empty", "opset")):
+        label = f"{name} rank" if choice.role is Role.AXES else name
+        if choice.role is Role.SEED or not names.fullmatch(label):
             continue
         options = (
             choice.options if choice.role is Role.OPTION else choice.options[choice.distance :][:3]
