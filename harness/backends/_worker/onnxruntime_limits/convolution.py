@@ -1,7 +1,7 @@
 """Limits of the convolutions and pools."""
 
 LIMITS = [
-    # ComputePad in common.h refuses this before it looks at the kernel.
+    # Conv, ConvInteger and QLinearConv refuse the two together, whatever the kernel.
     (r"Dilation not supported for AutoPadType::SAME", "a dilated convolution with SAME padding"),
     # The pools have a loop for each of one, two and three spatial axes.
     (r"Unsupported (pooling size|kernel dimension)", "pooling over more than three spatial axes"),
