@@ -192,8 +192,9 @@ def _weights(scores: Approx, bias: Array) -> Approx:
 
 @traits(
     "Attention",
-    replaces=f"{TOO_GENERAL}|.*_num_heads.*|past_value given|present_value wanted",
+    replaces=f"{TOO_GENERAL}|.*_num_heads.*|past_value given|present_value wanted|softcap=.*",
     enabling="keys>1",
+    implies={"softcap>0": "softcap set", "no new keys": "empty [KV]|more queries than new keys"},
 )
 def attention_traits(
     step: Step,

@@ -66,7 +66,7 @@ def attention(d: Draft) -> None:
     for side in ("left", "right"):
         d.option(f"{side}_window_size", {-1: 20, 0: 4, 1: 5, 2: 3, 7: 2, 2**63 - 1: 1})
     if choose.flag("scale given", 35):
-        d.set("scale", choose.pick("scale", {0.5: 6, 1.0: 4, 2.0: 3, 0.01: 2, 0.0: 2, -1.0: 1}))
+        d.set("scale", choose.pick("scale", {0.5: 9, 1.0: 6, 2.0: 6, 0.01: 3, 0.0: 1, -1.0: 1}))
     d.option("softcap", {0.0: 14, 1.0: 2, 0.5: 1, 2.0: 2, 50.0: 1})
     if choose.flag("softmax_precision given", 15):
         d.set("softmax_precision", onnx_code(d.any_dtype("softmax", d.schema.data.dtypes)))

@@ -1,6 +1,10 @@
 """Limits of attention and its embeddings."""
 
 LIMITS = [
+    # Attention-25 was added to opset 25 later, so some releases have the opset without it.
+    (r"Unrecognized attribute: (left|right)_window_size for operator Attention", "opset too new"),
+    # Release 1.24 has this float16 routine for some processors only.
+    (r"Add_Fp16 is not supported", "a float16 mask on this processor"),
     # It takes a sequence longer than the caches for a request to extend them.
     (
         r"Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported",
