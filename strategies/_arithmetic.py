@@ -11,6 +11,7 @@ from opdiff.strategies._draft import Draft
 from opdiff.strategies._operands import (
     EVERY_MAGNITUDE,
     POSITIVE,
+    Spread,
     edge_percent,
     nudged,
     operand,
@@ -97,7 +98,8 @@ def power(d: Draft) -> None:
     if d.choices.flag("one exponent", 25):
         first, second = np.broadcast_shapes(first, second), (1,) * min(len(second), 1)
     percent, whole = edge_percent(d), is_integer(d.dtype)
-    bases = {None: 4, POSITIVE: 2, (0, 2): 2, (-12, 12): 12 if whole else 2, EVERY_MAGNITUDE: 1}
+    bases: dict[Spread, int] = {None: 4, POSITIVE: 2, (0, 2): 2, EVERY_MAGNITUDE: 1}
+    bases[-12, 12] = 12 if whole else 2
     operand(d, "x", first, spreads=bases, points=(1, -1, 2, 10), percent=percent)
 
     # The simplest exponent is one that no runtime treats specially.
@@ -107,7 +109,8 @@ def power(d: Draft) -> None:
         same |= {2**bits + 1: 2 for bits in (24, 53) if bits < bit_width(dtype)}
     exponent = d.choices.pick("exponent", same)
     if exponent == "varied":
-        exponents = {None: 2, (0, 6): 6 if whole else 2, (-4, 4): 1 if whole else 3, (0, 40): 2}
+        exponents: dict[Spread, int] = {None: 2, (0, 6): 6 if whole else 2, (0, 40): 2}
+        exponents[-4, 4] = 1 if whole else 3
         rounded = is_float(dtype) and d.choices.flag("whole exponents", 40)
         fit = np.rint if rounded else None
         operand(d, "y", second, dtype, spreads=exponents, points=held, percent=percent, fit=fit)

@@ -60,7 +60,7 @@ def operand(
         d.elements(name)
         last = d.operands[-1]
         assert last
-        return last.value
+        return np.asarray(last.value)
     shape = d.shape(name) if shape is None else shape
     return d.tensor(name, shape, dtype, adjust=adjust if steps else None)
 

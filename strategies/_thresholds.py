@@ -37,6 +37,6 @@ def clip(d: Draft) -> None:
             d.number(name, *(side * limit for limit in (2, 6, 0, 0.1, 100, -0.3, math.inf)))
         elif d.given(name, 70):
             # Mostly in order, and among the values of x.
-            spreads = {None: 3, (min(0, 6 * side), max(0, 6 * side)): 4, EVERY_MAGNITUDE: 1}
+            spreads: dict[Spread, int] = {None: 3, (0, 6 * side): 4, EVERY_MAGNITUDE: 1}
             operand(d, name, (), spreads=spreads, points=(0, 6, -1), percent=max(percent, 15))
     d.output("y", x.ndim)
