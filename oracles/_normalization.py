@@ -15,12 +15,17 @@ from opdiff.oracles._registry import Context, oracle, require, traits
 
 
 def rearranged(
-    x: Approx, mean: Approx, deviation: Approx, scale: Approx, bias: Approx
+    y: Approx, x: Approx, mean: Approx, deviation: Approx, scale: Approx, bias: Approx
 ) -> tuple[Approx, ...]:
-    """(x - mean) / deviation * scale + bias in other orders, and folded into a scale and shift."""
+    """y = (x - mean) / deviation * scale + bias in other orders, and folded to a scale and shift.
+
+    A statistic has the same error at each use, and y has counted it, so these add only roundings.
+    """
+    mean, deviation = x.constant(mean.value), x.constant(deviation.value)
     centred, factor = x - mean, scale / deviation
     folded = x * factor + (bias - mean * factor)
-    return centred * factor + bias, centred * scale / deviation + bias, folded
+    forms = (centred * factor + bias, centred * scale / deviation + bias, folded)
+    return tuple(Approx(f.value, f.error + y.error, x.precision, f.overflow) for f in forms)
 
 
 @oracle("BatchNormalization", newest=15, first_opset=1)
@@ -48,9 +53,10 @@ def batch_normalization(
 
     def normalized(mean: Approx, var: Approx, *unstable_vars: Approx) -> Within:
         centred, deviation = data - mean, (var + eps).sqrt()
-        return (centred / deviation * scale + bias).stored(
+        y = centred / deviation * scale + bias
+        return y.stored(
             x.dtype,
-            allowed=rearranged(data, mean, deviation, scale, bias),
+            allowed=rearranged(y, data, mean, deviation, scale, bias),
             unstable=tuple(centred / (v + eps).sqrt() * scale + bias for v in unstable_vars),
         )
 

@@ -50,13 +50,7 @@ def _standardized(moments: _Moments, scale: Array, bias: Array, epsilon: float) 
     # The second stage works in the input's own type.
     staged = [((centred / d).rounded_to(dtype) * gain).rounded_to(dtype) for d in deviations]
     y, one_pass = (form + shift for form in staged)
-    # The other forms use each statistic twice, with the same error, so they add only roundings.
-    others = rearranged(x, x.constant(mean.value), x.constant(deviations[0].value), gain, shift)
-    return [
-        y,
-        one_pass,
-        *(Approx(f.value, f.error + y.error, x.precision, f.overflow) for f in others),
-    ]
+    return [y, one_pass, *rearranged(y, x, mean, deviations[0], gain, shift)]
 
 
 def _stored(forms: list[Approx], like: Array) -> Within:
