@@ -1,6 +1,5 @@
 """Conversions between element types."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -20,16 +19,15 @@ from opdiff.core._dtypes import (
     is_float,
     is_integer,
 )
-from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within, settled
+from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within, settled
 from opdiff.core._step import Step
-from opdiff.core._values import Array, element_texts, widened
+from opdiff.core._values import Array, widened
 from opdiff.oracles._bounds import exactly
+from opdiff.oracles._numerals import parsed, written
 from opdiff.oracles._registry import Context, oracle, require, traits
 
 E8M0 = DTYPES["float8_e8m0fnu"]
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
-_WHOLE = re.compile(r"[+-]?[0-9]+")
-_NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf)|nan", re.IGNORECASE)
 
 
 @oracle("Cast", "CastLike", newest=28)
@@ -46,9 +44,9 @@ def cast(
     require(not is_complex(dtype), "there is no cast to complex numbers")
     require(round_mode in ("up", "down", "nearest"), f"there is no round_mode {round_mode!r}")
     if dtype == STRING:
-        return x if x.dtype == STRING else _written(x)
+        return x if x.dtype == STRING else written(x)
     if x.dtype == STRING:
-        numbers = _read(x, dtype)
+        numbers = parsed(x, dtype)
         if numbers is None:  # Ruling cast-from-text.
             return Unspecified("a string spells no number that the type can take")
         x = numbers
@@ -142,52 +140,6 @@ def _powers_of_two(numbers: Array, saturate: bool, mode: str) -> Within:
     return Within(checked(numbers), np.where(negative, np.inf, 0), also=also)
 
 
-def _read(texts: Array, dtype: DType) -> Array | None:
-    """The numbers that strings spell, or None if the text leaves the result of any undefined."""
-    words = texts.ravel().tolist()
-    if not all(map((_NUMBER if is_float(dtype) else _WHOLE).fullmatch, words)):
-        return None
-    if is_float(dtype):
-        numbers = list(map(float, words))
-        for word, number in zip(words, numbers, strict=True):
-            if abs(number) in (0, np.inf) and re.match(r"[^eE]*[1-9]", word):  # beyond float64
-                return None
-        return np.array(numbers, np.float64).reshape(texts.shape)
-    low, high = integer_range(dtype if is_integer(dtype) else DTYPES["int64"])
-    wholes = list(map(int, words))
-    if not all(low <= whole <= high for whole in wholes):
-        return None
-    return np.array(wholes, np.int64 if low else np.uint64).reshape(texts.shape)
-
-
-def _written(x: Array) -> Expectation:
-    """Ruling cast-to-text: any spelling that reads back as the number, or as its first 8 digits."""
-
-    def strings(words: Any) -> Array:
-        return np.array(list(words), object).reshape(x.shape)
-
-    if not is_float(x.dtype):
-        wholes = widened(x).ravel().tolist()
-        also = [strings(f"{whole:d}.0" for whole in wholes)]
-        if x.dtype == np.bool_:
-            also += [strings(map(str, wholes)), strings(str(whole).lower() for whole in wholes)]
-        return Within(strings(f"{whole:d}" for whole in wholes), np.zeros(x.shape), also=also)
-    numbers, info = widened(x), float_info(x.dtype)
-    half_place = np.ldexp(0.5, np.maximum(np.frexp(numbers)[1] - 1, info.minexp) - info.nmant)
-    margin = np.where(numbers == 0, 0, np.maximum(half_place, 5.0001e-8 * np.abs(numbers)))
-    facts = {"numbers": numbers, "margin": np.where(np.isfinite(numbers), margin, 0)}
-    return Satisfies("each string spells its number", _spells, strings(element_texts(x)), facts)
-
-
-def _spells(got: Any, numbers: Any, margin: Any) -> bool:
-    try:
-        read = np.array([float(text) for text in got[0].flat]).reshape(got[0].shape)
-    except ValueError:
-        return False
-    same = (read == numbers) | (np.isnan(read) & np.isnan(numbers))
-    return bool((same | (np.abs(read - numbers) <= margin)).all())
-
-
 def type_kind(dtype: DType) -> str:
     """A word for the types that runtimes convert with the same code."""
     if is_float(dtype):
@@ -227,7 +179,7 @@ def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: An
         is not None
     ):
         yield "two roundings differ from one"
-    read = _read(x, _FLOAT64) if x.dtype == STRING else x
+    read = parsed(x, _FLOAT64) if x.dtype == STRING else x
     if read is None or not (is_float(dtype) or is_integer(dtype)):
         return
     numbers = _without_rounding(read)

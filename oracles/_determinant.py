@@ -23,7 +23,7 @@ def det(ctx: Context, x: Array) -> Expectation:
     if order <= 1:
         return Approx.of(x.prod((-1, -2), np.float64).astype(x.dtype), precision).stored(x.dtype)
     # Ruling det-infinity: the result then depends on the method.
-    finite = np.isfinite(x).all((-1, -2))
+    finite = np.asarray(np.isfinite(x).all((-1, -2)))
     matrices = np.where(finite[..., None, None], x.astype(np.float64), 0)
     singular = np.linalg.svd(matrices, compute_uv=False)
     moved = singular + order * (2 * precision.unit * singular[..., :1] + precision.underflow)

@@ -43,7 +43,7 @@ class Equation:
             own = dict(zip(term, x.shape, strict=True))
             require(tuple(map(own.get, term)) == x.shape, "a diagonal needs axes of one length")
             for label, length in own.items():
-                both = {length, self.lengths.get(label, length)}
+                both: set[int] = {length, self.lengths.get(label, length)}
                 require(len(both - {1}) <= 1, f"the inputs differ in the length of {label!r}")
                 self.lengths[label] = math.prod(both)
                 self.stretched |= {label} if len(both) > 1 else set()

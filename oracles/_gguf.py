@@ -26,7 +26,7 @@ _WITH_CODEBOOKS = ("iq1_m", "iq1_s", "iq2_s", "iq2_xs", "iq2_xxs", "iq3_s", "iq3
 def _fields(data: Array, bits: int, run: int) -> Array:
     """Of each run of bytes in turn: the lowest `bits` of every byte, then the next, and so on."""
     runs = data.reshape(len(data), -1, 1, run)
-    return (runs >> np.arange(0, 8, bits)[:, None] & 2**bits - 1).reshape(len(data), -1)
+    return np.asarray(runs >> np.arange(0, 8, bits)[:, None] & 2**bits - 1).reshape(len(data), -1)
 
 
 def _times(scales: Array, codes: Array) -> Array:

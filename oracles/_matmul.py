@@ -167,13 +167,15 @@ def _product_traits(a: Array, b: Array) -> Iterator[str]:
     if max(a.ndim, b.ndim) > 2:
         yield from (f"{name} is batched" for name, x in (("A", a), ("B", b)) if x.ndim > 2)
         yield from broadcast_traits(**{"A's batch": a.shape[:-2], "B's batch": b.shape[:-2]})
-        yield from ["batch>1"] if np.prod(_broadcast(a.shape[:-2], b.shape[:-2]) or 1) > 1 else []
+        count = np.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+        yield from ["batch>1" if count else "empty batch"] if count != 1 else []
 
 
 # The lengths M, K and N say these better.
 _SIZES = r"size.*|rank.*|several long axes|empty (input|[aAbBC])"
 _IMPLIES = {
     "[MN]=0": "empty output",
+    "empty batch": "empty output|.*batch.*",
     "alpha[<=]0": "alpha!=1",
     "beta[<=]0": "beta!=1",
     "alpha!=1": "alpha set",

@@ -97,7 +97,7 @@ def dequantize_linear(
     if zero is not None:
         zero = _spread(zero, x, axis, block_size)
     factor = operand(_spread(scale, x, axis, block_size).astype(np.float64))
-    unstable = ()
+    unstable: tuple[Approx, ...] = ()
     if zero is not None and zero.astype(np.float64).any():
         unstable = (operand(centred(x, None)) * factor - operand(centred(zero, None)) * factor,)
     return (operand(centred(x, zero)) * factor).in_one_step().stored(dtype, unstable=unstable)

@@ -105,7 +105,7 @@ def _edges(source: DType, target: DType) -> Array:
     bits = points.view(f"uint{8 * source.itemsize}")
     # Each with its neighbours, which are one apart in their bits.
     around = np.stack([bits, bits - (widened(points) != 0), bits + 1], axis=1)
-    return (around.ravel() & (2 ** bit_width(source) - 1)).view(source)
+    return np.asarray(around.ravel() & (2 ** bit_width(source) - 1)).view(source)
 
 
 def _wholes(dtype: DType) -> list[int]:

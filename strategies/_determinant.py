@@ -20,7 +20,7 @@ def det(d: Draft) -> None:
     form, anything = d.choices.pick("form", _FORMS), d.choices.flag("X anywhere", 15)
 
     def shaped(x: Array) -> Array:
-        numbers = x.astype(np.float64)
+        numbers: Array = x.astype(np.float64)
         if not anything:
             numbers = np.nan_to_num(numbers, nan=0, posinf=1, neginf=-1)
         if form == "singular":

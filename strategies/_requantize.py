@@ -1,6 +1,7 @@
 """What the quantized operators share: operands, zero points and scales."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +16,16 @@ _SCALES = {"one": 10, "powers of two": 35, "tenths": 15, "any": 40}
 def codes(d: Draft, name: str, shape: Shape, dtype: DType) -> Array:
     """Adds a quantized operand. Real ones fill their type's range, so this often does."""
     if is_integer(dtype) and d.choices.flag(f"{name} fills its range", 30):
-        d.fixed(name, d.rng().integers(*integer_range(dtype), shape, endpoint=True), dtype)
-        operand = d.operands[-1]
-        assert operand
-        return operand.value
+        value = np.asarray(d.rng().integers(*integer_range(dtype), shape, endpoint=True), dtype)
+        d.fixed(name, value)
+        return value
     return d.tensor(name, shape, dtype)
 
 
 def zero_point(d: Draft, name: str, shape: Shape, dtype: DType) -> Array:
     """Adds a zero point. That of a float type is seldom anything but 0."""
     size = math.prod(shape)
+    numbers: Any
     if is_integer(dtype):
         low, high = integer_range(dtype)
         numbers = {
@@ -37,7 +38,7 @@ def zero_point(d: Draft, name: str, shape: Shape, dtype: DType) -> Array:
         }[d.choices.pick(f"{name} values", _ZERO_POINTS)]
     else:
         numbers = (np.arange(size).reshape(shape) % 3 + 1) * d.choices.flag(f"{name} not 0", 15)
-    value = np.broadcast_to(numbers, shape).astype(dtype)
+    value: Array = np.broadcast_to(numbers, shape).astype(dtype)
     d.fixed(name, value)
     return value
 
@@ -45,7 +46,7 @@ def zero_point(d: Draft, name: str, shape: Shape, dtype: DType) -> Array:
 def scale(d: Draft, name: str, shape: Shape, dtype: DType, about: float = 1.0) -> Array:
     """Adds a positive scale, within a few times of `about`. Powers of two make exact ties."""
     counting = np.arange(math.prod(shape)).reshape(shape)
-    factors = {
+    factors: Any = {
         "one": 1.0,
         "powers of two": 2.0 ** ((counting + 2) % 3 - 1),
         "tenths": (counting % 13 + 3) / 10,

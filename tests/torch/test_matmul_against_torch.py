@@ -118,17 +118,14 @@ def dequantize_packed(step, x, *, format, shape, output_dtype):
 
 def cast(step, x, *, to, saturate=1, **_):
     name = dtype_of(to).name
-    if name in (*OWN_FLOATS, "float16", "float32", "bool", "int8", "int64"):
-        if name.startswith("float8") and (saturate or name == "float8_e4m3fn"):
-            info = torch.finfo(getattr(torch, name))
-            return (
-                x.clamp(info.min, info.max).to(getattr(torch, name)).float()
-                if saturate and step.schema.version >= 24
-                else None
-            )
-        y = x.to(getattr(torch, name))
-        return y.float() if y.is_floating_point() else y
-    return None
+    if name not in (*OWN_FLOATS, "float16", "float32", "bool", "int8", "int64"):
+        return None
+    kind = getattr(torch, name)
+    if name.startswith("float8"):
+        if not saturate or step.schema.version < 24:
+            return None
+        x = x.clamp(torch.finfo(kind).min, torch.finfo(kind).max)
+    return x.to(kind).float() if kind.is_floating_point else x.to(kind)
 
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
