@@ -205,7 +205,8 @@ def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
     implies={
         "(up|down)sampled|same shape": "resized",
         "tie that rounding can miss": "tie|(up|down)sampled|fractional .*|.* length 1|size>.*",
-        "cropped at scale 1": "coordinate_.*|same shape|tie.*|roi changes the length|.*resized",
+        "cropped at scale 1": "coordinate_.*|.*same .*|tie.*|roi changes the length|.*resized",
+        "same shape": "moved at the same length",
         "aspect ratio kept": "keep_aspect.*|sizes given|scales omitted",
         "mode=(linear|cubic)": "interpolated",
         "integers interpolated": "interpolated",
@@ -253,6 +254,7 @@ def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
             "fractional scale": axis.scale > 1 and axis.scale.denominator > 1,
             "fractional length": axis.size * axis.scale != axis.length,
             "resized to length 1": axis.length == 1 < axis.size,
+            "moved at the same length": axis.size == axis.length,
             "cropped": (axis.start, axis.end) != (0, 1),
             "cropped at scale 1": axis.transform == CROP and axis.scale == 1,
             "roi reversed": axis.start > axis.end,
