@@ -57,7 +57,10 @@ def cast(
     result = _rounded(x, dtype, ctx.version, bool(saturate), round_mode)
     if ctx.op == "CastLike" and dtype == E8M0 and round_mode != "up":
         # Ruling castlike-round-mode: its function body does not hand the attribute on to Cast.
-        return OneOf([result], [_rounded(x, dtype, ctx.version, bool(saturate), "up")])
+        sources = x, x.astype(np.float32)
+        return OneOf(
+            [result], [_rounded(y, dtype, ctx.version, bool(saturate), "up") for y in sources]
+        )
     if x.dtype == dtype and x.tobytes() != result.value.tobytes() and np.isinf(widened(x)).any():
         return replace(result, also=[x])  # Ruling cast-to-itself.
     return result if result.loose is not None else settled(result)
