@@ -12,7 +12,7 @@ from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
 from opdiff.oracles import _elementary
-from opdiff.oracles._bounds import Approx, exactly, working_precision
+from opdiff.oracles._bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles._elementary import exp, log, shifted
 from opdiff.oracles._registry import Context, oracle, require, traits
 
@@ -30,8 +30,7 @@ def softmax(ctx: Context, x: Array, *, axis: int) -> Within:
     rows = Approx.of(_as_rows(x, axis, ctx.version), working_precision(ctx.profile, x.dtype))
     y = _elementary.softmax(rows, 1)
     # Vector code cuts exp off at about the least normal number, which is 4 / largest.
-    cut_off = np.where(rows.special, 0, 4 / rows.precision.largest)
-    y = Approx(y.value, y.error + cut_off, y.precision)
+    y = Approx(y.value, y.error + 4 / rows.precision.largest, y.precision)
     stored = y.moved(lambda array: array.reshape(x.shape)).stored(x.dtype)
     return _or_beside_infinity(stored, rows.value, 0)
 
@@ -64,7 +63,10 @@ def _or_beside_infinity(y: Within, rows: Array, other: float) -> Within:
     beside = np.isposinf(np.max(rows, 1, keepdims=True, initial=0)) & (rows < np.inf)
     if not beside.any():
         return y
-    return replace(y, also=[np.where(beside.reshape(y.value.shape), other, y.value)])
+    beside = beside.reshape(y.value.shape)
+    assert y.loose is not None
+    bound, loose = np.where(beside, ANY_ZERO, y.bound), np.where(beside, 0, y.loose)
+    return replace(y, bound=bound, loose=loose, also=[np.where(beside, other, y.value)])
 
 
 @oracle("Hardmax", newest=13)

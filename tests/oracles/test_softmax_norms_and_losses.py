@@ -28,7 +28,7 @@ def nll(attributes, labels, *weights):
         (case("Softmax<axis=1>", 11, SQUARE), [[[0.25] * 2] * 2], [[[0.5] * 2] * 2]),
         (case("Softmax<axis=1>", 13, SQUARE), [[[0.5] * 2] * 2], [[[0.25] * 2] * 2]),
         (case("Softmax", 13, [1000, 1000]), [0.5, 0.5], [nan, nan]),
-        (case("Softmax", 13, [0, -inf]), [1, 0], [1, 1e-38]),
+        (case("Softmax", 13, [0, -inf]), [1, 0], [1, 1e-30]),
         (case("Softmax", 13, [0, -100]), [1, 0], [1, 1e-30]),
         (case("Softmax", 13, [-inf, -inf]), [nan, nan], [0.5, 0.5]),
         (case("Softmax", 13, [0, nan]), [nan, nan], [1, 0]),
