@@ -40,10 +40,10 @@ class Equation:
         self.stretched: set[str] = set()
         for term, x in zip(self.terms, operands, strict=True):
             require(len(term) == x.ndim, "a term does not have its input's rank")
-            own = dict(zip(term, x.shape, strict=True))
+            own: dict[str, int] = dict(zip(term, x.shape, strict=True))
             require(tuple(map(own.get, term)) == x.shape, "a diagonal needs axes of one length")
             for label, length in own.items():
-                both: set[int] = {length, self.lengths.get(label, length)}
+                both = {length, self.lengths.get(label, length)}
                 require(len(both - {1}) <= 1, f"the inputs differ in the length of {label!r}")
                 self.lengths[label] = math.prod(both)
                 self.stretched |= {label} if len(both) > 1 else set()
