@@ -29,7 +29,8 @@ def det(d: Draft) -> None:
             return numbers
         numbers = numbers / np.maximum(np.abs(numbers).sum(-1, keepdims=True), 1)
         numbers = (np.triu(numbers) if form == "triangular" else numbers) / 2 + np.eye(order)
-        return numbers.take(d.rng().permutation(order), -2) if form == "rows shuffled" else numbers
+        rows = d.rng().permutation(order) if form == "rows shuffled" else np.arange(order)
+        return np.asarray(numbers[..., rows, :])
 
     d.tensor("X", (*batch, order, order), adjust=shaped)
     d.output("Y", len(batch))
