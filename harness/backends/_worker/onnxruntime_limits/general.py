@@ -13,6 +13,7 @@ LIMITS = [
     (r"Mismatched attribute type in 'Inserted\w*Cast\w* : to'", "opset too old"),
     # Complex numbers are left out of the build.
     (r"MLDataType for: \S+ is not currently registered or supported", "type not built in"),
+    (r"NOT_IMPLEMENTED :\s*$", "type not built in"),  # all that it says of a complex constant
     # We turned the fall-back off, and the provider does not claim the node.
     (r"fallback to CPU EP has been explicitly disabled", "the provider does not take the node"),
     # pool_attributes.h enforces both before it looks at any data.
