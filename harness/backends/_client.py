@@ -26,6 +26,7 @@ _START_SCRIPT = Path(__file__).parent / "_worker" / "start.py"
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
+_LONG_QUEUE, _DOZE_SECONDS = 8, 0.004
 _LOG_BYTES = 1 << 20
 
 
@@ -158,14 +159,17 @@ class Worker:
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
             self._log.truncate(0)
         answers: list[list[Any]] = [[]]
+        inbox = wire.Inbox(child)
         try:
             wire.send(child, [(_request(case), tuple(configurations)) for case in cases])
             while len(answers) <= len(cases):
-                if failure := self._wait(child, timeout):
+                if inbox.is_empty and len(cases) - len(answers) > _LONG_QUEUE:
+                    time.sleep(_DOZE_SECONDS)  # waking for each answer would cost more
+                if inbox.is_empty and (failure := self._wait(child, timeout)):
                     self._reap()
                     answers[-1].append(failure)
                     break
-                answers[-1].append(answer := wire.receive(child))
+                answers[-1].append(answer := inbox.receive())
                 if answer[0] != "ran" or len(answers[-1]) == len(configurations):
                     answers.append([])
         except (EOFError, ConnectionError, TimeoutError):

@@ -19,6 +19,7 @@ _PARTICULARS = re.compile(
     | (?<!\w)'[^']*'(\ \(\w+\))?     # a quoted name, and the operator of that node
     | "[^"]*"
     | \b(b?float|u?int|complex)\d+\w* | \b(float|double|bool)\b
+    | (?<==)N\d+onnxruntime\w+       # a mangled type
     | 0x[0-9a-f]+
     | -?\d+(\.\d+)?(e[-+]?\d+)?
     """,

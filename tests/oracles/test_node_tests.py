@@ -17,12 +17,7 @@ from opdiff.core._values import widened
 from opdiff.judge._compare import compare_outputs
 from opdiff.oracles._evaluate import evaluate
 
-# The tests that an oracle does not reproduce, each with the name of the ruling that says why.
-RULED = {
-    name: ruling
-    for path in Path(__file__).with_name("ruled").glob("*.toml")
-    for name, ruling in tomllib.loads(path.read_text()).items()
-}
+RULED = tomllib.loads(Path(__file__).with_name("ruled_node_tests.toml").read_text())
 
 
 def plain(value):

@@ -9,6 +9,7 @@ from typing import Any
 
 _HEADER = struct.Struct("!Q")
 _PROTOCOL = 4
+_CHUNK = 100_000
 
 # What opdiff asks of the supervisor. The first two come with a socket for the new child.
 SPAWN, SPAWN_DIRTY, REAP = b"s", b"d", b"r"
@@ -23,6 +24,30 @@ def receive(channel: socket.socket) -> Any:
     """Raises EOFError if the other end has gone."""
     (size,) = _HEADER.unpack(_read(channel, _HEADER.size))
     return pickle.loads(_read(channel, size))
+
+
+class Inbox:
+    """Receives a stream of messages, in as few system calls as it can."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._buffer = channel, bytearray()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._buffer
+
+    def receive(self) -> Any:
+        (size,) = _HEADER.unpack(self._take(_HEADER.size))
+        return pickle.loads(self._take(size))
+
+    def _take(self, size: int) -> bytearray:
+        while len(self._buffer) < size:
+            if not (received := self._channel.recv(_CHUNK)):
+                raise EOFError
+            self._buffer += received
+        taken = self._buffer[:size]
+        del self._buffer[:size]
+        return taken
 
 
 def _read(channel: socket.socket, size: int) -> bytearray:
