@@ -7,7 +7,7 @@ LIMITS = [
     (r"official support for domain \S+ is till opset", "opset too new"),
     (r"Unsupported model IR version", "IR version too new"),
     # ONNX has at times added to an opset after a release of onnxruntime had taken it in.
-    (r"No Op registered for|Unrecognized attribute: \w+ for operator", "newer than its ONNX"),
+    (r"No Op registered for", "newer than its ONNX"),
     # It promises nothing below opset 7. The float16 casts that it inserts there are not valid,
     # and that error only comes before the one which says that there is no kernel.
     (r"Mismatched attribute type in 'Inserted\w*Cast\w* : to'", "opset too old"),
