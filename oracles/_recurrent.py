@@ -86,10 +86,12 @@ def _lstm(
     return gate(1, c) * squash(c, layer.clip if clip_cell else None), c
 
 
-def _cells(op: str, clipped: bool, input_forget: int = 0, **options: int) -> list[_Cell]:
+def _cells(
+    op: str, clipped: bool, input_forget: int = 0, linear_before_reset: int = 0
+) -> list[_Cell]:
     """The cell under each reading."""
     if op != "LSTM":
-        return [partial(_gru, **options) if op == "GRU" else _rnn]
+        return [partial(_gru, linear_before_reset=linear_before_reset) if op == "GRU" else _rnn]
     # Rulings coupled-gates and cell-clip.
     readings = product(["forget", "input"] if input_forget else [""], [True, False][: 1 + clipped])
     return [partial(_lstm, derived=gate, clip_cell=clip_cell) for gate, clip_cell in readings]
@@ -146,8 +148,11 @@ def recurrent(
 
     weights, recurrent_weights = by_gate("W", w, gates, width), by_gate("R", r, gates, size)
     biases, peepholes = by_gate("B", b, 2 * gates).sum(np.asarray, terms), by_gate("P", p, 3)
-    inputs = Approx.of(x[:, None, None], precision).dot(weights, np.matmul, terms)
-    inputs += biases[:, :gates]
+    data = Approx.of(x[:, None, None], precision)
+    inputs = data.dot(weights, np.matmul, terms) + biases[:, :gates]
+    # Another order, such as the two biases first, may overflow where this one does not.
+    reach = data.size @ weights.size + biases.size[:, :gates] + biases.size[:, gates:]
+    inputs.overflow = inputs.overflow | (reach > precision.largest)
     initial = [state(initial_h), state(initial_c)][: 1 + (ctx.op == "LSTM")]
 
     def outputs(functions: list[Activation], cell: _Cell) -> list[Within]:

@@ -109,7 +109,7 @@ def some_lengths(d: Draft, name: str, batch: int, most: int) -> Array:
         "first empty": np.minimum(np.arange(batch), 1) * most,
         "empty": np.zeros(batch, int),
     }
-    return np.clip(lengths.get(style, np.full(batch, most)), 0, most)
+    return np.asarray(np.clip(lengths.get(style, np.full(batch, most)), 0, most))
 
 
 def _mask(d: Draft, full: Shape) -> int:

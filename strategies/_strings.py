@@ -73,7 +73,7 @@ def string_normalizer(d: Draft) -> None:
     d.option("is_case_sensitive", {1: 1, 0: 1})
     d.option("case_change_action", {"NONE": 1, "LOWER": 1, "UPPER": 1})
     # The default needs en_US, which many machines lack.
-    if locale := choose.pick("locale", {"C.UTF-8": 60, "": 10, "C": 8, "en_US.UTF-8": 1}):
+    if locale := choose.pick("locale", {"C.UTF-8": 60, "": 5, "C": 8, "en_US.UTF-8": 1}):
         d.set("locale", locale)
     vocabulary = {"Ab": 5, "ab": 4, "AB": 3, "abc": 3, "": 2, "Zz @[`{ 1": 2, "Long word " * 3: 1}
     vocabulary |= dict.fromkeys(("Éé", "éé", "Да", "Straße", "ΟΔΟΣ", "中😀"), choose.sometimes(40))

@@ -8,8 +8,6 @@ from helpers import expectations, floats, node_case, verdict_on
 
 from opdiff.core._errors import InvalidCase
 
-IDENTITY = "activation_alpha=[1.0], activation_beta=[0.0]"
-
 
 def layer(op, attributes, x, w, r, more="", *rest):
     """One sample and one neuron, with a weight for each gate."""
@@ -96,6 +94,11 @@ def test_layers(case, right, wrong):
 )
 def test_edges(name, x, y, expected):
     assert verdict(layer("RNN", f'activations=["{name}"]', x, 1, 0), y) == expected
+
+
+def test_the_biases_may_be_added_first():
+    case = layer("RNN", "hidden_size=1", 1, -np.inf, 0, ", d", floats([[2e38, 2e38]]))
+    assert verdict(case, np.nan) == "imprecise"
 
 
 @pytest.mark.parametrize(
