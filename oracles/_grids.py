@@ -123,7 +123,7 @@ def _gather(x: Array, cells: list[Array], zero: Any) -> Array:
         np.expand_dims(c, [rank + 1 + j for j in range(rank) if j != i])
         for i, c in enumerate(cells)
     )
-    return np.moveaxis(padded[batch, :, *spread], -1, 1)
+    return np.moveaxis(np.moveaxis(padded, 1, -1)[batch, *spread], -1, 1)
 
 
 def _nearest(x: Array, axes: list[_Axis], at: list[Approx], free: Array) -> Within:

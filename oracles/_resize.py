@@ -72,9 +72,7 @@ def _read(
     """The filter, the accepted layouts and the disputed ones."""
     how, transform, rank = _Filter(**rest), coordinate_transformation_mode, len(shape)
     given = (None, *inputs, scales) if version < 11 else inputs
-    roi, scales, sizes = (
-        [] if v is None else np.ravel(v).tolist() for v in (*given, None, None, None)[:3]
-    )
+    roi, scales, sizes = map(_listed, (*given, None, None, None)[:3])
     require(how.mode in ("nearest", "linear", "cubic")[: 2 + (version > 10)], f"no mode {how.mode}")
     require(version in TRANSFORMS.get(transform, ()), f"no coordinate transformation {transform}")
     require(nearest_mode in ROUNDINGS, f"no nearest_mode {nearest_mode}")
@@ -98,6 +96,10 @@ def _read(
     # Ruling crop-length: shape inference leaves the roi out of the output's length.
     inferred = request.layouts(transform, nearest_mode, heed_roi=False) if roi and scales else []
     return how, accepted, [layout for layout in inferred if layout not in accepted]
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else list(np.ravel(values).tolist())
 
 
 def _early_layouts(request: Request, mode: str) -> list[Layout]:
@@ -161,7 +163,7 @@ def _filtered(x: Array, layout: Layout, how: _Filter, precision: Precision) -> W
         # An axis that stays as it is has weights of exactly 0 and 1, unless the coefficient rounds.
         may_skip = values.special is False and (cubic_a or 0) * 4 % 1 == 0
         for position, axis in reversed(list(enumerate(layout))):
-            stretch = float(max(1, 1 / axis.scale)) if how.antialias else 1
+            stretch = max(1, float(1 / axis.scale)) if how.antialias else 1
             if may_skip and axis.is_kept and stretch == 1:
                 continue
             at = axis.coordinates
@@ -255,7 +257,7 @@ def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
             "fractional length": axis.size * axis.scale != axis.length,
             "resized to length 1": axis.length == 1 < axis.size,
             "moved at the same length": axis.size == axis.length,
-            "cropped": (axis.start, axis.end) != (0, 1),
+            "cropped": axis.start != 0 or axis.end != 1,
             "cropped at scale 1": axis.transform == CROP and axis.scale == 1,
             "roi reversed": axis.start > axis.end,
             "extrapolates": axis.is_outside(at).any(),

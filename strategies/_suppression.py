@@ -74,4 +74,4 @@ def _scores(d: Draft, shape: Shape) -> Array:
     edges = {None: 40, "tie": 6, "infinity": 1, "-infinity": 1}
     if (edge := choose.pick("last score", edges)) and scores.size:
         scores[-1] = scores[-2:][0] if edge == "tie" else float(edge)
-    return scores.reshape(shape)
+    return np.reshape(scores, shape)
