@@ -89,7 +89,7 @@ class _Axis:
     def locate(self, place: Array, precision: Precision) -> Approx:
         """In cells. Ruling lost-location: unknown if not finite, or too far out to reflect."""
         at = (place * self.span + self.size - 1) / 2
-        terms = (np.abs(place) + 1) * self.size
+        terms = np.abs(place) * self.span + self.size
         error = np.where(is_short(place, 2**13 / self.size), 0, 2 * precision.unit * terms)
         lost = ~(terms < precision.largest)
         if self.padding == "reflection":
@@ -123,7 +123,8 @@ def _gather(x: Array, cells: list[Array], zero: Any) -> Array:
         np.expand_dims(c, [rank + 1 + j for j in range(rank) if j != i])
         for i, c in enumerate(cells)
     )
-    return np.moveaxis(np.moveaxis(padded, 1, -1)[batch, *spread], -1, 1)
+    gathered: Array = np.moveaxis(padded, 1, -1)[batch, *spread]
+    return np.moveaxis(gathered, -1, 1)
 
 
 def _nearest(x: Array, axes: list[_Axis], at: list[Approx], free: Array) -> Within:

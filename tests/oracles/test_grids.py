@@ -33,6 +33,13 @@ def test_grid_sample(attributes, place, got, verdict):
     assert verdict_on(case, [[[got]]]) == verdict
 
 
+def test_every_location_is_on_a_lone_aligned_cell():
+    case = node_case(
+        "y = GridSample<align_corners=1>(a, b)", 20, floats([[[7]]]), floats([[[1e30]]])
+    )
+    assert verdict_on(case, [[[7]]]) == "agree"
+
+
 def test_a_location_lists_the_innermost_axis_first():
     x, grid = floats([[[[1, 2], [3, 4]]]]), floats([[[[0.5, -0.5]]]])
     assert verdict_on(node_case("y = GridSample(a, b)", 16, x, grid), [[[[2]]]]) == "agree"
