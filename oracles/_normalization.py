@@ -116,9 +116,8 @@ def _modes(ctx: Context, training_mode: int, is_test: int) -> set[str]:
 def _reshaped(
     result: Approx, unstable: tuple[Approx, ...], shape: tuple[int, ...], dtype: DType
 ) -> Within:
-    stored = result.stored(dtype, unstable=unstable)
-    assert stored.loose is not None
-    return Within(*(part.reshape(shape) for part in (stored.value, stored.bound, stored.loose)))
+    first, *rest = (form.moved(lambda array: array.reshape(shape)) for form in (result, *unstable))
+    return first.stored(dtype, unstable=tuple(rest))
 
 
 @traits(

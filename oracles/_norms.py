@@ -1,6 +1,7 @@
 """Division by a norm: LpNormalization and LRN."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def lrn(ctx: Context, x: Array, *, size: int, alpha: float, beta: float, bias: f
     base = Approx.attribute(bias, precision) + share / data.constant(size) * squares
     base = base.sum(lambda array: array, terms)  # the terms may be added to the bias one by one
     # A power may be taken as exp(beta * log(base)), whose error grows with that product.
-    ulps = ULPS + np.abs(beta * np.log(np.where(base.size > 0, base.size, 1)))
+    ulps: Any = ULPS + np.abs(beta * np.log(np.where(base.size > 0, base.size, 1)))
     divisor = elementary(base, lambda t: t**beta, ulps=ulps)
     factor = elementary(base, lambda t: t**-beta, ulps=ulps)
     return (data / divisor).stored(x.dtype, allowed=(data * factor,))

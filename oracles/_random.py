@@ -185,7 +185,8 @@ def dropout(
     if ctx.version < 12:
         # Ruling old-dropout: nothing asks for training, and nothing says what the mask then holds.
         return x, exactly(np.ones(x.shape, bool if ctx.version >= 10 else x.dtype), True)
-    require(np.ndim(share) == np.ndim(training_mode) == 0, "ratio and training_mode are scalars")
+    scalars = all(value is None or not value.ndim for value in (share, training_mode))
+    require(scalars, "ratio and training_mode must be scalars")
     # Ruling default-ratio: 0.5, as version 22 settles it.
     share = np.array(ratio, x.dtype) if share is None else share
     ratio = float(share)

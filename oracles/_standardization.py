@@ -211,7 +211,7 @@ def layer_traits(
 
 @traits("InstanceNormalization", "GroupNormalization", **_ROWS)
 def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
-    grouped = _grouped(x, attributes.get("num_groups", x.shape[1]))
+    grouped = _grouped(x, attributes.get("num_groups") or x.shape[1])
     yield from _row_traits(grouped, (2, 3))
     lengths = {"batch": len(x), "channels": x.shape[1], "group": grouped.shape[2]}
     yield from (f"{name}>1" for name, length in lengths.items() if length > 1)
