@@ -9,9 +9,10 @@ from opdiff.core._dtypes import is_integer
 from opdiff.core._expectation import Within
 from opdiff.core._step import Step
 from opdiff.core._values import Array
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import Approx, working_precision
 from opdiff.oracles._elementary import ULPS
-from opdiff.oracles._folds import Fold, axis_in, scalar
+from opdiff.oracles._folds import Fold, scalar
 from opdiff.oracles._reduction import (
     LAYOUT_ENABLING,
     LAYOUT_IMPLIES,
@@ -34,7 +35,7 @@ def _prefixes(shape: tuple[int, ...], axis: int, exclusive: int = 0, reverse: in
 
 @oracle("CumSum", "CumProd", newest=26)
 def cumulative(ctx: Context, x: Array, axis: Array, *, exclusive: int, reverse: int) -> Within:
-    fold = _prefixes(x.shape, axis_in(scalar(axis, "axis"), x.ndim), exclusive, reverse)
+    fold = _prefixes(x.shape, one_axis(scalar(axis, "axis"), x.ndim), exclusive, reverse)
     if is_integer(x.dtype):
         return fold.integer_sum(x, x.dtype) if ctx.op == "CumSum" else fold.integer_product(x)
     terms = Approx.of(x, working_precision(ctx.profile, x.dtype))
@@ -43,7 +44,7 @@ def cumulative(ctx: Context, x: Array, axis: Array, *, exclusive: int, reverse: 
 
 @oracle("LogCumSumExp", newest=29)
 def log_cum_sum_exp(ctx: Context, x: Array, *, axis: int) -> Within:
-    fold = _prefixes(x.shape, axis_in(axis, x.ndim))
+    fold = _prefixes(x.shape, one_axis(axis, x.ndim))
     precision = working_precision(ctx.profile, x.dtype)
     y = fold.combine(np.logaddexp, x.astype(np.float64))
     # Each step rounds its result and takes an exp and a log; none magnifies an earlier error.

@@ -13,11 +13,6 @@ from opdiff.oracles._bounds import Approx, exactly, precision_of
 from opdiff.oracles._registry import require
 
 
-def axis_in(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"a tensor of rank {rank} has no axis {axis}")
-    return axis % rank
-
-
 def scalar(value: Array, name: str) -> Any:
     require(value.size == 1, f"{name} must be one number")
     return value.item()

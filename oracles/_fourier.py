@@ -11,8 +11,9 @@ from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import Approx, working_precision
-from opdiff.oracles._folds import axis_in, scalar
+from opdiff.oracles._folds import scalar
 from opdiff.oracles._registry import Context, oracle, require, traits
 
 # Roundings in one stage of a fast transform: its root of unity, a complex product and a sum.
@@ -59,7 +60,7 @@ def _transform(
 def _axis_and_length(
     x: Array, dft_length: Array | None, axis: Array | int | None, real_result: int
 ) -> tuple[int, int]:
-    along = axis_in(-2 if axis is None else scalar(np.asarray(axis), "axis"), x.ndim)
+    along = one_axis(-2 if axis is None else scalar(np.asarray(axis), "axis"), x.ndim)
     require(along < x.ndim - 1, "the last axis holds the real and imaginary parts")
     if dft_length is not None:
         return along, scalar(dft_length, "dft_length")

@@ -11,8 +11,9 @@ from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified,
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array, widened
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import ANY_ZERO, exactly
-from opdiff.oracles._folds import axis_in, scalar
+from opdiff.oracles._folds import scalar
 from opdiff.oracles._reduction import LAYOUT_ENABLING, LAYOUT_IMPLIES, layout_traits
 from opdiff.oracles._registry import Context, oracle, require, traits
 
@@ -27,7 +28,7 @@ def _keys(x: Array, largest_first: bool) -> Array:
 def arg_extreme(
     ctx: Context, data: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Expectation:
-    axis = axis_in(axis, data.ndim)
+    axis = one_axis(axis, data.ndim)
     if not data.shape[axis]:
         return Unspecified("an empty axis has no index")
     keys, keep = _keys(data, ctx.op == "ArgMax"), bool(keepdims)
@@ -53,7 +54,7 @@ def arg_traits(step: Step, data: Array, *, axis: int, **_: Any) -> Iterator[str]
 def top_k(
     ctx: Context, x: Array, k: Array | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Expectation, ...]:
-    axis, count = axis_in(axis, x.ndim), scalar(np.asarray(k), "K")
+    axis, count = one_axis(axis, x.ndim), scalar(np.asarray(k), "K")
     require(0 <= count <= x.shape[axis], f"cannot take {count} of {x.shape[axis]} elements")
     keys = _keys(x, bool(largest))
     indices = keys.argsort(axis, kind="stable").take(np.arange(count), axis).astype(np.int64)
@@ -116,7 +117,7 @@ def _distinct(slices: Array) -> tuple[Array, ...]:
 
 
 def _slices(x: Array, axis: int | None) -> Array:
-    return x.ravel() if axis is None else np.moveaxis(x, axis_in(axis, x.ndim), 0)
+    return x.ravel() if axis is None else np.moveaxis(x, one_axis(axis, x.ndim), 0)
 
 
 @oracle("Unique", newest=28)

@@ -13,9 +13,10 @@ from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array, widened
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles._elementary import exp, log
-from opdiff.oracles._folds import Fold, axis_in
+from opdiff.oracles._folds import Fold
 from opdiff.oracles._registry import Context, oracle, require, traits
 
 _KINDS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
@@ -28,7 +29,7 @@ def reduced_axes(rank: int, axes: Axes, noop_with_empty_axes: int) -> tuple[int,
     require(axes is None or np.ndim(axes) == 1, "axes must have rank 1")
     if axes is None or not len(axes):
         return () if noop_with_empty_axes else tuple(range(rank))
-    return tuple(axis_in(int(axis), rank) for axis in axes)
+    return tuple(one_axis(int(axis), rank) for axis in axes)
 
 
 @oracle(*REDUCTIONS, newest=28)

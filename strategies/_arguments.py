@@ -1,14 +1,13 @@
 """Axes and lists of integers, as the operators that move data take them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opdiff.strategies._draft import MOST_ELEMENTS, RANKS, Draft
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._shapes import RANKS
 
-WITH_AXES = {rank: weight for rank, weight in RANKS.items() if rank}
 MATRICES = {rank: weight for rank, weight in RANKS.items() if rank > 1}
 # Values that overflow when added to, negated, or narrowed to 32 bits.
 EXTREMES = {
@@ -18,11 +17,6 @@ EXTREMES = {
     "int32 lowest": -(2**31),
     "2^32": 2**32,
 }
-
-
-def room_beside(*lengths: int, limit: int = MOST_ELEMENTS) -> int:
-    """How long another axis may be. An empty one makes no room, as a sister tensor may lack it."""
-    return limit // math.prod(max(length, 1) for length in lengths)
 
 
 def set_list(d: Draft, name: str, values: Sequence[int] | None, dtype: Any = np.int64) -> None:

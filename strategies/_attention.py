@@ -7,9 +7,10 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, float_info, is_float, onnx_code
 from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
 from opdiff.strategies._scaling import Scaled, scaled
+from opdiff.strategies._shapes import SMALL, Shape, room_beside
 
 _HEADS = odds({1: 30, 2: 30, 3: 8, 4: 20, 6: 8, 8: 4})
 _KEYS = odds({1: 8, 2: 25, 3: 25, 4: 18, 5: 12, 6: 6, 7: 6})
@@ -34,10 +35,6 @@ def _packed(shape: Shape) -> Shape:
     return batch, length, heads * size
 
 
-def _room(*lengths: int, most: int = _MOST) -> int:
-    return max(most // math.prod(max(length, 1) for length in lengths), 1)
-
-
 def _fewer_heads(d: Draft, heads: int) -> int:
     """A divisor of the heads: all of them, a group's share, or one."""
     group = d.choices.pick("group", {1: 5, 2: 3, 3: 1, "all": 2})
@@ -49,7 +46,7 @@ def attention(d: Draft) -> None:
     choose = d.choices
     batch, heads, queries, size = shape = _heads_shape(d, "q", 4096)
     kv_heads = _fewer_heads(d, heads)
-    room = _room(batch, heads, max(queries, size))
+    room = room_beside(batch, heads, max(queries, size), limit=_MOST)
     new = queries if choose.flag("self attention", 25) else d.length("keys", room, _KEYS)
     new = min(new, room)
     caches = {"none": 45, "past": 33} | ({"external": 28} if d.version >= 24 else {})
@@ -57,7 +54,9 @@ def attention(d: Draft) -> None:
     past = d.length("past", room, empty_percent=10) if cache == "past" else 0
     total, v_size = past + new, size
     if choose.flag("own v_head_size", 40):
-        v_size = d.length("v_head_size", _room(batch, heads, max(queries, total)))
+        v_size = d.length(
+            "v_head_size", room_beside(batch, heads, max(queries, total), limit=_MOST)
+        )
     packed = choose.flag("packed", 40)
     if packed:
         d.set("q_num_heads", heads)
@@ -162,7 +161,11 @@ def rotary_embedding(d: Draft) -> None:
     d.tensor("x", _packed(shape) if packed else shape)
 
     by_position = choose.flag("position_ids given", 60)
-    rows = d.length("positions", _room(pairs), empty_percent=0) if by_position else 0
+    rows = (
+        d.length("positions", room_beside(pairs, limit=_MOST), empty_percent=0)
+        if by_position
+        else 0
+    )
     rows += length * (by_position and not choose.flag("few positions", 12))
     for name in ("cos", "sin"):
         d.tensor(name, (rows, pairs) if by_position else (batch, length, pairs))
@@ -180,7 +183,9 @@ def linear_attention(d: Draft) -> None:
     choose = d.choices
     batch, most_heads, length, size = _heads_shape(d, "q", 2048)
     length = min(length, 67)  # just over the default chunk
-    v_size = d.length("v_head_size", _room(batch, most_heads, length, size), empty_percent=0)
+    v_size = d.length(
+        "v_head_size", room_beside(batch, most_heads, length, size, limit=_MOST), empty_percent=0
+    )
     q_heads, kv_heads = most_heads, _fewer_heads(d, most_heads)
     heads = kv_heads
     if d.has("v_num_heads") and choose.flag("v_num_heads given", 40):

@@ -12,7 +12,8 @@ from opdiff.core._dtypes import DType, onnx_code
 from opdiff.core._schemas import Parameter
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import SMALL, Draft, Operand, Result, Shape
+from opdiff.strategies._draft import Draft, Operand, Result
+from opdiff.strategies._shapes import SMALL, Shape
 
 Form = Literal["{}", "seq({})", "optional({})", "optional(seq({}))"]
 TENSOR: Form = "{}"

@@ -24,8 +24,9 @@ from opdiff.strategies._containers import (
     ragged,
     sequence_length,
 )
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 
 _BOOL, _INT64 = Kind(DTYPES["bool"], ()), Kind(DTYPES["int64"], ())
 _RANKS = {0: 3, 1: 8, 2: 6, 3: 3, 4: 1}

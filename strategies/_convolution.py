@@ -8,8 +8,9 @@ import numpy as np
 from opdiff.core._values import Array
 from opdiff.oracles._windows import SAME, Axis
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, Shape
 from opdiff.strategies._windows import (
     AUTO_PADS,
     Leaning,

@@ -8,8 +8,9 @@ from onnx.numpy_helper import from_array
 
 from opdiff.core._dtypes import dtype_name, float_info, integer_range, is_integer, onnx_code
 from opdiff.core._values import Array
-from opdiff.strategies._draft import RANKS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS
 
 _LITERALS = {"float32": "value_float", "int64": "value_int", "string": "value_string"}
 

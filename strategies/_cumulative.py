@@ -1,13 +1,14 @@
 """Running sums, products and log-sum-exps along an axis."""
 
 from opdiff.strategies._draft import Draft
-from opdiff.strategies._reduction import WITH_AN_AXIS, folded_shape, in_range
+from opdiff.strategies._reduction import folded_shape, in_range
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import WITH_AXES
 
 
 @generator("CumSum", "CumProd")
 def cumulative(d: Draft) -> None:
-    shape = folded_shape(d, "x", WITH_AN_AXIS)
+    shape = folded_shape(d, "x", WITH_AXES)
     axis = d.axis("axis", len(shape))
     d.option("exclusive", {0: 1, 1: 1})
     d.option("reverse", {0: 1, 1: 1})
@@ -18,7 +19,7 @@ def cumulative(d: Draft) -> None:
 
 @generator("LogCumSumExp")
 def log_cum_sum_exp(d: Draft) -> None:
-    shape = folded_shape(d, "x", WITH_AN_AXIS)
+    shape = folded_shape(d, "x", WITH_AXES)
     d.set("axis", d.axis("axis", len(shape)))
     d.tensor("x", shape)
     d.output("y", len(shape))

@@ -2,9 +2,10 @@
 
 import math
 
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._matmul import factors
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS
 
 _ALPHABETS = {"ijklmn": 10, "zyxcba": 4, "aAbBZz": 4, "ZYXCBA": 2}
 # What models use, and so what runtimes have short cuts for. Digits stand for letters.

@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.core._dtypes import onnx_code
 from opdiff.oracles._gguf import FORMATS
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS
 
 
 @generator("DequantizePacked")

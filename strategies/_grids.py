@@ -8,8 +8,9 @@ from opdiff.core._dtypes import DTYPES
 from opdiff.core._values import Array
 from opdiff.oracles._sampling import is_numeric
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 
 _MOST_READS = 1 << 17  # output elements times the cells that each one reads
 _OUTER = odds({1: 6, 2: 3, 3: 1}), odds({1: 12, 2: 6, 3: 4, 4: 1, 8: 1, 17: 1})

@@ -6,9 +6,9 @@ import numpy as np
 
 from opdiff.core._values import Array
 from opdiff.oracles._arguments import replaced
-from opdiff.strategies._arguments import WITH_AXES, room_beside
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import WITH_AXES, Shape, room_beside
 
 _TUPLE_RANKS = {0: 12, 1: 55, 2: 23, 3: 8, 4: 2}
 

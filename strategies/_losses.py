@@ -4,8 +4,9 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, integer_range
 from opdiff.core._values import Array
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 from opdiff.strategies._softmax import logits
 
 

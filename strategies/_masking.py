@@ -7,10 +7,11 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, DType, float_info, integer_range, is_float
 from opdiff.core._values import Array
 from opdiff.oracles._arguments import zero_of
-from opdiff.strategies._arguments import EXTREMES, MATRICES, WITH_AXES, room_beside
+from opdiff.strategies._arguments import EXTREMES, MATRICES
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, WITH_AXES, Shape, room_beside
 
 _LENGTHS = odds({1: 3, 2: 5, 3: 6, 4: 4, 5: 2, 6: 1, 7: 1})
 _PATTERNS = {"all": 2, "none": 1, "not the first": 1, "the last": 1, "half": 8, "few": 2, "most": 2}

@@ -8,18 +8,15 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, DType, integer_range, is_integer
 from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, SMALL, TILES, Draft, Shape, dtype_odds
+from opdiff.strategies._draft import Draft, dtype_odds
 from opdiff.strategies._registry import generator
 from opdiff.strategies._requantize import codes, output_scale, scale, typical_sum, zero_point
+from opdiff.strategies._shapes import SMALL, TILES, Shape, room_beside
 
 _RANKS = {1: 12, 2: 40, 3: 24, 4: 16, 5: 5, 6: 2, 7: 1}
 # Kernels take a few rows at a time, and cut the other two axes into panels of 128 to 512.
 _LONG = tuple(sorted(TILES + odds({1: 25, 2: 8, 3: 6, 4: 6, 5: 6, 6: 6, 300: 6, 385: 3, 515: 4})))
 _MOST_PRODUCTS = 1 << 22
-
-
-def _room(limit: int, *lengths: int) -> int:
-    return max(limit // math.prod(max(length, 1) for length in lengths), 1)
 
 
 def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
@@ -39,8 +36,8 @@ def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
 
 def _columns(d: Draft, long: bool, batch: Shape, rows: int, terms: int) -> int:
     most = min(
-        _room(MOST_ELEMENTS, *batch, max(rows, terms // 2)),
-        _room(_MOST_PRODUCTS, *batch, rows, terms),
+        room_beside(*batch, max(rows, terms // 2)),
+        room_beside(*batch, rows, terms, limit=_MOST_PRODUCTS),
     )
     return d.length("N", most, _LONG if long else SMALL)
 
@@ -53,7 +50,7 @@ def _shapes(d: Draft, name: str) -> tuple[Shape, Shape, int]:
     rows, terms = (1, *a)[-2:]
     batch: Shape = ()
     if d.choices.flag("batch on the right", 65 if len(a) > 2 else 15):
-        limit = _room(MOST_ELEMENTS, rows, terms)
+        limit = room_beside(rows, terms)
         batch = d.broadcast("right", name, a[:-2], both_ways=True, limit=limit)[-5:]
     full = np.broadcast_shapes(a[:-2], batch)
     columns = _columns(d, long, full, rows, terms)
@@ -109,8 +106,8 @@ def gemm(d: Draft) -> None:
 @generator("GroupedMatMul")
 def grouped_matmul(d: Draft) -> None:
     (rows, terms), long = _left(d, "input", {2: 1})
-    groups = d.length("G", min(_room(MOST_ELEMENTS, rows, terms), 40), empty_percent=0)
-    picks = d.length("S", min(_room(MOST_ELEMENTS, rows), 9))
+    groups = d.length("G", min(room_beside(rows, terms), 40), empty_percent=0)
+    picks = d.length("S", min(room_beside(rows), 9))
     columns = _columns(d, long, (max(groups, picks),), rows, terms)
     flipped = d.option("transB", {0: 11, 1: 8, 2: 1})
     d.tensor("input", (rows, terms))

@@ -1,7 +1,8 @@
 """Normalization."""
 
-from opdiff.strategies._draft import RANKS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS
 
 
 @generator("BatchNormalization")

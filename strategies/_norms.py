@@ -1,8 +1,9 @@
 """Division by a norm: LpNormalization and LRN."""
 
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import SMALL, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import SMALL
 from opdiff.strategies._softmax import NO_SCALARS
 
 _CHANNELS = odds(dict.fromkeys(range(1, 10), 1))

@@ -6,7 +6,8 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, bit_width, float_info, integer_range, is_float, is_integer
 from opdiff.core._values import Array
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._shapes import MOST_ELEMENTS, Shape
 from opdiff.strategies._values import specials
 
 # An interval to spread values over, or one of these.

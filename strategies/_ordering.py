@@ -7,9 +7,10 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Role
-from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
-from opdiff.strategies._reduction import WITH_AN_AXIS, folded_shape
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._reduction import folded_shape
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS, SMALL, WITH_AXES, Shape
 
 _INT64 = DTYPES["int64"]
 
@@ -35,7 +36,7 @@ def _filled(shape: Shape, axis: int) -> Shape:
 
 @generator("ArgMax", "ArgMin")
 def arg_extreme(d: Draft) -> None:
-    shape = folded_shape(d, "data", WITH_AN_AXIS)
+    shape = folded_shape(d, "data", WITH_AXES)
     axis = d.axis("axis", len(shape), negative=d.version >= 11)
     d.set("axis", axis)
     keepdims = d.option("keepdims", {1: 1, 0: 1})
@@ -46,7 +47,7 @@ def arg_extreme(d: Draft) -> None:
 
 @generator("TopK")
 def top_k(d: Draft) -> None:
-    shape = folded_shape(d, "x", WITH_AN_AXIS)
+    shape = folded_shape(d, "x", WITH_AXES)
     axis = d.axis("axis", len(shape), simplest=-1)
     # Before version 11 the default is the only negative axis that the text has.
     d.set("axis", axis if d.version >= 11 or axis == -1 else axis % len(shape))

@@ -7,10 +7,10 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, onnx_code
 from opdiff.core._values import Array
 from opdiff.oracles._packing import Grouping, packed
-from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import SMALL, WITH_AXES, Shape
 
-_RANKS = {rank: weight for rank, weight in RANKS.items() if rank}
 _RADIXES = (2, 3, 3, 3, 3, 4, 5, 6, 7, 10, 16, 17, 128, 255, 256)
 _LENGTHS = tuple(sorted((*SMALL, *range(5, 40))))
 _UINT8 = DTYPES["uint8"]
@@ -18,7 +18,7 @@ _UINT8 = DTYPES["uint8"]
 
 def _layout(d: Draft) -> tuple[Shape, int, Grouping]:
     """The shape of the codes, the axis, and how the codes are grouped."""
-    shape = d.shape("X", _RANKS, usual=lambda axis: _LENGTHS, limit=8192)
+    shape = d.shape("X", WITH_AXES, usual=lambda axis: _LENGTHS, limit=8192)
     axis = d.axis("axis", len(shape), simplest=-1)
     d.set("axis", axis)
     if d.choices.flag("grouped", 55):

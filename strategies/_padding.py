@@ -7,10 +7,11 @@ from onnx import TensorProto, helper
 
 from opdiff.oracles._arguments import zero_of
 from opdiff.oracles._padding import MODES_SINCE
-from opdiff.strategies._arguments import WITH_AXES, room_beside, set_list, some_axes
+from opdiff.strategies._arguments import set_list, some_axes
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, RANKS, Draft, Operand
+from opdiff.strategies._draft import Draft, Operand
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, RANKS, WITH_AXES, room_beside
 
 _LENGTHS = odds({1: 3, 2: 5, 3: 6, 4: 4, 5: 2, 6: 1, 7: 1})
 _PADS = odds({0: 28, 1: 32, 2: 20, 3: 9, 4: 3, 5: 2, 7: 1, 8: 1, 9: 1, 17: 1, 33: 1, 130: 1})

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, Shape
 
 # Input elements times window cells. More than this, and a plain loop could pass for a hang.
 _MOST_WORK = 1 << 22

@@ -7,9 +7,10 @@ from opdiff.core._values import Array
 from opdiff.oracles._cast import E8M0
 from opdiff.strategies._cast import turning_points
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import Draft, Shape, dtype_odds
+from opdiff.strategies._draft import Draft, dtype_odds
 from opdiff.strategies._registry import generator
 from opdiff.strategies._requantize import codes, scale, zero_point
+from opdiff.strategies._shapes import Shape
 
 _BLOCKS = odds({1: 3, 2: 8, 3: 6, 4: 4, 5: 2, 8: 2, 16: 3, 32: 3, 128: 1})
 _MAGNITUDES = {1.0: 10, 2.0**-6: 6, 16.0: 2, 2.0**-13: 1, 2.0**-30: 1}

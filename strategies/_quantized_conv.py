@@ -7,9 +7,10 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, DType
 from opdiff.core._values import Array
 from opdiff.strategies._convolution import convolution_shapes
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
 from opdiff.strategies._requantize import codes, output_scale, scale, typical_sum, zero_point
+from opdiff.strategies._shapes import Shape
 
 
 def _weights_dtype(d: Draft, signed_percent: int) -> DType:

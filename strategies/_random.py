@@ -3,8 +3,9 @@
 import numpy as np
 
 from opdiff.core._dtypes import DTYPES, DType, float_info, onnx_code
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft, Shape, dtype_odds
+from opdiff.strategies._draft import Draft, dtype_odds
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, Shape
 from opdiff.strategies._softmax import logits
 
 # A wrong distribution shows only in many draws. The steps are coarse, so that a shrunk case is

@@ -4,8 +4,9 @@ import numpy as np
 
 from opdiff.strategies._arguments import MATRICES
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import MOST_ELEMENTS, SMALL, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, SMALL
 
 # Tuned kernels transpose square tiles, so two axes must be long at once.
 _TILED = odds({1: 2, 2: 2, 3: 2, 4: 2, 5: 2, 7: 1, 8: 3, 9: 3, 15: 1, 16: 2, 17: 3, 33: 2, 65: 1})

@@ -9,10 +9,10 @@ from opdiff.core._dtypes import integer_range, is_float, is_integer
 from opdiff.core._values import Array
 from opdiff.oracles._reduction import REDUCTIONS, reduced_axes
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS, SMALL, Shape
 
-WITH_AN_AXIS = {rank: weight for rank, weight in RANKS.items() if rank}
 # Some kernels are chosen only when the kept and the reduced axes are both long.
 _BULKY = odds({2: 2, 3: 2, 5: 2, 9: 2, 17: 2, 33: 1, 70: 1, 260: 1, 1030: 1})
 

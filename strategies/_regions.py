@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 
 _MOST_SAMPLES = 1 << 15
 _OUTER = odds({1: 5, 2: 3, 3: 2}), odds({1: 12, 2: 6, 3: 4, 4: 1, 8: 1, 17: 1})

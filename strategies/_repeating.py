@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from opdiff.strategies._arguments import room_beside
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, room_beside
 
 _MANY_ONES = odds({1: 9, 2: 4, 3: 3, 4: 1, 5: 1})
 _REPEATS = odds({1: 3, 2: 8, 3: 5, 4: 2, 5: 2, 7: 1})

@@ -7,7 +7,8 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, float_info, integer_range, is_integer
 from opdiff.core._values import Array
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._shapes import Shape
 
 _ZERO_POINTS = {"zero": 15, "counting": 15, "middle": 20, "any": 35, "highest": 8, "lowest": 7}
 _SCALES = {"one": 10, "powers of two": 35, "tenths": 15, "any": 40}

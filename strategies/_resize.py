@@ -9,8 +9,9 @@ from opdiff.core._dtypes import is_float
 from opdiff.oracles._resize_axes import CROP, ROUNDINGS, TRANSFORMS
 from opdiff.oracles._sampling import is_numeric
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 
 _MOST_INPUT, _MOST_OUTPUT = 1 << 13, 1 << 15
 # Runtimes interpolate the layouts of images and volumes, and few others.

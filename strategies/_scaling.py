@@ -4,7 +4,8 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, float_info
 from opdiff.core._values import Array
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
+from opdiff.strategies._shapes import Shape
 
 
 class Scaled:

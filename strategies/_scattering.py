@@ -7,10 +7,11 @@ import numpy as np
 from opdiff.core._dtypes import STRING, is_complex, is_float, is_integer
 from opdiff.oracles._arguments import replaced
 from opdiff.oracles._scatter_reductions import REDUCTIONS_SINCE
-from opdiff.strategies._arguments import EXTREMES, MATRICES, WITH_AXES, room_beside
+from opdiff.strategies._arguments import EXTREMES, MATRICES
 from opdiff.strategies._draft import Draft
 from opdiff.strategies._indexing import element_indices, tuple_indices, tuple_shape
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import WITH_AXES, room_beside
 
 
 @generator("ScatterElements", "Scatter")

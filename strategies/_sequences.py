@@ -17,11 +17,11 @@ from opdiff.strategies._containers import (
     ragged,
     sequence_length,
 )
-from opdiff.strategies._draft import RANKS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS, WITH_AXES
 
 _ITEM = 1024  # elements in one tensor of a sequence
-_AXIS_RANKS = {rank: weight for rank, weight in RANKS.items() if rank}
 
 
 @generator("SequenceEmpty")
@@ -69,7 +69,7 @@ def concat_from_sequence(d: Draft) -> None:
 
 @generator("SplitToSequence")
 def split_to_sequence(d: Draft) -> None:
-    shape = d.shape("x", _AXIS_RANKS, limit=_ITEM)
+    shape = d.shape("x", WITH_AXES, limit=_ITEM)
     d.tensor("x", shape)
     axis, keepdims = d.axis("axis", len(shape)), d.option("keepdims", {1: 1, 0: 1})
     d.set("axis", axis)

@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.strategies._arguments import EXTREMES, set_list, some_axes
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import RANKS, SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS, SMALL, Shape
 
 
 @generator("Reshape")

@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.core._dtypes import DTYPES, DType, onnx_code
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import TILES, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import TILES
 
 _SIZES = tuple(sorted((*range(2, 21), *range(2, 21), 1, 1, *TILES[::2], 400, 512, 1024, 4099)))
 

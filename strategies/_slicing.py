@@ -4,10 +4,11 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, integer_range
 from opdiff.oracles._arguments import replaced
-from opdiff.strategies._arguments import EXTREMES, WITH_AXES, room_beside, set_list, some_axes
+from opdiff.strategies._arguments import EXTREMES, set_list, some_axes
 from opdiff.strategies._choices import Role, odds
-from opdiff.strategies._draft import MOST_ELEMENTS, RANKS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS, RANKS, WITH_AXES, room_beside
 
 # Steps and cuts need more room than most operators do.
 _LENGTHS = odds({1: 3, 2: 4, 3: 5, 4: 4, 5: 3, 6: 2, 7: 1, 9: 1})

@@ -4,8 +4,9 @@ import numpy as np
 
 from opdiff.core._dtypes import DType, float_info
 from opdiff.core._values import Array
-from opdiff.strategies._draft import RANKS, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import RANKS, Shape
 
 NO_SCALARS = {rank: weight for rank, weight in RANKS.items() if rank}
 

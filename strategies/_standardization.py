@@ -2,8 +2,9 @@
 
 from opdiff.core._dtypes import DTYPES, DType, onnx_code
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import SMALL, Shape
 from opdiff.strategies._softmax import NO_SCALARS
 
 # The oracles work out several forms, each with its bound.

@@ -10,8 +10,9 @@ import numpy as np
 from opdiff.core._dtypes import STRING
 from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import SMALL, Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import SMALL, Shape
 
 _ROW = odds({1: 2, 2: 3, 3: 4, 4: 4, 5: 4, 6: 3, 7: 3, 10: 3})
 

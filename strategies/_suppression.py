@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.core._values import Array
 from opdiff.strategies._choices import odds
-from opdiff.strategies._draft import Draft, Shape
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import Shape
 
 _FEW = odds({1: 5, 2: 3, 3: 1})
 _BOXES = odds({1: 1, 2: 4, 3: 4, 4: 4, 5: 3, 6: 3, 10: 2, 17: 1})

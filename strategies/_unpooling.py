@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.core._values import Array
-from opdiff.strategies._draft import MOST_ELEMENTS, Draft
+from opdiff.strategies._draft import Draft
 from opdiff.strategies._registry import generator
+from opdiff.strategies._shapes import MOST_ELEMENTS
 from opdiff.strategies._windows import image, lean, set_windows, sliding, spreading
 
 

@@ -13,8 +13,8 @@ from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._judge import Question
 from opdiff.strategies import cases
 from opdiff.strategies._choices import Choices
-from opdiff.strategies._draft import Unfit
 from opdiff.strategies._scope import Scope
+from opdiff.strategies._shapes import Unfit
 
 
 @pytest.mark.parametrize("op", OPS)
