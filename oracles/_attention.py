@@ -88,7 +88,7 @@ def attention(
         # Ruling masked-keys: adding -inf to NaN or +inf gives NaN, but the key may be skipped.
         spoilt = (~seen | (added == -np.inf)) & ~(capped.value + bias.value < np.inf)
         biased = (capped + bias).rounded_to(dtype).unknown_where(spoilt)
-        weights = _weights(biased.rounded_to(softmax_dtype), bias.value)
+        weights = _weights(biased.rounded_to(softmax_dtype), bias.value, capped.overflow)
         weights = weights.rounded_to(softmax_dtype).rounded_to(dtype).rounded_to(v.dtype)
         y = (weights @ Approx.of(v, precision)).rounded_to(v.dtype)
         stage = (scores, capped, biased, weights)[qk_matmul_output_mode]
@@ -178,12 +178,12 @@ def _capped(scores: Approx, softcap: float, dtype: DType) -> Approx:
     return (tanh((scores / cap).rounded_to(dtype)).rounded_to(dtype) * cap).rounded_to(dtype)
 
 
-def _weights(scores: Approx, bias: Array) -> Approx:
+def _weights(scores: Approx, bias: Array, overflow_before: Any) -> Approx:
     best = np.max(scores.value, axis=3, keepdims=True, initial=-np.inf)
-    # Masks often hold the lowest number, and it is no matter if such a score overflows to -inf.
+    # Masks often hold the lowest number, and it is no matter if adding that overflows to -inf.
     overflow = scores.overflow & ~(scores.value + scores.error < best - _NO_WEIGHT)
     scores = Approx(scores.value, scores.error, scores.precision)
-    scores.overflow = overflow
+    scores.overflow = overflow | overflow_before
     # Ruling masked-keys: a runtime may take a row of -inf for a masked one.
     weights = softmax(scores, 3).unknown_where(best == -np.inf)
     masked = (bias == -np.inf).all(axis=3, keepdims=True)

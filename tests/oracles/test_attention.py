@@ -58,6 +58,11 @@ def test_each_stage_of_the_scores(mode, scores):
     assert verdict_on(case, floats([[[scores]]]) + 0.01) == "wrong-value"
 
 
+def test_a_masked_score_may_overflow_before_it_is_masked():
+    case = attend("<is_causal=1, scale=4.0>", k=(0, 0, 3e38))
+    assert verdict_on(case, column(NAN)) == "imprecise"
+
+
 def test_what_is_left_open():
     masked_nan = attend("<is_causal=1>", k=(0, 0, NAN))
     assert verdict_on(masked_nan, column(2)) == "unspecified"
