@@ -40,7 +40,7 @@ def loop(
 ) -> tuple[Expectation, ...]:
     require(len(body.output) > len(carried), "the body returns too few values")
     state, scanned = list(carried), list[list[Expectation]]()
-    keep_going = np.array(True) if condition is None else condition
+    keep_going: Expectation = np.array(True) if condition is None else condition
 
     def results() -> list[Expectation]:
         infos = enumerate(body.output[1 + len(carried) :])
@@ -215,7 +215,7 @@ def _iteration_traits(step: Step, inputs: Sequence[Any], given: dict[str, Any]) 
         case "If" if not np.all(inputs[0]):
             yield "else branch"
         case "Loop":
-            trips, condition, *carried = (*inputs, *[None] * (2 - len(inputs)))
+            (trips, condition), carried = [*inputs, None, None][:2], inputs[2:]
             never = any(value is not None and np.all(value <= 0) for value in (trips, condition))
             yield from ["no iterations"] if never else []
             if trips is not None and not never:

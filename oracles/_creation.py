@@ -60,7 +60,7 @@ def constant_of_shape(ctx: Context, shape: Array, *, value: Array | None = None)
 @oracle("EyeLike", newest=22)
 def eye_like(ctx: Context, x: Array, *, k: int, dtype: int | None = None) -> Array:
     require(x.ndim == 2, "the input must have rank 2")
-    rows, columns = np.indices(x.shape, sparse=True)
+    rows, columns = np.arange(len(x))[:, None], np.arange(x.shape[1])
     return np.asarray(columns - rows == k).astype(x.dtype if dtype is None else dtype_of(dtype))
 
 
@@ -78,7 +78,7 @@ def range_(ctx: Context, *bounds: Array, stash_type: int = 1) -> Expectation:
     # Ruling range-length: the formula may be worked out in floating point.
     precision = working_precision(ctx.profile, dtype)
     low, high, step = (np.float64(number) for number in (start, limit, delta))
-    kinds = [np.float64] if dtype == np.float64 else [np.float64, np.float32]
+    kinds: list[Any] = [np.float64] if dtype == np.float64 else [np.float64, np.float32]
     quotients = [
         (outer(inner(high) - inner(low))) / outer(step) for inner in kinds for outer in kinds
     ]

@@ -72,6 +72,10 @@ def range_(d: Draft) -> None:
     choose = d.choices
     d.option("stash_type", {1: 1})
     count = d.length("y", 4096, empty_percent=8)
+    low: float
+    high: float
+    starts: list[float]
+    deltas: list[float]
     if is_integer(d.dtype):
         low, high = integer_range(d.dtype)
         starts = [0, 3, -7, high // 2 + 1, low, high - 9, *([2**53 + 1] * (high > 2**53))]

@@ -56,7 +56,7 @@ def _version_in(op: str, opset: int, domain: str) -> int:
 
 @cache
 def _schema(op: str, version: int, domain: str) -> Schema:
-    schema = defs.get_schema(op, version, domain)
+    schema: Any = defs.get_schema(op, version, domain)  # its stubs lack several fields
     option = defs.OpSchema.FormalParameterOption
 
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:

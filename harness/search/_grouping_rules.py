@@ -89,8 +89,10 @@ def _outline(op: str, trigger: tuple[str, ...], conditions: tuple[str, ...]) -> 
 
 
 def _plain(trait: str, own: Mapping[str, str]) -> str:
-    for pattern, replacement in (*own.items(), *_SYNONYMS):
-        trait = re.sub(pattern, replacement, trait)
+    for text, replacement in own.items():
+        trait = re.sub(text, replacement, trait)
+    for pattern, replacement in _SYNONYMS:
+        trait = pattern.sub(replacement, trait)
     return trait
 
 
