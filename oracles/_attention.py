@@ -184,8 +184,10 @@ def _weights(scores: Approx, bias: Array, overflow_before: Any) -> Approx:
     overflow = scores.overflow & ~(scores.value + scores.error < best - _NO_WEIGHT)
     scores = Approx(scores.value, scores.error, scores.precision)
     scores.overflow = overflow | overflow_before
-    # Ruling masked-keys: a runtime may take a row of -inf for a masked one.
-    weights = softmax(scores, 3).unknown_where(best == -np.inf)
+    # Ruling masked-keys: a runtime may take a row of -inf for a masked one, and the function
+    # body finds masked rows with a maximum of the bias, which may pass over NaN.
+    doubtful = (best == -np.inf) | ~(bias > -np.inf).any(axis=3, keepdims=True)
+    weights = softmax(scores, 3).unknown_where(doubtful)
     masked = (bias == -np.inf).all(axis=3, keepdims=True)
     return Approx(np.zeros(bias.shape), ANY_ZERO, scores.precision).where(masked, weights)
 

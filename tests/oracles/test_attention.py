@@ -66,6 +66,7 @@ def test_a_masked_score_may_overflow_before_it_is_masked():
 def test_what_is_left_open():
     masked_nan = attend("<is_causal=1>", k=(0, 0, NAN))
     assert verdict_on(masked_nan, column(2)) == "unspecified"
+    assert verdict_on(attend("", ", d", floats([-INF, NAN, -INF])), column(0)) == "unspecified"
     integers = attend("<is_causal=1>", ", d", np.array([0, 0, 0]))
     assert isinstance(expectations(integers)[0], Unspecified)
     assert allows_refusal(expectations(attend(outputs="y, k, v"))[0])
