@@ -62,7 +62,7 @@ def taps(
 def blend(cells: Approx, taps: Taps, shape: tuple[int, ...]) -> Approx:
     """The weighted sum over the last axis. `shape` lines the taps up with the cells."""
     weights, rounding, drift = (p.reshape(shape) for p in (taps.weights, taps.rounding, taps.drift))
-    precision, count = cells.precision, shape[-1]
+    precision, count = cells.precision, weights.shape[-1]
     values, known, most = cells.value, cells.error, np.abs(weights) + rounding + drift
     if cells.special is not False:
         # Ruling zero-weight: a cell that may have no weight may be skipped, or multiplied by 0.
