@@ -11,13 +11,18 @@ from . import wire
 from .adapter import Adapter
 from .values import Unsupported, encode
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _M_PERTURB = -6  # glibc fills all that malloc hands out with the inverse of this setting's byte
 
 
 def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if dirty_heap and mallopt:
-        mallopt(_M_PERTURB, 0xA5)
+    if mallopt:
+        # Handing each session's memory back to the system would cost more than the session does.
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        if dirty_heap:
+            mallopt(_M_PERTURB, 0xA5)
     wire.send(channel, os.getpid())
     while True:
         try:
