@@ -5,7 +5,7 @@ intermediate in it. The bounds allow for that, since the body is part of the spe
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from opdiff.core._dtypes import DTYPES, DType
 from opdiff.core._expectation import Expectation, OneOf, Within
-from opdiff.core._step import Step
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import Approx, Precision, working_precision
 from opdiff.oracles._elementary import erf, exp, maximum, minimum, sigmoid, softplus, tanh
@@ -113,6 +112,8 @@ def activation(ctx: Context, x: Array, **attributes: Any) -> Within:
     y = y.in_one_step()
     if ctx.op in _DIVIDED_LAST:
         y.overflow = y.size > y.precision.largest / _DIVIDED_LAST[ctx.op]
+    if ctx.op == "Softplus":  # the text's own formula takes exp(x) first
+        y.overflow = np.isfinite(x) & (y.value > math.log(y.precision.largest))
     return y.stored(x.dtype)
 
 
@@ -142,11 +143,4 @@ def gated(ctx: Context, a: Array, b: Array, **attributes: Any) -> Within:
     return y.in_one_step().stored(a.dtype)
 
 
-traits(*_FORMULAS.keys() - {"Softplus", "Mish"}, "Celu", "GeGLU", "SwiGLU")(function_traits)
-
-
-@traits("Softplus", "Mish", implies={"exp overflows": "X has (magnitude>=.*|fractions)"})
-def softplus_traits(step: Step, x: Array) -> Iterator[str]:
-    yield from function_traits(step, x)
-    if (np.isfinite(x) & np.isinf(np.exp(x.astype(_at_least_float32(x.dtype))))).any():
-        yield "exp overflows"
+traits(*_FORMULAS, "Celu", "GeGLU", "SwiGLU")(function_traits)

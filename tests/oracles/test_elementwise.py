@@ -71,7 +71,7 @@ def case_of(node, opset, dtype, *inputs):
         ("Gelu", 20, "f4", (1,), [(0.84134475, AGREE), (0.841192, WRONG)]),
         ("Gelu", 20, "f4", (-inf,), [(0, OPEN)]),
         ("HardSwish", 22, "f4", (1e38,), [(1e38, AGREE), (inf, IMPRECISE)]),
-        ("Softplus", 22, "f4", (100,), [(100, AGREE), (inf, WRONG)]),
+        ("Softplus", 22, "f4", (100,), [(100, AGREE), (inf, "imprecise")]),
         ("ThresholdedRelu", 22, "f4", ([1, nan],), [([0, 0], AGREE), ([1, 0], WRONG)]),
         ("ThresholdedRelu<alpha=0.3>", 22, "f2", (0.3,), [(0.3, AGREE), (0, AGREE)]),
         ("Shrink<bias=1.5>", 9, "i4", (5,), [(3, AGREE), (4, AGREE), (5, WRONG)]),
