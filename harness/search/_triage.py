@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from opdiff.backends._client import Stopped
 from opdiff.core._finding import Key, Variant
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, Question
 from opdiff.search._evidence import make_variant
@@ -33,13 +34,16 @@ class Outcome:
     new: Variant | None = None
 
 
+def _could_cause(key: Key, symptom: Symptom) -> bool:
+    # Which output an overflow reaches, and in which configuration, is chance.
+    both_imprecise = key.symptom.verdict is symptom.verdict is Verdict.IMPRECISE
+    overflows = both_imprecise and OVERFLOW_ON_THE_WAY in key.trigger
+    return key.status != "flaky" and (overflows or key.symptom.covers(symptom))
+
+
 def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[Key]:
     """The findings that may explain a failure, the most specific first."""
-    found = [
-        k
-        for k in keys
-        if k.status != "flaky" and k.symptom.covers(symptom) and k.trigger <= question.traits
-    ]
+    found = [k for k in keys if _could_cause(k, symptom) and k.trigger <= question.traits]
     return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
 
 
