@@ -93,7 +93,8 @@ def _attribute_traits(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, float) and (value <= 0 or value == 1):
         yield f"{name}<0" if value < 0 else f"{name}={value:g}"
     elif isinstance(value, int) and value > 0 and _NAMES_A_TYPE.fullmatch(name):
-        yield f"{name} dtype={dtype_name(dtype_of(value))}".replace("dtype dtype", "output dtype")
+        whose = "output" if name.endswith("dtype") else name
+        yield f"{whose} dtype={dtype_name(dtype_of(value))}"
     elif isinstance(value, int) and (value == 0 or not _QUANTITY.search(name)):
         yield f"{name}={value}"
     elif isinstance(value, int):
