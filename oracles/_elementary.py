@@ -80,7 +80,10 @@ def softmax(x: Approx, axis: int) -> Approx:
     A row that has NaN or +inf, or only -inf, comes out as NaN.
     """
     powers = exp(shifted(x, axis))
-    return powers / powers.sum(lambda array: array.sum(axis, keepdims=True), x.shape[axis])
+    y = powers / powers.sum(lambda array: array.sum(axis, keepdims=True), x.shape[axis])
+    # Vector code cuts exp off at about the least normal number, which is 4 / largest.
+    cut_off = np.where(x.special, 0, 4 / x.precision.largest)
+    return Approx(y.value, y.error + cut_off, y.precision, y.overflow)
 
 
 def shifted(x: Approx, axis: int | tuple[int, ...]) -> Approx:

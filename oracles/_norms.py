@@ -92,5 +92,5 @@ def lrn_traits(
     squares = x.astype(np.float64) ** 2 * alpha / size
     passed = np.cumsum(squares, 1)[:, : -((size + 1) // 2)]
     base = (bias + _window_sums(squares, size))[:, (size + 1) // 2 :]
-    if (~(passed <= 4 * base) & np.isfinite(base)).any():
+    if (~((passed <= 4 * base) & np.isfinite(passed)) & ~np.isnan(base)).any():
         yield "larger channels before the window"

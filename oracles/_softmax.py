@@ -28,9 +28,7 @@ def _as_rows(x: Array, axis: int, version: int) -> Array:
 @oracle("Softmax", newest=13)
 def softmax(ctx: Context, x: Array, *, axis: int) -> Within:
     rows = Approx.of(_as_rows(x, axis, ctx.version), working_precision(ctx.profile, x.dtype))
-    y = _elementary.softmax(rows, 1)
-    # Vector code cuts exp off at about the least normal number, which is 4 / largest.
-    y = Approx(y.value, y.error + 4 / rows.precision.largest, y.precision)
+    y = _elementary.softmax(rows, 1).in_one_step()
     stored = y.moved(lambda array: array.reshape(x.shape)).stored(x.dtype)
     return _or_beside_infinity(stored, rows.value, 0)
 
