@@ -5,23 +5,29 @@ not fail there in the same way.
 """
 
 import argparse
+import contextlib
 import os
 import tempfile
 from pathlib import Path
 
 from packaging.version import Version
-from running import fuzz, real_bugs, release_python
+from running import real_bugs, release_python, start_fuzz
 
+from opdiff import OpdiffError
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._files import write_atomically
 from opdiff.core._folder import read_case
 from opdiff.judge._judge import Question, judge
 from opdiff.reports._store import read_report
 
 
-def is_this_bug(bug, variant, folder, environments):
-    question = Question(read_case(folder / variant.path), PrecisionProfile())
+def is_this_bug(bug, variant, environments):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in variant.files.items():
+            write_atomically(Path(folder, name), content)
+        question = Question(read_case(Path(folder)), PrecisionProfile())
     if not set(bug.signs) <= question.traits:
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
@@ -31,17 +37,30 @@ def is_this_bug(bug, variant, folder, environments):
         return judge(question, worker, 10).symptom != variant.symptom
 
 
+def variants_in(folder):
+    while True:
+        with contextlib.suppress(OpdiffError):  # the run may move a reproducer as it is read
+            return [v for finding in read_report(folder).findings for v in finding.variants]
+
+
 def hunt(bug, arguments):
     """The first variant that shows the bug, on the last release that has it."""
     python = release_python(bug.fails_on[-1], arguments.environments)
     budget = ["--examples", arguments.examples] if arguments.examples else ["--time", "20"]
-    with tempfile.TemporaryDirectory() as out:
-        options = ["--op", bug.op, "--python", python, "--seed", arguments.seed, *budget]
-        fuzz(out, *options, "--no-known", "--jobs", "1", one_core=not arguments.examples)
-        variants = [v for finding in read_report(Path(out)).findings for v in finding.variants]
-        variants.sort(key=lambda variant: variant.found_after)
-        same = (v for v in variants if is_this_bug(bug, v, Path(out), arguments.environments))
-        return next(same, None)
+    options = ["--op", bug.op, "--python", python, "--seed", arguments.seed, *budget]
+    with (
+        tempfile.TemporaryDirectory() as out,
+        start_fuzz(out, *options, "--no-known", "--jobs", "1", one_core=True) as process,
+    ):
+        read = set()
+        # A variant is on disk by the time that its line is printed.
+        for _ in (line for line in process.stdout if "] found " in line):
+            for variant in variants_in(Path(out)):
+                if variant.key not in read and is_this_bug(bug, variant, arguments.environments):
+                    process.terminate()
+                    return variant
+                read.add(variant.key)
+    return None
 
 
 def main():

@@ -19,7 +19,7 @@ os.environ["PYTHONPATH"] = str(SUPPORT)
 from faults import FAULTS  # noqa: E402
 from real_bugs import real_bugs  # noqa: E402
 
-__all__ = ["FAULTS", "fuzz", "largest_tensor", "real_bugs", "release_python"]
+__all__ = ["FAULTS", "fuzz", "largest_tensor", "real_bugs", "release_python", "start_fuzz"]
 
 
 def release_python(release, prefix):
@@ -36,16 +36,21 @@ def release_python(release, prefix):
     return str(python)
 
 
-def fuzz(out, *options, one_core=False):
+def start_fuzz(out, *options, one_core=False):
     core = {min(os.sched_getaffinity(0))}
-    done = subprocess.run(
+    return subprocess.Popen(
         [sys.executable, "-m", "opdiff", "fuzz", "--out", str(out), *options],
-        capture_output=True,
+        stdout=subprocess.PIPE,
         text=True,
         preexec_fn=(lambda: os.sched_setaffinity(0, core)) if one_core else None,
     )
-    if done.returncode > 1:
-        sys.exit(done.stderr)
+
+
+def fuzz(out, *options, one_core=False):
+    process = start_fuzz(out, *options, one_core=one_core)
+    process.communicate()
+    if process.returncode > 1:
+        sys.exit(process.returncode)
     return json.loads(Path(out, "report.json").read_text())
 
 

@@ -155,7 +155,6 @@ def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> 
         filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
         if numbers := sorted(everything[0].opsets):
             filters.append(f"opset {' or '.join(map(str, numbers))}")
-        raise OpdiffError(
-            f"nothing to test: no version of {', '.join(names)} has {' and '.join(filters)}"
-        )
+        listed = ", ".join(names) if len(names) < len(GENERATORS) else "any operator"
+        raise OpdiffError(f"nothing to test: no version of {listed} has {' and '.join(filters)}")
     return found

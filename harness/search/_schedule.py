@@ -71,7 +71,7 @@ class Schedule:
         seconds: float,
         traits: set[str],
         found: bool,
-        unjudged: bool,
+        unjudged: bool = False,
     ) -> None:
         share = self._shares[op]
         share.running.remove(place)

@@ -149,4 +149,7 @@ def test_a_bad_known_finding_is_named(tmp_path, old, new, words):
 
 def test_a_misspelt_trait_is_named(opdiff):
     Path("bad.toml").write_text(SHIPPED.read_text().replace('"inside If"', '"inside if"'))
-    assert "does not have the trait 'inside if'" in opdiff("fuzz", "--known", "bad.toml").err
+    assert (
+        "does not have the trait 'inside if'"
+        in opdiff("fuzz", "--op", "AveragePool", "--known", "bad.toml").err
+    )

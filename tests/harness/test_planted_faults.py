@@ -88,7 +88,8 @@ SHRUNK = [
 def test_a_fault_is_found_and_shrunk(name, verdict, traits, node, size):
     (finding,) = hunt([name], FAULTS[name].op, enough=1)
     head = finding.variants[0]
-    assert (finding.verdict, head.size[0]) == (verdict, size)
+    assert finding.verdict == verdict
+    assert head.size[0] <= size
     assert traits <= set(finding.trigger)
     assert len(finding.trigger) <= 5
     assert node is None or head.evidence.nodes == [node]

@@ -153,3 +153,12 @@ def test_time_goes_where_news_turns_up_and_no_operator_starves():
         schedule.record(op, tuple(place), 100, 1.0, set(), found=op == "Lively")
         seconds[op] += 1
     assert 3 < seconds["Lively"] / seconds["Quiet"] <= 4
+
+
+def test_an_operator_that_the_backend_lacks_gets_little_time():
+    schedule, turns = Schedule(Plan(ops=["Absent", "There"]), ["Absent", "There"], {}), []
+    for _ in range(200):
+        op, *place = schedule.take()
+        schedule.record(op, tuple(place), 100, 1.0, set(), found=False, unjudged=op == "Absent")
+        turns.append(op)
+    assert 1 < turns.count("Absent") < 10

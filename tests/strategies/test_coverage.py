@@ -43,7 +43,9 @@ def test_every_ruling_that_is_cited_has_its_row():
     cited = {
         name
         for path in sources
-        for name in re.findall(r"[Rr]uling\s+([a-z0-9]+(?:-[a-z0-9]+)+)", path.read_text())
+        for name in re.findall(
+            r"[Rr]uling\s+([a-z0-9]+(?:-[a-z0-9]+)+)", path.read_text().replace("-\n", "-")
+        )
     }
     for path in ROOT.glob("tests/real_bugs/disputed/*.toml"):
         cited.add(tomllib.loads(path.read_text())["ruling"])
