@@ -28,7 +28,7 @@ def is_this_bug(bug, variant, environments):
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
         question = Question(read_case(Path(folder)), PrecisionProfile())
-    if not set(bug.signs) <= question.traits:
+    if not set(bug.signs) <= question.traits or bug.verdict not in ("", variant.symptom.verdict):
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:

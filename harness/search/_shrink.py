@@ -94,6 +94,9 @@ class Shrinker:
         judge = self._trials.judge_briefly if self._hunting_hang else self._trials.judge
         judgement = judge(question)
         self._hangs += judgement.verdict is Verdict.HANG
-        # A reader cannot check by hand what the specification leaves open.
-        if judgement.symptom == self.best.symptom and _is_vague(judgement) <= _is_vague(self.best):
+        # An imprecise result may turn out to be a wrong one. A reader cannot check by hand what
+        # the specification leaves open.
+        if judgement.symptom.covers(self.best.symptom) and _is_vague(judgement) <= _is_vague(
+            self.best
+        ):
             self.best, self._complexity = judgement, complexity

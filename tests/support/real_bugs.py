@@ -22,7 +22,7 @@ class RealBug:
     passes_on: list
     signs: list  # traits that any case of this bug has, and that tell it from the operator's others
     ruling: str  # for a disputed case: the ruling's name
-    verdict: str  # and what the result that onnxruntime gives then counts as
+    verdict: str  # what onnxruntime's result counts as, if it is disputed or the signs cannot tell
 
 
 def real_bugs(folder=FOLDER):
