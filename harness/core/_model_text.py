@@ -62,6 +62,10 @@ def _attribute(attribute: AttributeProto) -> str:
         return "@" + attribute.ref_attr_name
     if attribute.type == AttributeProto.STRING:
         return '"' + attribute.s.decode(errors="replace") + '"'
+    if attribute.type == AttributeProto.STRINGS:
+        return str([text.decode(errors="replace") for text in attribute.strings])
+    if attribute.type == AttributeProto.FLOATS:
+        return value_text(np.array(attribute.floats, np.float32))
     if attribute.type == AttributeProto.FLOAT:
         return str(np.float32(attribute.f))
     if attribute.type == AttributeProto.TENSOR:
