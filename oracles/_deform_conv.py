@@ -109,5 +109,5 @@ def deform_conv_traits(
     yield from conv_traits(step, x, w, **attributes)
     (layout,) = conv_layouts(x, w, **attributes).accepted
     for axis, place in zip(layout, _places(layout, offset, offset_group), strict=True):
-        if ((place < 0) | (place > axis.size - 1)).any():
-            yield "sample outside the input"
+        if ((place < 0) | (place >= axis.size - 1)).any():
+            yield "a neighbour outside the input"
