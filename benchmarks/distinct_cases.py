@@ -13,7 +13,7 @@ from opdiff.strategies._scope import scopes
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--examples", type=int, default=40_000)
+    parser.add_argument("--examples", type=int, default=1000)
     count = parser.parse_args().examples
 
     with Worker(BackendSpec()) as worker:
