@@ -187,7 +187,7 @@ def power_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
         yield "long odd exponent"
     if is_integer(x.dtype):
         sizes = np.abs(np.power(x.astype(float), y.astype(float)))
-        largest = sizes[sizes < integer_range(x.dtype)[1]].max(initial=0)
+        largest = sizes[sizes <= integer_range(x.dtype)[1]].max(initial=0)
         yield from (f"power>=2^{bits}" for bits in (24, 53) if largest >= 2.0**bits)
 
 
