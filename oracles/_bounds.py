@@ -7,7 +7,7 @@ one rounding in the backend's working type could cost, so the bound is derived, 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -121,7 +121,7 @@ class Approx:
 
     def where(self, condition: Any, other: "Approx") -> "Approx":
         """This where the condition holds, and the other elsewhere."""
-        return Approx.joined(partial(np.where, condition), self, other)
+        return Approx.joined(lambda a, b: np.asarray(np.where(condition, a, b)), self, other)
 
     def unknown_where(self, condition: Any) -> "Approx":
         error = np.where(condition, np.inf, self.error)

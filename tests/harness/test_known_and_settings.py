@@ -28,7 +28,7 @@ OPTIONS = (
     "--jobs",
     1,
 )
-SHIPPED = next(iter(load_known()))
+SHIPPED = next(path for path in load_known() if path.stem == "averagepool-ceil-mode-in-if-refused")
 
 
 def my_runtime_has(faults):
