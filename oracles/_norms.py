@@ -9,6 +9,7 @@ from opdiff.core._expectation import Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import Approx, working_precision
 from opdiff.oracles._elementary import ULPS, elementary
 from opdiff.oracles._registry import Context, oracle, require, traits
@@ -17,7 +18,7 @@ from opdiff.oracles._registry import Context, oracle, require, traits
 @oracle("LpNormalization", newest=22)
 def lp_normalization(ctx: Context, x: Array, *, axis: int, p: int) -> Within:
     require(p in (1, 2), "p must be 1 or 2")
-    require(-x.ndim <= axis < x.ndim, f"rank {x.ndim} has no axis {axis}")
+    axis = one_axis(axis, x.ndim)
     data = Approx.of(x, working_precision(ctx.profile, x.dtype))
     zeros = ~data.value.any(axis, keepdims=True)
 

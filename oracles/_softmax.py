@@ -12,15 +12,15 @@ from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
 from opdiff.oracles import _elementary
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles._elementary import exp, log, shifted
-from opdiff.oracles._registry import Context, oracle, require, traits
+from opdiff.oracles._registry import Context, oracle, traits
 
 
 def _as_rows(x: Array, axis: int, version: int) -> Array:
     """With the rows along axis 1. Before version 13 a row spans every axis from `axis` on."""
-    require(-x.ndim <= axis < x.ndim, f"rank {x.ndim} has no axis {axis}")
-    start = axis % x.ndim
+    start = one_axis(axis, x.ndim)
     end = start + 1 if version >= 13 else x.ndim
     return x.reshape([math.prod(s) for s in (x.shape[:start], x.shape[start:end], x.shape[end:])])
 

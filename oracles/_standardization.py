@@ -12,6 +12,7 @@ from opdiff.core._expectation import OneOf, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
 from opdiff.core._values import Array
+from opdiff.oracles._arguments import one_axis
 from opdiff.oracles._bounds import ANY_ZERO, Approx, Precision, precision_of, working_precision
 from opdiff.oracles._normalization import rearranged
 from opdiff.oracles._registry import Context, oracle, require, traits
@@ -64,12 +65,12 @@ def _stash_precision(stash_type: int) -> Precision:
 
 
 def _trailing_axes(x: Array, axis: int, *parameters: Array) -> Axes:
-    require(-x.ndim <= axis < x.ndim, f"rank {x.ndim} has no axis {axis}")
+    first = one_axis(axis, x.ndim)
     for parameter in parameters:
         pairs = zip(parameter.shape[::-1], x.shape[::-1], strict=False)
         fits = parameter.ndim <= x.ndim and all(mine in (1, theirs) for mine, theirs in pairs)
         require(fits, f"{list(parameter.shape)} does not broadcast to {list(x.shape)}")
-    return tuple(range(axis % x.ndim, x.ndim))
+    return tuple(range(first, x.ndim))
 
 
 @oracle("LayerNormalization", newest=17)
