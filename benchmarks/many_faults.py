@@ -11,7 +11,8 @@ from running import FAULTS, fuzz
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._folder import read_case
-from opdiff.judge._judge import Question, judge
+from opdiff.judge._judge import judge
+from opdiff.judge._question import Question
 
 
 def main():

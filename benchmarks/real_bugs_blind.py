@@ -19,7 +19,8 @@ from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import read_case
-from opdiff.judge._judge import Question, judge
+from opdiff.judge._judge import judge
+from opdiff.judge._question import Question
 from opdiff.reports._store import read_report
 
 

@@ -64,6 +64,7 @@ class Settings(BaseModel):
     python: str | None = None
     provider: str | None = None
     op: Annotated[list[str], BeforeValidator(_words)] = []
+    graphs: bool = False
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
     opset: Annotated[list[int], BeforeValidator(_words)] = []
     time: Duration | None = None

@@ -54,7 +54,7 @@ def evaluate(
 
     With `nominal`, a node is fed one right value of an inexact result, so bounds no longer hold.
     """
-    evaluator = _Evaluator(model, profile, nominal)
+    evaluator = Evaluator(model, profile, nominal, subject_of(model))
     names = [info.name for info in fed_inputs(model.graph)]
     if len(names) != len(inputs):
         raise InvalidCase(f"the model has {len(names)} inputs, but {len(inputs)} were given")
@@ -64,6 +64,11 @@ def evaluate(
     evaluation.outputs = outputs
     evaluation.slots = [evaluator.slots.get(id(output), 0) for output in outputs]
     return evaluation
+
+
+def subject_of(model: ModelProto) -> str | None:
+    """A graph named after an operator tests that one, and its other nodes are scaffolding."""
+    return model.graph.name if ("", model.graph.name) in ORACLES else None
 
 
 def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
@@ -85,13 +90,13 @@ def _may_overflow(result: Expectation) -> bool:
     return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
 
 
-class _Evaluator:
-    def __init__(self, model: ModelProto, profile: PrecisionProfile, nominal: bool) -> None:
+class Evaluator:
+    def __init__(
+        self, model: ModelProto, profile: PrecisionProfile, nominal: bool, subject: str | None
+    ) -> None:
         self.evaluation = Evaluation()
         self.slots: dict[int, int] = {}  # by the identity of a result
-        self.nominal = nominal
-        # A graph named after an operator tests that one, and its other nodes are scaffolding.
-        self.subject = model.graph.name if ("", model.graph.name) in ORACLES else None
+        self.nominal, self.subject = nominal, subject
         self.profile = profile
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -101,21 +106,23 @@ class _Evaluator:
     ) -> list[Expectation]:
         values = outer | {tensor.name: to_array(tensor) for tensor in graph.initializer}
         for node in graph.node:
-            if missing := [name for name in node.input if name and name not in values]:
-                raise InvalidCase(f"{node.op_type}: nothing makes its input {missing[0]!r}")
-            inputs = [values[name] if name else None for name in node.input]
-            if function := self.functions.get((node.domain, node.op_type, node.overload)):
-                body = _function_body(function, node)
-                bound = dict(zip(function.input, inputs, strict=False))
-                results = self.graph(
-                    body, dict.fromkeys(function.input) | bound, (*inside, "function")
-                )
-            else:
-                results = self.node(node, graph, inputs, values, inside)
-            values.update(zip(node.output, results, strict=False))
+            values.update(zip(node.output, self.call(node, graph, values, inside), strict=False))
         if missing := [info.name for info in graph.output if info.name not in values]:
             raise InvalidCase(f"nothing makes the output {missing[0]!r}")
         return [values[info.name] for info in graph.output]
+
+    def call(
+        self, node: NodeProto, graph: GraphProto, values: _Values, inside: tuple[str, ...]
+    ) -> list[Expectation]:
+        """The results of an operator or a local function, given the values in scope."""
+        try:
+            inputs = [values[name] if name else None for name in node.input]
+        except KeyError as name:
+            raise InvalidCase(f"{node.op_type}: nothing makes its input {name}") from None
+        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+            bound = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+            return self.graph(function_body(function, node), bound, (*inside, "function"))
+        return self.node(node, graph, inputs, values, inside)
 
     def node(
         self,
@@ -137,8 +144,8 @@ class _Evaluator:
         if not oracle.covers(op, schema.version, domain):
             raise NoOracle(f"no oracle for {op}-{schema.version}")
         if not oracle.plumbing:
-            inputs = [self._known(value) for value in inputs]
-        _check_signature(node, schema, inputs)
+            inputs = [self.known(value) for value in inputs]
+        self.check(node, schema, inputs)
 
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
             require(len(body.input) == len(arguments), f"its graph needs {len(arguments)} inputs")
@@ -151,14 +158,14 @@ class _Evaluator:
         attributes = schema.defaults | {a.name: attribute_value(a) for a in node.attribute}
         wanted = tuple(map(bool, node.output))
         context = Context(
-            op, schema.version, wanted, self.profile, run_graph, allow_overwrite, self._known
+            op, schema.version, wanted, self.profile, run_graph, allow_overwrite, self.known
         )
         try:
             result = oracle.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
         results = list(map(_as_array, result if isinstance(result, tuple) else [result]))
-        if op == self.subject or not (self.subject or oracle.plumbing):
+        if self.is_under_test(op, oracle.plumbing):
             step = Step(node, graph, opset, schema, attributes, inputs, results, inside)
             self.evaluation.steps.append(step)
             self.evaluation.results += results
@@ -166,7 +173,10 @@ class _Evaluator:
                 self.slots.setdefault(id(made), 0 if schema.output(slot).variadic else slot)
         return results
 
-    def _known(self, value: Expectation) -> Any:
+    def is_under_test(self, op: str, plumbing: bool) -> bool:
+        return op == self.subject or not (self.subject or plumbing)
+
+    def known(self, value: Expectation) -> Any:
         value = settled(value)
         if not isinstance(value, Inexact):
             return value
@@ -174,13 +184,12 @@ class _Evaluator:
             return example_of(value)
         raise NoOracle("one node takes another's inexact result")
 
-
-def _check_signature(node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
-    for slot, value in enumerate(inputs):
-        formal = schema.input(slot)
-        if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
-            problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
-            raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
+    def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
+        for slot, value in enumerate(inputs):
+            formal = schema.input(slot)
+            if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
+                problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
+                raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
 
 
 def _as_array(result: Expectation) -> Expectation:
@@ -194,7 +203,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
+def function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
     """A function's nodes as a graph, with the caller's attributes put in."""
     given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
     body = GraphProto(node=function.node, output=[{"name": name} for name in function.output])

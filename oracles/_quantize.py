@@ -51,6 +51,7 @@ def quantize_linear(
 ) -> Expectation:
     if zero is None:
         zero = np.zeros(scale.shape, dtype_of(output_dtype) if output_dtype else _UINT8)
+    require(not is_float(zero.dtype) or zero.dtype.itemsize == 1, "y must be of a quantized type")
     require(not output_dtype or dtype_of(output_dtype) == zero.dtype, "output_dtype is not y's")
     scale, zero = (_spread(parameter, x, axis, block_size) for parameter in (scale, zero))
     divides_in = dtype_of(precision) if precision else scale.dtype

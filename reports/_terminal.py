@@ -21,6 +21,7 @@ from opdiff.reports._text import (
     fixed_line,
     needs,
     replay_command,
+    rewrite_share,
     summary_line,
     verdict_counts,
     verdict_words,
@@ -55,16 +56,21 @@ class Terminal:
 
     def begin(self, report: Report, jobs: int) -> None:
         plan = report.plan
-        budget = [f"{plan.examples:,} cases each"] if plan.examples else []
+        budget = (
+            [f"{plan.examples:,} {'graphs' if plan.graphs else 'cases each'}"]
+            if plan.examples
+            else []
+        )
         budget += [f"{plan.seconds:g} s"] if plan.seconds else []
         ops = ", ".join(plan.ops) if len(plan.ops) <= 5 else f"{len(plan.ops)} operators"
+        if plan.graphs:
+            ops = f"graphs with {ops}" if plan.ops else "graphs"
         self.say(f"fuzzing {one_line(report.backend)}: {ops}")
         self.say(f"seed {report.seed}, {' or '.join(budget)}, {jobs} job{'s' * (jobs != 1)}")
 
     def found(self, variant: Variant) -> None:
-        what = one_line(
-            f"{variant.evidence.operator}: {verdict_words(variant)}; needs {needs(variant)}"
-        )
+        about = variant.symptom.optimizer or variant.evidence.operator
+        what = one_line(f"{about}: {verdict_words(variant)}; needs {needs(variant)}")
         self.say(f"[{variant.found_after:.0f} s] found {what}", "yellow")
 
     def progress(self, report: Report) -> None:
@@ -103,6 +109,10 @@ class Terminal:
 
 
 def _count_lines(report: Report) -> list[str]:
+    if graphs := report.graphs:
+        size = f"{graphs.nodes / (graphs.cases or 1):.0f} nodes on average"
+        counts = f"{graphs.cases:,} graphs, of {size}: {verdict_counts(graphs.verdicts)}"
+        return [counts, rewrite_share(graphs)]
     tallies = report.operators
     if len(tallies) <= _MOST_ROWS:
         return [
@@ -133,11 +143,11 @@ def _live_view(report: Report) -> RenderableType:
     plan, totals = report.plan, report.totals
     shares = [report.seconds / plan.seconds] if plan.seconds else []
     if plan.examples:
-        shares.append(totals.cases * plan.shard[1] / (plan.examples * len(report.operators)))
+        shares.append(totals.cases * plan.shard[1] / (plan.examples * len(report.tallies)))
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("cases", "agree", "differ", "not judged"):
         table.add_column(heading, justify="right")
-    rows: dict[str, Totals] = dict(report.operators)
+    rows: dict[str, Totals] = {} if plan.graphs else dict(report.operators)
     if len(rows) > _LIVE_ROWS:  # those that differ most
         order = sorted(
             rows, key=lambda op: rows[op].verdicts.get(Verdict.AGREE, 0) - rows[op].judged

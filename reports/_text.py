@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from opdiff.core._errors import one_line
 from opdiff.core._finding import Finding, Variant
-from opdiff.core._report import BackendRecord, Fixed, Report
+from opdiff.core._report import BackendRecord, Fixed, GraphTally, Report
 from opdiff.core._verdict import Verdict
 
 
@@ -27,6 +27,31 @@ def needs(variant: Variant) -> str:
     return ", ".join(variant.trigger) or "nothing in particular"
 
 
+def blame_words(variant: Variant) -> str:
+    """What is at fault; empty where that was not found out."""
+    blame = variant.blame
+    if blame is None:
+        return ""
+    if blame.on == "kernel":
+        return f"the {variant.op} kernel"
+    if blame.on == "graph":
+        return "the graph as a whole: each of its nodes is right alone"
+    names = " and ".join(blame.optimizers)
+    return f"the optimizer{' ' * bool(names)}{names}, from level {blame.level}"
+
+
+def blame_lines(variant: Variant) -> list[str]:
+    if variant.blame is None:
+        return []
+    ways = [f"way round: {variant.blame.workaround}"] if variant.blame.workaround else []
+    return [one_line(line) for line in (f"at fault: {blame_words(variant)}", *ways)]
+
+
+def subject(variant: Variant) -> str:
+    """A few words for what a finding is about."""
+    return variant.symptom.optimizer or ", ".join(variant.ops) or variant.op
+
+
 def evidence_lines(variant: Variant) -> list[str]:
     evidence = variant.evidence
     values = [*evidence.inputs, *evidence.results]
@@ -39,7 +64,8 @@ def evidence_lines(variant: Variant) -> list[str]:
 
 def failure_text(variant: Variant, backend: BackendRecord) -> str:
     body = "\n".join("  " + line for line in evidence_lines(variant))
-    return f"{headline(variant, backend)}\nneeds: {one_line(needs(variant))}\n\n{body}"
+    head = [headline(variant, backend), f"needs: {one_line(needs(variant))}", *blame_lines(variant)]
+    return "\n".join([*head, "", body])
 
 
 def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> str:
@@ -55,7 +81,7 @@ def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> 
 def description(finding: Finding) -> str:
     head = finding.variants[0]
     what = head.known.name if head.known else f"{verdict_words(head)}; needs {needs(head)}"
-    return one_line(f"{head.op}: {what}")
+    return one_line(f"{subject(head)}: {what}")
 
 
 def summary_line(finding: Finding) -> str:
@@ -69,6 +95,15 @@ def fixed_line(fixed: Fixed) -> str:
 def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
     order = sorted(verdicts, key=lambda verdict: (verdict is not Verdict.AGREE, verdict.rank))
     return ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in order) or "no cases"
+
+
+def rewrite_share(graphs: GraphTally) -> str:
+    if not graphs.inspected:
+        return "The backend does not show what it rewrites."
+    return (
+        f"The optimizer changed {graphs.rewritten / graphs.inspected:.0%} of the graphs "
+        f"({graphs.rewritten:,} of the {graphs.inspected:,} that were looked at)."
+    )
 
 
 def finding_counts(report: Report) -> str:

@@ -1,11 +1,11 @@
-"""What to try. `cases` is public; the rest is private to opdiff."""
+"""What to try. `cases` and `graphs` are public; the rest is private to opdiff."""
 
 import importlib
 import pkgutil
 
-from opdiff.strategies._hypothesis import cases
+from opdiff.strategies._hypothesis import cases, graphs
 
-__all__ = ["cases"]
+__all__ = ["cases", "graphs"]
 
 # Importing a family registers its generators.
 for _module in pkgutil.iter_modules(__path__):

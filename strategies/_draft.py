@@ -84,6 +84,7 @@ class Draft(Shapes):
         dtype: DType,
         allowed: Callable[[Sequence[DType]], Sequence[DType]],
         handed: Mapping[str, Array],
+        small: bool,
     ) -> None:
         self.op = op
         self.schema = schema
@@ -96,7 +97,7 @@ class Draft(Shapes):
         self._seed = choices.integer("seed", 0, 2**24, role=Role.SEED)
         self._theme = dict(zip(KINDS, choices.mood(_THEMES), strict=True))
         self._edgy = choices.sometimes(22)
-        super().__init__(choices, dtype, handed)
+        super().__init__(choices, dtype, handed, small)
 
     def has(self, attribute: str) -> bool:
         return attribute in self.schema.attributes

@@ -1,25 +1,21 @@
 """How a drafted node is written as a model: one step, shared by every operator."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from opdiff.core._dtypes import onnx_code
-from opdiff.core._schemas import schema_of
+from opdiff.core._net import CONSTANT, FREE_INITIALIZERS, INITIALIZER, INPUT, OVERRIDABLE
+from opdiff.core._schemas import ir_version_of, make_attribute, schema_of
 from opdiff.core._values import Array
 from opdiff.strategies._draft import Draft, Operand, Result
 from opdiff.strategies._registry import Generator
 from opdiff.strategies._wrappers import choose_wrapper, declared_by_rank, wrap
 
-INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
 _ALL_INPUTS = {INPUT: 1, INITIALIZER: 0, CONSTANT: 0, OVERRIDABLE: 0}
 _WEIGHTS = {INPUT: 0, INITIALIZER: 8, CONSTANT: 2, OVERRIDABLE: 0}
 _ANYHOW = {INPUT: 4, INITIALIZER: 3, CONSTANT: 2, OVERRIDABLE: 1}
-# Before this IR version every initializer had to be an input too.
-_FREE_INITIALIZERS = 4
 
 
 class Encoding:
@@ -164,7 +160,7 @@ class Encoding:
             domain=generator.domain or None,
         )
         node.attribute.extend(
-            _attribute(name, value, draft.schema.attributes[name])
+            make_attribute(name, value, draft.schema.attributes[name])
             for name, value in sorted(draft.attributes.items())
         )
 
@@ -190,10 +186,10 @@ class Encoding:
         # The lowest that will do, since a runtime refuses any IR version newer than itself.
         model.ir_version = max(
             model.ir_version,
-            _FREE_INITIALIZERS
+            FREE_INITIALIZERS
             if graph.initializer or any(a.HasField("g") for a in node.attribute)
             else 0,
-            _ir_version_of(self._opset),
+            ir_version_of(self._opset),
         )
         return model
 
@@ -211,25 +207,3 @@ class Encoding:
             else:
                 dims.append(None if self._dims == "unknown" else f"{name}{axis}")
         return helper.make_tensor_value_info(name, onnx_code(runs[0].dtype), dims)
-
-
-def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
-    attribute = AttributeProto(name=name, type=kind)
-    match kind:
-        case AttributeProto.INT:
-            attribute.i = int(value)
-        case AttributeProto.FLOAT:
-            attribute.f = float(value)
-        case AttributeProto.INTS:
-            attribute.ints.extend(map(int, value))
-        case AttributeProto.FLOATS:
-            attribute.floats.extend(map(float, value))
-        case _:
-            return helper.make_attribute(name, value, attr_type=kind)
-    return attribute
-
-
-@cache
-def _ir_version_of(opset: int) -> int:
-    """The IR version of the first release of ONNX that had this opset."""
-    return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

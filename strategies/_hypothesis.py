@@ -5,6 +5,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from opdiff.core._case import Case
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.strategies._graphs._builder import MOST_NODES
+from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import scopes
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ def cases(
     """
     from hypothesis import strategies as st  # slow to import, and a campaign does without it
 
-    (scope,) = scopes([op], [dtypes] if isinstance(dtypes, str) else dtypes or (), opsets or ())
+    (scope,) = scopes([op], _listed(dtypes), opsets or ())
     below = cache(lambda limit: st.integers(0, limit - 1))
 
     @st.composite
@@ -29,3 +32,29 @@ def cases(
         return scope.build({}, lambda limit: int(draw(below(limit))))
 
     return generated()
+
+
+def graphs(
+    ops: Iterable[str] | None = None,
+    *,
+    dtypes: Iterable[str] | None = None,
+    opsets: Iterable[int] | None = None,
+) -> "SearchStrategy[Case]":
+    """Valid graphs of 2 to 30 nodes, full of the patterns that optimizers rewrite, or nearly.
+
+    Each has at least one of `ops`, and most have them all. The other arguments, and the errors,
+    are those of `cases`. Hypothesis shrinks a graph only by ending it sooner; `assert_agrees`
+    reduces a failing one to the fewest nodes.
+    """
+    from hypothesis import strategies as st
+
+    scope = GraphScope.of(_listed(ops), _listed(dtypes), opsets or ())
+    return st.builds(
+        lambda size, seed: scope.build(f"{seed}/graph", PrecisionProfile(), size=size),
+        st.integers(2, MOST_NODES),
+        st.integers(0, 2**32),
+    )
+
+
+def _listed(names: Iterable[str] | None) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names or ()

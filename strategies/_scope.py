@@ -85,12 +85,14 @@ class Scope:
             "opset": choices.pick("opset", opsets),
         }
 
-    def draft(self, choices: Choices, handed: Mapping[str, Array] | None = None) -> Draft:
+    def draft(
+        self, choices: Choices, handed: Mapping[str, Array] | None = None, *, small: bool = False
+    ) -> Draft:
         """The bare node. `handed` holds existing operands, by the generator's names for them."""
         signature = self.signature(choices)
         schema = schema_of(self.op, signature["version"], self.generator.domain)
         draft = Draft(
-            self.op, choices, schema, DTYPES[signature["dtype"]], self._allowed, handed or {}
+            self.op, choices, schema, DTYPES[signature["dtype"]], self._allowed, handed or {}, small
         )
         with np.errstate(all="ignore"):
             self.generator.generate(draft)

@@ -34,11 +34,13 @@ def room_beside(*lengths: int, limit: int = MOST_ELEMENTS) -> int:
 class Shapes:
     """The shapes of one node, which are all small, or else have a long axis or two."""
 
-    def __init__(self, choices: Choices, dtype: DType, handed: Mapping[str, Array]) -> None:
+    def __init__(
+        self, choices: Choices, dtype: DType, handed: Mapping[str, Array], small: bool
+    ) -> None:
         self.choices = choices
         self.dtype = dtype
         self._handed = handed
-        self._scale = choices.mood({"small": 66, "tiled": 32, "huge": 2})
+        self._scale = "small" if small else choices.mood({"small": 66, "tiled": 32, "huge": 2})
 
     def shape(
         self,

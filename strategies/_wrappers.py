@@ -7,11 +7,11 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx.numpy_helper import from_array
 
 from opdiff.core._dtypes import STRING, onnx_code
+from opdiff.core._net import FUNCTION_IR_VERSION
 from opdiff.core._schemas import schema_of
 from opdiff.strategies._draft import Draft, Result
 
 _CONTROL_FLOW_OPSET = 11  # earlier versions of If and Loop leave shapes unclear
-_FUNCTION_IR_VERSION = 8
 _FUNCTION_DOMAIN = "local"
 # The operators in each wrapper, which could not be told from the one under test.
 _WRAPPERS = {"If": ("If",), "If on a constant": ("If",), "Loop": ("Loop", "Identity")}
@@ -52,7 +52,7 @@ def wrap(
             )
         )
         model.opset_import.append(helper.make_opsetid(_FUNCTION_DOMAIN, 1))
-        model.ir_version = _FUNCTION_IR_VERSION
+        model.ir_version = FUNCTION_IR_VERSION
         graph.node.append(helper.make_node("Local", inputs, names, domain=_FUNCTION_DOMAIN))
     elif wrapper == "Loop":
         graph.node.append(_loop(graph, node, results))

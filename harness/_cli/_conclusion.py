@@ -13,7 +13,7 @@ def conclude(report: Report, folder: Path, terminal: Terminal) -> int:
     for fault in report.faults:
         print(f"opdiff: fault in opdiff itself, on {fault.op}: {fault.error}", file=sys.stderr)
     if report.exit_status == 2 and not report.faults:
-        tallies = report.operators.values()
+        tallies = report.tallies
         reasons = [item for t in tallies for group in t.reasons.values() for item in group.items()]
         commonest = max(reasons, key=lambda item: item[1])[0] if reasons else "none ran"
         raise OpdiffError(f"no case could be judged on {report.backend}: {commonest}")

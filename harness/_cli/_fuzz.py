@@ -15,6 +15,7 @@ from opdiff._cli._resume import resumed_report, resumed_settings
 from opdiff._settings import Settings, load_settings
 from opdiff.backends._client import Worker
 from opdiff.core._errors import OpdiffError
+from opdiff.core._finding import GRAPH
 from opdiff.core._report import BackendRecord, Plan, Report
 from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
 from opdiff.reports._terminal import Terminal
@@ -25,6 +26,7 @@ from opdiff.search._schedule import block_size
 from opdiff.search._trials import Trials
 from opdiff.search._units import Setup
 from opdiff.strategies._coverage import uncovered_note
+from opdiff.strategies._registry import operator_names
 from opdiff.strategies._scope import scopes
 
 _DEFAULT_SECONDS = 60
@@ -44,7 +46,8 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
     with Worker(settings.backend_spec) as worker:
         report = _new_report(settings, plan, worker.record())
         report = resumed_report(earlier, report, settings.out) if earlier else report
-        state = replay_known(known, plan.ops, Trials(worker, settings.timeout))
+        ops = [GRAPH, *operator_names()] if plan.graphs else plan.ops
+        state = replay_known(known, ops, Trials(worker, settings.timeout))
         campaign = Campaign(report, state, started)
         with (
             _stopping_on_signals(campaign),
@@ -65,7 +68,8 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
 def _plan(settings: Settings) -> Plan:
     found = scopes(settings.op, settings.dtype, settings.opset)
     return Plan(
-        ops=sorted(scope.op for scope in found),
+        ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
+        graphs=settings.graphs,
         dtypes=sorted(found[0].dtypes),
         opsets=sorted(found[0].opsets),
         examples=settings.examples,

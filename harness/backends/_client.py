@@ -10,11 +10,15 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from onnx import ModelProto, parser
+
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._worker import values, wire
+from opdiff.backends._worker.adapter import ALL, Optimization
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._expectation import PrecisionProfile
@@ -28,6 +32,7 @@ _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
 _LONG_QUEUE, _DOZE_SECONDS = 8, 0.004
 _LOG_BYTES = 1 << 20
+_ANY_MODEL = '<ir_version: 7, opset_import: ["" : 13]> g (float x) => (float y) { y = Relu(x) }'
 
 
 class Stopped(Exception):
@@ -39,7 +44,7 @@ class BackendFacts:
     name: str
     version: str
     provider: str
-    has_optimizer: bool
+    levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
     profile: PrecisionProfile = field(default_factory=PrecisionProfile)
 
 
@@ -144,24 +149,48 @@ class Worker:
             self._reap()
         self._dirty_heap = dirty_heap
 
-    def run(self, case: Case, optimized: bool, timeout: float) -> Reply:
-        return self.run_many([case], (optimized,), timeout)[0][0]
+    def run(self, case: Case, optimization: Optimization, timeout: float) -> Reply:
+        return self.run_many([case], (optimization,), timeout)[0][0]
 
     def run_many(
-        self, cases: Sequence[Case], configurations: Sequence[bool], timeout: float
+        self, cases: Sequence[Case], configurations: Sequence[Optimization], timeout: float
     ) -> list[list[Reply]]:
-        """Each case's replies, optimized or not, up to the first that did not run.
+        """Each case's replies, one for each configuration up to the first that did not run.
 
         It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
+        answers = self._exchange(list(map(_request, cases)), configurations, timeout)
+        return [_replies(of_one_case) for of_one_case in answers]
+
+    def rewritten(
+        self, model: ModelProto, optimization: Optimization, timeout: float
+    ) -> ModelProto | None:
+        """The model as the runtime would run it, if it says."""
+        saved = self._ask("rewritten", model, optimization, timeout)
+        return ModelProto.FromString(saved) if saved else None
+
+    @cached_property
+    def optimizers(self) -> list[str]:
+        """Those that can be turned off by name, the most specific first."""
+        model = parser.parse_model(_ANY_MODEL)
+        return self._ask("optimizers", model, ALL, _IMPORT_SECONDS) or []
+
+    def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
+        request = {"ask": what, "model": model.SerializeToString()}
+        ((answer,),) = self._exchange([request], [optimization], timeout)
+        return answer[1] if isinstance(answer, tuple) and answer[0] == "told" else None
+
+    def _exchange(
+        self, cases: list[dict[str, Any]], configurations: Sequence[Optimization], timeout: float
+    ) -> list[list[Any]]:
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
             self._log.truncate(0)
         answers: list[list[Any]] = [[]]
         inbox = wire.Inbox(child)
         try:
-            wire.send(child, [(_request(case), tuple(configurations)) for case in cases])
+            wire.send(child, [(case, list(map(tuple, configurations))) for case in cases])
             while len(answers) <= len(cases):
                 if inbox.is_empty and len(cases) - len(answers) > _LONG_QUEUE:
                     time.sleep(_DOZE_SECONDS)  # waking for each answer would cost more
@@ -182,7 +211,7 @@ class Worker:
             self._runs = 0
             if self._resident_bytes() > self.spec.memory // 2:
                 self._reap()  # a slow leak is not the next case's fault
-        return [_replies(of_one_case) for of_one_case in answers if of_one_case]
+        return list(filter(None, answers))
 
     def _wait(self, child: socket.socket, timeout: float) -> Reply | None:
         poll = select.poll()

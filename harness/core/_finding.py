@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 from opdiff.core._verdict import Symptom, Verdict
 
 Status = Literal["new", "flaky", "known"]
+# Stands in place of the operator for a failure that needs several nodes.
+GRAPH = "graph"
 
 
 class Key(NamedTuple):
@@ -39,6 +41,15 @@ class Cells(BaseModel):
     heat: list[float] = []
 
 
+class Box(BaseModel):
+    """A node, input or output in the drawing of a graph."""
+
+    label: str
+    detail: str = ""
+    kind: Literal["input", "node", "output"] = "node"
+    reads: list[int] = []  # earlier boxes
+
+
 class Evidence(BaseModel):
     """What a reader needs to check a failure by hand."""
 
@@ -51,6 +62,17 @@ class Evidence(BaseModel):
     notes: list[str]
     cells: Cells | None = None
     partly_unspecified: bool = False
+    before: list[Box] = []  # the graph, if it has several nodes or is optimized
+    after: list[Box] = []  # and what the runtime made of it
+
+
+class Blame(BaseModel):
+    """What is at fault: one kernel, the optimizer, or else the graph as a whole."""
+
+    on: Literal["kernel", "optimizer", "graph"]
+    level: str = ""  # the lowest level of optimization that shows it
+    optimizers: list[str] = []  # turning these off cures it
+    workaround: str = ""
 
 
 class Known(BaseModel):
@@ -63,12 +85,14 @@ class Variant(BaseModel):
     """One shrunk case."""
 
     op: str
+    ops: list[str] = []  # those of a graph
     version: int = 0
     dtype: str = ""  # of the first input
     symptom: Symptom
     trigger: list[str]
     # The part of the trigger that the operator's simplest case has too.
     conditions: list[str] = []
+    blame: Blame | None = None
     status: Status
     known: Known | None = None
     cases: int = 0  # how many failures it explained

@@ -25,7 +25,8 @@ class BackendRecord(BaseModel):
 class Plan(BaseModel):
     """What a run was asked to do."""
 
-    ops: list[str]
+    ops: list[str]  # with `graphs`, none stands for all
+    graphs: bool = False
     dtypes: list[str] = []
     opsets: list[int] = []
     examples: int | None = None
@@ -62,7 +63,8 @@ class Tally(Totals):
     def count(self, verdict: Verdict, version: int, dtype: str, reason: str) -> None:
         self.cases += 1
         _add(self.verdicts, {verdict: 1})
-        _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), {verdict: 1})
+        if version:
+            _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), {verdict: 1})
         if not verdict.is_judged:
             self._add_reasons(verdict, {reason or "no reason given": 1})
 
@@ -88,6 +90,24 @@ class Tally(Totals):
 def _add(counts: dict[Verdict, int], more: dict[Verdict, int]) -> None:
     for verdict, count in more.items():
         counts[verdict] = counts.get(verdict, 0) + count
+
+
+class GraphTally(Tally):
+    """The counts of a run of graphs. Its grid is empty: a graph has no one version or dtype."""
+
+    nodes: int = 0
+    # Of the graphs whose optimized form was looked at: how many, how many differed, and how.
+    inspected: int = 0
+    rewritten: int = 0
+    rewrites: dict[str, int] = {}
+
+    def add(self, other: Tally) -> None:
+        super().add(other)
+        if isinstance(other, GraphTally):
+            self.nodes += other.nodes
+            self.inspected += other.inspected
+            self.rewritten += other.rewritten
+            self.rewrites = dict((Counter(self.rewrites) + Counter(other.rewrites)).most_common())
 
 
 class Fixed(BaseModel):
@@ -122,7 +142,9 @@ class Report(BaseModel):
     started: str
     seconds: float = 0
     finished: bool = False
+    # In a run of graphs, an operator counts each that it is in, unless others made that one fail.
     operators: dict[str, Tally] = {}
+    graphs: GraphTally | None = None
     findings: list[Finding] = []
     fixed: list[Fixed] = []
     faults: list[Fault] = []
@@ -135,7 +157,12 @@ class Report(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def totals(self) -> Totals:
-        return _sum(self.operators.values())
+        return _sum(self.tallies)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """Those that between them count each case once."""
+        return [self.graphs] if self.graphs else list(self.operators.values())
 
     @property
     def failing(self) -> list[Finding]:

@@ -23,6 +23,7 @@ class Parameter:
     types: frozenset[str]  # as ONNX writes them: "optional(seq(tensor(float)))"
     optional: bool
     variadic: bool
+    shared_type: str  # inputs with the same one have the same type; "" if each has its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Schema:
     outputs: tuple[Parameter, ...]
     attributes: dict[str, Any]  # each one's AttributeProto type
     defaults: dict[str, Any]
+    required: frozenset[str]  # attributes
     deprecated: bool
     body_opsets: frozenset[int]  # at which it has a function body, for a runtime with no kernel
     # What "the operator's dtype" is the type of: the first input, or else output, that has several.
@@ -62,7 +64,8 @@ def _schema(op: str, version: int, domain: str) -> Schema:
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
         types = frozenset(formal.types)
         optional, variadic = formal.option == option.Optional, formal.option == option.Variadic
-        return Parameter(formal.name, _elements(types), types, optional, variadic)
+        shared = formal.type_str if getattr(formal, "is_homogeneous", True) else ""
+        return Parameter(formal.name, _elements(types), types, optional, variadic, shared)
 
     inputs, outputs = tuple(map(parameter, schema.inputs)), tuple(map(parameter, schema.outputs))
     attributes = schema.attributes
@@ -76,6 +79,7 @@ def _schema(op: str, version: int, domain: str) -> Schema:
             for name, attribute in attributes.items()
             if attribute.default_value.type
         },
+        frozenset(name for name, attribute in attributes.items() if attribute.required),
         schema.deprecated,
         frozenset(
             {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
@@ -108,3 +112,25 @@ def attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.TENSOR:
         return numpy_helper.to_array(attribute.t)
     return helper.get_attribute_value(attribute)
+
+
+def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
+    attribute = AttributeProto(name=name, type=kind)
+    match kind:
+        case AttributeProto.INT:
+            attribute.i = int(value)
+        case AttributeProto.FLOAT:
+            attribute.f = float(value)
+        case AttributeProto.INTS:
+            attribute.ints.extend(map(int, value))
+        case AttributeProto.FLOATS:
+            attribute.floats.extend(map(float, value))
+        case _:
+            return helper.make_attribute(name, value, attr_type=kind)
+    return attribute
+
+
+@cache
+def ir_version_of(opset: int) -> int:
+    """The IR version of the first release of ONNX that had this opset."""
+    return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

@@ -76,7 +76,7 @@ def case_traits(case: Case, step: Step) -> Iterator[str]:
         yield from _attribute_traits(name, step.attributes.get(name))
     yield from _operand_traits(step)
     yield from _wiring_traits(case, step)
-    yield from _session_traits(case)
+    yield from session_traits(case)
 
 
 def _version_traits(step: Step) -> Iterator[str]:
@@ -119,7 +119,7 @@ def _operand_traits(step: Step) -> Iterator[str]:
     tensors = [(slot, t) for slot, value in enumerate(step.inputs) for t in _tensors_in(value)]
     for slot, value in enumerate(step.inputs):
         if isinstance(value, list):
-            yield from count_traits(f"{_formal(step, slot).name} length", len(value))
+            yield from count_traits(f"{formal_input(step, slot).name} length", len(value))
     candidates = [t for slot, t in tensors if step.schema.input(slot) is step.schema.data]
     if step.schema.data in step.schema.outputs:
         candidates = _tensors_in(example_of(step.outputs[0]))
@@ -133,7 +133,7 @@ def _operand_traits(step: Step) -> Iterator[str]:
     if sum(length > 1 for length in data.shape) > 1:
         yield "several long axes"
     for slot, tensor in tensors:
-        formal = _formal(step, slot)
+        formal = formal_input(step, slot)
         is_index = set(formal.dtypes) <= _INDEX_TYPES
         usual = np.int64 if is_index else data.dtype
         if tensor is not data and len(formal.dtypes) > 1 and tensor.dtype != usual:
@@ -213,7 +213,7 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
     declared = {info.name for info in graph.input}
     seen: set[object] = set()
     for slot, (name, value) in enumerate(zip(step.node.input, step.inputs, strict=True)):
-        formal = _formal(step, slot).name
+        formal = formal_input(step, slot).name
         if not name:
             yield f"{formal} omitted"
             continue
@@ -235,7 +235,7 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
     given = [*step.node.input, *[""] * len(step.schema.inputs)]
     for slot, parameter in enumerate(step.schema.inputs):
         if parameter.optional:
-            formal = _formal(step, slot).name
+            formal = formal_input(step, slot).name
             yield f"{formal} given" if given[slot] else f"no {formal}"
 
     used = {info.name for info in step.graph.output}
@@ -247,7 +247,7 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[str]:
             yield f"{step.schema.output(slot).name} wanted"
 
 
-def _session_traits(case: Case) -> Iterator[str]:
+def session_traits(case: Case) -> Iterator[str]:
     shapes = [info.type.tensor_type.shape for info in fed_inputs(case.model.graph)]
     if any(not dim.HasField("dim_value") for shape in shapes for dim in shape.dim):
         yield "symbolic dimensions"
@@ -259,7 +259,7 @@ def _session_traits(case: Case) -> Iterator[str]:
         yield "threads>1"
 
 
-def _formal(step: Step, slot: int) -> Parameter:
+def formal_input(step: Step, slot: int) -> Parameter:
     """An input's types in this version, under the name that it has in the newest."""
     node = step.node
     inputs, newest = step.schema.inputs, schema_of(node.op_type, NEWEST_OPSET, node.domain).inputs

@@ -46,13 +46,13 @@ class Symptom:
     where: str = ""  # which of the node's outputs is wrong, or what was overwritten
     error: str = ""
     optimized: bool = False  # only with the optimizer on
+    optimizer: str = ""  # of a graph: those whose turning off cures it, with "+" between them
 
     def covers(self, other: "Symptom") -> bool:
         """Whether a bug with this symptom could show as the other one."""
         milder = (self.verdict, other.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
-        same_place = (self.where, self.error, self.optimized) == (
-            other.where,
-            other.error,
-            other.optimized,
-        )
-        return same_place and (milder or self.verdict == other.verdict)
+        return (milder or self.verdict == other.verdict) and self._place == other._place
+
+    @property
+    def _place(self) -> tuple[object, ...]:
+        return self.where, self.error, self.optimized, self.optimizer

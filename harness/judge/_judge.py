@@ -2,29 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from opdiff.backends._client import Reply, Worker
 from opdiff.backends._error_text import error_gist
-from opdiff.core._case import Case
+from opdiff.backends._worker.adapter import ALL, OFF, Optimization
 from opdiff.core._errors import one_line
-from opdiff.core._expectation import PrecisionProfile, allows_refusal
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._compare import Comparison, compare_outputs
-from opdiff.oracles._evaluate import evaluate, traits_of
-
-
-class Question:
-    """A case with what the specification says of it, before any runtime is asked."""
-
-    def __init__(self, case: Case, profile: PrecisionProfile) -> None:
-        self.case = case
-        self.evaluations = [evaluate(case.model, inputs, profile) for inputs in case.inputs]
-
-    @cached_property
-    def traits(self) -> frozenset[str]:
-        return traits_of(self.case, self.evaluations)
+from opdiff.judge._question import Question
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,34 +31,46 @@ class Judgement:
 
 def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
     """With optimizations off, and then on unless that has already shown something as bad."""
-    reply = worker.run(question.case, False, timeout)
-    plain = _judge_reply(question, reply, timeout)
-    # A model with no kernel may still run once the optimizer has removed the node: no fault there.
-    if not worker.facts.has_optimizer or reply.status != "ran" or plain.verdict.fails(False):
-        return plain
-    return _with_optimizer(plain, worker.run(question.case, True, timeout), timeout)
+    return judge_many([question], worker, timeout)[0]
 
 
 def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) -> list[Judgement]:
     """The same verdicts, sooner. Those after a crash or a hang are left out."""
-    configurations = (False, True) if worker.facts.has_optimizer else (False,)
+    configurations = (OFF, ALL) if worker.facts.levels else (OFF,)
     replies = worker.run_many([question.case for question in questions], configurations, timeout)
     judgements = []
+    # A model with no kernel may still run once the optimizer has removed the node: no fault there.
     for question, (first, *second) in zip(questions, replies, strict=False):
-        judgement = _judge_reply(question, first, timeout)
+        judgement = _judge_widely(question, first, timeout)
         if second and second[0] is not first and not judgement.verdict.fails(False):
-            judgement = _with_optimizer(judgement, second[0], timeout)
+            optimized = _judge_optimized(question, second[0], timeout)
+            if optimized.verdict.is_finding and optimized.verdict.rank < judgement.verdict.rank:
+                judgement = optimized
         judgements.append(judgement)
     return judgements
 
 
-def _with_optimizer(plain: Judgement, reply: Reply, timeout: float) -> Judgement:
+def judge_under(
+    optimization: Optimization, question: Question, worker: Worker, timeout: float
+) -> Judgement:
+    """In one configuration. Any but OFF is for a model that runs unoptimized."""
+    reply = worker.run(question.case, optimization, timeout)
+    return (_judge_widely if optimization == OFF else _judge_optimized)(question, reply, timeout)
+
+
+def _judge_optimized(question: Question, reply: Reply, timeout: float) -> Judgement:
     if reply.status == "unsupported":  # it has just run, so this is no limit
         reply = Reply("error", reply.detail or reply.cause)
-    optimized = _judge_reply(plain.question, reply, timeout)
-    if optimized.verdict.is_finding and optimized.verdict.rank < plain.verdict.rank:
-        return replace(optimized, symptom=replace(optimized.symptom, optimized=True))
-    return plain
+    judgement = _judge_widely(question, reply, timeout)
+    return replace(judgement, symptom=replace(judgement.symptom, optimized=True))
+
+
+def _judge_widely(question: Question, reply: Reply, timeout: float) -> Judgement:
+    """Wider bounds cost more, so they are worked out only while the narrower ones are missed."""
+    judgement, wider = _judge_reply(question, reply, timeout), question.wider()
+    while judgement.comparison and judgement.verdict.is_finding and (widened := next(wider, None)):
+        judgement = _judge_reply(widened, reply, timeout)
+    return judgement
 
 
 def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
@@ -89,7 +87,7 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
         case "unsupported":
             return whole(Verdict.UNSUPPORTED, one_line(reply.cause, limit=160))
         case "error":
-            if any(allows_refusal(o) for e in question.evaluations for o in e.outputs):
+            if question.may_be_refused:
                 return whole(Verdict.UNSPECIFIED, "refused a model that may be invalid")
             return whole(Verdict.REJECTED, reply.cause, error=error_gist(reply.cause))
 
@@ -114,6 +112,6 @@ def _judge_run(question: Question, run: int, got: list[Value]) -> Judgement:
     results = compare_outputs(evaluation.outputs, got, evaluation.slots)
     output = min(range(len(results)), key=lambda index: results[index].verdict.rank)
     worst = results[output]
-    where = f"output {evaluation.slots[output]}" if worst.verdict.is_finding else ""
+    where = question.place_of(output) if worst.verdict.is_finding else ""
     symptom = Symptom(worst.verdict, where)
     return Judgement(question, symptom, (), worst.note, run, output, got[output], worst)

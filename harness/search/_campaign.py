@@ -8,14 +8,16 @@ from dataclasses import dataclass
 
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._errors import OpdiffError
-from opdiff.core._finding import Key, Variant
-from opdiff.core._report import Report, Tally
+from opdiff.core._finding import GRAPH, Key, Variant
+from opdiff.core._report import GraphTally, Plan, Report, Tally
 from opdiff.search._executors import Pool
 from opdiff.search._grouping import group
 from opdiff.search._known import KnownState
 from opdiff.search._merge import add_fault, add_variant
 from opdiff.search._schedule import Schedule
-from opdiff.search._units import GRACE_SECONDS, Unit, UnitResult
+from opdiff.search._units import GRACE_SECONDS
+from opdiff.search._work import Unit, UnitResult
+from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import Scope, scopes
 
 _TICK_SECONDS = 0.2
@@ -39,20 +41,27 @@ class Campaign:
         self.report = report
         self.interrupted = False
         plan = report.plan
-        self._scopes = {scope.op: scope for scope in scopes(plan.ops, plan.dtypes, plan.opsets)}
+        self._scopes = {scope.op: scope for scope in scopes_of(plan)}
         self._schedule = Schedule(plan, list(self._scopes), report.progress)
         self._origin = started - report.seconds
+        # By the scope whose failures they may explain. A graph's may lie in any of its operators.
         self._variants: dict[str, dict[Key, Variant]] = {op: {} for op in self._scopes}
         earlier = [variant for finding in report.findings for variant in finding.variants]
         for variant in (*earlier, *known.live):
-            self._variants[variant.op].setdefault(variant.key, variant)
+            self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
         report.fixed = known.fixed
         for op, scope in self._scopes.items():
-            report.operators.setdefault(op, _untried(scope))
+            if isinstance(scope, Scope):
+                report.operators.setdefault(op, _untried(scope))
+            else:
+                report.graphs = report.graphs or GraphTally()
 
     def snapshot(self) -> Report:
         """The report as it stands, with its findings grouped."""
-        self.report.findings = group(v for op in self._variants.values() for v in op.values())
+        variants = (variant for op in self._variants.values() for variant in op.values())
+        # A run of graphs is not about kernels, so it lists only the known ones that it met.
+        is_idle = lambda v: self.report.plan.graphs and v.op != GRAPH and not v.cases  # noqa: E731
+        self.report.findings = group(v for v in variants if not (v.known and is_idle(v)))
         return self.report
 
     def run(self, pool: Pool) -> Iterator[Tick]:
@@ -98,7 +107,10 @@ class Campaign:
             ) from None
         op, new = unit.scope.op, result.new
         variants = self._variants[op]
-        self.report.operators[op].add(result.tally)
+        tally = self.report.graphs or self.report.operators[op]
+        tally.add(result.tally)
+        for name, part in result.operators.items():
+            self.report.operators.setdefault(name, Tally()).add(part)
         is_news = new is not None and new.key not in variants
         if new:
             new.found_after = round(time.monotonic() - self._origin, 2)
@@ -115,9 +127,15 @@ class Campaign:
             result.tally.seconds,
             result.traits,
             is_news,
-            not self.report.operators[op].judged,
+            not tally.judged,
         )
         return new if is_news else None
+
+
+def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:
+    if plan.graphs:
+        return [GraphScope.of(plan.ops, plan.dtypes, plan.opsets)]
+    return scopes(plan.ops, plan.dtypes, plan.opsets)
 
 
 def _untried(scope: Scope) -> Tally:

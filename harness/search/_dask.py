@@ -11,7 +11,8 @@ import distributed
 
 from opdiff.backends._client import BackendFacts, Worker
 from opdiff.core._errors import OpdiffError, one_line
-from opdiff.search._units import Setup, Unit, UnitResult, UnitRunner
+from opdiff.search._units import Setup, UnitRunner
+from opdiff.search._work import Unit, UnitResult
 
 _CONNECT_SECONDS = 10
 _NO_WORKERS_SECONDS = 60

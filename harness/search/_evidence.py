@@ -1,6 +1,7 @@
 """Turns a judged failure into a variant: what the reader sees, and the files of its folder."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import numpy_helper, printer
@@ -10,13 +11,16 @@ from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import dtype_name, is_complex, is_float
 from opdiff.core._errors import one_line
 from opdiff.core._expectation import example_of, unspecified_elements
-from opdiff.core._finding import Cells, Evidence, Shown, Status, Variant
+from opdiff.core._finding import GRAPH, Blame, Cells, Evidence, Shown, Status, Variant
 from opdiff.core._folder import folder_files
 from opdiff.core._model_text import node_lines
 from opdiff.core._values import Array, Value, element_texts, type_text, value_text, widened
 from opdiff.core._verdict import Verdict
+from opdiff.judge._blame import blame
 from opdiff.judge._compare import Comparison
 from opdiff.judge._judge import Judgement
+from opdiff.judge._question import GraphQuestion
+from opdiff.search._drawings import drawings
 from opdiff.search._trials import Trials
 
 _MOST_CELLS = 128
@@ -31,11 +35,15 @@ def make_variant(
     status: Status = "new",
     *,
     history: Iterable[Case] = (),
+    blamed: Blame | None = None,
 ) -> Variant:
     question, worker = failure.question, trials.worker
     expectations = [evaluation.outputs for evaluation in question.evaluations]
     expected = [[example_of(output) for output in run] for run in expectations]
-    evidence = _evidence(failure, worker.facts.provider, worker.facts.has_optimizer)
+    evidence = _evidence(failure, worker.facts.provider, bool(worker.facts.levels))
+    if status != "flaky":
+        blamed = blamed or blame(failure, worker, trials.usual_wait)
+        evidence.before, evidence.after = drawings(failure, worker, trials.usual_wait)
     files = folder_files(question.case, expected)
     files["repro.py"] = repro_script(
         question.case,
@@ -53,11 +61,17 @@ def make_variant(
     values = [*(value for step in steps for value in step.inputs), *expected[0]]
     values += [item for value in values if isinstance(value, list) for item in value]
     sizes = [value.size for value in values if isinstance(value, np.ndarray)]
+    op = steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type
+    is_graph, symptom = isinstance(question, GraphQuestion), failure.symptom
+    if is_graph and blamed:
+        symptom = replace(symptom, optimizer="+".join(blamed.optimizers))
     return Variant(
-        op=steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type,
-        version=steps[0].schema.version if steps else 0,
+        op=GRAPH if is_graph else op,
+        ops=list(dict.fromkeys(step.node.op_type for step in steps)) if is_graph else [],
+        blame=blamed,
+        version=steps[0].schema.version if steps and not is_graph else 0,
         dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
-        symptom=failure.symptom,
+        symptom=symptom,
         trigger=list(trigger),
         status=status,
         size=(max(sizes, default=0), sum(sizes)),
@@ -99,7 +113,10 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
             assert isinstance(failure.got, np.ndarray)
             cells = cells_of(expected, failure.got, comparison.differs)
             notes += _error_against_bound(comparison, expected, failure.got)
-    operators = dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
+    is_graph = isinstance(failure.question, GraphQuestion)
+    operators = dict.fromkeys(
+        step.node.op_type + f"-{step.schema.version}" * (not is_graph) for step in evaluation.steps
+    )
     return Evidence(
         operator=", ".join(operators),
         setting=", ".join(setting),

@@ -12,7 +12,8 @@ from multiprocessing import connection
 from typing import Any, Protocol
 
 from opdiff.backends._client import Worker
-from opdiff.search._units import Setup, Unit, UnitResult, UnitRunner
+from opdiff.search._units import Setup, UnitRunner
+from opdiff.search._work import Unit, UnitResult
 
 
 class Pool(Protocol):

@@ -37,7 +37,7 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
             identity = _identity(head, [identity])
         findings[identity] = Finding(
             id=identity,
-            ops=[head.op],
+            ops=head.ops or [head.op],
             verdict=head.symptom.verdict,
             status=head.status,
             trigger=head.trigger,
@@ -56,6 +56,7 @@ def _simplicity(variant: Variant) -> tuple[object, ...]:
     return (
         not symptom.verdict.fails(strict=False),
         variant.evidence.partly_unspecified,
+        len(variant.evidence.nodes) if variant.ops else 0,
         max(variant.size[0], 4),
         outline(variant).breadth,
         symptom.verdict.rank,
@@ -75,4 +76,4 @@ def _identity(head: Variant, traits: Iterable[str]) -> str:
         sorted(traits),
     ]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:6]
-    return f"{head.op.lower()}-{symptom.verdict}-{digest}"
+    return f"{(symptom.optimizer.split('+')[0] or head.op).lower()}-{symptom.verdict}-{digest}"

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from opdiff.core._finding import Variant
+from opdiff.core._finding import GRAPH, Variant
+from opdiff.core._graph_traits import is_wiring
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
-from opdiff.core._verdict import Verdict
+from opdiff.core._verdict import Symptom, Verdict
 from opdiff.oracles._registry import own_traits
 
 Traits = frozenset[str]
@@ -71,6 +72,11 @@ def outline(variant: Variant) -> Outline:
 
 @lru_cache(maxsize=4096)
 def _outline(op: str, trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
+    if op == GRAPH:
+        wiring = frozenset(filter(is_wiring, trigger))
+        none = frozenset[str]()
+        return Outline(frozenset(trigger) - wiring, none, none, wiring, none)
+
     def having(pattern: re.Pattern[str], traits: Traits) -> Traits:
         return frozenset(filter(pattern.fullmatch, traits))
 
@@ -101,6 +107,8 @@ def same_bug(general: Variant, other: Variant) -> bool:
     one, two, mine, theirs = general.symptom, other.symptom, outline(general), outline(other)
     if general.op != other.op or one.optimized != two.optimized:
         return False
+    if general.op == GRAPH:
+        return _same_rewrite(one, two, mine, theirs)
     if mine.features == theirs.features and mine.features & _CAUSES:
         return {one.verdict, two.verdict} <= _OFF_VALUES or one == two  # in whichever output
     if one.covers(two) or two.covers(one):
@@ -117,6 +125,18 @@ def same_bug(general: Variant, other: Variant) -> bool:
     if len(mine.features) > 1:
         return mine.features <= theirs.features
     return bool(mine.features) and mine.features == theirs.features
+
+
+def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) -> bool:
+    """For graphs, whose `settings` are their wiring."""
+    if one.optimizer != two.optimizer:
+        return False
+    if one.error and two.error and not {one.verdict, two.verdict} & {Verdict.CRASH}:
+        return one.error == two.error or bool(mine.features) and mine == theirs
+    if mine.features and mine.features <= theirs.features:
+        return True
+    wired_alike = mine.settings <= theirs.settings or theirs.settings <= mine.settings
+    return not mine.features and wired_alike and (one.covers(two) or two.covers(one))
 
 
 def _alike(mine: Outline, theirs: Outline) -> bool:

@@ -1,7 +1,7 @@
 """Finds known findings, and replays them to learn which still hold."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import Known, Variant
 from opdiff.core._report import Fixed
 from opdiff.core._verdict import Verdict
+from opdiff.judge._blame import blame
 from opdiff.judge._judge import Judgement
 from opdiff.search._evidence import make_variant
 from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
@@ -46,8 +47,11 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
         for order, stored in enumerate(finding.variants):
             judgement = _replay(stored, path, trials)
             verdicts.add(judgement.verdict)
-            if judgement.symptom == stored.symptom:
-                variant = make_variant(judgement, trials, stored.trigger, "known")
+            if _shows(stored, judgement):
+                # An optimizer's name may differ from release to release, so it is only a hint.
+                suspects = stored.optimizer.split("+") if stored.optimizer else []
+                blamed = blame(judgement, trials.worker, trials.usual_wait, suspects)
+                variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
                 variant.op, variant.known, variant.order = finding.op, about, order
                 state.live.append(variant)
         by_luck = any(stored.intermittent for stored in finding.variants)
@@ -55,6 +59,10 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
     trials.worker.refresh()
     return state
+
+
+def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
+    return judgement.symptom == replace(stored.symptom, optimizer="")
 
 
 def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
@@ -67,7 +75,7 @@ def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
     judge = trials.judge if stored.verdict is Verdict.HANG else trials.judge_fully
     judgement = judge(question)
     for _ in range(_INTERMITTENT_TRIES if stored.intermittent else 1):
-        if judgement.symptom == stored.symptom:
+        if _shows(stored, judgement):
             break
         trials.worker.refresh()
         judgement = judge(question)

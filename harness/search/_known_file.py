@@ -21,6 +21,7 @@ from opdiff.core._case import Case
 from opdiff.core._dtypes import is_complex, parse_dtype
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._files import check_format, read_toml, validated
+from opdiff.core._finding import GRAPH
 from opdiff.core._model_text import parsable_text
 from opdiff.core._values import Array, Value, type_text, widened
 from opdiff.core._verdict import Symptom, Verdict
@@ -75,6 +76,7 @@ class KnownVariant(_Strict):
     where: str = ""
     error: str = ""
     optimized: bool = False
+    optimizer: str = ""
     trigger: list[str]
     threads: int = Field(default=1, ge=1)
     # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
@@ -117,7 +119,7 @@ class KnownVariant(_Strict):
 
     @property
     def symptom(self) -> Symptom:
-        return Symptom(self.verdict, self.where, self.error, self.optimized)
+        return Symptom(self.verdict, self.where, self.error, self.optimized, self.optimizer)
 
     def case(self) -> Case:
         if self.model_base64:
@@ -142,7 +144,7 @@ class KnownFinding(_Strict):
     @classmethod
     def _known_operator(cls, name: str) -> str:
         try:
-            return parse_operator(name)
+            return GRAPH if name.lower() == GRAPH else parse_operator(name)
         except OpdiffError as error:
             raise ValueError(str(error)) from None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import Key, Variant
-from opdiff.core._report import Fault, Report, Tally
+from opdiff.core._report import Fault, GraphTally, Report, Tally
 from opdiff.search._grouping import group
 
 _MOST_FAULTS = 20
@@ -54,6 +54,9 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     for part in parts:
         for op, tally in part.operators.items():
             merged.operators.setdefault(op, Tally()).add(tally)
+        if part.graphs:
+            merged.graphs = merged.graphs or GraphTally()
+            merged.graphs.add(part.graphs)
         for variant in (variant for finding in part.findings for variant in finding.variants):
             add_variant(variants, variant)
         for fault in part.faults:
@@ -89,7 +92,10 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
                 f"{report.backend} {report.backend.provider}; use `opdiff compare` for those"
             )
         plan = report.plan
-        for work in ((op, *shard) for op in plan.ops for shard in _shards_of(report)):
+        if plan.graphs != first.plan.graphs:
+            raise OpdiffError(f"only one of {first_path} and {path} is a run of graphs")
+        scopes = [tuple(plan.ops)] if plan.graphs else plan.ops
+        for work in ((op, *shard) for op in scopes for shard in _shards_of(report)):
             other = seen.setdefault((work, *plan.dtypes, *plan.opsets), path)
             if other != path:
                 raise OpdiffError(f"{other} and {path} hold the same cases: same seed, same shard")

@@ -4,9 +4,10 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable
 
+from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._schemas import schema_of
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Question
+from opdiff.judge._question import Question
 from opdiff.search._trials import Trials
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._scope import GeneratedCase, Scope, Values
@@ -24,6 +25,8 @@ class Sampler:
         self._has_hung = False
         # By signature: the number of the first probe that ran, or None.
         self._supported: dict[Scope, dict[tuple[int, str, int], int | None]] = defaultdict(dict)
+        self._has_node: dict[tuple[str, int, DType], bool] = {}
+        self._opsets: dict[int, bool] = {}
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
         """The case of this name: it depends on nothing else but what the backend supports."""
@@ -38,6 +41,25 @@ class Sampler:
                 break
             signature = scope.signature(Choices({}, source))
         return scope.build({**signature, **fixed}, source)
+
+    def supports(self, op: str, opset: int, dtype: DType) -> bool:
+        """Whether a graph can have such a node. One run tells, for all of a version's opsets."""
+        schema = schema_of(op, opset)
+        key = op, opset if opset in schema.body_opsets else schema.version, dtype
+        if key not in self._has_node:
+            scope, name = Scope(op), dtype_name(dtype)
+            signature = {"version": schema.version, "dtype": name, "opset": key[1]}
+            signature = scope.signature(Choices(signature))
+            # The simplest case, and then others: a runtime may pool in two dimensions only.
+            numbers = range(_PROBES if name == "float32" else 1)
+            self._has_node[key] = self._probe(scope, signature, numbers) is not None
+        return self._has_node[key] and self._has_opset(opset)
+
+    def _has_opset(self, opset: int) -> bool:
+        if opset not in self._opsets:
+            scope = Scope("Relu", opsets=frozenset([opset]))
+            self._opsets[opset] = self._probe(scope, scope.signature(Choices({})), [0]) is not None
+        return self._opsets[opset]
 
     def without_kernel(self, scope: Scope) -> list[tuple[int, str]]:
         """The versions and dtypes that the probes so far found unsupported."""

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from opdiff.backends._client import Worker
 from opdiff.core._case import Case
-from opdiff.core._finding import Key, Variant
+from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._report import Fixed
 from opdiff.judge._judge import Judgement
-from opdiff.search._evidence import make_variant
+from opdiff.judge._question import GraphQuestion
+from opdiff.oracles._trace import TracedCase
+from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._known import replay_known
 from opdiff.search._known_file import KnownFinding
 from opdiff.search._sampling import Sampler
-from opdiff.search._triage import Triage, matching
+from opdiff.search._triage import Outcome, Triage
 from opdiff.search._trials import Trials
 from opdiff.strategies._scope import GeneratedCase
 
@@ -29,6 +31,7 @@ class Session:
         self.sampler = Sampler(self.trials)
         self.fixed: list[Fixed] = []
         self._triage = Triage(self.trials)
+        self._graph_triage = GraphTriage(self.trials)
         self._known = known
         self._variants: dict[str, dict[Key, Variant]] = {}
 
@@ -40,24 +43,23 @@ class Session:
         return self._variants[op]
 
     def check(self, case: Case) -> Checked:
-        if not isinstance(case, GeneratedCase):
-            return self._check_stored(case)
-        variants = self.variants_of(case.scope.op)
-        outcome = self._triage.examine(case, list(variants))
-        if outcome.new:
-            variants.setdefault(outcome.new.key, outcome.new)
-        return Checked(outcome.judgement, [variants[key] for key in outcome.keys])
-
-    def _check_stored(self, case: Case) -> Checked:
-        """A case with no choices cannot be shrunk or undone, so symptom and traits must do."""
+        """A generated case that fails is shrunk. Any other is reported as it is."""
+        if isinstance(case, GeneratedCase):
+            variants = self.variants_of(case.scope.op)
+            return self._checked(self._triage.examine(case, list(variants)), variants)
         question = self.trials.ask(case)
-        ops = {step.node.op_type for step in question.evaluations[0].steps}
-        known = {k: v for op in ops for k, v in self.variants_of(op).items() if v.known}
-        self.trials.worker.refresh()
-        judgement = self.trials.judge_fully(question)
-        if not judgement.verdict.is_finding:
-            return Checked(judgement, [])
-        # Of several nodes, the one with the trigger need not be the one at fault.
-        keys = matching(known, judgement.symptom, question) if len(ops) == 1 else []
-        variant = known[keys[0]] if keys else make_variant(judgement, self.trials, [])
-        return Checked(judgement, [variant])
+        ops = sorted({step.node.op_type for step in question.evaluations[0].steps})
+        ops += [GRAPH] if isinstance(question, GraphQuestion) else []
+        variants = {key: v for op in ops for key, v in self.variants_of(op).items()}
+        if isinstance(case, TracedCase):
+            return self._checked(self._graph_triage.examine(case, list(variants)), variants)
+        known = {key: variant for key, variant in variants.items() if variant.known}
+        return self._checked(self._graph_triage.identify(question, list(known)), known, keep=False)
+
+    def _checked(
+        self, outcome: Outcome, variants: dict[Key, Variant], keep: bool = True
+    ) -> Checked:
+        if new := outcome.new:
+            kept = self.variants_of(new.op).setdefault(new.key, new) if keep else new
+            variants = variants | {new.key: kept}
+        return Checked(outcome.judgement, [variants[key] for key in outcome.keys])

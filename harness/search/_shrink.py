@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from opdiff.core._expectation import unspecified_elements
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement, Question
+from opdiff.judge._judge import Judgement
+from opdiff.judge._question import Question
 from opdiff.search._moves import QUICK_MOVES, SLOW_MOVES, Move, Values, unsimple
 from opdiff.search._trials import Trials
 from opdiff.strategies._choices import Role

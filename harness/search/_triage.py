@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opdiff.backends._client import Stopped
+from opdiff.core._case import Case
 from opdiff.core._finding import Key, Variant
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.core._verdict import Symptom, Verdict
-from opdiff.judge._judge import Judgement, Question
+from opdiff.judge._judge import Judgement
+from opdiff.judge._question import Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._shrink import Shrinker, generated
 from opdiff.search._trials import Trials
 from opdiff.search._trigger import Trigger, find_trigger
 from opdiff.search._undo import Undoer
-from opdiff.strategies._scope import GeneratedCase
 
 # No sound runtime, however plain, takes long over this many elements.
 ALWAYS_QUICK = 256
@@ -47,7 +48,7 @@ def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[
     return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
 
 
-def _hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
+def hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
     return [k.trigger for k in keys if k.symptom.verdict is Verdict.HANG and k.status != "flaky"]
 
 
@@ -62,12 +63,13 @@ def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], boo
     return lambda question: any(trigger <= question.traits for trigger in triggers)
 
 
-class Triage:
+class BaseTriage:
+    """What single operators and graphs share: how long to wait, and when a failure is real."""
+
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self.seconds_left: Callable[[], float] = lambda: math.inf
-        self._undoer = Undoer(trials)
-        self._history: deque[GeneratedCase] = deque(maxlen=_HISTORY)
+        self._history: deque[Case] = deque(maxlen=_HISTORY)
 
     @property
     def hurried(self) -> bool:
@@ -77,13 +79,13 @@ class Triage:
     def out_of_time(self) -> bool:
         return self.seconds_left() < _CONFIRMING_SECONDS
 
-    def examine(self, case: GeneratedCase, keys: list[Key]) -> Outcome:
-        """Judges a case, given the keys of the operator's findings so far."""
+    def examine(self, case: Case, keys: list[Key]) -> Outcome:
+        """Judges a case, given the keys of the findings so far."""
         return self.settle(self._judge(self.trials.ask(case), keys), keys)
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
-        if _hang_triggers(keys):
+        if hang_triggers(keys):
             return [self._judge(questions[0], keys)]
         return self.trials.judge_many(questions)
 
@@ -91,13 +93,31 @@ class Triage:
         outcome = Outcome(judgement)
         if judgement.verdict.is_finding:
             self._explain(outcome, keys)
-        self._history.append(generated(judgement))
+        self._history.append(judgement.question.case)
         return outcome
 
+    def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
+        raise NotImplementedError
+
     def _judge(self, question: Question, keys: list[Key]) -> Judgement:
-        if any(trigger <= question.traits for trigger in _hang_triggers(keys)):
+        if any(trigger <= question.traits for trigger in hang_triggers(keys)):
             return self.trials.judge_briefly(question)
         return self.trials.judge(question)
+
+    def _repeats(self, failure: Judgement) -> bool:
+        for dirty_heap in _REPEATS:
+            self.trials.worker.refresh(dirty_heap=dirty_heap)
+            if self.trials.judge_fully(failure.question).verdict is failure.verdict:
+                return True
+        return False
+
+
+class Triage(BaseTriage):
+    """Of the cases that an operator's generator makes."""
+
+    def __init__(self, trials: Trials) -> None:
+        super().__init__(trials)
+        self._undoer = Undoer(trials)
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         """A finding explains a failure only if undoing its trigger cures it."""
@@ -159,13 +179,6 @@ class Triage:
             return self._variant(shrunk, trigger)
         finally:
             self.trials.worker.refresh()
-
-    def _repeats(self, failure: Judgement) -> bool:
-        for dirty_heap in _REPEATS:
-            self.trials.worker.refresh(dirty_heap=dirty_heap)
-            if self.trials.judge_fully(failure.question).verdict is failure.verdict:
-                return True
-        return False
 
     def _investigate_hang(
         self, suspect: Judgement, keys: list[Key]

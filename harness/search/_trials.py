@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from opdiff.backends._client import Stopped, Worker
 from opdiff.core._case import Case
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement, Question, judge, judge_many
+from opdiff.judge._judge import Judgement, judge, judge_many
+from opdiff.judge._question import Question, ask
 
 _CONVINCING_SECONDS = 1.5
 _COLD_START_SECONDS = 2
@@ -25,17 +26,17 @@ class Trials:
         self._first_run = 0.0  # what a new process takes, at best
 
     def ask(self, case: Case) -> Question:
-        return Question(case, self.worker.facts.profile)
+        return ask(case, self.worker.facts.profile)
 
     def judge(self, question: Question) -> Judgement:
-        return self._timed(question, self._usual_wait)
+        return self._timed(question, self.usual_wait)
 
     def judge_many(self, questions: Sequence[Question]) -> list[Judgement]:
         """At least the first of them, and as many more as run before a crash or a hang."""
         if len(questions) == 1 or self.worker.is_fresh:
             return [self.judge(questions[0])]
         started = time.monotonic()
-        judgements = judge_many(questions, self.worker, min(self._usual_wait, self.timeout))
+        judgements = judge_many(questions, self.worker, min(self.usual_wait, self.timeout))
         if not self.worker.is_fresh:
             self.last_seconds = (time.monotonic() - started) / len(judgements)
             self._note(self.last_seconds)
@@ -49,7 +50,7 @@ class Trials:
         )
 
     @property
-    def _usual_wait(self) -> float:
+    def usual_wait(self) -> float:
         return max(0.5, 4 * self._slowest)
 
     def judge_briefly(self, question: Question) -> Judgement:

@@ -8,7 +8,8 @@ from functools import cache
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement, Question
+from opdiff.judge._judge import Judgement
+from opdiff.judge._question import Question
 from opdiff.oracles._registry import own_traits
 from opdiff.search._shrink import generated
 from opdiff.search._trials import Trials

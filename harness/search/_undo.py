@@ -3,7 +3,7 @@
 import re
 from itertools import chain
 
-from opdiff.judge._judge import Question
+from opdiff.judge._question import Question
 from opdiff.search._moves import unsimple
 from opdiff.search._trials import Trials
 from opdiff.search._trigger import ordinary_traits

@@ -12,6 +12,7 @@ from helpers import command, is_running, node_case, read_json, wait_until
 
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
+from opdiff.backends._worker.adapter import OFF
 from opdiff.backends._worker.values import decode, encode
 from opdiff.core._dtypes import DTYPES
 from opdiff.core._expectation import Satisfies
@@ -137,7 +138,7 @@ def test_a_backend_that_starts_threads_on_import_is_not_forked(tmp_path, monkeyp
     )
     case = node_case("y = Reshape(a, b)", 14, np.ones(2, np.float32), np.array([2]))
     with Worker(BackendSpec("threaded:backend")) as worker:
-        assert worker.run(case, optimized=False, timeout=30).status == "ran"
+        assert worker.run(case, OFF, timeout=30).status == "ran"
 
 
 def test_out_never_loses_a_file_that_opdiff_did_not_write(opdiff):

@@ -7,7 +7,8 @@ from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._compare import compare_outputs
-from opdiff.judge._judge import Question, judge
+from opdiff.judge._judge import judge
+from opdiff.judge._question import Question
 
 
 def each(bugs):

@@ -10,7 +10,7 @@ from helpers import assert_valid
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._schemas import schema_of
-from opdiff.judge._judge import Question
+from opdiff.judge._question import Question
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._registry import GENERATORS, operator_names
 from opdiff.strategies._scope import Scope

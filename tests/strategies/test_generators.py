@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from opdiff import OpdiffError
 from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._judge import Question
+from opdiff.judge._question import Question
 from opdiff.strategies import cases
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._scope import Scope

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, NamedTuple, Protocol
 
 Run = Callable[[list[Any]], list[Any]]
+
+
+class Optimization(NamedTuple):
+    level: str  # "off", or one of the adapter's levels, of which the highest is "all"
+    without: tuple[str, ...] = ()  # optimizers that are turned off
+
+
+OFF, ALL = Optimization("off"), Optimization("all")
 
 
 class Unusable(Exception):
@@ -15,10 +23,16 @@ class Adapter(Protocol):
     name: str
     version: str
     provider: str
-    has_optimizer: bool
+    levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
 
-    def load(self, model: bytes, optimized: bool, threads: int, names: list[str]) -> Run:
+    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
         """A session, as a function from inputs to outputs. `names` are those of the inputs."""
+
+    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
+        """The model as the runtime would run it. Asked only of one that has levels."""
+
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
+        """The names of those that can be turned off, the most specific first. Likewise."""
 
     def take(self, message: tuple[Any, ...]) -> Any:
         """An input in the form that the session wants."""

@@ -10,13 +10,13 @@ import unittest
 from collections.abc import Mapping
 from typing import Any
 
-from .adapter import Run, Unusable
+from .adapter import Optimization, Run, Unusable
 from .values import Unsupported, decode
 
 
 class ModuleBackend:
     provider = ""
-    has_optimizer = False
+    levels: tuple[str, ...] = ()
 
     def __init__(self, spec: str) -> None:
         import onnx
@@ -33,7 +33,7 @@ class ModuleBackend:
             getattr(self._backend, "__version__", getattr(module, "__version__", ""))
         )
 
-    def load(self, model: bytes, optimized: bool, threads: int, names: list[str]) -> Run:
+    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
         proto = self._parse(model)
         output_names = [info.name for info in proto.graph.output]
         is_compatible = getattr(self._backend, "is_compatible", None)
@@ -48,6 +48,12 @@ class ModuleBackend:
             return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
 
         return run
+
+    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
+        return model
+
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
+        return []
 
     def take(self, message: tuple[Any, ...]) -> Any:
         return decode(message)

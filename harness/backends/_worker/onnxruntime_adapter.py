@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import re
+import tempfile
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import Run, Unusable
+from .adapter import Optimization, Run, Unusable
 from .onnxruntime_limits import DECLARED_LIMITS
+from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
 from .values import RawTensor, Unsupported, decode
 
 _CPU = "CPUExecutionProvider"
@@ -34,23 +37,41 @@ _RAW_BY_TYPE_TEXT = {f"tensor({onnx_name})": name for name, (onnx_name, _, _) in
 
 class OnnxRuntime:
     name = "onnxruntime"
-    has_optimizer = True
+    levels: tuple[str, ...] = ("basic", "extended", "all")
 
     def __init__(self, provider: str | None) -> None:
         ort.set_default_logger_severity(4)
         self.version = str(ort.__version__)
         self.provider = _find_provider(provider or _CPU)
 
-    def load(self, model: bytes, optimized: bool, threads: int, names: list[str]) -> Run:
+    def _session(self, model: bytes, optimization: Optimization, **settings: Any) -> Any:
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
+        for name, value in {"intra_op_num_threads": 1, **settings}.items():
+            setattr(options, name, value)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not optimized:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        level, without = optimization
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVEL_NAMES[level])
         if self.provider != _CPU:
             # Otherwise a run passes without testing the provider.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = ort.InferenceSession(model, options, [self.provider], enable_fallback=False)
+        return ort.InferenceSession(
+            model, options, [self.provider], enable_fallback=False, disabled_optimizers=set(without)
+        )
+
+    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            try:
+                self._session(model, optimization, optimized_model_filepath=file.name)
+            except Exception:
+                if not os.path.getsize(file.name):  # it may be saved, and only then refused
+                    raise
+            return file.read()
+
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
+        return optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))
+
+    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
+        session = self._session(model, optimization, intra_op_num_threads=threads)
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")
         output_types = [info.type.lower() for info in session.get_outputs()]

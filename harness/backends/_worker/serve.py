@@ -8,7 +8,7 @@ import socket
 from typing import Any
 
 from . import wire
-from .adapter import Adapter
+from .adapter import Adapter, Optimization
 from .values import Unsupported, encode
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -31,16 +31,20 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
             return
         for request, configurations in requests:
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
-            for optimized in configurations:
-                answer = _answer(adapter, {**request, "optimized": optimized})
+            for optimization in configurations:
+                answer = _answer(adapter, Optimization(*optimization), **request)
                 wire.send(channel, answer)
                 if answer[0] != "ran":
                     break
 
 
-def _answer(adapter: Adapter, request: dict[str, Any]) -> tuple[Any, ...]:
+def _answer(
+    adapter: Adapter, optimization: Optimization, ask: str = "", **request: Any
+) -> tuple[Any, ...]:
     try:
-        return _run(adapter, **request)
+        if ask:
+            return "told", getattr(adapter, ask)(request["model"], optimization)
+        return _run(adapter, optimization, **request)
     except Unsupported as error:
         return "unsupported", str(error)
     except Exception as error:
@@ -50,10 +54,15 @@ def _answer(adapter: Adapter, request: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _run(
-    adapter: Adapter, model: bytes, optimized: bool, threads: int, names: list[str], runs: list[Any]
+    adapter: Adapter,
+    optimization: Optimization,
+    model: bytes,
+    threads: int,
+    names: list[str],
+    runs: list[Any],
 ) -> tuple[Any, ...]:
     """The session is freed on return, so that a crash in freeing it is laid to this case."""
-    run = adapter.load(model, optimized, threads, names)
+    run = adapter.load(model, optimization, threads, names)
     held, results = [], []
     overwritten_inputs: list[str] = []
     for messages in runs:

@@ -48,9 +48,7 @@ def _start(control: socket.socket, settings: dict[str, Any]) -> None:
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
-    facts = {
-        name: getattr(adapter, name) for name in ("name", "version", "provider", "has_optimizer")
-    }
+    facts = {name: getattr(adapter, name) for name in ("name", "version", "provider", "levels")}
     wire.send(control, {**facts, "forks": forks})
     _supervise(control, adapter if forks else None)
 

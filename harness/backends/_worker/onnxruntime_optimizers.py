@@ -1,0 +1,51 @@
+"""onnxruntime's optimizers, by the names that `disabled_optimizers` takes."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from typing import Callable
+
+LEVEL_NAMES = {
+    "off": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+# The log does not name the rules inside a rule-based pass, and before 1.17 names no pass at all.
+_NAMED = """
+    Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion
+    GemmSumFusion GemmTransposeFusion DivMulFusion FuseReluClip NotWhereFusion LabelEncoderFusion
+    ClipQuantRewrite ReluQuantRewrite DoubleQDQPairsRemover WeightBiasQuantization WhereDummyDq
+    MatMulAddFusion ReshapeFusion GemmActivationFusion ConvActivationFusion ConvAddActivationFusion
+    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion MatmulTransposeFusion MatMulScaleFusion
+    AttentionFusion EmbedLayerNormFusion SkipLayerNormFusion BiasGeluFusion BiasSoftmaxFusion
+    BiasDropoutFusion GeluFusion FastGeluFusion QuickGeluFusion LayerNormFusion
+    SimplifiedLayerNormFusion GatherToSplitFusion GatherToSliceFusion NchwcTransformer
+    NhwcTransformer
+"""
+# These mostly clear the way for others, so they are blamed last.
+_GENERAL = """
+    QDQS8ToU8Transformer QDQSelectorActionTransformer QDQPropagationTransformer
+    QDQFinalCleanupTransformer TransposeOptimizer_CPUExecutionProvider TransposeOptimizer
+    NoopElimination ExpandElimination EliminateSlice EliminateDropout PreShapeNodeElimination
+    CastElimination UnsqueezeElimination EliminateIdentity CommonSubexpressionElimination
+    ConstantSharing ConstantFolding Level2_RuleBasedTransformer Level1_RuleBasedTransformer
+"""
+
+
+def optimizer_names(start_logging_session: Callable[[], object]) -> list[str]:
+    """In the order to blame them in. A session's log adds those of releases that we do not know."""
+    with tempfile.TemporaryFile() as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            start_logging_session()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        log.seek(0)
+        logged = re.findall(r"GraphTransformer (\w+) modified", log.read().decode(errors="ignore"))
+    named, general = _NAMED.split(), _GENERAL.split()
+    return [*dict.fromkeys([*named, *(name for name in logged if name not in general)]), *general]

@@ -1,0 +1,169 @@
+"""The traits of a graph: how it is wired, and what is unusual about its nodes.
+
+Known findings store these texts, so a trait keeps its wording and its meaning once released.
+The plainest graph has little but its wiring, so simplifying one only ever takes traits away.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._dtypes import DType, bit_width, dtype_name, is_float, is_integer
+from opdiff.core._expectation import example_of
+from opdiff.core._nodes import nested, reads
+from opdiff.core._step import Step
+from opdiff.core._traits import formal_input, session_traits
+from opdiff.core._values import Array, widened
+
+COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+# The last axis is the usual one for these, whatever the default is.
+OVER_LAST_AXIS = re.compile(r"Reduce\w+|(Log)?Softmax|(Layer|RMS)Normalization")
+# These are written in nearly every node that has them.
+_USUAL = ("axis", "axes", "perm", "kernel_shape", "epsilon", "num_outputs", "split", "output_dtype")
+_WIRING = re.compile(r"\w+( -> [\w.]+)?|\w+: \w+ not constant")
+
+
+def is_wiring(trait: str) -> bool:
+    return bool(_WIRING.fullmatch(trait))
+
+
+def operators_in(trait: str) -> list[str]:
+    return re.findall(r"(?:^|-> )([A-Z]\w*)", trait)
+
+
+def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
+    graph = case.model.graph
+    nodes = list(nested(graph.node))
+    overridable = {info.name for info in graph.input} - {i.name for i in fed_inputs(graph)}
+    constants = {t.name for t in graph.initializer} - overridable
+    constants.update(node.output[0] for node in nodes if node.op_type == "Constant")
+    makers = {name: step.node.op_type for step in steps for name in step.node.output}
+    readers = Counter(name for node in graph.node for name in set(reads(node)))
+    returned = {info.name for info in graph.output}
+
+    found = set(session_traits(case))
+    found.update(["input with a default"] if overridable else [])
+    for step in steps:
+        op, node = step.node.op_type, step.node
+        found.add(op)
+        found.update(f"inside {wrapper}" for wrapper in step.inside)
+        for slot, name in enumerate(node.input):
+            operand = "" if op in COMMUTATIVE or not slot else formal_input(step, slot).name
+            if name and name in makers:
+                found.add(f"{makers[name]} -> {op}{'.' * bool(operand)}{operand}")
+            if name and operand and name not in constants:
+                found.add(f"{op}: {operand} not constant")
+        fixed = [name in constants for name in node.input]
+        own = [*_setting_traits(step), *_operand_traits(step, fixed)]
+        for name in node.output:
+            own += ["also an output"] if name in returned and readers[name] else []
+            own += ["several readers"] if readers[name] > 1 else []
+        found.update(f"{op}: {trait}" for trait in own)
+        found.update(_type_traits(step))
+    return frozenset(found)
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    """Attributes and optional inputs alike, since operators move theirs from one to the other."""
+    written = {attribute.name for attribute in step.node.attribute} - step.schema.required
+    arguments = {
+        name: step.attributes[name]
+        for name in written
+        if step.attributes[name] is not None
+        and not np.array_equal(step.attributes[name], step.schema.defaults.get(name))  # type: ignore[arg-type]
+    }
+    for slot, value in enumerate(step.inputs):
+        if value is not None and step.schema.input(slot).optional:
+            arguments[formal_input(step, slot).name] = value
+    return arguments
+
+
+def _setting_traits(step: Step) -> Iterator[str]:
+    op, arguments = step.node.op_type, _arguments(step)
+    for name, value in arguments.items():
+        if isinstance(value, str):
+            yield f"{name}={value}"
+        elif name in ("strides", "dilations", "steps", "pads"):
+            yield from [f"{name} set"] if np.any(np.asarray(value) != int(name != "pads")) else []
+        elif not name.endswith("zero_point") and (name not in _USUAL or op == "Pad"):
+            yield f"{name} set"
+    if op in ("QuantizeLinear", "DequantizeLinear"):
+        yield from ["no zero point"] if not any("zero_point" in name for name in arguments) else []
+        yield from ["several scales"] if np.size(step.inputs[1]) > 1 else []  # type: ignore[arg-type]
+    if op == "Slice" and "axes" not in arguments and "steps" in arguments:
+        yield "axes omitted"
+
+    axes = np.ravel(step.attributes.get("axis", arguments.get("axes", [])))
+    data = step.inputs[0] if step.inputs else None
+    if OVER_LAST_AXIS.fullmatch(op) and isinstance(data, np.ndarray) and data.ndim:
+        reduced = [axis % data.ndim for axis in axes] or list(range(data.ndim))
+        yield from ["not over the last axis"] if reduced != [data.ndim - 1] else []
+    elif (axes < 0).any():
+        yield "negative axis"
+
+
+def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[str]:
+    op, inputs = step.node.op_type, list(map(example_of, step.inputs))
+    given = list(filter(None, step.node.input))
+    if len(set(given)) < len(given) and "Quantize" not in op.title():
+        yield "one operand twice"
+    if op == "MatMul":
+        pairs = zip("AB", inputs, strict=True)
+        yield from (f"{name} is a vector" for name, x in pairs if np.ndim(x) == 1)  # type: ignore[arg-type]
+    if op in (*_ARITHMETIC, "Pow") and fixed[0] != fixed[1]:
+        constant, data = inputs if fixed[0] else inputs[::-1]
+        assert isinstance(constant, np.ndarray)
+        assert isinstance(data, np.ndarray)
+        yield from ["constant first"] if fixed[0] and op in COMMUTATIVE else []
+        yield from _constant_traits(op, constant, data)
+    for slot, value in enumerate(inputs[1:], 1):
+        if isinstance(value, np.ndarray) and value.size:
+            name = formal_input(step, slot).name
+            if name in ("pads", "indices", "starts", "ends", "steps") and value.min() < 0:
+                yield f"negative {name}"
+            if name == "shape" and not value.all():
+                yield "0 in shape"
+            if name.endswith("scale") and "Linear" in op and widened(value).min() <= 1e-6:
+                yield "scale not positive" if widened(value).min() <= 0 else "tiny scale"
+
+
+def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[str]:
+    shape = np.broadcast_shapes(constant.shape, data.shape)
+    if shape != data.shape:
+        yield (
+            "constant adds axes"
+            if shape[-data.ndim :] == data.shape or not data.ndim
+            else "constant stretches the data"
+        )
+    if constant.size == 1:
+        number = float(widened(constant).item())
+        if op == "Pow":
+            yield from ["exponent not 2"] if number != 2 else []
+            return
+        for neutral in (0, 1):
+            if abs(number - neutral) < 1e-6:
+                yield f"constant {'is' if number == neutral else 'nearly'} {neutral}"
+
+
+def _type_traits(step: Step) -> Iterator[str]:
+    for value in map(example_of, (*step.inputs, *step.outputs)):
+        if isinstance(value, np.ndarray) and not value.size:
+            yield "empty tensor"
+    for value in map(example_of, (*step.inputs[:1], *step.outputs[:1])):
+        if isinstance(value, np.ndarray) and (kind := type_class(value.dtype)):
+            yield f"type {kind}"
+
+
+def type_class(dtype: DType) -> str:
+    """Types that an optimizer treats alike have one name, and the usual ones have none."""
+    name = dtype_name(dtype)
+    if is_integer(dtype) and name not in ("int8", "uint8"):
+        return "integer" if bit_width(dtype) > 16 else f"{bit_width(dtype)}-bit integer"
+    if is_float(dtype) and bit_width(dtype) <= 8:
+        return "small float"
+    return "" if name in ("float32", "uint8", "bool") else name

@@ -1,0 +1,138 @@
+"""Finds the node of a graph that a runtime gets wrong by itself."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import ModelProto, NodeProto, helper
+
+from opdiff.backends._client import Worker
+from opdiff.backends._worker.adapter import OFF
+from opdiff.core._case import Case
+from opdiff.core._dtypes import onnx_code
+from opdiff.core._errors import InvalidCase, NoOracle
+from opdiff.core._expectation import Expectation, PrecisionProfile, example_of
+from opdiff.core._net import INPUT, RANKS_ONLY, Leaf, Net
+from opdiff.core._nodes import reads
+from opdiff.core._values import Value
+from opdiff.core._verdict import Verdict
+from opdiff.judge._compare import compare_outputs
+from opdiff.judge._judge import Judgement, judge_under
+from opdiff.judge._question import GraphQuestion, ask
+from opdiff.oracles._trace import Trace, Tracer, traced
+
+Values = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Examined:
+    """What judging a graph node by node has shown."""
+
+    culprit: Judgement | None = None  # a node that also fails alone, as a case of its own
+    # If every node was right, the outputs that they led to in each run.
+    vouched: list[list[Value]] | None = None
+
+
+def examine_nodes(question: GraphQuestion, worker: Worker, timeout: float) -> Examined:
+    """With optimizations off and every value exposed, judges each node on what it was fed."""
+    case, profile = question.case, worker.facts.profile
+    model = _exposed(case.model, question.traces[0])
+    reply = worker.run(Case(model, case.inputs, case.threads), OFF, timeout)
+    names = [info.name for info in model.graph.output]
+    suspects: list[tuple[NodeProto, Values]] = []
+    ran = reply.status == "ran" and all(len(run) == len(names) for run in reply.outputs)
+    for trace, outputs in zip(question.traces, reply.outputs if ran else (), strict=False):
+        seen = trace.examples | dict(zip(names, outputs, strict=True))
+        suspects += ((node, seen) for node in _wrong_nodes(case.model, trace, seen, profile))
+    if ran and not suspects:
+        return Examined(vouched=[run[: len(case.model.graph.output)] for run in reply.outputs])
+    # Nothing is exposed inside a subgraph, or of a graph that does not run.
+    for trace in question.traces:
+        for step in (step for step in trace.steps if step.inside or not ran):
+            fed = dict(zip(step.node.input, map(example_of, step.inputs), strict=True))
+            suspects.insert(0 if ran else len(suspects), (step.node, trace.examples | fed))
+    net = Net.of(case)
+    for node, values in suspects:
+        alone = judge_alone(cut_out(net, node, values), worker, timeout)
+        if alone and alone.verdict.is_finding and not isinstance(alone.question, GraphQuestion):
+            return Examined(alone)
+    return Examined()
+
+
+def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
+    exposed, returned = ModelProto(), {info.name for info in model.graph.output}
+    exposed.CopyFrom(model)
+    del exposed.graph.value_info[:]
+    for node in model.graph.node:
+        for name in node.output if node.op_type != "Constant" else ():
+            value = example_of(trace.values.get(name))
+            # Runtimes' Python interfaces seldom hand over the types that NumPy lacks.
+            if name not in returned and isinstance(value, np.ndarray) and value.dtype.isbuiltin < 2:
+                code, dims = onnx_code(value.dtype), [None] * value.ndim
+                exposed.graph.output.append(helper.make_tensor_value_info(name, code, dims))
+    return exposed
+
+
+def _wrong_nodes(
+    model: ModelProto, trace: Trace, seen: Values, profile: PrecisionProfile
+) -> Iterator[NodeProto]:
+    tracer = Tracer(model, profile)
+    as_traced = {
+        name for name, value in seen.items() if same(value, example_of(trace.values[name]))
+    }
+    for node in model.graph.node:
+        values: Mapping[str, Expectation] = trace.values
+        if not as_traced.issuperset(reads(node)):
+            try:
+                values = tracer.follow([node], seen).values
+            except InvalidCase:
+                return  # an earlier node has spoilt its inputs
+        elif as_traced.issuperset(filter(None, node.output)):
+            continue
+        if node_verdict(node, values, seen).is_finding:
+            yield node
+
+
+def node_verdict(node: NodeProto, expected: Mapping[str, Expectation], seen: Values) -> Verdict:
+    slots = [slot for slot, name in enumerate(node.output) if name in seen]
+    names = [node.output[slot] for slot in slots]
+    results = compare_outputs([expected[n] for n in names], [seen[n] for n in names], slots)
+    return min((r.verdict for r in results), key=lambda v: v.rank, default=Verdict.UNSPECIFIED)
+
+
+def same(one: Value, other: Value) -> bool:
+    """Down to the bits."""
+    if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
+        return one is other
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    return (
+        one.tolist() == other.tolist() if one.dtype == object else one.tobytes() == other.tobytes()
+    )
+
+
+def cut_out(net: Net, node: NodeProto, values: Values) -> Net:
+    """One node, fed with these values. What was a constant stays one."""
+    leaves = {
+        name: Leaf((values.get(name),), net.leaves[name].source if name in net.leaves else INPUT)
+        for name in reads(node)
+    }
+    is_call = any((f.domain, f.name) == (node.domain, node.op_type) for f in net.functions)
+    return replace(
+        net,
+        opsets=net.opsets if is_call else {d: v for d, v in net.opsets.items() if d == node.domain},
+        nodes=(node,),
+        leaves=leaves,
+        outputs=tuple(filter(None, node.output)),
+        functions=net.functions if is_call else (),
+        declares=RANKS_ONLY,
+    )
+
+
+def judge_alone(net: Net, worker: Worker, timeout: float) -> Judgement | None:
+    """None if the node makes no case by itself."""
+    try:
+        question = ask(traced(net, worker.facts.profile), worker.facts.profile)
+    except (InvalidCase, NoOracle):
+        return None
+    return judge_under(OFF, question, worker, timeout)

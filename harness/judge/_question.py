@@ -1,0 +1,94 @@
+"""A case with what the specification says of it, before any runtime is asked."""
+
+import contextlib
+from collections.abc import Iterator
+from copy import copy
+from functools import cached_property
+from typing import Self
+
+from opdiff.core._case import Case
+from opdiff.core._errors import NoOracle
+from opdiff.core._expectation import Expectation, PrecisionProfile, allows_refusal
+from opdiff.core._graph_traits import graph_traits
+from opdiff.core._nodes import working_nodes
+from opdiff.oracles._evaluate import Evaluation, evaluate, subject_of, traits_of
+from opdiff.oracles._spread import Spread, framed
+from opdiff.oracles._trace import Trace, traces_of
+
+# Samples of a graph's spread: enough to pass most results, to suspect one, and to report it.
+_GLANCE, _USUAL, _THOROUGH = 2, 8, 96
+
+
+class Question:
+    """Of one operator."""
+
+    def __init__(self, case: Case, profile: PrecisionProfile) -> None:
+        self.case = case
+        self.evaluations = [evaluate(case.model, inputs, profile) for inputs in case.inputs]
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return traits_of(self.case, self.evaluations)
+
+    @property
+    def may_be_refused(self) -> bool:
+        return any(allows_refusal(output) for e in self.evaluations for output in e.outputs)
+
+    def place_of(self, output: int) -> str:
+        return f"output {self.evaluations[0].slots[output]}"
+
+    def wider(self) -> Iterator[Self]:
+        """The same question with ever wider bounds, if its own are too narrow to fail a result."""
+        return iter(())
+
+    def thorough(self) -> Self:
+        """The same question, as it must be put before a failure is reported."""
+        return self
+
+
+class GraphQuestion(Question):
+    """Of several nodes. Its first bounds are those of each output's last node alone."""
+
+    def __init__(self, case: Case, profile: PrecisionProfile) -> None:
+        self.case, self.traces = case, traces_of(case, profile)
+        self._spreads = [Spread(case.model, trace, profile) for trace in self.traces]
+        self._samples: tuple[int, ...] = (_GLANCE, _USUAL)
+        names = [info.name for info in case.model.graph.output]
+        self.evaluations = [
+            _evaluation(trace, [framed(trace.values[name]) for name in names])
+            for trace in self.traces
+        ]
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return graph_traits(self.case, [step for trace in self.traces for step in trace.steps])
+
+    @property
+    def may_be_refused(self) -> bool:
+        steps = (step for trace in self.traces for step in trace.steps)
+        return any(allows_refusal(output) for step in steps for output in step.outputs)
+
+    def place_of(self, output: int) -> str:
+        return ""
+
+    def wider(self) -> Iterator[Self]:
+        for samples in self._samples:
+            widened, runs = copy(self), zip(self.traces, self._spreads, strict=True)
+            widened.evaluations = [_evaluation(t, spread.outputs(samples)) for t, spread in runs]
+            yield widened
+
+    def thorough(self) -> Self:
+        question = copy(self)
+        question._samples = (_GLANCE, _USUAL, _THOROUGH)
+        return question
+
+
+def _evaluation(trace: Trace, outputs: list[Expectation]) -> Evaluation:
+    return Evaluation(outputs, [0] * len(outputs), trace.steps, trace.updated_in_place)
+
+
+def ask(case: Case, profile: PrecisionProfile) -> Question:
+    if subject_of(case.model) or len(working_nodes(case.model)) < 2:
+        with contextlib.suppress(NoOracle):  # its scaffolding may round, or its name be chance
+            return Question(case, profile)
+    return GraphQuestion(case, profile)

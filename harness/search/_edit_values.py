@@ -1,0 +1,193 @@
+"""Edits that make a case's types, attributes and values plainer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from onnx import AttributeProto, NodeProto
+
+from opdiff.core._dtypes import (
+    DTYPES,
+    STRING,
+    DType,
+    integer_range,
+    is_float,
+    is_integer,
+    onnx_code,
+)
+from opdiff.core._graph_traits import COMMUTATIVE, OVER_LAST_AXIS
+from opdiff.core._net import INITIALIZER, INPUT, Leaf, Net
+from opdiff.core._nodes import copied, reads
+from opdiff.core._values import Array, widened
+from opdiff.search._edit_nodes import Edit, Known, values_of, with_leaves, with_node
+from opdiff.search._edit_shapes import is_list, mapped, tensors
+
+_FLOAT32 = DTYPES["float32"]
+_PLAIN_NUMBERS = (2.0, 1.0, 0.0, 4.0, 0.5, -1.0)
+_NAMES_A_TYPE = ("to", "output_dtype", "dtype")
+
+
+def plainer_types(net: Net, known: Known) -> Iterator[Net]:
+    data = {name: value.dtype for name, value in tensors(net).items() if not is_list(name, net)}
+    for old in dict.fromkeys(dtype for dtype in data.values() if dtype != STRING):
+        plainer = [_FLOAT32, DTYPES["uint8"], DTYPES["int32"]][: 1 + 2 * is_integer(old)]
+        for new in plainer[: plainer.index(old)] if old in plainer else plainer:
+            leaves = {
+                n: mapped(net.leaves[n], lambda v: _as(v, new)) for n in data if data[n] == old
+            }  # noqa: B023
+            nodes = tuple(_retyped(node, old, new) for node in net.nodes)
+            yield replace(with_leaves(net, leaves), nodes=nodes)
+
+
+def _as(value: Array, dtype: DType) -> Array:
+    numbers = widened(value)
+    if dtype == np.uint8 and value.dtype == np.int8:  # the same codes, about another centre
+        numbers = numbers + 128
+    with np.errstate(all="ignore"):
+        return np.asarray(numbers).real.astype(dtype)
+
+
+def _retyped(node: NodeProto, old: DType, new: DType) -> NodeProto:
+    edited = copied(node)
+    for attribute in edited.attribute:
+        if attribute.name in _NAMES_A_TYPE and attribute.i == onnx_code(old):
+            attribute.i = onnx_code(new)
+    return edited
+
+
+def plainer_attributes(net: Net, known: Known) -> Iterator[Net]:
+    for place, node in enumerate(net.nodes):
+        rank = (
+            np.ndim(values_of(node.input[0], known)[0])
+            if node.input and node.input[0] not in net.types
+            else 0
+        )  # type: ignore[arg-type]
+        for index, attribute in enumerate(node.attribute):
+            if attribute.type == AttributeProto.GRAPH:
+                continue
+            edited = copied(node)
+            del edited.attribute[index]
+            yield with_node(net, place, edited)
+            for plainer in _plainer_attribute(node.op_type, attribute, rank):
+                edited = copied(node)
+                edited.attribute[index].CopyFrom(plainer)
+                yield with_node(net, place, edited)
+
+
+def _plainer_attribute(op: str, old: AttributeProto, rank: int) -> Iterator[AttributeProto]:
+    name, kind = old.name, old.type
+    if kind == AttributeProto.INTS and name != "perm":
+        for numbers in _plainer_lists(op, name, list(old.ints), rank):
+            yield AttributeProto(name=name, type=kind, ints=numbers)
+    elif name == "axis":
+        for (axis,) in _plainer_lists(op, "axes", [old.i], rank):
+            yield AttributeProto(name=name, type=kind, i=axis)
+    elif name == "to" and old.i != onnx_code(_FLOAT32):
+        yield AttributeProto(name=name, type=kind, i=onnx_code(_FLOAT32))
+    elif kind == AttributeProto.FLOAT and old.f != _PLAIN_NUMBERS[0]:
+        yield AttributeProto(name=name, type=kind, f=_PLAIN_NUMBERS[0])
+
+
+def _plainer_lists(op: str, name: str, numbers: list[int], rank: int) -> Iterator[list[int]]:
+    if name == "axes" and OVER_LAST_AXIS.fullmatch(op):
+        yield from [[-1]] if numbers != [-1] else []
+    elif name == "axes":
+        yield from [[n % rank for n in numbers]] if rank and min(numbers, default=0) < 0 else []
+    else:
+        for at, number in enumerate(numbers):
+            for plainer in (n for n in (0, 1, 2) if n < number or number < 0):
+                yield [*numbers[:at], plainer, *numbers[at + 1 :]]
+
+
+def plainer_inputs(net: Net, known: Known) -> Iterator[Net]:
+    for place, node in enumerate(net.nodes):
+        for slot in reversed([slot for slot, name in enumerate(node.input) if name and slot]):
+            edited = copied(node)
+            edited.input[slot] = ""
+            while not edited.input[-1]:
+                edited.input.pop()
+            yield with_node(net, place, edited)
+        fixed = [name in net.leaves and net.leaves[name].source != INPUT for name in node.input]
+        if node.op_type in COMMUTATIVE and fixed == [True, False]:
+            edited = copied(node)
+            edited.input.reverse()
+            yield with_node(net, place, edited)
+        if len(node.output) > 1 and not any(node.output[-1] in reads(n) for n in net.nodes):
+            edited = copied(node)
+            if edited.output.pop() not in net.outputs:
+                yield with_node(net, place, edited)
+
+
+def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
+    """In a graph, a node's first operand is best an input, and the others initializers."""
+    first = {node.input[0] for node in net.nodes if node.input}
+    for name in tensors(net):
+        leaf = net.leaves[name]
+        best = (
+            INPUT
+            if name in first or (len(net.nodes) == 1 and not is_list(name, net))
+            else INITIALIZER
+        )
+        sources = [best, *[INITIALIZER] * (leaf.source != INPUT)]
+        for source in sources[: sources.index(leaf.source)] if leaf.source in sources else sources:
+            yield with_leaves(net, {name: Leaf(leaf.values[:1], source)})
+
+
+def plainer_values(net: Net, known: Known) -> Iterator[Net]:
+    for name, value in tensors(net).items():
+        leaf = net.leaves[name]
+        if is_list(name, net) and value.ndim:
+            reader = next(node for node in net.nodes if name in reads(node))
+            role = "axes" if OVER_LAST_AXIS.fullmatch(reader.op_type) else ""
+            lists = _plainer_lists(reader.op_type, role, value.tolist(), 0)
+            yield from (
+                with_leaves(net, {name: replace(leaf, values=(np.array(n, np.int64),))})
+                for n in lists
+            )
+            continue
+        for plainer in _plainer_values(value):
+            if plainer.tobytes() == value.tobytes():
+                break
+            yield with_leaves(net, {name: replace(leaf, values=(plainer, *leaf.values[1:]))})
+
+
+def _plainer_values(value: Array) -> Iterator[Array]:
+    """Plainest first."""
+    yield from made_up(value)
+    if is_float(value.dtype):
+        numbers = widened(value)
+        yield np.asarray(np.round(numbers)).astype(value.dtype)
+        for digits in (1, 2):
+            short = [float(f"{number:.{digits}g}") for number in numbers.flat]
+            yield np.reshape(short, value.shape).astype(value.dtype)
+
+
+def made_up(like: Array) -> Iterator[Array]:
+    """Values that owe nothing to the given ones, plainest first."""
+    counting = np.arange(like.size).reshape(like.shape) % 9 + 1
+    if like.dtype == STRING:
+        yield np.char.mod("s%d", counting).astype(object)
+        return
+    options = [
+        counting,
+        -counting,
+        counting * (-1) ** counting,
+        counting - 1,
+        counting * 0 + 1,
+        counting * 0,
+    ]
+    if like.size == 1:
+        options = [np.full(like.shape, number) for number in _PLAIN_NUMBERS]
+    low = integer_range(like.dtype)[0] if is_integer(like.dtype) else -9
+    for numbers in options:
+        if is_float(like.dtype) or (np.all(numbers >= low) and np.all(numbers % 1 == 0)):
+            yield np.asarray(numbers).astype(like.dtype)
+
+
+VALUE_EDITS: tuple[Edit, ...] = (
+    plainer_types,
+    plainer_attributes,
+    plainer_inputs,
+    plainer_sources,
+    plainer_values,
+)

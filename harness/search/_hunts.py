@@ -1,0 +1,136 @@
+"""How a campaign draws and counts its cases: those of single operators, and graphs."""
+
+import math
+from collections import Counter
+from typing import Protocol
+
+import numpy as np
+
+from opdiff.core._case import Case
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._expectation import example_of
+from opdiff.core._finding import GRAPH
+from opdiff.core._graph_traits import operators_in
+from opdiff.core._report import GraphTally, Tally
+from opdiff.core._step import Step
+from opdiff.core._verdict import Verdict
+from opdiff.judge._judge import Judgement
+from opdiff.judge._rewrites import rewrites
+from opdiff.search._graph_triage import GraphTriage
+from opdiff.search._sampling import Sampler
+from opdiff.search._shrink import generated
+from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, BaseTriage, Outcome, Triage
+from opdiff.search._trials import Trials
+from opdiff.search._work import Unit, UnitResult
+from opdiff.strategies._graphs._scope import GraphScope
+from opdiff.strategies._scope import GeneratedCase, Scope
+
+_SLOW_SECONDS = 0.25
+_TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
+# Saving a graph's optimized form costs as much as running it, so after the first block one in
+# this many is looked at.
+_REWRITE_SAMPLE = 20
+
+
+class Hunt(Protocol):
+    @property
+    def triage(self) -> BaseTriage: ...
+
+    def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
+        """The case of this name. With `one_run`, it has just one set of inputs."""
+
+    def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
+        """Settles a first verdict, and counts it."""
+
+    def conclude(self, unit: Unit, result: UnitResult) -> None: ...
+
+
+def _reason(verdict: Verdict, judgement: Judgement) -> str:
+    return judgement.message if verdict is judgement.verdict else "in one of two runs"
+
+
+class OperatorHunt:
+    def __init__(self, trials: Trials, sampler: Sampler) -> None:
+        self.triage, self._sampler = Triage(trials), sampler
+        self._slow_sizes: dict[str, float] = {}
+
+    def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
+        """Against the clock, sizes that have proved slow on this backend are drawn seldom."""
+        scope = unit.scope
+        assert isinstance(scope, Scope)
+        case = self._sampler.draw(scope, name, {"second run": None} if one_run else {})
+        limit = self._slow_sizes.get(scope.op, math.inf) if self.triage.hurried else math.inf
+        if sum(case.sizes) >= limit:
+            self._slow_sizes[scope.op] *= 1.02  # one slow moment must not shut them out for good
+            return self.draw(unit, name + "'", one_run)
+        return case
+
+    def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
+        case, outcome = generated(first), self.triage.settle(first, unit.keys)
+        judgement, version, dtype = (
+            outcome.judgement,
+            case.choices["version"],
+            case.choices["dtype"],
+        )
+        self._note_speed(case, judgement)
+        for verdict in judgement.verdicts:
+            result.tally.count(verdict, version.value, dtype.value, _reason(verdict, judgement))
+        if result.reached % _TRAIT_SAMPLE == 0 and judgement.verdict.is_judged:
+            result.traits |= judgement.question.traits
+        return outcome
+
+    def _note_speed(self, case: GeneratedCase, judgement: Judgement) -> None:
+        took_long = self.triage.trials.last_seconds > _SLOW_SECONDS
+        slow = judgement.verdict is Verdict.AGREE and took_long
+        if (slow or judgement.message == TOO_SLOW) and sum(case.sizes) > ALWAYS_QUICK:
+            self._slow_sizes[case.scope.op] = max(sum(case.sizes) / 2, ALWAYS_QUICK)
+
+    def conclude(self, unit: Unit, result: UnitResult) -> None:
+        assert isinstance(unit.scope, Scope)
+        result.tally.no_kernel = self._sampler.without_kernel(unit.scope)
+
+
+class GraphHunt:
+    def __init__(self, trials: Trials, sampler: Sampler) -> None:
+        self.triage, self._sampler = GraphTriage(trials), sampler
+        self._tally, self._rewrites = GraphTally(), Counter[str]()
+
+    def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
+        assert isinstance(unit.scope, GraphScope)
+        profile = self.triage.trials.worker.facts.profile
+        return unit.scope.build(name, profile, self._sampler.supports, one_run=one_run)
+
+    def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
+        outcome, trials = self.triage.settle(first, unit.keys), self.triage.trials
+        judgement, steps = outcome.judgement, first.question.evaluations[0].steps
+        culprits = {
+            op
+            for key in outcome.keys
+            for op in ([key.op] if key.op != GRAPH else operators_in(" -> ".join(key.trigger)))
+        }
+        for verdict in judgement.verdicts:
+            reason = _reason(verdict, judgement)
+            self._tally.count(verdict, 0, "", reason)
+            self._tally.nodes += len(first.question.case.model.graph.node)
+            for op, step in {step.node.op_type: step for step in steps}.items():
+                if op in culprits or not verdict.is_finding:
+                    tally = result.operators.get(op) or result.operators.setdefault(op, Tally())
+                    tally.count(verdict, step.schema.version, _data_type(step), reason)
+        is_sampled = not unit.block or result.reached % _REWRITE_SAMPLE == 0
+        if is_sampled and trials.worker.facts.levels and judgement.verdict.is_judged:
+            seen = rewrites(first.question.case.model, trials.worker, trials.usual_wait)
+            self._tally.inspected += seen is not None
+            self._tally.rewritten += bool(seen)
+            self._rewrites.update(seen)
+        return outcome
+
+    def conclude(self, unit: Unit, result: UnitResult) -> None:
+        self._tally.rewrites = dict(self._rewrites)
+        result.tally, self._tally, self._rewrites = self._tally, GraphTally(), Counter()
+
+
+def _data_type(step: Step) -> str:
+    schema = step.schema
+    values = step.inputs[schema.inputs.index(schema.data) :] if schema.data in schema.inputs else []
+    tensors = (v for v in map(example_of, (*values, *step.outputs)) if isinstance(v, np.ndarray))
+    return next((dtype_name(tensor.dtype) for tensor in tensors), "other")

@@ -1,0 +1,31 @@
+"""The unit of work: some numbered cases of one scope, and what came of them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from opdiff.core._finding import Key, Variant
+from opdiff.core._report import Fault, Tally
+from opdiff.strategies._graphs._scope import GraphScope
+from opdiff.strategies._scope import Scope
+
+
+@dataclass(frozen=True)
+class Unit:
+    scope: Scope | GraphScope
+    block: int
+    start: int
+    stop: int
+    keys: list[Key]  # the findings so far that may explain its failures
+    seconds_left: float
+    slice_seconds: float  # it hands back what it has after this long
+
+
+@dataclass
+class UnitResult:
+    reached: int  # the first case that was not done
+    tally: Tally = field(default_factory=Tally)
+    operators: dict[str, Tally] = field(default_factory=dict)  # those within its graphs
+    explained: Counter[Key] = field(default_factory=Counter)
+    new: Variant | None = None
+    traits: set[str] = field(default_factory=set)
+    faults: list[Fault] = field(default_factory=list)

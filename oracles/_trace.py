@@ -1,0 +1,134 @@
+"""Follows one right value of each result through a graph of several nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto
+from onnx.numpy_helper import to_array
+
+from opdiff.core._case import Case, fed_inputs
+from opdiff.core._errors import InvalidCase
+from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
+from opdiff.core._net import Net
+from opdiff.core._schemas import Schema
+from opdiff.core._step import Step
+from opdiff.core._values import Value
+from opdiff.oracles._evaluate import Evaluator
+from opdiff.oracles._registry import require
+
+_NO_GRAPH = GraphProto()
+# How NumPy says that operands do not fit together, where an oracle has not asked first.
+_MISFITS = (ValueError, IndexError, ZeroDivisionError, OverflowError)
+
+
+@dataclass(eq=False)
+class Trace:
+    """Each result is bounded only by its own node's error, as if that had been fed exactly."""
+
+    values: dict[str, Expectation] = field(default_factory=dict)  # of the top graph
+    steps: list[Step] = field(default_factory=list)  # of every node that ran, inner ones first
+    updated_in_place: set[str] = field(default_factory=set)
+
+    @property
+    def examples(self) -> dict[str, Value]:
+        return {name: example_of(value) for name, value in self.values.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TracedCase(Case):
+    """A graph, with what the oracles said of each run while it was being put together."""
+
+    traces: Sequence[Trace]
+    profile: PrecisionProfile
+
+
+class _Unknown(Exception):
+    """A node's input is unspecified, and so its results are."""
+
+
+class Tracer(Evaluator):
+    def __init__(self, model: ModelProto, profile: PrecisionProfile) -> None:
+        super().__init__(model, profile, nominal=True, subject=None)
+
+    def is_under_test(self, op: str, plumbing: bool) -> bool:
+        return op != "Constant"
+
+    def known(self, value: Expectation) -> Any:
+        if isinstance(value, Unspecified):
+            raise _Unknown(value.reason)
+        return example_of(value)
+
+    def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
+        """Graphs are edited blindly, so they are held to all that ONNX's checker would ask."""
+        super().check(node, schema, inputs)
+        written = {attribute.name for attribute in node.attribute}
+        require(schema.required <= written <= schema.attributes.keys(), "wrong attributes")
+        most = len(inputs) if schema.inputs and schema.inputs[-1].variadic else len(schema.inputs)
+        named = [*node.input, *[""] * len(schema.inputs)]
+        formals = zip(schema.inputs, named, strict=False)
+        require(
+            len(inputs) <= most and all(name or f.optional or f.variadic for f, name in formals),
+            f"{node.op_type} has the wrong number of inputs",
+        )
+        types: dict[str, object] = {}
+        for slot, value in enumerate(inputs):
+            if isinstance(value, np.ndarray) and (shared := schema.input(slot).shared_type):
+                same = types.setdefault(shared, value.dtype) == value.dtype
+                require(same, f"{node.op_type}: operands must have one type")
+
+    def node(
+        self,
+        node: NodeProto,
+        graph: GraphProto,
+        inputs: list[Expectation],
+        values: dict[str, Expectation],
+        inside: tuple[str, ...],
+    ) -> list[Expectation]:
+        try:
+            return super().node(node, graph, inputs, values, inside)
+        except _Unknown as unknown:
+            return [Unspecified(str(unknown))] * len(node.output)
+        except _MISFITS as error:
+            raise InvalidCase(f"{node.op_type}: its operands do not fit: {error}") from None
+
+    def follow(self, nodes: Sequence[NodeProto], values: Mapping[str, Expectation]) -> Trace:
+        """The trace of these nodes, from the values that they start with."""
+        trace = Trace(dict(values))
+        self.evaluation.steps = trace.steps
+        self.evaluation.updated_in_place = trace.updated_in_place
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                results = self.call(node, _NO_GRAPH, trace.values, ())
+                trace.values.update(zip(node.output, results, strict=False))
+        trace.values.pop("", None)
+        return trace
+
+
+def traces_of(case: Case, profile: PrecisionProfile) -> Sequence[Trace]:
+    if isinstance(case, TracedCase) and case.profile == profile:
+        return case.traces
+    graph = case.model.graph
+    names = [info.name for info in fed_inputs(graph)]
+    constants: dict[str, Expectation] = {t.name: to_array(t) for t in graph.initializer}
+    traces = []
+    for inputs in case.inputs:
+        require(len(names) == len(inputs), f"the model has {len(names)} inputs, not {len(inputs)}")
+        given = constants | dict(zip(names, inputs, strict=True))
+        traces.append(Tracer(case.model, profile).follow(graph.node, given))
+        for info in graph.output:
+            require(info.name in traces[-1].values, f"nothing makes the output {info.name!r}")
+    return traces
+
+
+def traced(net: Net, profile: PrecisionProfile, first: Trace | None = None) -> TracedCase:
+    """A net as a case. Raises InvalidCase if it is none. `first` saves tracing its first run."""
+    traces = [first] if first else []
+    for run in range(len(traces), net.runs):
+        leaves = {name: leaf.value(run) for name, leaf in net.leaves.items()}
+        traces.append(Tracer(net.header(), profile).follow(net.nodes, leaves))
+    if len(net.nodes) == 1:
+        net = replace(net, name=net.nodes[0].op_type)
+    model = net.model([trace.examples for trace in traces])
+    return TracedCase(model, net.inputs, net.threads, traces=traces, profile=profile)

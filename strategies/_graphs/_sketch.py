@@ -1,0 +1,140 @@
+"""What a motif is written on. Any node that it asks for may come out as a near miss."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdiff.core._dtypes import DTYPES, DType
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._net import INITIALIZER, INPUT
+from opdiff.strategies._graphs._builder import Builder, Call, Misfit, Supports, Tensor
+from opdiff.strategies._graphs._dice import Dice
+from opdiff.strategies._graphs._drawn import drawn_call
+from opdiff.strategies._graphs._misses import MISSES
+from opdiff.strategies._shapes import Shape
+
+ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}
+# Nodes that can stand before a pattern without spoiling its values.
+_LEAD_INS = ("Neg", "Abs", "Relu", "Identity", "Floor")
+_TRIES = 4
+
+
+class Sketch(Builder):
+    def __init__(
+        self,
+        dice: Dice,
+        opset: int,
+        profile: PrecisionProfile,
+        supports: Supports,
+        wanted: frozenset[str],
+    ) -> None:
+        super().__init__(opset, profile, supports)
+        self.dice, self.wanted = dice, wanted
+        self.chance, self.pick = dice.chance, dice.pick
+        self.dtype: DType = DTYPES["float32"]  # of the motif in hand
+        self.miss_percent = 0.0  # for each node
+        self.tapped: list[str] = []  # values that are outputs although a node reads them
+
+    def add(self, call: Call) -> list[Tensor]:
+        count = len(self.nodes)
+        for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
+            if self.chance(6) and self._tap(call):
+                break
+            with contextlib.suppress(Misfit):
+                if missed := self.pick(MISSES)(self, self.dice, call):
+                    return self.place(missed)
+            if len(self.nodes) > count:
+                self.take_back(count)
+        return self.place(call)
+
+    def _tap(self, call: Call) -> bool:
+        """The near miss that changes no node: something else needs a value inside the pattern."""
+        inner = [x for x in call.operands if x and x.maker and isinstance(x.value, np.ndarray)]
+        if not inner:
+            return False
+        x = self.pick(inner)
+        if self.chance(50):
+            self.tapped.append(x.name)
+            return True
+        with contextlib.suppress(Misfit):
+            self.place(self.call(self.pick(("Neg", "Identity", "Abs", "Shape")), x))
+        return True
+
+    def missing(self) -> list[str]:
+        return sorted(self.wanted - {step.node.op_type for step in self.trace.steps})
+
+    def one_of(self, ops: str | Sequence[str]) -> str:
+        """An operator, by far most likely one that the user asked for."""
+        names = ops.split() if isinstance(ops, str) else ops
+        if not self.wanted:
+            return self.pick(names)
+        missing = self.missing()
+        return self.pick(
+            {op: 60 if op in missing else 20 if op in self.wanted else 1 for op in names}
+        )
+
+    def wants(self, op: str, percent: float) -> bool:
+        """Whether to add an operator that a motif can do without."""
+        return self.chance(
+            max(percent, 75) if op in self.wanted else percent / (1 + 2 * bool(self.wanted))
+        )
+
+    def data(self, ranks: Mapping[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
+        """What a pattern starts from: a recent value if one fits, or else a new input."""
+        ranks = ANY_RANK if self.chance(6) else ranks
+        recent = [x for x in self.made[-4:] if x.dtype == self.dtype and 0 < x.value.size <= 512]
+        if recent and self.chance(80):
+            x = recent[-1] if self.chance(70) else self.pick(recent)
+            if x.rank in ranks:
+                return x
+            if (rank := self.pick(ranks)) and self.chance(60):
+                return self.place(self.call("Reshape", x, self.factors(x.value.size, rank)))[0]
+        return self.input(self.dice.shape(self.pick(ranks), empty_percent))
+
+    def factors(self, size: int, rank: int) -> list[int]:
+        """Lengths that multiply to `size`."""
+        lengths = []
+        for _ in range(rank - 1):
+            lengths.append(self.pick([n for n in range(1, 9) if size % n == 0]))
+            size //= lengths[-1]
+        return self.dice.sample([*lengths, size], rank) if rank else []
+
+    def input(self, shape: Shape, dtype: DType | None = None, *, positive: bool = False) -> Tensor:
+        """At times behind another node, since some rewrites keep away from a graph's inputs."""
+        values = self.dice.values(shape, dtype or self.dtype, positive=positive)
+        x = self.leaf(values, INPUT, is_free=not positive)
+        op = self.one_of(_LEAD_INS)
+        if not positive and self.wants(op, 30):
+            with contextlib.suppress(Misfit):
+                return self.place(self.call(op, x))[0]
+        return x
+
+    def weight(self, *shape: int, dtype: DType | None = None, positive: bool = False) -> Tensor:
+        values = self.dice.values(shape, dtype or self.dtype, positive=positive)
+        return self.leaf(values, INITIALIZER, is_free=not positive)
+
+    def either(self, shape: Shape, constant_percent: float = 50) -> Tensor:
+        """A weight or an input."""
+        return self.weight(*shape) if self.chance(constant_percent) else self.input(shape)
+
+    def drawn(
+        self,
+        op: str,
+        x: Tensor,
+        dress: Callable[[Call], Call] | None = None,
+        **choices: Any,
+    ) -> Tensor:
+        """A node from the operator's own generator, with `x` as its data."""
+        count = len(self.nodes)
+        for _ in range(_TRIES):
+            try:
+                call = drawn_call(self, self.dice, op, x, choices)
+                result = self.add(dress(call) if dress else call)[0]
+                if isinstance(result.value, np.ndarray):
+                    return result
+            except Misfit:
+                pass
+            self.take_back(count)
+        raise Misfit
