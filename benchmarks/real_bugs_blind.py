@@ -1,17 +1,19 @@
-"""Whether fuzzing finds each real bug again, told only its operator and a release that has it.
+"""Whether fuzzing finds each real bug again, told only its operators and a release that has it.
 
 A bug is found if a reproducer has its signs and, where a later release has fixed the bug, does
-not fail there in the same way.
+not fail there in the same way. That of a graph must also be blamed on the same optimizer, and be
+refused just if the bug's own case is.
 """
 
 import argparse
 import contextlib
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
-from running import real_bugs, release_python, start_fuzz
+from running import FOLDER, GRAPHS, real_bugs, release_python, start_fuzz
 
 from opdiff import OpdiffError
 from opdiff.backends._client import Worker
@@ -19,23 +21,35 @@ from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import read_case
+from opdiff.judge._blame import blame
 from opdiff.judge._judge import judge
-from opdiff.judge._question import Question
+from opdiff.judge._question import ask
 from opdiff.reports._store import read_report
+
+
+def outline(symptom):
+    return symptom.verdict == "rejected", symptom.optimized, symptom.optimizer
+
+
+def own_outline(bug, python):
+    with Worker(BackendSpec(python=python)) as worker:
+        failure = judge(ask(bug.case, PrecisionProfile()), worker, 10)
+        names = "+".join(blame(failure, worker, 10).optimizers)
+        return outline(replace(failure.symptom, optimizer=names))
 
 
 def is_this_bug(bug, variant, environments):
     with tempfile.TemporaryDirectory() as folder:
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
-        question = Question(read_case(Path(folder)), PrecisionProfile())
+        question = ask(read_case(Path(folder)), PrecisionProfile())
     if not set(bug.signs) <= question.traits or bug.verdict not in ("", variant.symptom.verdict):
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:
         return True
     with Worker(BackendSpec(python=release_python(fixed_in[-1], environments))) as worker:
-        return judge(question, worker, 10).symptom != variant.symptom
+        return judge(question, worker, 10).symptom != replace(variant.symptom, optimizer="")
 
 
 def variants_in(folder):
@@ -47,8 +61,11 @@ def variants_in(folder):
 def hunt(bug, arguments):
     """The first variant that shows the bug, on the last release that has it."""
     python = release_python(bug.fails_on[-1], arguments.environments)
-    budget = ["--examples", arguments.examples] if arguments.examples else ["--time", "20"]
-    options = ["--op", bug.op, "--python", python, "--seed", arguments.seed, *budget]
+    seconds = "40" if arguments.graphs else "20"
+    budget = ["--examples", arguments.examples] if arguments.examples else ["--time", seconds]
+    options = ["--op", ",".join(bug.ops), "--python", python, "--seed", arguments.seed, *budget]
+    options += ["--graphs"] if arguments.graphs else []
+    wanted = own_outline(bug, python) if arguments.graphs else None
     with (
         tempfile.TemporaryDirectory() as out,
         start_fuzz(out, *options, "--no-known", "--jobs", "1", one_core=True) as process,
@@ -57,7 +74,8 @@ def hunt(bug, arguments):
         # A variant is on disk by the time that its line is printed.
         for _ in (line for line in process.stdout if "] found " in line):
             for variant in variants_in(Path(out)):
-                if variant.key not in read and is_this_bug(bug, variant, arguments.environments):
+                is_alike = variant.key not in read and wanted in (None, outline(variant.symptom))
+                if is_alike and is_this_bug(bug, variant, arguments.environments):
                     process.terminate()
                     return variant
                 read.add(variant.key)
@@ -67,15 +85,17 @@ def hunt(bug, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="files in tests/real_bugs; default all")
+    parser.add_argument("--graphs", action="store_true", help="those in tests/real_bugs/graphs")
     parser.add_argument("--seed", default="1")
-    parser.add_argument("--examples", help="a budget of cases, in place of 20 s on one core")
+    parser.add_argument("--examples", help="a budget of cases, in place of time on one core")
     parser.add_argument(
         "--environments",
         default=os.environ.get("OPDIFF_RELEASES", ".releases/"),
         help="where each release's environment is kept or made: this, and then the release",
     )
     arguments = parser.parse_args()
-    bugs = [bug for bug in real_bugs() if bug.name in arguments.names or not arguments.names]
+    bugs = real_bugs(GRAPHS if arguments.graphs else FOLDER)
+    bugs = [bug for bug in bugs if bug.name in arguments.names or not arguments.names]
     found = 0
     for bug in bugs:
         variant = hunt(bug, arguments)

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from running import real_bugs, release_python
+from running import GRAPHS, real_bugs, release_python
 
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import folder_files
@@ -22,7 +22,7 @@ def verdicts(folder, python):
 
 
 def main():
-    bugs, right, total = real_bugs(), 0, 0
+    bugs, right, total = real_bugs() + real_bugs(GRAPHS), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for bug in bugs:
             for name, content in folder_files(bug.case, [bug.expected]).items():

@@ -16,10 +16,10 @@ SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
 os.environ["PYTHONPATH"] = str(SUPPORT)
 
-from faults import FAULTS  # noqa: E402
-from real_bugs import real_bugs  # noqa: E402
+from faults import FAULTS
+from real_bugs import FOLDER, GRAPHS, real_bugs
 
-__all__ = ["FAULTS", "fuzz", "largest_tensor", "real_bugs", "release_python", "start_fuzz"]
+__all__ = ["FAULTS", "FOLDER", "GRAPHS", "real_bugs"]
 
 
 def release_python(release, prefix):

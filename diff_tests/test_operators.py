@@ -50,10 +50,10 @@ def verdicts(request: pytest.FixtureRequest, op: str, terms: _api.Terms) -> Coun
     """Counts over all of a test's examples, and says at its end what they amount to."""
     session, counts = _api.session_for(terms), Counter[Verdict]()
     try:
-        known = group(variant for variant in session.variants_of(op).values() if variant.known)
+        known = group(variant for variant in session.known.of(op).values())
     except OpdiffError as error:
         pytest.exit(f"opdiff: {error}", returncode=2)
-    fixed = [fixed_line(entry) for entry in session.fixed if entry.op == op]
+    fixed = [fixed_line(entry) for entry in session.known.fixed if entry.op == op]
     _api.remarks.update(dict.fromkeys([*map(summary_line, known), *fixed], 0))
 
     def conclude() -> None:

@@ -66,7 +66,7 @@ def eye_like(ctx: Context, x: Array, *, k: int, dtype: int | None = None) -> Arr
 
 @oracle("Range", newest=27)
 def range_(ctx: Context, *bounds: Array, stash_type: int = 1) -> Expectation:
-    require(len(bounds) == 3 and all(b.size == 1 for b in bounds), "needs three scalars")
+    require(len(bounds) == 3 and all(b.shape in ((), (1,)) for b in bounds), "needs three scalars")
     dtype = bounds[0].dtype
     start, limit, delta = (widened(bound).item() for bound in bounds)
     require(delta and all(map(math.isfinite, (start, limit, delta))), "the range has no length")

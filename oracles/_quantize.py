@@ -53,6 +53,7 @@ def quantize_linear(
         zero = np.zeros(scale.shape, dtype_of(output_dtype) if output_dtype else _UINT8)
     require(not is_float(zero.dtype) or zero.dtype.itemsize == 1, "y must be of a quantized type")
     require(not output_dtype or dtype_of(output_dtype) == zero.dtype, "output_dtype is not y's")
+    require(zero.size == scale.size, "needs as many zero points as scales")
     scale, zero = (_spread(parameter, x, axis, block_size) for parameter in (scale, zero))
     divides_in = dtype_of(precision) if precision else scale.dtype
     if not is_float(divides_in) or divides_in.itemsize < 2:
@@ -96,6 +97,7 @@ def dequantize_linear(
         return Approx(numbers, np.where(np.isfinite(numbers), abs(held - numbers), 0), precision)
 
     if zero is not None:
+        require(zero.size == scale.size, "needs as many zero points as scales")
         zero = _spread(zero, x, axis, block_size)
     factor = operand(_spread(scale, x, axis, block_size).astype(np.float64))
     unstable: tuple[Approx, ...] = ()

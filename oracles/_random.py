@@ -190,9 +190,9 @@ def dropout(
     # Ruling default-ratio: 0.5, as version 22 settles it.
     share = np.array(ratio, x.dtype) if share is None else share
     ratio = float(share)
+    require(0 <= ratio < 1, "ratio must be from 0 up to, but not, 1")
     if not training_mode or ratio == 0:
         return x, np.ones(x.shape, bool)
-    require(0 < ratio < 1, "ratio must be from 0 up to, but not, 1")
 
     precision = working_precision(ctx.profile, x.dtype, share.dtype)
     data, one = Approx.of(x, precision), Approx.of(np.ones((), x.dtype), precision)

@@ -32,6 +32,7 @@ _MARGIN = 3  # times the spread
 _AMPLITUDES = (1, 4, 2)  # times a node's bound, for each pair of samples in turn
 _RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _CASTS = ("Cast", "CastLike")
+_FOLDED_INTO = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 _OPEN = Unspecified("a node is fed a value that the specification leaves open")
 
 
@@ -164,6 +165,8 @@ class _Sample(Tracer):
         op = node.op_type
         if op in _CASTS:  # ruling kept-in-float32: a cast sees what another cast has rounded
             inputs = [self._from_casts.get(id(value), value) for value in inputs]
+        if op in _FOLDED_INTO:
+            inputs = [inputs[0], *map(self._refolded, inputs[1:])]
         if self._snaps and not inside:
             inputs = list(map(self._snap, node.input, inputs))
         results = super().node(node, graph, inputs, values, inside)
@@ -203,6 +206,12 @@ class _Sample(Tracer):
         elif self._is_kept_wider(value):
             reach = np.where(np.isinf(widened(value)), np.inf, reach)
         return replace(result, bound=np.maximum(result.bound, reach))
+
+    def _refolded(self, weights: Expectation) -> Expectation:
+        """Ruling folded-weights: with a factor folded in, narrow weights are rounded again."""
+        if isinstance(weights, np.ndarray) and self._is_kept_wider(weights):
+            return Within(weights, _last_place(weights) * (weights != 0))
+        return weights
 
     def _is_kept_wider(self, value: Array) -> bool:
         if not is_float(value.dtype):

@@ -12,6 +12,7 @@ from opdiff.core._case import Case, fed_inputs
 from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
 from opdiff.core._net import Net
+from opdiff.core._nodes import subgraphs
 from opdiff.core._schemas import Schema
 from opdiff.core._step import Step
 from opdiff.core._values import Value
@@ -128,7 +129,9 @@ def traced(net: Net, profile: PrecisionProfile, first: Trace | None = None) -> T
     for run in range(len(traces), net.runs):
         leaves = {name: leaf.value(run) for name, leaf in net.leaves.items()}
         traces.append(Tracer(net.header(), profile).follow(net.nodes, leaves))
-    if len(net.nodes) == 1:
-        net = replace(net, name=net.nodes[0].op_type)
+    # One node is an operator under test. One with subgraphs is so only if the net is named for it.
+    op = net.nodes[0].op_type if len(net.nodes) == 1 else ""
+    is_single = op and (net.name == op or not (subgraphs(net.nodes[0]) or net.functions))
+    net = replace(net, name=op if is_single else "graph")
     model = net.model([trace.examples for trace in traces])
     return TracedCase(model, net.inputs, net.threads, traces=traces, profile=profile)

@@ -26,7 +26,6 @@ from opdiff.search._schedule import block_size
 from opdiff.search._trials import Trials
 from opdiff.search._units import Setup
 from opdiff.strategies._coverage import uncovered_note
-from opdiff.strategies._registry import operator_names
 from opdiff.strategies._scope import scopes
 
 _DEFAULT_SECONDS = 60
@@ -46,12 +45,13 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
     with Worker(settings.backend_spec) as worker:
         report = _new_report(settings, plan, worker.record())
         report = resumed_report(earlier, report, settings.out) if earlier else report
-        ops = [GRAPH, *operator_names()] if plan.graphs else plan.ops
+        ops = [GRAPH] if plan.graphs else plan.ops
         state = replay_known(known, ops, Trials(worker, settings.timeout))
         campaign = Campaign(report, state, started)
+        setup = Setup(worker.spec, settings.timeout, report.seed, known if plan.graphs else {})
         with (
             _stopping_on_signals(campaign),
-            contextlib.closing(_pool(settings, report, worker)) as pool,
+            contextlib.closing(_pool(settings, setup, worker)) as pool,
         ):
             folder.write(campaign.snapshot())
             terminal.begin(report, pool.slots)
@@ -92,8 +92,7 @@ def _new_report(settings: Settings, plan: Plan, backend: BackendRecord) -> Repor
     )
 
 
-def _pool(settings: Settings, report: Report, worker: Worker) -> Pool:
-    setup = Setup(worker.spec, settings.timeout, report.seed)
+def _pool(settings: Settings, setup: Setup, worker: Worker) -> Pool:
     if settings.dask:
         try:
             from opdiff.search._dask import DaskPool

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto, defs
 
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import DType, bit_width, dtype_name, is_float, is_integer
 from opdiff.core._expectation import example_of
-from opdiff.core._nodes import nested, reads
+from opdiff.core._nodes import nested, reads, working_nodes
+from opdiff.core._schemas import NEWEST_OPSET, schema_of
 from opdiff.core._step import Step
 from opdiff.core._traits import formal_input, session_traits
 from opdiff.core._values import Array, widened
@@ -42,22 +44,14 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
     overridable = {info.name for info in graph.input} - {i.name for i in fed_inputs(graph)}
     constants = {t.name for t in graph.initializer} - overridable
     constants.update(node.output[0] for node in nodes if node.op_type == "Constant")
-    makers = {name: step.node.op_type for step in steps for name in step.node.output}
     readers = Counter(name for node in graph.node for name in set(reads(node)))
     returned = {info.name for info in graph.output}
 
-    found = set(session_traits(case))
+    found = {*session_traits(case), *_wiring_traits(case.model, constants)}
     found.update(["input with a default"] if overridable else [])
     for step in steps:
         op, node = step.node.op_type, step.node
-        found.add(op)
         found.update(f"inside {wrapper}" for wrapper in step.inside)
-        for slot, name in enumerate(node.input):
-            operand = "" if op in COMMUTATIVE or not slot else formal_input(step, slot).name
-            if name and name in makers:
-                found.add(f"{makers[name]} -> {op}{'.' * bool(operand)}{operand}")
-            if name and operand and name not in constants:
-                found.add(f"{op}: {operand} not constant")
         fixed = [name in constants for name in node.input]
         own = [*_setting_traits(step), *_operand_traits(step, fixed)]
         for name in node.output:
@@ -66,6 +60,25 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
         found.update(f"{op}: {trait}" for trait in own)
         found.update(_type_traits(step))
     return frozenset(found)
+
+
+def _wiring_traits(model: ModelProto, constants: set[str]) -> Iterator[str]:
+    """Of branches that are not taken too, since those are optimized all the same."""
+    nodes = working_nodes(model)
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    for node in nodes:
+        yield (op := node.op_type)
+        for slot, name in enumerate(node.input):
+            operand = "" if op in COMMUTATIVE or not slot else _operand_name(op, slot)
+            if name and name in makers:
+                yield f"{makers[name]} -> {op}{'.' * bool(operand)}{operand}"
+            if name and operand and name not in constants:
+                yield f"{op}: {operand} not constant"
+
+
+def _operand_name(op: str, slot: int) -> str:
+    """As in the operator's newest version."""
+    return schema_of(op, NEWEST_OPSET).input(slot).name if defs.has(op) else str(slot)
 
 
 def _arguments(step: Step) -> dict[str, Any]:
@@ -94,7 +107,8 @@ def _setting_traits(step: Step) -> Iterator[str]:
             yield f"{name} set"
     if op in ("QuantizeLinear", "DequantizeLinear"):
         yield from ["no zero point"] if not any("zero_point" in name for name in arguments) else []
-        yield from ["several scales"] if np.size(step.inputs[1]) > 1 else []  # type: ignore[arg-type]
+        if (scale := np.asarray(step.inputs[1])).ndim:
+            yield "several scales" if scale.size > 1 else "one scale in a vector"
     if op == "Slice" and "axes" not in arguments and "steps" in arguments:
         yield "axes omitted"
 

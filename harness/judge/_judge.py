@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opdiff.backends._client import Reply, Worker
-from opdiff.backends._error_text import error_gist
 from opdiff.backends._worker.adapter import ALL, OFF, Optimization
 from opdiff.core._errors import one_line
 from opdiff.core._values import Value
@@ -23,6 +22,7 @@ class Judgement:
     output: int = 0
     got: Value = None
     comparison: Comparison | None = None
+    reply: Reply | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -58,6 +58,14 @@ def judge_under(
     return (_judge_widely if optimization == OFF else _judge_optimized)(question, reply, timeout)
 
 
+def reconsidered(failure: Judgement, effort: int) -> Judgement:
+    """The same reply, held against bounds that more effort has gone into."""
+    if not (failure.comparison and failure.reply):
+        return failure
+    judge = _judge_optimized if failure.symptom.optimized else _judge_widely
+    return judge(failure.question.with_effort(effort), failure.reply, 0)
+
+
 def _judge_optimized(question: Question, reply: Reply, timeout: float) -> Judgement:
     if reply.status == "unsupported":  # it has just run, so this is no limit
         reply = Reply("error", reply.detail or reply.cause)
@@ -89,7 +97,7 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
         case "error":
             if question.may_be_refused:
                 return whole(Verdict.UNSPECIFIED, "refused a model that may be invalid")
-            return whole(Verdict.REJECTED, reply.cause, error=error_gist(reply.cause))
+            return whole(Verdict.REJECTED, reply.cause, error=question.gist(reply.cause))
 
     # These two come first, since wrong values are often just their consequence.
     in_place = question.evaluations[0].updated_in_place
@@ -101,7 +109,7 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
         return whole(Verdict.WRONG_VALUE, message, where="earlier output overwritten")
     runs = [_judge_run(question, run, outputs) for run, outputs in enumerate(reply.outputs)]
     worst = min(runs, key=lambda judgement: judgement.verdict.rank)
-    return replace(worst, verdicts=[judgement.verdict for judgement in runs])
+    return replace(worst, verdicts=[judgement.verdict for judgement in runs], reply=reply)
 
 
 def _judge_run(question: Question, run: int, got: list[Value]) -> Judgement:

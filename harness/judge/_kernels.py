@@ -126,6 +126,7 @@ def cut_out(net: Net, node: NodeProto, values: Values) -> Net:
         outputs=tuple(filter(None, node.output)),
         functions=net.functions if is_call else (),
         declares=RANKS_ONLY,
+        name=node.op_type,
     )
 
 

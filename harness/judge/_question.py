@@ -1,22 +1,25 @@
 """A case with what the specification says of it, before any runtime is asked."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
 from typing import Self
 
+from opdiff.backends._error_text import error_gist
 from opdiff.core._case import Case
 from opdiff.core._errors import NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, allows_refusal
 from opdiff.core._graph_traits import graph_traits
-from opdiff.core._nodes import working_nodes
+from opdiff.core._nodes import nested, working_nodes
 from opdiff.oracles._evaluate import Evaluation, evaluate, subject_of, traits_of
 from opdiff.oracles._spread import Spread, framed
 from opdiff.oracles._trace import Trace, traces_of
 
-# Samples of a graph's spread: enough to pass most results, to suspect one, and to report it.
-_GLANCE, _USUAL, _THOROUGH = 2, 8, 96
+# Samples of a graph's spread: enough to pass most results, to suspect one, to spend time on it,
+# and to report it.
+GLANCE, USUAL, CAREFUL, THOROUGH = _EFFORTS = 2, 8, 24, 96
 
 
 class Question:
@@ -41,9 +44,12 @@ class Question:
         """The same question with ever wider bounds, if its own are too narrow to fail a result."""
         return iter(())
 
-    def thorough(self) -> Self:
-        """The same question, as it must be put before a failure is reported."""
+    def with_effort(self, samples: int) -> Self:
+        """The same question, widened so far before a result fails."""
         return self
+
+    def gist(self, error: str) -> str:
+        return error_gist(error)
 
 
 class GraphQuestion(Question):
@@ -52,7 +58,7 @@ class GraphQuestion(Question):
     def __init__(self, case: Case, profile: PrecisionProfile) -> None:
         self.case, self.traces = case, traces_of(case, profile)
         self._spreads = [Spread(case.model, trace, profile) for trace in self.traces]
-        self._samples: tuple[int, ...] = (_GLANCE, _USUAL)
+        self._effort = USUAL
         names = [info.name for info in case.model.graph.output]
         self.evaluations = [
             _evaluation(trace, [framed(trace.values[name]) for name in names])
@@ -72,15 +78,21 @@ class GraphQuestion(Question):
         return ""
 
     def wider(self) -> Iterator[Self]:
-        for samples in self._samples:
+        for samples in _EFFORTS[: _EFFORTS.index(self._effort) + 1]:
             widened, runs = copy(self), zip(self.traces, self._spreads, strict=True)
             widened.evaluations = [_evaluation(t, spread.outputs(samples)) for t, spread in runs]
             yield widened
 
-    def thorough(self) -> Self:
+    def with_effort(self, samples: int) -> Self:
         question = copy(self)
-        question._samples = (_GLANCE, _USUAL, _THOROUGH)
+        question._effort = samples
         return question
+
+    def gist(self, error: str) -> str:
+        """Without the names of values, or those that the runtime has made from them."""
+        nodes = nested(self.case.model.graph.node)
+        names = "|".join({re.escape(n) for node in nodes for n in (*node.input, *node.output) if n})
+        return error_gist(re.sub(rf"(?<![^\W_])({names})(?![^\W_])\w*", "#", error[:4000]))
 
 
 def _evaluation(trace: Trace, outputs: list[Expectation]) -> Evaluation:

@@ -58,10 +58,7 @@ class Campaign:
 
     def snapshot(self) -> Report:
         """The report as it stands, with its findings grouped."""
-        variants = (variant for op in self._variants.values() for variant in op.values())
-        # A run of graphs is not about kernels, so it lists only the known ones that it met.
-        is_idle = lambda v: self.report.plan.graphs and v.op != GRAPH and not v.cases  # noqa: E731
-        self.report.findings = group(v for v in variants if not (v.known and is_idle(v)))
+        self.report.findings = group(v for op in self._variants.values() for v in op.values())
         return self.report
 
     def run(self, pool: Pool) -> Iterator[Tick]:
@@ -111,7 +108,7 @@ class Campaign:
         tally.add(result.tally)
         for name, part in result.operators.items():
             self.report.operators.setdefault(name, Tally()).add(part)
-        is_news = new is not None and new.key not in variants
+        is_news = new is not None and new.key not in variants and not new.known
         if new:
             new.found_after = round(time.monotonic() - self._origin, 2)
             add_variant(variants, new)

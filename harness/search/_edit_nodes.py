@@ -222,7 +222,7 @@ def tidied(net: Net) -> Net:
     symbols = list(dict.fromkeys(d for leaf in tidy.leaves.values() for d in leaf.dims if d))
     dims = {n: tuple(d and f"n{symbols.index(d)}" for d in x.dims) for n, x in tidy.leaves.items()}
     leaves = {name: replace(leaf, dims=dims[name]) for name, leaf in tidy.leaves.items()}
-    return replace(tidy, leaves=leaves, name="graph")
+    return replace(tidy, leaves=leaves)
 
 
 CUTS: tuple[Edit, ...] = (fewer_outputs, earlier_end)

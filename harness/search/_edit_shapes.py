@@ -76,7 +76,7 @@ def _subsets(places: list[Place], data: dict[str, Array]) -> list[Sequence[Place
 def _cut(net: Net, places: Sequence[Place], part: slice) -> Net:
     leaves = dict(net.leaves)
     for name, axis in places:
-        leaves[name] = mapped(leaves[name], lambda v: v[(slice(None),) * axis + (part,)].copy())  # noqa: B023
+        leaves[name] = mapped(leaves[name], lambda v: v[(slice(None),) * axis + (part,)].copy())
     return replace(net, leaves=leaves)
 
 

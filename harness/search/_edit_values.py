@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from onnx import AttributeProto, NodeProto
@@ -24,6 +25,7 @@ from opdiff.search._edit_shapes import is_list, mapped, tensors
 
 _FLOAT32 = DTYPES["float32"]
 _PLAIN_NUMBERS = (2.0, 1.0, 0.0, 4.0, 0.5, -1.0)
+_CODES = {"DequantizeLinear": 0, "QuantizeLinear": 1}  # whether they are the input or the output
 _NAMES_A_TYPE = ("to", "output_dtype", "dtype")
 
 
@@ -33,8 +35,8 @@ def plainer_types(net: Net, known: Known) -> Iterator[Net]:
         plainer = [_FLOAT32, DTYPES["uint8"], DTYPES["int32"]][: 1 + 2 * is_integer(old)]
         for new in plainer[: plainer.index(old)] if old in plainer else plainer:
             leaves = {
-                n: mapped(net.leaves[n], lambda v: _as(v, new)) for n in data if data[n] == old
-            }  # noqa: B023
+                n: mapped(net.leaves[n], partial(_as, dtype=new)) for n in data if data[n] == old
+            }
             nodes = tuple(_retyped(node, old, new) for node in net.nodes)
             yield replace(with_leaves(net, leaves), nodes=nodes)
 
@@ -118,6 +120,20 @@ def plainer_inputs(net: Net, known: Known) -> Iterator[Net]:
                 yield with_node(net, place, edited)
 
 
+def spelled_out(net: Net, known: Known) -> Iterator[Net]:
+    """A zero point that was left out is given, and a shape gets its very lengths."""
+    for place, node in enumerate(net.nodes):
+        if node.op_type in _CODES and len(node.input) == 2:
+            codes = values_of((node.input[0], node.output[0])[_CODES[node.op_type]], known)[0]
+            scale, edited = values_of(node.input[1], known)[0], copied(node)
+            edited.input.append(name := node.output[0] + "_zero")
+            zero = Leaf((np.zeros(np.shape(scale), np.asarray(codes).dtype),), INITIALIZER)  # type: ignore[arg-type]
+            yield with_leaves(with_node(net, place, edited), {name: zero})
+        if node.op_type in ("Reshape", "Expand") and (name := node.input[-1]) in net.leaves:
+            shape = np.array(np.shape(values_of(node.output[0], known)[0]), np.int64)  # type: ignore[arg-type]
+            yield with_leaves(net, {name: Leaf((shape,), net.leaves[name].source)})
+
+
 def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
     """In a graph, a node's first operand is best an input, and the others initializers."""
     first = {node.input[0] for node in net.nodes if node.input}
@@ -136,8 +152,10 @@ def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
 def plainer_values(net: Net, known: Known) -> Iterator[Net]:
     for name, value in tensors(net).items():
         leaf = net.leaves[name]
+        reader = next(node for node in net.nodes if name in reads(node))
+        if reader.op_type == "Reshape" and name == reader.input[-1]:
+            continue
         if is_list(name, net) and value.ndim:
-            reader = next(node for node in net.nodes if name in reads(node))
             role = "axes" if OVER_LAST_AXIS.fullmatch(reader.op_type) else ""
             lists = _plainer_lists(reader.op_type, role, value.tolist(), 0)
             yield from (
@@ -188,6 +206,7 @@ VALUE_EDITS: tuple[Edit, ...] = (
     plainer_types,
     plainer_attributes,
     plainer_inputs,
+    spelled_out,
     plainer_sources,
     plainer_values,
 )

@@ -1,6 +1,6 @@
 """Decides what is behind a graph's failure: a kernel, a rewrite that was found before, or news."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opdiff.backends._client import Stopped
@@ -8,64 +8,80 @@ from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._blame import cures
-from opdiff.judge._judge import Judgement
+from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._kernels import examine_nodes, same
-from opdiff.judge._question import GraphQuestion, Question
+from opdiff.judge._question import CAREFUL, THOROUGH, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
+from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import graph_trigger, kernel_trigger
 from opdiff.search._triage import BaseTriage, Outcome, matching
+from opdiff.search._trials import Trials
 
 
 class GraphTriage(BaseTriage):
-    """Of cases that have no choices to change. `keys` are those of all their operators too."""
+    """Of cases that have no choices to change. `keys` may be of graphs and of any operator."""
+
+    def __init__(self, trials: Trials, known: LiveKnown) -> None:
+        super().__init__(trials)
+        self._known = known
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
         return super().judge_many(questions, [key for key in keys if key.op == GRAPH])
 
-    def identify(self, question: Question, keys: list[Key]) -> Outcome:
+    def identify(self, question: Question) -> Outcome:
         """For a stored case: every node is judged, and a failure is blamed but not reduced."""
         self.trials.worker.refresh()
-        outcome = Outcome(self.trials.judge_fully(question.thorough()))
+        outcome = Outcome(self.trials.judge_fully(question.with_effort(THOROUGH)))
         failure = self._culprit(outcome, self.trials.timeout)
         if failure.verdict.is_finding:
             outcome.judgement = replace(failure, verdicts=outcome.judgement.verdicts)
-            key = self._explanation(failure, keys)
-            outcome.new = None if key else make_variant(failure, self.trials, [])
-            outcome.keys = [key] if key else [outcome.new.key] if outcome.new else []
+            is_graph = isinstance(failure.question, GraphQuestion)
+            key = self._explanation(failure, self._known.of(GRAPH) if is_graph else ())
+            outcome.new = (
+                self._known.of(key.op)[key] if key else make_variant(failure, self.trials, [])
+            )
+            outcome.keys = [outcome.new.key]
         return outcome
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         failure = outcome.judgement
-        if failure.verdict is Verdict.HANG and not matching(
-            keys, failure.symptom, failure.question
-        ):
+        is_new = (
+            not matching(keys, failure.symptom, failure.question)
+            if failure.verdict is Verdict.HANG
+            else False
+        )
+        if is_new:
             self.trials.worker.refresh()
-            outcome.judgement = self.trials.judge_within(failure.question, self.seconds_left())
-        if not outcome.judgement.symptom.optimized:
+            failure = outcome.judgement = self.trials.judge_within(
+                failure.question, self.seconds_left()
+            )
+        if failure.verdict.is_finding and not failure.symptom.optimized:
             failure = self._culprit(outcome, self.trials.usual_wait)
-        if not failure.verdict.is_finding or not outcome.judgement.verdict.is_finding:
+        if not failure.verdict.is_finding:
             return
         key = self._explanation(failure, keys)
         if key is None and (confirmed := self._confirmed(failure, outcome)):
-            key, outcome.new = self.investigate(confirmed, keys)
+            key = self.investigate(confirmed, keys, outcome)
+        if key and key not in keys and not outcome.new:
+            outcome.new = self._known.of(key.op)[key].model_copy()
         outcome.keys += [key] if key else []
 
     def _culprit(self, outcome: Outcome, wait: float) -> Judgement:
-        """The failure of a node that is wrong by itself, if there is one; else the graph's verdict."""
+        """The failure of a node that is wrong by itself, if there is one; else the graph's."""
         judgement, question = outcome.judgement, outcome.judgement.question
         if not isinstance(question, GraphQuestion) or judgement.verdict is Verdict.UNSUPPORTED:
             return judgement
         examined = examine_nodes(question, self.trials.worker, wait)
-        culprit = examined.culprit
-        if culprit and not (
-            judgement.symptom.optimized and judgement.verdict.rank < culprit.verdict.rank
-        ):
-            return culprit
-        if examined.vouched and judgement.comparison and judgement.verdict.is_finding:
-            if same(examined.vouched[judgement.run][judgement.output], judgement.got):
-                # Each node kept within its bound on the way to this very result.
-                outcome.judgement = _overruled(judgement, Verdict.AGREE, "")
+        if culprit := examined.culprit:
+            is_milder = (
+                judgement.symptom.optimized and judgement.verdict.rank < culprit.verdict.rank
+            )
+            return judgement if is_milder else culprit
+        vouched = examined.vouched and examined.vouched[judgement.run][judgement.output]
+        if judgement.comparison and vouched is not None and same(vouched, judgement.got):
+            # Each node kept within its bound on the way to this very result.
+            outcome.judgement = _overruled(judgement, Verdict.AGREE, "")
         return outcome.judgement
 
     def _explanation(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
@@ -73,7 +89,9 @@ class GraphTriage(BaseTriage):
         question = failure.question
         if not isinstance(question, GraphQuestion):
             ops = {step.node.op_type for step in question.evaluations[0].steps}
-            own = matching((key for key in keys if key.op in ops), failure.symptom, question)
+            known = (key for op in sorted(ops) for key in self._known.of(op))
+            pool = [*known, *(key for key in keys if key.op in ops)]
+            own = matching(pool, failure.symptom, question)
             return own[0] if own else None
         candidates = [key for key in keys if _could_cause(key, failure)]
         candidates.sort(key=lambda key: (key.symptom.verdict != failure.verdict, -len(key.trigger)))
@@ -88,58 +106,53 @@ class GraphTriage(BaseTriage):
         return by_optimizer.get("")
 
     def _confirmed(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
-        """The failure under the widest bounds, if its model is valid and it is still one."""
+        """The failure under wider bounds, if its model is valid and it is still one."""
         if not is_valid(failure.question.case.model):
             reason = "ONNX's checker refuses the graph"
             outcome.judgement = _overruled(outcome.judgement, Verdict.UNSPECIFIED, reason)
             return None
-        if not failure.comparison or not isinstance(failure.question, GraphQuestion):
-            return failure
-        again = self.trials.judge(failure.question.thorough())
-        if again.verdict.is_finding or not self._passes_now(failure):
-            outcome.judgement = again
-            return again if again.verdict.is_finding else None
-        return failure
+        if not (again := reconsidered(failure, CAREFUL)).verdict.is_finding:
+            outcome.judgement = _overruled(outcome.judgement, again.verdict, again.message)
+            return None
+        return again
 
-    def _passes_now(self, failure: Judgement) -> bool:
-        """Whether it is the runtime that has changed its answer, and not we our bounds."""
-        return not self.trials.judge(failure.question).verdict.is_finding
-
-    def investigate(self, failure: Judgement, keys: list[Key]) -> tuple[Key, Variant | None]:
-        """Reduces a failure until a finding explains it, or else makes it a new one."""
+    def investigate(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> Key | None:
+        """Reduces a failure until a finding explains it, or else makes it the outcome's new one."""
         explained: list[Key] = []
 
         def is_explained(smaller: Judgement) -> bool:
             explained.extend(filter(None, [self._explanation(smaller, keys)]))
             return bool(explained)
 
-        reduced = Reducer(failure, self.trials, self._off_limits(keys), self.out_of_time)
-        reduced.reduce(is_explained)
+        def off_limits(smaller: Judgement) -> bool:
+            return self._explanation(smaller, keys) is not None
+
+        reduced = Reducer(failure, self.trials, off_limits, self.out_of_time).reduce(is_explained)
         if explained:
-            return explained[0], None
-        if self.out_of_time() and any(
-            key.symptom.verdict is failure.verdict for key in keys if key.status != "known"
-        ):
+            return explained[0]
+        if reduced is None:
+            outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")
+            return None
+        found = (key.symptom.verdict for key in keys if key.status != "known")
+        if self.out_of_time() and failure.verdict in found:
             raise Stopped  # half reduced, it would pass for a second bug
         try:
-            variant = self._variant(reduced.confirmed(), failure)
+            outcome.new = self._variant(reduced, failure)
         finally:
             self.trials.worker.refresh()
-        return variant.key, variant
+        return outcome.new.key
 
     def _variant(self, reduced: Judgement, failure: Judgement) -> Variant:
-        repeated = next(
-            (f for f in (reduced, failure) if f.verdict is Verdict.HANG or self._repeats(f)), None
-        )
-        if repeated is None:
-            return make_variant(failure, self.trials, [], "flaky", history=self._history)
-        is_graph = isinstance(repeated.question, GraphQuestion)
-        trigger = graph_trigger(repeated, self.trials) if is_graph else kernel_trigger(repeated)
-        return make_variant(repeated, self.trials, trigger)
-
-    def _off_limits(self, keys: list[Key]) -> Callable[[Judgement], bool]:
-        """A smaller case of one operator that a finding explains has drifted to that bug."""
-        return lambda smaller: self._explanation(smaller, keys) is not None
+        if reduced.verdict is Verdict.HANG and reduced is not failure:
+            reduced = self.trials.judge_within(reduced.question, self.seconds_left())
+        for candidate in (c for c in (reduced, failure) if c.verdict.is_finding):
+            if candidate.verdict is Verdict.HANG or self._repeats(candidate):
+                is_graph = isinstance(candidate.question, GraphQuestion)
+                trigger = (
+                    graph_trigger(candidate, self.trials) if is_graph else kernel_trigger(candidate)
+                )
+                return make_variant(candidate, self.trials, trigger)
+        return make_variant(failure, self.trials, [], "flaky", history=self._history)
 
 
 def _could_cause(key: Key, failure: Judgement) -> bool:

@@ -132,7 +132,7 @@ def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) ->
     if one.optimizer != two.optimizer:
         return False
     if one.error and two.error and not {one.verdict, two.verdict} & {Verdict.CRASH}:
-        return one.error == two.error or bool(mine.features) and mine == theirs
+        return one.error == two.error or (bool(mine.features) and mine == theirs)
     if mine.features and mine.features <= theirs.features:
         return True
     wired_alike = mine.settings <= theirs.settings or theirs.settings <= mine.settings

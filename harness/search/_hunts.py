@@ -17,6 +17,7 @@ from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._rewrites import rewrites
 from opdiff.search._graph_triage import GraphTriage
+from opdiff.search._known import LiveKnown
 from opdiff.search._sampling import Sampler
 from opdiff.search._shrink import generated
 from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, BaseTriage, Outcome, Triage
@@ -91,8 +92,8 @@ class OperatorHunt:
 
 
 class GraphHunt:
-    def __init__(self, trials: Trials, sampler: Sampler) -> None:
-        self.triage, self._sampler = GraphTriage(trials), sampler
+    def __init__(self, trials: Trials, sampler: Sampler, known: LiveKnown) -> None:
+        self.triage, self._sampler = GraphTriage(trials, known), sampler
         self._tally, self._rewrites = GraphTally(), Counter[str]()
 
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:

@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from opdiff.core._errors import OpdiffError
-from opdiff.core._finding import Known, Variant
+from opdiff.core._finding import Key, Known, Variant
 from opdiff.core._report import Fixed
 from opdiff.core._verdict import Verdict
 from opdiff.judge._blame import blame
@@ -36,6 +36,22 @@ class KnownState:
     fixed: list[Fixed] = field(default_factory=list)
 
 
+class LiveKnown:
+    """Replays an operator's known findings only when they are first needed."""
+
+    def __init__(self, known: dict[Path, KnownFinding], trials: Trials) -> None:
+        self.fixed: list[Fixed] = []
+        self._known, self._trials = known, trials
+        self._variants: dict[str, dict[Key, Variant]] = {}
+
+    def of(self, op: str) -> dict[Key, Variant]:
+        if op not in self._variants:
+            state = replay_known(self._known, [op], self._trials)
+            self._variants[op] = {variant.key: variant for variant in state.live}
+            self.fixed += state.fixed
+        return self._variants[op]
+
+
 def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Trials) -> KnownState:
     """Only a variant whose reproducer still fails in the same way may explain anything."""
     state, wanted = KnownState(), set(ops)
@@ -57,7 +73,8 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
         by_luck = any(stored.intermittent for stored in finding.variants)
         if Verdict.AGREE in verdicts and not by_luck and not any(v.is_finding for v in verdicts):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
-    trials.worker.refresh()
+    if state.live:
+        trials.worker.refresh()
     return state
 
 

@@ -1,16 +1,18 @@
 """Reduces a failing case that has no choices, by editing its model. The oracles keep it valid."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import onnx
 
+from opdiff.backends._worker.adapter import ALL, OFF
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._graph_traits import is_wiring
 from opdiff.core._net import Net
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement
-from opdiff.judge._question import GraphQuestion, Question
+from opdiff.judge._judge import Judgement, reconsidered
+from opdiff.judge._question import GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.oracles._trace import traced, traces_of
 from opdiff.search._edit_nodes import CUTS, NODE_EDITS, Edit, Known, tidied
 from opdiff.search._edit_shapes import SHAPE_EDITS
@@ -21,7 +23,19 @@ _MOST_TRIES = 1500
 _MOST_HANGS = 24  # each of these costs a wait
 
 
+@dataclass(frozen=True)
+class _Step:
+    failure: Judgement
+    net: Net
+    known: Known
+
+
 class Reducer:
+    """Edits are tried in haste: in one configuration, and with a glance at a graph's bounds.
+
+    Each round of them is then checked in full. After one that was wrong, haste is given up.
+    """
+
     def __init__(
         self,
         failure: Judgement,
@@ -31,50 +45,52 @@ class Reducer:
     ) -> None:
         self._trials, self._off_limits, self._out_of_time = trials, off_limits, out_of_time
         self._profile, case = trials.worker.facts.profile, failure.question.case
-        self._steps = [failure]  # each smaller than the last
-        self._net: Net = Net.of(case)
-        self._known: Known = traces_of(case, self._profile)
+        # Each is smaller than the last.
+        self._steps = [_Step(failure, Net.of(case).pruned(), traces_of(case, self._profile))]
+        self._hasty = True
         self._seen: set[int] = set()
         self._hangs = 0
 
     @property
     def best(self) -> Judgement:
-        return self._steps[-1]
+        return self._steps[-1].failure
 
-    def reduce(self, is_explained: Callable[[Judgement], bool]) -> None:
-        """Nodes go first. Fewer of them may show that a finding explains the failure after all."""
-        while self._apply(NODE_EDITS):
+    def reduce(self, is_explained: Callable[[Judgement], bool]) -> Judgement | None:
+        """The smallest case that fails under the widest bounds; None if not even the first does.
+
+        Nodes go first, and it stops once fewer of them show that a finding explains the failure.
+        """
+        while self._round(NODE_EDITS) or self._round((*SHAPE_EDITS, *VALUE_EDITS)):
             if is_explained(self.best):
-                return
-        while self._apply((*SHAPE_EDITS, *VALUE_EDITS)):
-            if self._apply(NODE_EDITS) and is_explained(self.best):
-                return
-        self._try(tidied(self._net), is_cut=False)
+                return self.best
+        self._try(tidied(self._steps[-1].net), is_cut=False)
+        sure = (reconsidered(step.failure, THOROUGH) for step in reversed(self._steps))
+        return next((failure for failure in sure if failure.verdict.is_finding), None)
 
-    def confirmed(self) -> Judgement:
-        """The smallest step that also fails under the widest bounds, which reducing does without."""
-        for step in reversed(self._steps[1:]):
-            if not step.comparison or not isinstance(step.question, GraphQuestion):
-                return step
-            if (again := self._trials.judge(step.question.thorough())).verdict.is_finding:
-                return again
-        return self._steps[0]
+    def _round(self, edits: Sequence[Edit]) -> bool:
+        count = len(self._steps)
+        for edit in edits:
+            self._apply(edit)
+        if self._hasty and len(self._steps) > count and self.best.verdict is not Verdict.HANG:
+            checked = self._trials.judge(self.best.question.with_effort(USUAL))
+            if checked.symptom != self.best.symptom:
+                del self._steps[count:]
+                self._hasty, self._seen = False, set()
+                return self._round(edits)
+        return len(self._steps) > count
 
     def _spent(self) -> bool:
         return len(self._seen) > _MOST_TRIES or self._hangs > _MOST_HANGS or self._out_of_time()
 
-    def _apply(self, edits: Iterable[Edit]) -> bool:
-        before = self.best
-        for edit in edits:
-            tried, again = 0, True
-            # After a success the edit starts afresh, and goes on from about where it was.
-            while again and not self._spent():
-                again = False
-                for net in islice(edit(self._net, self._known), tried, None):
-                    if self._spent() or (again := self._try(net, edit in CUTS)):
-                        break
-                    tried += 1
-        return self.best is not before
+    def _apply(self, edit: Edit) -> None:
+        tried, again = 0, True
+        # After a success the edit starts afresh, and goes on from about where it was.
+        while again and not self._spent():
+            again, step = False, self._steps[-1]
+            for net in islice(edit(step.net, step.known), tried, None):
+                if self._spent() or (again := self._try(net, edit in CUTS)):
+                    break
+                tried += 1
 
     def _try(self, net: Net, is_cut: bool) -> bool:
         try:
@@ -87,16 +103,22 @@ class Reducer:
         if identity in self._seen or not net.nodes or self._is_odder(question):
             return False
         self._seen.add(identity)
-        hunting_hang = self.best.verdict is Verdict.HANG
-        judgement = (self._trials.judge_briefly if hunting_hang else self._trials.judge)(question)
+        judge = (
+            self._trials.judge_briefly if self.best.verdict is Verdict.HANG else self._trials.judge
+        )
+        if self._hasty:
+            judgement = judge(
+                question.with_effort(GLANCE), ALL if self.best.symptom.optimized else OFF
+            )
+        else:
+            judgement = judge(question)
         self._hangs += judgement.verdict is Verdict.HANG
         if not self._fails_alike(judgement, is_cut) or not is_valid(case.model):
             return False
         is_single = not isinstance(self.best.question, GraphQuestion)
         if is_single and self._off_limits(judgement):
             return False
-        self._steps.append(judgement)
-        self._net, self._known = net, case.traces
+        self._steps.append(_Step(judgement, net, case.traces))
         return True
 
     def _is_odder(self, question: Question) -> bool:
@@ -105,7 +127,10 @@ class Reducer:
         if not isinstance(question, GraphQuestion) or not isinstance(before, GraphQuestion):
             return isinstance(question, GraphQuestion)
         gained = question.traits - before.traits
-        return any(not is_wiring(t) and not t.endswith(("readers", "output")) for t in gained)
+        return any(
+            not is_wiring(t) and not t.endswith(("readers", "output", "in a vector"))
+            for t in gained
+        )
 
     def _fails_alike(self, judgement: Judgement, is_cut: bool) -> bool:
         old, new = self.best.symptom, judgement.symptom

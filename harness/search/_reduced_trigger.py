@@ -23,6 +23,8 @@ def graph_trigger(failure: Judgement, trials: Trials) -> list[str]:
     idle = {op for op in FILLERS if op in traits and _is_filler(op, failure, trials)}
     needs = {trait for trait in traits if idle.isdisjoint(operators_in(trait))} or set(traits)
     mentioned = {op for trait in needs if not trait.isalnum() for op in operators_in(trait)}
+    slots = (trait.partition(" -> ")[2].partition(".") for trait in needs)
+    mentioned.update(f"{op}: {operand} not constant" for op, _, operand in slots)
     return sorted(needs - mentioned, key=lambda trait: (" -> " not in trait, trait))
 
 

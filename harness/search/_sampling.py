@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable
 
+from opdiff.backends._worker.adapter import OFF
 from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._schemas import schema_of
 from opdiff.core._verdict import Verdict
@@ -98,6 +99,6 @@ class Sampler:
 
     def _verdict(self, probe: Question) -> Verdict:
         judge = self._trials.judge_briefly if self._has_hung else self._trials.judge
-        verdict = judge(probe).verdict
+        verdict = judge(probe, OFF).verdict
         self._has_hung |= verdict is Verdict.HANG
         return verdict

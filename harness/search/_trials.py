@@ -4,9 +4,10 @@ import time
 from collections.abc import Sequence
 
 from opdiff.backends._client import Stopped, Worker
+from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._case import Case
 from opdiff.core._verdict import Verdict
-from opdiff.judge._judge import Judgement, judge, judge_many
+from opdiff.judge._judge import Judgement, judge, judge_many, judge_under
 from opdiff.judge._question import Question, ask
 
 _CONVINCING_SECONDS = 1.5
@@ -28,8 +29,9 @@ class Trials:
     def ask(self, case: Case) -> Question:
         return ask(case, self.worker.facts.profile)
 
-    def judge(self, question: Question) -> Judgement:
-        return self._timed(question, self.usual_wait)
+    def judge(self, question: Question, only: Optimization | None = None) -> Judgement:
+        """In every configuration, or `only` in one."""
+        return self._timed(question, self.usual_wait, only=only)
 
     def judge_many(self, questions: Sequence[Question]) -> list[Judgement]:
         """At least the first of them, and as many more as run before a crash or a hang."""
@@ -53,9 +55,9 @@ class Trials:
     def usual_wait(self) -> float:
         return max(0.5, 4 * self._slowest)
 
-    def judge_briefly(self, question: Question) -> Judgement:
+    def judge_briefly(self, question: Question, only: Optimization | None = None) -> Judgement:
         """For a case that is likely to hang."""
-        return self._timed(question, self.brief_wait)
+        return self._timed(question, self.brief_wait, only=only)
 
     def judge_fully(self, question: Question) -> Judgement:
         return self._timed(question, self.timeout)
@@ -70,11 +72,22 @@ class Trials:
     def brief_wait(self) -> float:
         return max(0.08, 10 * self._median)
 
-    def _timed(self, question: Question, wait: float, exactly: bool = False) -> Judgement:
+    def _timed(
+        self,
+        question: Question,
+        wait: float,
+        exactly: bool = False,
+        only: Optimization | None = None,
+    ) -> Judgement:
         fresh, started = self.worker.is_fresh, time.monotonic()
         if fresh and not exactly:  # its first run may import or compile
             wait += 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
-        judgement = judge(question, self.worker, min(wait, self.timeout))
+        wait = min(wait, self.timeout)
+        judgement = (
+            judge_under(only, question, self.worker, wait)
+            if only
+            else judge(question, self.worker, wait)
+        )
         seconds = self.last_seconds = time.monotonic() - started
         if judgement.verdict in (Verdict.HANG, Verdict.CRASH):
             return judgement

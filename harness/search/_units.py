@@ -4,7 +4,8 @@ import math
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from opdiff.backends._client import Stopped, Worker
 from opdiff.backends._spec import BackendSpec
@@ -14,6 +15,8 @@ from opdiff.core._finding import GRAPH
 from opdiff.core._report import Fault
 from opdiff.judge._question import Question
 from opdiff.search._hunts import GraphHunt, Hunt, OperatorHunt
+from opdiff.search._known import LiveKnown
+from opdiff.search._known_file import KnownFinding
 from opdiff.search._sampling import Sampler
 from opdiff.search._trials import Trials
 from opdiff.search._work import Unit, UnitResult
@@ -26,6 +29,8 @@ class Setup:
     backend: BackendSpec
     timeout: float
     seed: int
+    # For graphs, which may meet any operator's. They are replayed only then.
+    known: dict[Path, KnownFinding] = field(default_factory=dict, compare=False)
 
 
 class UnitRunner:
@@ -36,7 +41,7 @@ class UnitRunner:
         self._trials = Trials(worker, setup.timeout)
         sampler = Sampler(self._trials)
         self._operators = OperatorHunt(self._trials, sampler)
-        self._graphs = GraphHunt(self._trials, sampler)
+        self._graphs = GraphHunt(self._trials, sampler, LiveKnown(setup.known, self._trials))
 
     def run(self, unit: Unit, received: float | None = None) -> UnitResult:
         """Returns early with a new finding, so that it reaches the disk and the other jobs.

@@ -38,6 +38,10 @@ _SIBLINGS = [
         "LayerNormalization RMSNormalization",
     )
 ]
+_BROADCASTING = {
+    *"Add Sub Mul Div Pow Sum Max Min Where PRelu MatMul Gemm Gather Greater Less Equal".split(),
+    *("LayerNormalization", "RMSNormalization"),
+}
 _PASSED_THROUGH = ("Identity", "Transpose", "Reshape", "Cast", "Dropout", "Neg", "Relu")
 _MODES = {"Pad": ("reflect", "edge", "wrap"), "Gelu": ("tanh",), "Resize": ("nearest", "linear")}
 
@@ -118,7 +122,12 @@ def _other_list(dice: Dice, numbers: list[int], rank: int) -> list[int]:
 @_miss(18)
 def another_shape(g: Builder, dice: Dice, call: Call) -> Call | None:
     """Of a leaf that is broadcast."""
-    slot, x = _some(dice, call, lambda x: x.source and x is not call.operands[0] or x.is_constant)
+    if call.op.endswith("uantizeLinear") and len(call.operands) > 1:
+        return _as_vectors(g, call)
+    if call.op not in _BROADCASTING:
+        return None
+    first = call.operands[0]
+    slot, x = _some(dice, call, lambda x: x.is_constant or (x.source and x is not first))
     _, data = _some(dice, call, lambda y: y is not x)
     own, full = x.shape, data.shape
     axis = dice.below(len(full) or 1)
@@ -141,6 +150,16 @@ def another_shape(g: Builder, dice: Dice, call: Call) -> Call | None:
     if shape == own or not x.value.size:
         return None
     return call.with_operand(slot, g.leaf(np.resize(x.value, shape), x.source))
+
+
+def _as_vectors(g: Builder, call: Call) -> Call | None:
+    """One scale and zero point for a whole tensor may also be written with an axis."""
+    data, *parameters = call.operands
+    if any(x and (x.rank or not x.source) for x in parameters):
+        return None
+    return replace(
+        call, operands=(data, *(x and g.leaf(x.value[None], x.source) for x in parameters))
+    )
 
 
 @_miss(10)

@@ -10,12 +10,13 @@ from opdiff import Case
 from opdiff.search._known_file import StoredTensor
 
 FOLDER = Path(__file__).parent.parent / "real_bugs"
+GRAPHS = FOLDER / "graphs"
 
 
 @dataclass
 class RealBug:
     name: str
-    op: str
+    ops: list
     case: Case
     expected: list
     fails_on: list  # releases
@@ -36,7 +37,7 @@ def _read(path):
     )
     return RealBug(
         path.stem,
-        data["op"],
+        data.get("ops") or [data["op"]],
         Case(parser.parse_model(data["model"]), (tuple(inputs),)),
         expected,
         data.get("fails_on", []),
