@@ -16,8 +16,8 @@ SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
 os.environ["PYTHONPATH"] = str(SUPPORT)
 
-from faults import FAULTS
-from real_bugs import FOLDER, GRAPHS, real_bugs
+from faults import FAULTS  # noqa: E402
+from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
 
 __all__ = ["FAULTS", "FOLDER", "GRAPHS", "real_bugs"]
 

@@ -258,10 +258,12 @@ class Approx:
         nearest = value.astype(dtype)
         centre = nearest.astype(np.float64)
         # Rounding is monotonic, so the ends of the interval round to the ends of the stored one.
-        ends = [(value + side).astype(dtype).astype(np.float64) for side in (error, -error)]
-        reach = [np.where(end == centre, 0, np.abs(end - centre)) for end in ends]
-        bound = np.where(np.isnan(value), 0, np.maximum(*reach))
-        bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
+        high, low = ((value + side).astype(dtype).astype(np.float64) for side in (error, -error))
+        bound = np.maximum(np.maximum(high - centre, centre - low), ANY_ZERO)
+        if not np.maximum.reduce(bound, None, initial=0) < np.inf:
+            reach = [np.where(end == centre, 0, np.abs(end - centre)) for end in (high, low)]
+            bound = np.where(np.isnan(value), 0, np.maximum(*reach))
+            bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
 
         output = precision_of(dtype)
         last_place = 2 * output.unit * self.size + output.underflow
@@ -269,10 +271,10 @@ class Approx:
             IMPRECISE_MULTIPLE * last_place, self._worst_error(unstable) + last_place
         )
         loose = np.where(error == 0, 0, loose)  # nothing rounds, so nothing is merely imprecise
-        overflow = reduce(np.logical_or, (f.overflow for f in (self, *allowed, *unstable)))
-        return Within(
-            nearest, bound, np.where(overflow, np.inf, loose), in_range=not np.any(overflow)
-        )
+        overflows = [f.overflow for f in (self, *allowed, *unstable) if f.overflow is not False]
+        if not overflows or not np.any(overflow := reduce(np.logical_or, overflows)):
+            return Within(nearest, bound, loose, in_range=True)
+        return Within(nearest, bound, np.where(overflow, np.inf, loose))
 
     def _worst_error(self, forms: tuple["Approx", ...]) -> Any:
         error = self.error

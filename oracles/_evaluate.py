@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import filterfalse
 from typing import Any
 
@@ -133,16 +134,8 @@ class Evaluator:
         inside: tuple[str, ...],
     ) -> list[Expectation]:
         op, domain = node.op_type, _domain(node.domain)
-        oracle = ORACLES.get((domain, op))
-        if oracle is None:
-            raise NoOracle(f"no oracle for {op}")
         opset = self.opsets.get(domain, 0)
-        try:
-            schema = schema_of(op, opset, domain)
-        except defs.SchemaError:
-            raise InvalidCase(f"opset {opset} has no {op}") from None
-        if not oracle.covers(op, schema.version, domain):
-            raise NoOracle(f"no oracle for {op}-{schema.version}")
+        schema, oracle = _covered_schema(op, opset, domain), ORACLES[domain, op]
         if not oracle.plumbing:
             inputs = [self.known(value) for value in inputs]
         self.check(node, schema, inputs)
@@ -164,7 +157,9 @@ class Evaluator:
             result = oracle.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
-        results = list(map(_as_array, result if isinstance(result, tuple) else [result]))
+        results = list(
+            map(_as_array, result[: len(wanted)] if isinstance(result, tuple) else [result])
+        )
         if self.is_under_test(op, oracle.plumbing):
             step = Step(node, graph, opset, schema, attributes, inputs, results, inside)
             self.evaluation.steps.append(step)
@@ -190,6 +185,19 @@ class Evaluator:
             if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
                 problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
                 raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
+
+
+@cache
+def _covered_schema(op: str, opset: int, domain: str) -> Schema:
+    if (domain, op) not in ORACLES:
+        raise NoOracle(f"no oracle for {op}")
+    try:
+        schema = schema_of(op, opset, domain)
+    except defs.SchemaError:
+        raise InvalidCase(f"opset {opset} has no {op}") from None
+    if not ORACLES[domain, op].covers(op, schema.version, domain):
+        raise NoOracle(f"no oracle for {op}-{schema.version}")
+    return schema
 
 
 def _as_array(result: Expectation) -> Expectation:

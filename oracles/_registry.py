@@ -13,7 +13,7 @@ from opdiff.core._schemas import FIRST_COMMON_OPSET, opsets_by_version
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     """What an oracle may need besides the node's inputs and attributes."""
 

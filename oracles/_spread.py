@@ -7,6 +7,7 @@ off by a multiple of how far it then strays. What is exact all the way stays exa
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,18 @@ from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import (
     IMPRECISE_MULTIPLE,
     Expectation,
+    Inexact,
     OneOf,
     PrecisionProfile,
     Satisfies,
     Unspecified,
     Within,
     example_of,
+    settled,
 )
+from opdiff.core._nodes import subgraphs
+from opdiff.core._schemas import Schema
+from opdiff.core._step import Step
 from opdiff.core._values import Array, Value, widened
 from opdiff.oracles._bounds import ANY_ZERO, precision_of, working_precision
 from opdiff.oracles._trace import Trace, Tracer
@@ -45,6 +51,12 @@ class Spread:
         self._unsteady: set[str] = set()  # values whose very shape is in doubt
         self._coarse: dict[str, Array] | None = None
 
+    @cached_property
+    def steps(self) -> dict[str, Step]:
+        """Those of the top graph, by their first output, that have no subgraph to look into."""
+        plain = (s for s in self._trace.steps if not s.inside and not subgraphs(s.node))
+        return {step.node.output[0]: step for step in plain}
+
     def outputs(self, samples: int) -> list[Expectation]:
         """After at least this many samples. More of them only ever widen the bounds."""
         while self._taken < samples and (self._rounds or not self._taken):
@@ -63,11 +75,13 @@ class Spread:
         return list(map(self._expectation, self._names))
 
     def _note(self, values: dict[str, Expectation] | None, noise: dict[str, Array]) -> None:
-        for name, nominal in self._trace.values.items():
+        # The first two samples are most often the last, and only the later ones look inside.
+        for name in self._names if self._taken < 2 else self._trace.values:
+            nominal = self._trace.values[name]
             if values is None:  # a step that flipped has made an index or a shape invalid
                 self._unsteady.add(name)
-            elif values[name] is not nominal:
-                distance = _distance(example_of(nominal), example_of(values[name]))
+            elif (moved := example_of(values[name])) is not example_of(nominal):
+                distance = _distance(example_of(nominal), moved)
                 if distance is None and noise is self._noise:
                     self._unsteady.add(name)
                 elif distance is not None and (name in noise or distance.any()):
@@ -134,10 +148,13 @@ class _Sample(Tracer):
     ) -> None:
         super().__init__(spread._model, spread._profile)
         self._model, self._trace, self._noise = spread._model, spread._trace, spread._noise
-        self._rng = np.random.default_rng(pair)
+        self._rng, self._steps = np.random.default_rng(pair), spread.steps
         self._sign, self._amplitude = (-1) ** mirrored, _AMPLITUDES[pair % len(_AMPLITUDES)]
         self._snaps, self._coarse, self.has_moved = snaps, coarse, False
         self._from_casts: dict[int, Expectation] = {}
+
+    def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
+        """The trace has."""
 
     def is_under_test(self, op: str, plumbing: bool) -> bool:
         return False
@@ -169,7 +186,11 @@ class _Sample(Tracer):
             inputs = [inputs[0], *map(self._refolded, inputs[1:])]
         if self._snaps and not inside:
             inputs = list(map(self._snap, node.input, inputs))
-        results = super().node(node, graph, inputs, values, inside)
+        step = None if inside else self._steps.get(node.output[0])
+        if step and all(map(operator.is_, map(_if_exact, inputs), step.inputs)):
+            results = step.outputs  # nothing before it has moved
+        else:
+            results = super().node(node, graph, inputs, values, inside)
         if op in ("Identity", "If", "Loop"):
             return results
         if self._coarse and op == "QuantizeLinear":
@@ -199,10 +220,10 @@ class _Sample(Tracer):
         if not is_float(value.dtype):
             return result
         reach = loose / IMPRECISE_MULTIPLE
-        if op in _RING and all(isinstance(x, np.ndarray) or _is_exact(x) for x in inputs):
+        if op in _RING and not any(isinstance(_if_exact(x), Inexact) for x in inputs):
             a, b = (widened(np.asarray(example_of(x))).astype(np.longdouble) for x in inputs)
             exact = _RING[op](a, b) == widened(value)
-            reach = np.where(exact, 0, np.where(np.isinf(widened(value)), np.inf, reach))
+            reach = np.where(exact, 0, np.where(np.isinf(value), np.inf, reach))
         elif self._is_kept_wider(value):
             reach = np.where(np.isinf(widened(value)), np.inf, reach)
         return replace(result, bound=np.maximum(result.bound, reach))
@@ -261,8 +282,8 @@ class _Sample(Tracer):
         return np.where((noise > 0) & np.isfinite(snapped), snapped, value).astype(value.dtype)
 
 
-def _is_exact(expectation: Expectation) -> bool:
-    return isinstance(expectation, Within) and not expectation.bound.any()
+def _if_exact(expectation: Expectation) -> Expectation:
+    return settled(expectation) if isinstance(expectation, Within) else expectation
 
 
 def _last_place(value: Array) -> Array:

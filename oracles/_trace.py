@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnx.numpy_helper import to_array
 
 from opdiff.core._case import Case, fed_inputs
+from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
 from opdiff.core._net import Net
@@ -63,21 +65,10 @@ class Tracer(Evaluator):
 
     def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
         """Graphs are edited blindly, so they are held to all that ONNX's checker would ask."""
-        super().check(node, schema, inputs)
-        written = {attribute.name for attribute in node.attribute}
-        require(schema.required <= written <= schema.attributes.keys(), "wrong attributes")
-        most = len(inputs) if schema.inputs and schema.inputs[-1].variadic else len(schema.inputs)
-        named = [*node.input, *[""] * len(schema.inputs)]
-        formals = zip(schema.inputs, named, strict=False)
-        require(
-            len(inputs) <= most and all(name or f.optional or f.variadic for f, name in formals),
-            f"{node.op_type} has the wrong number of inputs",
-        )
-        types: dict[str, object] = {}
-        for slot, value in enumerate(inputs):
-            if isinstance(value, np.ndarray) and (shared := schema.input(slot).shared_type):
-                same = types.setdefault(shared, value.dtype) == value.dtype
-                require(same, f"{node.op_type}: operands must have one type")
+        dtypes = tuple(getattr(value, "dtype", None) for value in inputs)
+        written = tuple(attribute.name for attribute in node.attribute)
+        problem = _problem(schema, written, dtypes, tuple(map(bool, node.input)))
+        require(not problem, f"{node.op_type}-{schema.version} {problem}")
 
     def node(
         self,
@@ -105,6 +96,30 @@ class Tracer(Evaluator):
                 trace.values.update(zip(node.output, results, strict=False))
         trace.values.pop("", None)
         return trace
+
+
+@lru_cache(maxsize=4096)
+def _problem(
+    schema: Schema,
+    written: tuple[str, ...],
+    dtypes: tuple[DType | None, ...],
+    named: tuple[bool, ...],
+) -> str:
+    if not schema.required <= set(written) <= schema.attributes.keys():
+        return "lacks an attribute, or has one too many"
+    formals = schema.inputs
+    given = zip(formals, (*named, *[False] * len(formals)), strict=False)
+    too_many = len(named) > len(formals) and not (formals and formals[-1].variadic)
+    if too_many or not all(there or formal.optional or formal.variadic for formal, there in given):
+        return "has the wrong number of inputs"
+    shared: dict[str, DType] = {}
+    for slot, dtype in ((slot, dtype) for slot, dtype in enumerate(dtypes) if dtype is not None):
+        formal = schema.input(slot)
+        if dtype not in formal.dtypes:
+            return f"takes no {dtype_name(dtype)} as {formal.name}"
+        if formal.shared_type and shared.setdefault(formal.shared_type, dtype) != dtype:
+            return "needs operands of one type"
+    return ""
 
 
 def traces_of(case: Case, profile: PrecisionProfile) -> Sequence[Trace]:

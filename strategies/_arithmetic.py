@@ -82,7 +82,7 @@ def division(d: Draft) -> None:
         return
     if d.op == "Div" and lowest:
         if d.choices.flag("no lowest dividend", 60):
-            fit_a = lambda a: np.maximum(a, lowest + 1)
+            fit_a = lambda a: np.maximum(a, lowest + 1)  # noqa: E731
         else:
             banned.append(-1)
     d.output("c", binary(d, fit_a, lambda b: np.where(np.isin(b, banned), 3, b)))

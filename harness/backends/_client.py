@@ -80,7 +80,7 @@ class Worker:
 
     def _start(self) -> None:
         python = self.spec.interpreter()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         try:
             with theirs:

@@ -12,7 +12,7 @@ from opdiff.core._values import Array, Value
 IMPRECISE_MULTIPLE = 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Within:
     """Each element lies within its bound of `value`.
 
@@ -30,11 +30,10 @@ class Within:
     in_range: bool = False  # no intermediate overflows, so an infinite `loose` is cancellation
 
     def __post_init__(self) -> None:
-        for name in ("value", "bound"):  # NumPy gives a scalar where rank 0 is meant
-            if not isinstance(part := getattr(self, name), np.ndarray):
-                object.__setattr__(self, name, np.asarray(part))
+        # NumPy gives a scalar where rank 0 is meant.
+        self.value, self.bound = np.asarray(self.value), np.asarray(self.bound)
         if self.bound.shape != self.value.shape:
-            object.__setattr__(self, "bound", np.broadcast_to(self.bound, self.value.shape))
+            self.bound = np.full(self.value.shape, self.bound)
 
 
 @dataclass(frozen=True, eq=False)

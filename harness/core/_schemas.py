@@ -46,6 +46,7 @@ class Schema:
         return self.outputs[min(slot, len(self.outputs) - 1)]
 
 
+@cache
 def schema_of(op: str, opset: int, domain: str = "") -> Schema:
     """The version of an operator that an opset selects. Raises `defs.SchemaError` if none."""
     return _schema(op, _version_in(op, opset, domain), domain)

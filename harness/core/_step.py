@@ -9,7 +9,7 @@ from opdiff.core._expectation import Expectation
 from opdiff.core._schemas import Schema
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     node: NodeProto
     graph: GraphProto  # the graph or function body that holds the node

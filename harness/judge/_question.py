@@ -17,9 +17,10 @@ from opdiff.oracles._evaluate import Evaluation, evaluate, subject_of, traits_of
 from opdiff.oracles._spread import Spread, framed
 from opdiff.oracles._trace import Trace, traces_of
 
-# Samples of a graph's spread: enough to pass most results, to suspect one, to spend time on it,
-# and to report it.
-GLANCE, USUAL, CAREFUL, THOROUGH = _EFFORTS = 2, 8, 24, 96
+# Samples of a graph's spread: enough to suspect a result, to count it, to spend time on it, and
+# to report it. One passes most.
+GLANCE, USUAL, CAREFUL, THOROUGH = 2, 8, 24, 96
+_EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 
 
 class Question:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _LENGTHS = ("group", "num_groups", "kernel_shape", "split", "shape", "hidden_siz
 
 
 def mapped(leaf: Leaf, change: Callable[[Array], Any]) -> Leaf:
-    values = (np.asarray(change(v)) if isinstance(v, np.ndarray) else v for v in leaf.values)
+    values = (np.array(change(v)) if isinstance(v, np.ndarray) else v for v in leaf.values)
     return replace(leaf, values=tuple(values))
 
 
@@ -76,7 +77,7 @@ def _subsets(places: list[Place], data: dict[str, Array]) -> list[Sequence[Place
 def _cut(net: Net, places: Sequence[Place], part: slice) -> Net:
     leaves = dict(net.leaves)
     for name, axis in places:
-        leaves[name] = mapped(leaves[name], lambda v: v[(slice(None),) * axis + (part,)].copy())
+        leaves[name] = mapped(leaves[name], itemgetter((slice(None),) * axis + (part,)))
     return replace(net, leaves=leaves)
 
 

@@ -10,7 +10,7 @@ from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._blame import cures
 from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._kernels import examine_nodes, same
-from opdiff.judge._question import CAREFUL, THOROUGH, GraphQuestion, Question
+from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
@@ -27,7 +27,8 @@ class GraphTriage(BaseTriage):
         self._known = known
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
-        return super().judge_many(questions, [key for key in keys if key.op == GRAPH])
+        glances = [question.with_effort(GLANCE) for question in questions]
+        return super().judge_many(glances, [key for key in keys if key.op == GRAPH])
 
     def identify(self, question: Question) -> Outcome:
         """For a stored case: every node is judged, and a failure is blamed but not reduced."""
@@ -56,6 +57,11 @@ class GraphTriage(BaseTriage):
             failure = outcome.judgement = self.trials.judge_within(
                 failure.question, self.seconds_left()
             )
+        if failure.verdict is Verdict.IMPRECISE:
+            failure = reconsidered(failure, USUAL)
+            if not failure.verdict.is_finding:  # the other configuration may yet be wrong
+                failure = self.trials.judge(failure.question)
+            outcome.judgement = failure
         if failure.verdict.is_finding and not failure.symptom.optimized:
             failure = self._culprit(outcome, self.trials.usual_wait)
         if not failure.verdict.is_finding:
@@ -114,7 +120,7 @@ class GraphTriage(BaseTriage):
         if not (again := reconsidered(failure, CAREFUL)).verdict.is_finding:
             outcome.judgement = _overruled(outcome.judgement, again.verdict, again.message)
             return None
-        return again
+        return replace(again, question=again.question.with_effort(USUAL))
 
     def investigate(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> Key | None:
         """Reduces a failure until a finding explains it, or else makes it the outcome's new one."""

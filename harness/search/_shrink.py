@@ -61,7 +61,7 @@ class Shrinker:
     def shrink(self) -> Judgement:
         while not self._spent():
             # All the quick moves run in each round; a slow one only when those are stuck.
-            if not any([self._apply(move) for move in QUICK_MOVES]) and not any(
+            if not any([self._apply(move) for move in QUICK_MOVES]) and not any(  # noqa: C419
                 self._apply(move) for move in SLOW_MOVES
             ):
                 break

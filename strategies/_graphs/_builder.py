@@ -26,6 +26,7 @@ from opdiff.strategies._registry import GENERATORS
 
 MOST_NODES = 30
 _MOST_ELEMENTS = 4096
+_WITH_SUBGRAPHS = ("If", "Loop", "Scan", "SequenceMap")
 _NO_GRAPH = GraphProto()
 
 # Whether the backend has a kernel for an operator, at an opset and for a type of data.
@@ -93,7 +94,7 @@ class Tensor:
 Operand = Tensor | float | Sequence[int] | np.ndarray[Any, Any] | None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """A node that is yet to be added."""
 
@@ -178,12 +179,13 @@ class Builder:
         """Adds just this node, or raises Misfit and adds nothing."""
         schema = self.schema(call.op)
         node = self._node(call, schema)
-        size = len(list(nested([node])))
+        size = len(list(nested([node]))) if call.op in _WITH_SUBGRAPHS else 1
         if self.size + size > MOST_NODES:
             raise Misfit
         steps = len(self.trace.steps)
         try:
-            results = self._tracer.call(node, _NO_GRAPH, self.trace.values, ())
+            inputs = [self.trace.values[name] if name else None for name in node.input]
+            results = self._tracer.node(node, _NO_GRAPH, inputs, self.trace.values, ())
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
             if not self._is_supported(call, schema, results):

@@ -1,7 +1,9 @@
 """A graph's source of chance, and the shapes and values that it draws."""
 
 import random
+from bisect import bisect
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,9 +32,12 @@ class Dice(random.Random):
         return int(self.random() * limit)
 
     def pick(self, options: Mapping[T, float] | Sequence[T]) -> T:
-        if isinstance(options, Mapping):
-            return self.choices(list(options), list(options.values()))[0]
-        return options[self.below(len(options))]
+        if not isinstance(options, dict):
+            return options[int(self.random() * len(options))]  # type: ignore[index]
+        totals = list(accumulate(options.values()))
+        place = bisect(totals, self.random() * totals[-1])
+        picked: T = next(islice(options, place, None))
+        return picked
 
     def permutation(self, count: int) -> list[int]:
         return self.sample(range(count), count)

@@ -49,7 +49,7 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
 def drawn_call(
     g: Builder, dice: Dice, op: str, x: Tensor | DType, choices: Mapping[str, Any]
 ) -> Call:
-    """With `x` as its data, or else on new inputs of that type. Its other operands are constants."""
+    """With `x` as its data, or on a new input of that type. Its other operands are constants."""
     schema, slot = g.schema(op), data_slot(g, op)
     dtype, handed = x.dtype if isinstance(x, Tensor) else x, {}
     if isinstance(x, Tensor):

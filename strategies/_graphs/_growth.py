@@ -19,13 +19,17 @@ from opdiff.strategies._graphs._sketch import Sketch
 
 def grow(g: Sketch, op: str, *, insist: bool = False) -> None:
     """Adds a node on a value of the graph. One that is insisted on may take new inputs instead."""
-    for attempt in range(3):
-        recent = g.made[-6:] or [g.input(g.dice.shape(g.pick((1, 2, 2, 3, 4))))]
+    recent = g.made[-6:] or [g.input(g.dice.shape(g.pick((1, 2, 2, 3, 4))))]
+    try:
+        recent = [x for x in recent if x.dtype in g.schema(op).data.dtypes]
+    except Misfit:
+        return
+    for attempt in range(min(len(recent) + 1, 3) if recent else 0):
         x = recent[-1] if not attempt and g.chance(75) else g.pick(recent)
         with contextlib.suppress(Misfit):
             g.place(_sharing(g, drawn_call(g, g.dice, op, x, {})), _is_lively(g, x))
             return
-    for attempt in range(40 if insist else 2):
+    for attempt in range(40 if insist else 1):
         with contextlib.suppress(Misfit):
             dtype = g.dtype if attempt < 4 else g.pick(g.schema(op).data.dtypes)
             call = drawn_call(g, g.dice, op, dtype, {})

@@ -4,6 +4,7 @@ An optimizer that forgets to check one of these things rewrites a pattern that i
 miss returns None where it does not apply, and one that makes the node invalid is dropped.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -38,10 +39,10 @@ _SIBLINGS = [
         "LayerNormalization RMSNormalization",
     )
 ]
-_BROADCASTING = {
-    *"Add Sub Mul Div Pow Sum Max Min Where PRelu MatMul Gemm Gather Greater Less Equal".split(),
-    *("LayerNormalization", "RMSNormalization"),
-}
+_BROADCASTING = re.compile(
+    "Add|Sub|Mul|Div|Pow|Sum|Max|Min|Where|PRelu|MatMul|Gemm|Gather|Greater.*|Less.*|Equal"
+    "|(Layer|RMS)Normalization"
+)
 _PASSED_THROUGH = ("Identity", "Transpose", "Reshape", "Cast", "Dropout", "Neg", "Relu")
 _MODES = {"Pad": ("reflect", "edge", "wrap"), "Gelu": ("tanh",), "Resize": ("nearest", "linear")}
 
@@ -124,7 +125,7 @@ def another_shape(g: Builder, dice: Dice, call: Call) -> Call | None:
     """Of a leaf that is broadcast."""
     if call.op.endswith("uantizeLinear") and len(call.operands) > 1:
         return _as_vectors(g, call)
-    if call.op not in _BROADCASTING:
+    if not _BROADCASTING.fullmatch(call.op):
         return None
     first = call.operands[0]
     slot, x = _some(dice, call, lambda x: x.is_constant or (x.source and x is not first))

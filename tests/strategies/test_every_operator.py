@@ -53,7 +53,7 @@ def test_every_attribute_input_and_output_is_generated(op):
         missing |= {("input", slot) for slot in range(len(schema.inputs))}
         missing |= {("no input", n) for n, formal in enumerate(schema.inputs) if formal.optional}
         missing |= {("output", slot) for slot in range(len(schema.outputs))}
-        for seed in itertools.takewhile(lambda _: missing, range(400)):
+        for seed in itertools.takewhile(lambda _: missing, range(400)):  # noqa: B023
             draft = scope.draft(Choices({"version": version}, random.Random(seed).randrange))
             operands = [*draft.operands, *[None] * len(schema.inputs)]
             missing -= {("attribute", name) for name in draft.attributes}
