@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from opdiff.core._finding import Cells
-from opdiff.core._report import Report, Tally
+from opdiff.core._report import GraphTally, Report, Tally
 from opdiff.core._verdict import Verdict
 from opdiff.reports._text import verdict_counts
 
@@ -52,6 +52,18 @@ def _short(count: int) -> str:
     if count < 1000:
         return str(count)
     return f"{count / 1000:.0f}k" if count < 1_000_000 else f"{count / 1e6:.1f}M"
+
+
+def rewrite_groups(graphs: GraphTally) -> dict[str, list[tuple[str, int]]]:
+    """Each rewrite with the number of graphs that it was seen in, commonest first."""
+    titles = {"makes": "Nodes that it made", "removes": "Nodes that it removed"}
+    groups: dict[str, list[tuple[str, int]]] = {title: [] for title in titles.values()}
+    for rewrite, seen in sorted(graphs.rewrites.items(), key=lambda item: (-item[1], item[0])):
+        verb, _, op = rewrite.partition(" ")
+        groups.setdefault(titles.get(verb, "Other rewrites"), []).append(
+            (op if verb in titles else rewrite, seen)
+        )
+    return {title: rows for title, rows in groups.items() if rows}
 
 
 def cell_rows(cells: Cells) -> list[tuple[str, range]]:

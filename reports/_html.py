@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opdiff.core._report import Report
 from opdiff.reports import _figures, _text
+from opdiff.reports._drawing import draw
 
 
 @cache
@@ -24,4 +25,4 @@ def _environment() -> Environment:
 
 def html_page(report: Report, folder: Path) -> str:
     template = _environment().get_template("index.html.jinja")
-    return template.render(report=report, folder=folder, text=_text, figures=_figures)
+    return template.render(report=report, folder=folder, text=_text, figures=_figures, draw=draw)

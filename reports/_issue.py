@@ -4,7 +4,7 @@ from opdiff.core._finding import Variant
 from opdiff.core._report import BackendRecord
 from opdiff.core._verdict import Verdict
 from opdiff.reports._markdown import block, code
-from opdiff.reports._text import evidence_lines, needs, verdict_words
+from opdiff.reports._text import blame_words, evidence_lines, needs, title, verdict_words
 
 _MEANING = {
     Verdict.CRASH: "A valid model ends the process.",
@@ -17,6 +17,7 @@ _MEANING = {
     Verdict.DISPUTED: "The result goes against the text of the ONNX specification, "
     "though it agrees with ONNX's own shape inference.",
 }
+_SPECIFICATION = "<https://onnx.ai/onnx/operators/onnx__{}.html>"
 # GitHub takes 65,536 characters in an issue.
 _MOST_SCRIPT = 40_000
 
@@ -25,11 +26,12 @@ def issue_text(variant: Variant, backend: BackendRecord) -> str:
     evidence, script = variant.evidence, variant.files.get("repro.py", b"").decode()
     setting = f", {code(evidence.setting)}" if evidence.setting else ""
     parts = [
-        f"# {evidence.operator}: {verdict_words(variant)}",
+        f"# {title(variant)}: {verdict_words(variant)}",
         f"{_MEANING[variant.symptom.verdict]} Seen on {code(str(backend))}{setting}.",
         f"It needs: {code(needs(variant))}",
+        *_blame(variant),
         block("\n".join(evidence_lines(variant))),
-        f"Specification: <https://onnx.ai/onnx/operators/onnx__{variant.op}.html>",
+        "Specification: " + ", ".join(map(_SPECIFICATION.format, variant.ops or [variant.op])),
         "## To reproduce",
         block(evidence.model),
     ]
@@ -43,3 +45,10 @@ def issue_text(variant: Variant, backend: BackendRecord) -> str:
     else:
         parts.append("Run the attached `repro.py`, which exits 1 while the bug is there.")
     return "\n\n".join([*parts, "Found and shrunk by opdiff."]) + "\n"
+
+
+def _blame(variant: Variant) -> list[str]:
+    if variant.blame is None or variant.blame.on == "kernel":
+        return []
+    way = f" Way round: {code(variant.blame.workaround)}" if variant.blame.workaround else ""
+    return [f"At fault: {code(blame_words(variant))}.{way}"]

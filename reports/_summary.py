@@ -3,10 +3,18 @@
 from pathlib import Path
 
 from opdiff.core._finding import Finding
-from opdiff.core._report import Report
+from opdiff.core._report import GraphTally, Report
 from opdiff.core._verdict import Verdict
+from opdiff.reports._figures import rewrite_groups
 from opdiff.reports._markdown import block, code
-from opdiff.reports._text import description, failure_text, finding_counts, replay_command
+from opdiff.reports._text import (
+    description,
+    failure_text,
+    finding_counts,
+    graph_counts,
+    replay_command,
+    rewrite_share,
+)
 
 _IN_FULL = 10  # GitHub cuts a summary off at 1 MiB
 
@@ -36,6 +44,7 @@ def summary_markdown(report: Report, folder: Path) -> str:
     rest = [finding for finding in report.findings if not finding.fails(report.plan.strict)]
     parts += _listed("New, but not failing", [f for f in rest if f.status != "known"])
     parts += _listed("Known", [f for f in rest if f.status == "known"])
+    parts += _rewrites(report.graphs) if report.graphs else []
     parts += ["## How hard we looked", _table(report)]
     return "\n\n".join(parts) + "\n"
 
@@ -45,12 +54,19 @@ def _listed(title: str, findings: list[Finding]) -> list[str]:
     return [f"## {title}", "\n".join(lines)] if lines else []
 
 
+def _rewrites(graphs: GraphTally) -> list[str]:
+    parts = ["## Graphs and rewrites", f"{graph_counts(graphs)}. {rewrite_share(graphs)}"]
+    for title, rows in rewrite_groups(graphs).items():
+        parts.append(f"{title}: " + ", ".join(f"{code(name)} {seen:,}" for name, seen in rows))
+    return parts
+
+
 def _table(report: Report) -> str:
     rows = [
         "| Operator | Cases | Agree | Differ | Unsupported | Unspecified |",
         "|---" + "|--:" * 5 + "|",
     ]
-    for op, tally in report.operators.items():
+    for op, tally in sorted(report.operators.items()):
         agree, unsupported, unspecified = (
             tally.verdicts.get(v, 0)
             for v in (Verdict.AGREE, Verdict.UNSUPPORTED, Verdict.UNSPECIFIED)

@@ -19,6 +19,7 @@ from opdiff.reports._text import (
     failure_text,
     finding_counts,
     fixed_line,
+    graph_counts,
     needs,
     replay_command,
     rewrite_share,
@@ -110,9 +111,7 @@ class Terminal:
 
 def _count_lines(report: Report) -> list[str]:
     if graphs := report.graphs:
-        size = f"{graphs.nodes / (graphs.cases or 1):.0f} nodes on average"
-        counts = f"{graphs.cases:,} graphs, of {size}: {verdict_counts(graphs.verdicts)}"
-        return [counts, rewrite_share(graphs)]
+        return [graph_counts(graphs), rewrite_share(graphs)]
     tallies = report.operators
     if len(tallies) <= _MOST_ROWS:
         return [

@@ -52,6 +52,12 @@ def subject(variant: Variant) -> str:
     return variant.symptom.optimizer or ", ".join(variant.ops) or variant.op
 
 
+def title(variant: Variant) -> str:
+    """Its operators, after the optimizer if one is at fault."""
+    operator, optimizer = variant.evidence.operator, variant.symptom.optimizer
+    return f"{optimizer} on {operator}" if optimizer else operator
+
+
 def evidence_lines(variant: Variant) -> list[str]:
     evidence = variant.evidence
     values = [*evidence.inputs, *evidence.results]
@@ -95,6 +101,11 @@ def fixed_line(fixed: Fixed) -> str:
 def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
     order = sorted(verdicts, key=lambda verdict: (verdict is not Verdict.AGREE, verdict.rank))
     return ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in order) or "no cases"
+
+
+def graph_counts(graphs: GraphTally) -> str:
+    size = f"{graphs.nodes / (graphs.cases or 1):.0f} nodes on average"
+    return f"{graphs.cases:,} graphs, of {size}: {verdict_counts(graphs.verdicts)}"
 
 
 def rewrite_share(graphs: GraphTally) -> str:

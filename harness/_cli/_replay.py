@@ -11,7 +11,7 @@ from opdiff.core._folder import find_folders, read_case
 from opdiff.core._values import type_text
 from opdiff.core._verdict import Verdict
 from opdiff.reports._store import REPORT_FILE, read_record, report_file
-from opdiff.reports._text import evidence_lines
+from opdiff.reports._text import blame_lines, blame_words, evidence_lines
 from opdiff.search._known import load_known
 from opdiff.search._session import Checked, Session
 
@@ -41,7 +41,8 @@ def run(paths: list[Path], verbose: bool, options: dict[str, Any]) -> int:
             failed |= verdict.fails(settings.strict) and not checked.variants[0].known
             print(one_line(f"{folder}: {_outcome(checked)}", limit=2000))
             for variant in checked.variants if verbose else ():
-                print("\n".join("  " + line for line in evidence_lines(variant)))
+                lines = (*blame_lines(variant)[1:], *evidence_lines(variant))
+                print("\n".join("  " + line for line in lines))
     if not judged and not broken:
         raise OpdiffError("no case could be judged")
     return 2 if broken else int(failed)
@@ -66,4 +67,5 @@ def _outcome(checked: Checked) -> str:
         detail = f"expected {type_text(comparison.expected)}, got {type_text(judgement.got)}"
     elif comparison and comparison.differs is not None:
         detail = f"{comparison.differs.sum()} of {comparison.differs.size} elements differ"
-    return " ".join(words) + (f": {detail}" if detail else "")
+    blamed = checked.variants and blame_words(checked.variants[0])
+    return " ".join(words) + f": {detail}" * bool(detail) + f"; at fault: {blamed}" * bool(blamed)

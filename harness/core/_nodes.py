@@ -24,11 +24,16 @@ def working_nodes(model: ModelProto) -> list[NodeProto]:
     return [n for n in everywhere if n.op_type != "Constant" and (n.domain, n.op_type) not in local]
 
 
+def given_names(graph: GraphProto) -> list[str]:
+    """Those of its inputs and initializers."""
+    return [*(info.name for info in graph.input), *(tensor.name for tensor in graph.initializer)]
+
+
 def reads(node: NodeProto) -> list[str]:
     """A node's inputs, and the outer values that its subgraphs capture."""
     names = list(filter(None, node.input))
     for body in subgraphs(node):
-        local = {v.name for v in (*body.input, *body.initializer)}
+        local = set(given_names(body))
         local.update(name for inner in body.node for name in inner.output)
         used = [*(name for inner in body.node for name in reads(inner))]
         names += (name for name in (*used, *(o.name for o in body.output)) if name not in local)
@@ -60,8 +65,10 @@ def renamed(node: NodeProto, new_name: Callable[[str], str]) -> NodeProto:
 def _rename(node: NodeProto, new_name: Callable[[str], str]) -> None:
     node.input[:] = [name and new_name(name) for name in node.input]
     for body in subgraphs(node):
-        for value in (*body.input, *body.initializer):
-            value.name = new_name(value.name)  # type: ignore[attr-defined]
+        for info in body.input:
+            info.name = new_name(info.name)
+        for tensor in body.initializer:
+            tensor.name = new_name(tensor.name)
         for inner in body.node:
             _rename(inner, new_name)
         for info in (*body.output, *body.value_info):

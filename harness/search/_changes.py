@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
-from opdiff.core._finding import Finding
+from opdiff.core._finding import GRAPH, Finding
 from opdiff.core._report import Report, Tally
 from opdiff.core._verdict import Verdict
 from opdiff.search._grouping_rules import same_bug
@@ -39,6 +39,10 @@ def changes_between(old: Report, new: Report) -> Changes:
         head = finding.variants[0]
         if head.known and head.known.name in fixed_names:
             return True
+        if head.op == GRAPH:
+            return bool(new.graphs) and all(
+                new.operators.get(op, Tally()).judged for op in head.ops
+            )
         tally = new.operators.get(head.op, Tally())
         cells = (tally.grid.get(v.version, {}).get(v.dtype, {}) for v in finding.variants)
         return any(verdict.is_judged for cell in cells for verdict in cell)
@@ -51,7 +55,8 @@ def changes_between(old: Report, new: Report) -> Changes:
         lost_support=[
             (op, version, dtypes)
             for op, tally in old.operators.items()
-            if op in new.operators
+            # A graph that is unsupported does not say which of its nodes is.
+            if op in new.operators and not new.graphs
             for version, row in tally.grid.items()
             if (dtypes := [d for d in row if _lost(row[d], new.operators[op], version, d)])
         ],

@@ -9,7 +9,7 @@ from onnx.numpy_helper import to_array
 
 from opdiff.core._expectation import example_of
 from opdiff.core._net import INITIALIZER, INPUT, RANKS_ONLY, Leaf, Net
-from opdiff.core._nodes import copied, needed, nested, reads, renamed, subgraphs
+from opdiff.core._nodes import copied, given_names, needed, nested, reads, renamed, subgraphs
 from opdiff.core._values import Value
 from opdiff.oracles._evaluate import function_body
 from opdiff.oracles._trace import Trace
@@ -147,23 +147,18 @@ def smaller_bodies(net: Net, known: Known) -> Iterator[Net]:
     """Bypasses a node inside a subgraph that has to stay."""
     for place, node in enumerate(net.nodes):
         for index, body in enumerate(subgraphs(node)):
+            returned = {info.name for info in body.output}
             for position, inner in enumerate(body.node):
-                if inner.input and len(inner.output) == 1 and inner.op_type != "Identity":
-                    edited = copied(node)
-                    own = subgraphs(edited)[index]
-                    own.node[position].CopyFrom(_unary("Identity", inner.input[0], inner.output[0]))
+                if not inner.input or len(inner.output) != 1:
+                    continue
+                edited, source, result = copied(node), inner.input[0], inner.output[0]
+                nodes = subgraphs(edited)[index].node
+                if inner.op_type != "Identity":
+                    nodes[position].CopyFrom(_unary("Identity", source, result))
                     yield with_node(net, place, edited)
-                elif inner.op_type == "Identity" and inner.output[0] not in [
-                    o.name for o in body.output
-                ]:
-                    old, new = inner.output[0], inner.input[0]
-                    edited = copied(node)
-                    del subgraphs(edited)[index].node[position]
-                    yield with_node(
-                        net,
-                        place,
-                        renamed(edited, lambda n, old=old, new=new: new if n == old else n),
-                    )  # type: ignore[misc]
+                elif result not in returned:
+                    del nodes[position]
+                    yield with_node(net, place, edited).renamed({result: source})
 
 
 def _unary(op: str, source: str, result: str) -> NodeProto:
@@ -197,18 +192,11 @@ def tidied(net: Net) -> Net:
     counts = dict.fromkeys("xcty", 0)
     names: dict[str, str] = {}
     nodes = list(nested(net.nodes))
-    inner = [v.name for n in nodes for b in subgraphs(n) for v in (*b.input, *b.initializer)]  # type: ignore[attr-defined]
+    inner = [name for node in nodes for body in subgraphs(node) for name in given_names(body)]
     for name in (*net.leaves, *inner, *(name for node in nodes for name in node.output)):
         leaf = net.leaves.get(name)
-        kind = (
-            "y"
-            if name in net.outputs
-            else "t"
-            if not leaf
-            else "x"
-            if leaf.source == INPUT
-            else "c"
-        )
+        given = "x" if leaf and leaf.source == INPUT else "c"
+        kind = "y" if name in net.outputs else given if leaf else "t"
         if name and name not in names:
             counts[kind] += 1
             names[name] = f"{kind}{counts[kind]}"
@@ -216,7 +204,7 @@ def tidied(net: Net) -> Net:
     tidy = net.renamed(names)
     for node in nested(tidy.nodes):
         for field in ("name", "doc_string", "metadata_props"):
-            node.ClearField(field)  # type: ignore[arg-type]
+            node.ClearField(field)
         for body in subgraphs(node):
             body.name, body.doc_string = "body", ""
     symbols = list(dict.fromkeys(d for leaf in tidy.leaves.values() for d in leaf.dims if d))

@@ -7,7 +7,7 @@ oracles refuse the wrong guesses.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 from operator import itemgetter
 from typing import Any
 
@@ -69,9 +69,8 @@ def _subsets(places: list[Place], data: dict[str, Array]) -> list[Sequence[Place
     for name, axis in places:
         lined_up.setdefault(axis - data[name].ndim, []).append((name, axis))
     few = (chosen for count in (1, 2, 3, 4) for chosen in combinations(places[:10], count))
-    return list(dict.fromkeys([tuple(places), *map(tuple, lined_up.values()), *few]))[
-        :_MOST_SUBSETS
-    ]
+    subsets = dict.fromkeys([tuple(places), *map(tuple, lined_up.values()), *few])
+    return list(islice(subsets, _MOST_SUBSETS))
 
 
 def _cut(net: Net, places: Sequence[Place], part: slice) -> Net:

@@ -59,11 +59,7 @@ def _retyped(node: NodeProto, old: DType, new: DType) -> NodeProto:
 
 def plainer_attributes(net: Net, known: Known) -> Iterator[Net]:
     for place, node in enumerate(net.nodes):
-        rank = (
-            np.ndim(values_of(node.input[0], known)[0])
-            if node.input and node.input[0] not in net.types
-            else 0
-        )  # type: ignore[arg-type]
+        rank = getattr(values_of(node.input[0], known)[0], "ndim", 0) if node.input else 0
         for index, attribute in enumerate(node.attribute):
             if attribute.type == AttributeProto.GRAPH:
                 continue

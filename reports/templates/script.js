@@ -13,7 +13,7 @@ function applyFilters() {
   for (const finding of findings) {
     const content = finding.textContent.toLowerCase();
     finding.hidden =
-      ["status", "op", "verdict"].some((name) => wanted[name] && wanted[name] !== finding.dataset[name]) ||
+      ["status", "op", "verdict"].some((name) => wanted[name] && !finding.dataset[name].split(" ").includes(wanted[name])) ||
       !words.every((word) => content.includes(word));
   }
   for (const operator of document.querySelectorAll(".operator")) {

@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, islice
 from typing import Any, TypeVar
 
@@ -31,9 +31,9 @@ class Dice(random.Random):
     def below(self, limit: int) -> int:
         return int(self.random() * limit)
 
-    def pick(self, options: Mapping[T, float] | Sequence[T]) -> T:
+    def pick(self, options: dict[T, int] | dict[T, float] | Sequence[T]) -> T:
         if not isinstance(options, dict):
-            return options[int(self.random() * len(options))]  # type: ignore[index]
+            return options[int(self.random() * len(options))]
         totals = list(accumulate(options.values()))
         place = bisect(totals, self.random() * totals[-1])
         picked: T = next(islice(options, place, None))

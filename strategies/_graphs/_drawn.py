@@ -90,7 +90,7 @@ def _leaf(g: Builder, operand: Operand, is_data: bool) -> Tensor:
 
 
 def _call(g: Builder, draft: Draft, tensors: Mapping[str, Tensor]) -> Call:
-    operands = [o and tensors[o.name] for o in draft.operands if not (o and o.captured)]
+    operands = [tensors[o.name] if o else None for o in draft.operands if not (o and o.captured)]
     outputs = [result.declared or bool(result.name) for result in draft.results]
     call = Call(draft.op, tuple(operands), draft.attributes, outputs)
     bodies = {name: v for name, v in draft.attributes.items() if isinstance(v, GraphProto)}

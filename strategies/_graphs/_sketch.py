@@ -1,7 +1,7 @@
 """What a motif is written on. Any node that it asks for may come out as a near miss."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class Sketch(Builder):
             max(percent, 75) if op in self.wanted else percent / (1 + 2 * bool(self.wanted))
         )
 
-    def data(self, ranks: Mapping[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
+    def data(self, ranks: dict[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
         """What a pattern starts from: a recent value if one fits, or else a new input."""
         ranks = ANY_RANK if self.chance(6) else ranks
         recent = [x for x in self.made[-4:] if x.dtype == self.dtype and 0 < x.value.size <= 512]

@@ -17,7 +17,7 @@ def _right_shape(g: Sketch, x: Tensor) -> tuple[int, ...]:
 
 def _gemm(g: Sketch, x: Tensor, bias_percent: float) -> Tensor:
     if g.chance(35):
-        return g.drawn("Gemm", x, **{"C given": g.chance(bias_percent)})
+        return g.drawn("Gemm", x, None, **{"C given": g.chance(bias_percent)})
     columns, flipped = g.dice.length(), g.chance(40)
     weights = g.either((*x.shape[-1:], columns)[:: -1 if flipped else 1], 80)
     bias = g.weight(columns) if g.chance(bias_percent) or g.opset < 11 else None

@@ -54,7 +54,7 @@ def chain_of_casts(g: Sketch) -> None:
     between = 75 if others else 35
     for _ in range(g.pick((2, 2, 3, 4))):
         with contextlib.suppress(Misfit):
-            x = cast(g, x, g.pick((g.pick(_CAST_TO), g.pick(_CAST_TO), x.dtype, g.dtype)))
+            x = cast(g, x, g.pick(_CAST_TO) if g.chance(50) else g.pick((x.dtype, g.dtype)))
             while g.chance(between) and len(g.nodes) < 12:
                 op = g.one_of(others or "Add Mul Div Sqrt Relu Neg Transpose Reshape Max Floor")
                 x = g.drawn(op, g("Abs", x) if op in ("Sqrt", "Log") and (x.value < 0).any() else x)

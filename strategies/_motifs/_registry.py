@@ -38,7 +38,7 @@ class Motif:
         """Far higher for a motif that is made of the operators that the user asked for."""
         if not wanted:
             return self.weight
-        covered = len(wanted & (self.maybe | set(self.ops)))
+        covered: float = len(wanted & (self.maybe | set(self.ops)))
         covered += 0.8 * (self.takes_any and covered < len(wanted))
         own = (len(wanted.intersection(self.ops)) + 0.3) / (len(self.ops) + 0.3)
         return float(self.weight**0.5 * (1e-4 + (covered / len(wanted)) ** 3 * own**2))

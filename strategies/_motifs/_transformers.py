@@ -148,7 +148,7 @@ def bert_attention(g: Sketch) -> None:
 
     def linear(x: Tensor) -> Tensor:
         weights = g.dice.values((hidden, hidden), g.dtype) / np.array(4, g.dtype)
-        return x @ weights + g.weight(hidden)
+        return g("MatMul", x, weights) + g.weight(hidden)
 
     def split(perm: list[int]) -> Tensor:
         return transposed(g, g("Reshape", linear(x), [0, 0, heads, each]), perm)
