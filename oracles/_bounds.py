@@ -53,6 +53,11 @@ def working_precision(profile: PrecisionProfile, *dtypes: DType) -> Precision:
     return max(working, key=lambda precision: precision.unit)
 
 
+def _any(flags: Any) -> bool:
+    """np.any takes long over a plain number, which these mostly are."""
+    return bool(np.count_nonzero(flags) if isinstance(flags, np.ndarray) else flags)
+
+
 class Approx:
     """A true value, the bound on a computed one's error, and where that one may have overflowed.
 
@@ -181,9 +186,9 @@ class Approx:
         growth = (np.maximum(terms, 1) - 1) * precision.unit
         error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
         overflow = size > precision.largest
-        if np.any(self.error):
+        if _any(self.error):
             error = error + total(np.broadcast_to(self.error, self.size.shape)) * (1 + growth)
-        if np.any(self.overflow):
+        if _any(self.overflow):
             overflow |= total(np.broadcast_to(self.overflow, self.size.shape) * 1.0) > 0
         return Approx(total(self.value), error, precision, overflow)
 
@@ -201,10 +206,11 @@ class Approx:
         error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
         error = error + terms * precision.underflow
         overflow = size > precision.largest
-        mine, theirs = (np.broadcast_to(side.error, side.shape) for side in (self, other))
-        if np.any(self.error):
-            error = error + products(mine, other.size + theirs) * (1 + growth)
-        if np.any(other.error):
+        if _any(self.error):
+            mine = np.broadcast_to(self.error, self.shape)
+            error = error + products(mine, other.size + other.error) * (1 + growth)
+        if _any(other.error):
+            theirs = np.broadcast_to(other.error, other.shape)
             error = error + products(self.size, theirs) * (1 + growth)
 
         def touched(left: Any, right: Any) -> Any:
@@ -212,9 +218,9 @@ class Approx:
             sides = zip((left, right), (self, other), strict=True)
             return products(*(np.broadcast_to(m, side.shape) * 1.0 for m, side in sides)) > 0
 
-        if np.any(self.overflow) or np.any(other.overflow):
+        if _any(self.overflow) or _any(other.overflow):
             overflow = overflow | touched(self.overflow, True) | touched(True, other.overflow)
-        if np.any(self.special) or np.any(other.special):
+        if _any(self.special) or _any(other.special):
             # What infinity is multiplied by must have a sign.
             unsigned = touched(self.special, other._may_be_zero())
             error = np.where(unsigned | touched(self._may_be_zero(), other.special), np.inf, error)
@@ -272,7 +278,7 @@ class Approx:
         )
         loose = np.where(error == 0, 0, loose)  # nothing rounds, so nothing is merely imprecise
         overflows = [f.overflow for f in (self, *allowed, *unstable) if f.overflow is not False]
-        if not overflows or not np.any(overflow := reduce(np.logical_or, overflows)):
+        if not overflows or not _any(overflow := reduce(np.logical_or, overflows)):
             return Within(nearest, bound, loose, in_range=True)
         return Within(nearest, bound, np.where(overflow, np.inf, loose))
 
@@ -288,4 +294,4 @@ class Approx:
 
 
 def exactly(value: Array, unspecified: Any = False) -> Within:
-    return Within(value, np.where(np.broadcast_to(unspecified, value.shape), np.inf, 0.0))
+    return Within(value, np.where(unspecified, np.inf, np.zeros(value.shape)))

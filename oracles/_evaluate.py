@@ -31,6 +31,7 @@ from opdiff.core._values import Value
 from opdiff.oracles._registry import ORACLES, Context, own_traits, require
 
 _Values = dict[str, Expectation]
+_SCALARS = (np.generic, str)
 
 
 @dataclass
@@ -157,9 +158,10 @@ class Evaluator:
             result = oracle.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
-        results = list(
-            map(_as_array, result[: len(wanted)] if isinstance(result, tuple) else [result])
-        )
+        if isinstance(result, tuple):
+            results = list(map(_as_array, result[: len(wanted)]))
+        else:
+            results = [_as_array(result)]
         if self.is_under_test(op, oracle.plumbing):
             step = Step(node, graph, opset, schema, attributes, inputs, results, inside)
             self.evaluation.steps.append(step)
@@ -202,7 +204,7 @@ def _covered_schema(op: str, opset: int, domain: str) -> Schema:
 
 def _as_array(result: Expectation) -> Expectation:
     """NumPy gives a scalar where a tensor of rank 0 is meant."""
-    if isinstance(result, np.generic | str):
+    if isinstance(result, _SCALARS):
         return np.array(result, object if isinstance(result, str) else None)
     return result
 

@@ -14,6 +14,8 @@ from opdiff.oracles._registry import require
 
 def common_shape(*operands: Array) -> tuple[int, ...]:
     shapes = [operand.shape for operand in operands]
+    if len(own := set(shapes) - {()}) < 2:
+        return own.pop() if own else ()
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -45,8 +47,8 @@ def correctly_rounded(value: Array, free_sign: Array | bool = False) -> Within:
     """That very value. A slip in the last places is imprecise."""
     precision, size = precision_of(value.dtype), np.abs(value.astype(np.float64))
     last_place = np.where(np.isfinite(size), 2 * precision.unit * size + precision.underflow, 0)
-    exact = either_zero(value, np.asarray(free_sign))
-    return Within(exact.value, exact.bound, IMPRECISE_MULTIPLE * last_place, exact.also)
+    also = either_zero(value, np.asarray(free_sign)).also if np.count_nonzero(free_sign) else ()
+    return Within(value, np.zeros(value.shape), IMPRECISE_MULTIPLE * last_place, also)
 
 
 def selected(value: Array, candidates: Sequence[Array]) -> Within:

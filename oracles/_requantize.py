@@ -76,8 +76,9 @@ def quantized(steps: Approx, zero_point: Array, *others: Array, saturate: bool =
 
     def store(numbers: Array) -> Array:
         if is_integer(dtype):
-            whole = np.clip(np.rint(np.nan_to_num(numbers)) + zero, *integer_range(dtype))
-            return np.asarray(whole).astype(dtype)
+            least, most = integer_range(dtype)
+            whole = np.where(numbers == numbers, np.rint(numbers), 0) + zero
+            return np.asarray(np.minimum(np.maximum(whole, least), most)).astype(dtype)
         return to_float(np.asarray(numbers + zero), dtype, saturate)
 
     # A quotient that is infinite stays so, whatever the error in its divisor.

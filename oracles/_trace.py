@@ -45,6 +45,7 @@ class TracedCase(Case):
 
     traces: Sequence[Trace]
     profile: PrecisionProfile
+    is_respelled: bool = False  # it computes just what another case does, in other words
 
 
 class _Unknown(Exception):
@@ -59,16 +60,18 @@ class Tracer(Evaluator):
         return op != "Constant"
 
     def known(self, value: Expectation) -> Any:
+        if type(value) is np.ndarray:
+            return value
         if isinstance(value, Unspecified):
             raise _Unknown(value.reason)
         return example_of(value)
 
     def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
         """Graphs are edited blindly, so they are held to all that ONNX's checker would ask."""
-        dtypes = tuple(getattr(value, "dtype", None) for value in inputs)
-        written = tuple(attribute.name for attribute in node.attribute)
-        problem = _problem(schema, written, dtypes, tuple(map(bool, node.input)))
-        require(not problem, f"{node.op_type}-{schema.version} {problem}")
+        dtypes = tuple([getattr(value, "dtype", None) for value in inputs])
+        written = tuple([attribute.name for attribute in node.attribute])
+        if problem := _problem(schema, written, dtypes, tuple(map(bool, node.input))):
+            raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
 
     def node(
         self,
@@ -148,5 +151,7 @@ def traced(net: Net, profile: PrecisionProfile, first: Trace | None = None) -> T
     op = net.nodes[0].op_type if len(net.nodes) == 1 else ""
     is_single = op and (net.name == op or not (subgraphs(net.nodes[0]) or net.functions))
     net = replace(net, name=op if is_single else "graph")
+    if missing := set(net.outputs) - traces[0].values.keys():
+        raise InvalidCase(f"nothing makes the output {min(missing)!r}")
     model = net.model([trace.examples for trace in traces])
     return TracedCase(model, net.inputs, net.threads, traces=traces, profile=profile)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from opdiff.core._case import Case
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.strategies._graphs._builder import MOST_NODES
+from opdiff.strategies._graphs._finish import finished
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import scopes
 
@@ -49,11 +50,12 @@ def graphs(
     from hypothesis import strategies as st
 
     scope = GraphScope.of(_listed(ops), _listed(dtypes), opsets or ())
-    return st.builds(
-        lambda size, seed: scope.build(f"{seed}/graph", PrecisionProfile(), size=size),
-        st.integers(2, MOST_NODES),
-        st.integers(0, 2**32),
-    )
+
+    def graph(size: int, seed: int, respell: bool) -> Case:
+        sketch = scope.sketch(f"{seed}/graph", PrecisionProfile(), size=size)
+        return finished(sketch, sketch.dice, one_run=False, respell=respell)
+
+    return st.builds(graph, st.integers(2, MOST_NODES), st.integers(0, 2**32), st.booleans())
 
 
 def _listed(names: Iterable[str] | None) -> Iterable[str]:

@@ -150,17 +150,17 @@ class Worker:
         self._dirty_heap = dirty_heap
 
     def run(self, case: Case, optimization: Optimization, timeout: float) -> Reply:
-        return self.run_many([case], (optimization,), timeout)[0][0]
+        return self.run_many([(case, (optimization,))], timeout)[0][0]
 
     def run_many(
-        self, cases: Sequence[Case], configurations: Sequence[Optimization], timeout: float
+        self, cases: Sequence[tuple[Case, Sequence[Optimization]]], timeout: float
     ) -> list[list[Reply]]:
-        """Each case's replies, one for each configuration up to the first that did not run.
+        """Each case's replies, one for each of its configurations up to the first that did not run.
 
         It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
-        answers = self._exchange(list(map(_request, cases)), configurations, timeout)
+        answers = self._exchange([(_request(case), each) for case, each in cases], timeout)
         return [_replies(of_one_case) for of_one_case in answers]
 
     def rewritten(
@@ -178,11 +178,11 @@ class Worker:
 
     def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
         request = {"ask": what, "model": model.SerializeToString()}
-        ((answer,),) = self._exchange([request], [optimization], timeout)
+        ((answer,),) = self._exchange([(request, [optimization])], timeout)
         return answer[1] if isinstance(answer, tuple) and answer[0] == "told" else None
 
     def _exchange(
-        self, cases: list[dict[str, Any]], configurations: Sequence[Optimization], timeout: float
+        self, cases: list[tuple[dict[str, Any], Sequence[Optimization]]], timeout: float
     ) -> list[list[Any]]:
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
@@ -190,7 +190,7 @@ class Worker:
         answers: list[list[Any]] = [[]]
         inbox = wire.Inbox(child)
         try:
-            wire.send(child, [(case, list(map(tuple, configurations))) for case in cases])
+            wire.send(child, [(request, list(map(tuple, each))) for request, each in cases])
             while len(answers) <= len(cases):
                 if inbox.is_empty and len(cases) - len(answers) > _LONG_QUEUE:
                     time.sleep(_DOZE_SECONDS)  # waking for each answer would cost more
@@ -199,7 +199,7 @@ class Worker:
                     answers[-1].append(failure)
                     break
                 answers[-1].append(answer := inbox.receive())
-                if answer[0] != "ran" or len(answers[-1]) == len(configurations):
+                if answer[0] != "ran" or len(answers[-1]) == len(cases[len(answers) - 1][1]):
                     answers.append([])
         except (EOFError, ConnectionError, TimeoutError):
             answers[-1].append(Reply("crash", _death(self._reap()), self._last_words()))

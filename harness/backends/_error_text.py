@@ -25,6 +25,7 @@ _PARTICULARS = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_NAME = re.compile(r"\b([Nn]ode|arg|input parameter) \([^()]*\)")
 _LIST = re.compile(r"[\[({][\s#,?]*[\])}]|#([\s,x]+#)+")
 
 
@@ -33,3 +34,8 @@ def error_gist(message: str) -> str:
     text = _CPP_FUNCTION.sub(r".\1", _WRAPPING.sub("", message[:4000]))
     text = _LIST.sub("#", _LIST.sub("#", _PARTICULARS.sub("#", text)))
     return one_line(text.lstrip("# "), limit=200)
+
+
+def unnamed(gist: str) -> str:
+    """Also without the names of nodes and values, which the same bug may meet under others."""
+    return _NAME.sub(r"\1 #", gist)

@@ -31,9 +31,11 @@ class Within:
 
     def __post_init__(self) -> None:
         # NumPy gives a scalar where rank 0 is meant.
-        self.value, self.bound = np.asarray(self.value), np.asarray(self.bound)
-        if self.bound.shape != self.value.shape:
-            self.bound = np.full(self.value.shape, self.bound)
+        self.value, bound = np.asarray(self.value), np.asarray(self.bound)
+        self.bound = bound
+        if bound.shape != self.value.shape:
+            self.bound = np.empty(self.value.shape, bound.dtype)
+            self.bound[...] = bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,8 @@ Expectation: TypeAlias = Value | Inexact
 def example_of(expectation: Expectation) -> Value:
     """One right value, or None where there is none."""
     match expectation:
+        case np.ndarray():
+            return expectation
         case Within():
             return expectation.value
         case OneOf():

@@ -15,18 +15,21 @@ from onnx import ModelProto, defs
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import DType, bit_width, dtype_name, is_float, is_integer
 from opdiff.core._expectation import example_of
-from opdiff.core._nodes import nested, reads, working_nodes
+from opdiff.core._nodes import nested, reads, subgraphs, working_nodes
 from opdiff.core._schemas import NEWEST_OPSET, schema_of
 from opdiff.core._step import Step
 from opdiff.core._traits import formal_input, session_traits
 from opdiff.core._values import Array, widened
 
+HAS_SUBGRAPH = "has a subgraph"
 COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 # The last axis is the usual one for these, whatever the default is.
 OVER_LAST_AXIS = re.compile(r"Reduce\w+|(Log)?Softmax|(Layer|RMS)Normalization")
 # These are written in nearly every node that has them.
 _USUAL = ("axis", "axes", "perm", "kernel_shape", "epsilon", "num_outputs", "split", "output_dtype")
+# These always work on integers.
+_COUNTING = ("Shape", "Size", "Range", "Loop")
 _WIRING = re.compile(r"\w+( -> [\w.]+)?|\w+: \w+ not constant")
 
 
@@ -43,15 +46,17 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
     nodes = list(nested(graph.node))
     overridable = {info.name for info in graph.input} - {i.name for i in fed_inputs(graph)}
     constants = {t.name for t in graph.initializer} - overridable
+    constants.update(t.name for n in nodes for body in subgraphs(n) for t in body.initializer)
     constants.update(node.output[0] for node in nodes if node.op_type == "Constant")
     readers = Counter(name for node in graph.node for name in set(reads(node)))
     returned = {info.name for info in graph.output}
 
     found = {*session_traits(case), *_wiring_traits(case.model, constants)}
     found.update(["input with a default"] if overridable else [])
+    found.update([HAS_SUBGRAPH] if len(nodes) > len(graph.node) else [])
+    found.update(["declared inner shapes"] if graph.value_info else [])
     for step in steps:
         op, node = step.node.op_type, step.node
-        found.update(f"inside {wrapper}" for wrapper in step.inside)
         fixed = [name in constants for name in node.input]
         own = [*_setting_traits(step), *_operand_traits(step, fixed)]
         for name in node.output:
@@ -68,6 +73,8 @@ def _wiring_traits(model: ModelProto, constants: set[str]) -> Iterator[str]:
     makers = {name: node.op_type for node in nodes for name in node.output}
     for node in nodes:
         yield (op := node.op_type)
+        if op in COMMUTATIVE and len(node.input) > 1 and constants.isdisjoint(node.input):
+            yield f"{op}: operand not constant"
         for slot, name in enumerate(node.input):
             operand = "" if op in COMMUTATIVE or not slot else _operand_name(op, slot)
             if name and name in makers:
@@ -107,8 +114,8 @@ def _setting_traits(step: Step) -> Iterator[str]:
             yield f"{name} set"
     if op in ("QuantizeLinear", "DequantizeLinear"):
         yield from ["no zero point"] if not any("zero_point" in name for name in arguments) else []
-        if (scale := np.asarray(step.inputs[1])).ndim:
-            yield "several scales" if scale.size > 1 else "one scale in a vector"
+        if any(np.ndim(value) for value in step.inputs[1:]):  # type: ignore[arg-type]
+            yield "several scales" if np.size(step.inputs[1]) > 1 else "one scale in a vector"  # type: ignore[arg-type]
     if op == "Slice" and "axes" not in arguments and "steps" in arguments:
         yield "axes omitted"
 
@@ -126,6 +133,10 @@ def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[str]:
     given = list(filter(None, step.node.input))
     if len(set(given)) < len(given) and "Quantize" not in op.title():
         yield "one operand twice"
+    if len({x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}) > 1:
+        yield "mixed types"
+    if op == "Range" and any(np.asarray(limit) < 0 for limit in inputs):
+        yield "negative number"
     if op == "MatMul":
         pairs = zip("AB", inputs, strict=True)
         yield from (f"{name} is a vector" for name, x in pairs if np.ndim(x) == 1)  # type: ignore[arg-type]
@@ -168,7 +179,8 @@ def _type_traits(step: Step) -> Iterator[str]:
     for value in map(example_of, (*step.inputs, *step.outputs)):
         if isinstance(value, np.ndarray) and not value.size:
             yield "empty tensor"
-    for value in map(example_of, (*step.inputs[:1], *step.outputs[:1])):
+    data = () if step.node.op_type in _COUNTING else (*step.inputs[:1], *step.outputs[:1])
+    for value in map(example_of, data):
         if isinstance(value, np.ndarray) and (kind := type_class(value.dtype)):
             yield f"type {kind}"
 

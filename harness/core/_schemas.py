@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from onnx import AttributeProto, defs, helper, numpy_helper
@@ -38,6 +38,15 @@ class Schema:
     body_opsets: frozenset[int]  # at which it has a function body, for a runtime with no kernel
     # What "the operator's dtype" is the type of: the first input, or else output, that has several.
     data: Parameter
+
+    @cached_property
+    def data_slot(self) -> int | None:
+        """None if the data is an output."""
+        return self.inputs.index(self.data) if self.data in self.inputs else None
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        return {formal.name: slot for slot, formal in enumerate(self.inputs)}
 
     def input(self, slot: int) -> Parameter:
         return self.inputs[min(slot, len(self.inputs) - 1)]  # the last may be variadic

@@ -1,5 +1,6 @@
 """Verdicts, and the symptom that tells one kind of failure from another."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -47,6 +48,11 @@ class Symptom:
     error: str = ""
     optimized: bool = False  # only with the optimizer on
     optimizer: str = ""  # of a graph: those whose turning off cures it, with "+" between them
+
+    @property
+    def optimizer_family(self) -> str:
+        """onnxruntime runs some optimizers a second time, under a longer name."""
+        return re.sub(r"(L[12]|_\w+ExecutionProvider)?(\+.*)?$", "", self.optimizer)
 
     def covers(self, other: "Symptom") -> bool:
         """Whether a bug with this symptom could show as the other one."""

@@ -31,23 +31,45 @@ class Judgement:
 
 def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
     """With optimizations off, and then on unless that has already shown something as bad."""
-    return judge_many([question], worker, timeout)[0]
+    return _judge_both(
+        question, worker.run_many([(question.case, _both(worker))], timeout)[0], timeout
+    )
 
 
 def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) -> list[Judgement]:
     """The same verdicts, sooner. Those after a crash or a hang are left out."""
-    configurations = (OFF, ALL) if worker.facts.levels else (OFF,)
-    replies = worker.run_many([question.case for question in questions], configurations, timeout)
+    # With optimizations off, a respelled graph would only repeat the work of its original.
+    short = [bool(worker.facts.levels) and question.is_respelled for question in questions]
+    plans = [
+        (q.case, (ALL,) if s else _both(worker)) for q, s in zip(questions, short, strict=True)
+    ]
     judgements = []
-    # A model with no kernel may still run once the optimizer has removed the node: no fault there.
-    for question, (first, *second) in zip(questions, replies, strict=False):
-        judgement = _judge_widely(question, first, timeout)
-        if second and second[0] is not first and not judgement.verdict.fails(False):
-            optimized = _judge_optimized(question, second[0], timeout)
-            if optimized.verdict.is_finding and optimized.verdict.rank < judgement.verdict.rank:
-                judgement = optimized
+    for question, is_short, replies in zip(
+        questions, short, worker.run_many(plans, timeout), strict=False
+    ):
+        judgement = _judge_both(question, replies, timeout)
+        if is_short and judgement.verdict is not Verdict.AGREE:
+            judgement = _judge_both(
+                question, [worker.run(question.case, OFF, timeout), *replies], timeout
+            )
         judgements.append(judgement)
     return judgements
+
+
+def _both(worker: Worker) -> tuple[Optimization, ...]:
+    return (OFF, ALL) if worker.facts.levels else (OFF,)
+
+
+def _judge_both(question: Question, replies: Sequence[Reply], timeout: float) -> Judgement:
+    first, *second = replies
+    judgement = _judge_widely(question, first, timeout)
+    # A model with no kernel may still run once the optimizer has removed the node: no fault there.
+    is_open = first.status == "ran" and not judgement.verdict.fails(strict=False)
+    if is_open and second and second[0] is not first:
+        optimized = _judge_optimized(question, second[0], timeout)
+        if optimized.verdict.is_finding and optimized.verdict.rank < judgement.verdict.rank:
+            return optimized
+    return judgement
 
 
 def judge_under(

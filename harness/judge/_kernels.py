@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from opdiff.backends._client import Worker
+from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import OFF
 from opdiff.core._case import Case
 from opdiff.core._dtypes import onnx_code
@@ -14,11 +15,12 @@ from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, example_of
 from opdiff.core._net import INPUT, RANKS_ONLY, Leaf, Net
 from opdiff.core._nodes import reads
+from opdiff.core._step import Step
 from opdiff.core._values import Value
 from opdiff.core._verdict import Verdict
 from opdiff.judge._compare import compare_outputs
-from opdiff.judge._judge import Judgement, judge_under
-from opdiff.judge._question import GraphQuestion, ask
+from opdiff.judge._judge import Judgement, judge, judge_under
+from opdiff.judge._question import GraphQuestion, Question, ask
 from opdiff.oracles._trace import Trace, Tracer, traced
 
 Values = Mapping[str, Value]
@@ -47,16 +49,35 @@ def examine_nodes(question: GraphQuestion, worker: Worker, timeout: float) -> Ex
     if ran and not suspects:
         return Examined(vouched=[run[: len(case.model.graph.output)] for run in reply.outputs])
     # Nothing is exposed inside a subgraph, or of a graph that does not run.
-    for trace in question.traces:
-        for step in (step for step in trace.steps if step.inside or not ran):
-            fed = dict(zip(step.node.input, map(example_of, step.inputs), strict=True))
-            suspects.insert(0 if ran else len(suspects), (step.node, trace.examples | fed))
+    for step, values in _fed_steps(question):
+        if step.inside or not ran:
+            suspects.insert(0 if ran else len(suspects), (step.node, values))
     net = Net.of(case)
     for node, values in suspects:
-        alone = judge_alone(cut_out(net, node, values), worker, timeout)
-        if alone and alone.verdict.is_finding and not isinstance(alone.question, GraphQuestion):
+        own = _ask_alone(cut_out(net, node, values), worker)
+        if own and (alone := judge_under(OFF, own, worker, timeout)).verdict.is_finding:
             return Examined(alone)
     return Examined()
+
+
+def lone_refusal(failure: Judgement, worker: Worker, timeout: float) -> Judgement | None:
+    """A node that by itself, optimized or not, gives the error or crash of an optimized graph."""
+    assert isinstance(failure.question, GraphQuestion)
+    net, error = Net.of(failure.question.case), unnamed(failure.symptom.error)
+    for step, values in _fed_steps(failure.question):
+        if question := _ask_alone(cut_out(net, step.node, values), worker):
+            alone = judge(question, worker, timeout)
+            if alone.verdict is failure.verdict and unnamed(alone.symptom.error) == error:
+                return alone
+    return None
+
+
+def _fed_steps(question: GraphQuestion) -> Iterator[tuple[Step, Values]]:
+    for trace in question.traces:
+        examples = trace.examples
+        for step in trace.steps:
+            fed = dict(zip(step.node.input, map(example_of, step.inputs), strict=True))
+            yield step, examples | fed
 
 
 def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
@@ -130,10 +151,10 @@ def cut_out(net: Net, node: NodeProto, values: Values) -> Net:
     )
 
 
-def judge_alone(net: Net, worker: Worker, timeout: float) -> Judgement | None:
-    """None if the node makes no case by itself."""
+def _ask_alone(net: Net, worker: Worker) -> Question | None:
+    """None if the node makes no case of one operator."""
     try:
         question = ask(traced(net, worker.facts.profile), worker.facts.profile)
     except (InvalidCase, NoOracle):
         return None
-    return judge_under(OFF, question, worker, timeout)
+    return None if isinstance(question, GraphQuestion) else question

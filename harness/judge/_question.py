@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property
 from typing import Self
 
-from opdiff.backends._error_text import error_gist
+from opdiff.backends._error_text import error_gist, unnamed
 from opdiff.core._case import Case
 from opdiff.core._errors import NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, allows_refusal
@@ -15,7 +15,7 @@ from opdiff.core._graph_traits import graph_traits
 from opdiff.core._nodes import nested, working_nodes
 from opdiff.oracles._evaluate import Evaluation, evaluate, subject_of, traits_of
 from opdiff.oracles._spread import Spread, framed
-from opdiff.oracles._trace import Trace, traces_of
+from opdiff.oracles._trace import Trace, TracedCase, traces_of
 
 # Samples of a graph's spread: enough to suspect a result, to count it, to spend time on it, and
 # to report it. One passes most.
@@ -37,6 +37,10 @@ class Question:
     @property
     def may_be_refused(self) -> bool:
         return any(allows_refusal(output) for e in self.evaluations for output in e.outputs)
+
+    @property
+    def is_respelled(self) -> bool:
+        return isinstance(self.case, TracedCase) and self.case.is_respelled
 
     def place_of(self, output: int) -> str:
         return f"output {self.evaluations[0].slots[output]}"
@@ -92,8 +96,10 @@ class GraphQuestion(Question):
     def gist(self, error: str) -> str:
         """Without the names of values, or those that the runtime has made from them."""
         nodes = nested(self.case.model.graph.node)
-        names = "|".join({re.escape(n) for node in nodes for n in (*node.input, *node.output) if n})
-        return error_gist(re.sub(rf"(?<![^\W_])({names})(?![^\W_])\w*", "#", error[:4000]))
+        # A single letter would be met all over the message.
+        names = {n for node in nodes for n in (*node.input, *node.output) if len(n) > 1}
+        pattern = rf"(?<![^\W_])({'|'.join(map(re.escape, names))})(?![^\W_])\w*"
+        return unnamed(error_gist(re.sub(pattern, "#", error[:4000]) if names else error))
 
 
 def _evaluation(trace: Trace, outputs: list[Expectation]) -> Evaluation:

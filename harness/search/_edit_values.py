@@ -106,7 +106,8 @@ def plainer_inputs(net: Net, known: Known) -> Iterator[Net]:
                 edited.input.pop()
             yield with_node(net, place, edited)
         fixed = [name in net.leaves and net.leaves[name].source != INPUT for name in node.input]
-        if node.op_type in COMMUTATIVE and fixed == [True, False]:
+        made = [name not in net.leaves for name in node.input]
+        if node.op_type in COMMUTATIVE and (fixed == [True, False] or made == [False, True]):
             edited = copied(node)
             edited.input.reverse()
             yield with_node(net, place, edited)
@@ -198,11 +199,10 @@ def made_up(like: Array) -> Iterator[Array]:
             yield np.asarray(numbers).astype(like.dtype)
 
 
-VALUE_EDITS: tuple[Edit, ...] = (
+SETTING_EDITS: tuple[Edit, ...] = (
     plainer_types,
     plainer_attributes,
     plainer_inputs,
     spelled_out,
     plainer_sources,
-    plainer_values,
 )

@@ -1,17 +1,16 @@
 """Decides what is behind a graph's failure: a kernel, a rewrite that was found before, or news."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opdiff.backends._client import Stopped
-from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._verdict import Symptom, Verdict
-from opdiff.judge._blame import cures
 from opdiff.judge._judge import Judgement, reconsidered
-from opdiff.judge._kernels import examine_nodes, same
+from opdiff.judge._kernels import examine_nodes, lone_refusal, same
 from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
+from opdiff.search._explaining import Explainer
 from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import graph_trigger, kernel_trigger
@@ -24,7 +23,7 @@ class GraphTriage(BaseTriage):
 
     def __init__(self, trials: Trials, known: LiveKnown) -> None:
         super().__init__(trials)
-        self._known = known
+        self._known, self._explainer = known, Explainer(trials, known)
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
         glances = [question.with_effort(GLANCE) for question in questions]
@@ -35,10 +34,11 @@ class GraphTriage(BaseTriage):
         self.trials.worker.refresh()
         outcome = Outcome(self.trials.judge_fully(question.with_effort(THOROUGH)))
         failure = self._culprit(outcome, self.trials.timeout)
+        failure = self._lone_refusal(failure) or failure
         if failure.verdict.is_finding:
             outcome.judgement = replace(failure, verdicts=outcome.judgement.verdicts)
             is_graph = isinstance(failure.question, GraphQuestion)
-            key = self._explanation(failure, self._known.of(GRAPH) if is_graph else ())
+            key = self._explainer.explanation(failure, self._known.of(GRAPH) if is_graph else ())
             outcome.new = (
                 self._known.of(key.op)[key] if key else make_variant(failure, self.trials, [])
             )
@@ -47,12 +47,9 @@ class GraphTriage(BaseTriage):
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         failure = outcome.judgement
-        is_new = (
-            not matching(keys, failure.symptom, failure.question)
-            if failure.verdict is Verdict.HANG
-            else False
-        )
-        if is_new:
+        if failure.verdict is Verdict.HANG and not matching(
+            keys, failure.symptom, failure.question
+        ):
             self.trials.worker.refresh()
             failure = outcome.judgement = self.trials.judge_within(
                 failure.question, self.seconds_left()
@@ -66,7 +63,9 @@ class GraphTriage(BaseTriage):
             failure = self._culprit(outcome, self.trials.usual_wait)
         if not failure.verdict.is_finding:
             return
-        key = self._explanation(failure, keys)
+        key = self._explainer.explanation(failure, keys)
+        if key is None and (alone := self._lone_refusal(failure)):
+            failure, key = alone, self._explainer.explanation(alone, keys)
         if key is None and (confirmed := self._confirmed(failure, outcome)):
             key = self.investigate(confirmed, keys, outcome)
         if key and key not in keys and not outcome.new:
@@ -90,26 +89,11 @@ class GraphTriage(BaseTriage):
             outcome.judgement = _overruled(judgement, Verdict.AGREE, "")
         return outcome.judgement
 
-    def _explanation(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
-        """A finding with the failure's symptom and traits, whose optimizer must be the cause."""
-        question = failure.question
-        if not isinstance(question, GraphQuestion):
-            ops = {step.node.op_type for step in question.evaluations[0].steps}
-            known = (key for op in sorted(ops) for key in self._known.of(op))
-            pool = [*known, *(key for key in keys if key.op in ops)]
-            own = matching(pool, failure.symptom, question)
-            return own[0] if own else None
-        candidates = [key for key in keys if _could_cause(key, failure)]
-        candidates.sort(key=lambda key: (key.symptom.verdict != failure.verdict, -len(key.trigger)))
-        by_optimizer = {key.symptom.optimizer: key for key in reversed(candidates)}
-        tries = [(name, key) for name, key in reversed(by_optimizer.items()) if name]
-        if len(tries) > 1:  # a large graph may well have two bugs in it
-            tries.append(("+".join(name for name, _ in tries), tries[0][1]))
-        for names, key in tries:
-            without = Optimization("all", tuple(names.split("+")))
-            if cures(without, failure, self.trials.worker, self.trials.usual_wait):
-                return key
-        return by_optimizer.get("")
+    def _lone_refusal(self, failure: Judgement) -> Judgement | None:
+        symptom = failure.symptom
+        if symptom.optimized and symptom.error and isinstance(failure.question, GraphQuestion):
+            return lone_refusal(failure, self.trials.worker, self.trials.usual_wait)
+        return None
 
     def _confirmed(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
         """The failure under wider bounds, if its model is valid and it is still one."""
@@ -127,14 +111,15 @@ class GraphTriage(BaseTriage):
         explained: list[Key] = []
 
         def is_explained(smaller: Judgement) -> bool:
-            explained.extend(filter(None, [self._explanation(smaller, keys)]))
+            explained.extend(filter(None, [self._explainer.explanation(smaller, keys)]))
             return bool(explained)
 
         def off_limits(smaller: Judgement) -> bool:
-            return self._explanation(smaller, keys) is not None
+            return self._explainer.explanation(smaller, keys) is not None
 
         reduced = Reducer(failure, self.trials, off_limits, self.out_of_time).reduce(is_explained)
         if explained:
+            self._explainer.vouch(explained[0], failure)
             return explained[0]
         if reduced is None:
             outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")
@@ -159,17 +144,6 @@ class GraphTriage(BaseTriage):
                 )
                 return make_variant(candidate, self.trials, trigger)
         return make_variant(failure, self.trials, [], "flaky", history=self._history)
-
-
-def _could_cause(key: Key, failure: Judgement) -> bool:
-    theirs, symptom = replace(key.symptom, optimizer=""), failure.symptom
-    # A wrong shape inside a graph can come out as any failure at its end.
-    spoils = (
-        theirs.verdict is Verdict.WRONG_SHAPE and bool(key.symptom.optimizer) and symptom.optimized
-    )
-    is_alike = theirs.covers(symptom) or (spoils and symptom.verdict is not Verdict.CRASH)
-    is_live = key.op == GRAPH and key.status != "flaky"
-    return is_live and is_alike and key.trigger <= failure.question.traits
 
 
 def _overruled(judgement: Judgement, verdict: Verdict, reason: str) -> Judgement:

@@ -76,4 +76,4 @@ def _identity(head: Variant, traits: Iterable[str]) -> str:
         sorted(traits),
     ]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:6]
-    return f"{(symptom.optimizer.split('+')[0] or head.op).lower()}-{symptom.verdict}-{digest}"
+    return f"{(symptom.optimizer_family or head.op).lower()}-{symptom.verdict}-{digest}"

@@ -129,7 +129,7 @@ def same_bug(general: Variant, other: Variant) -> bool:
 
 def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) -> bool:
     """For graphs, whose `settings` are their wiring."""
-    if one.optimizer != two.optimizer:
+    if one.optimizer_family != two.optimizer_family:
         return False
     if one.error and two.error and not {one.verdict, two.verdict} & {Verdict.CRASH}:
         return one.error == two.error or (bool(mine.features) and mine == theirs)

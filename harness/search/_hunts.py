@@ -30,7 +30,7 @@ _SLOW_SECONDS = 0.25
 _TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
 # Saving a graph's optimized form costs as much as running it, so after the first block one in
 # this many is looked at.
-_REWRITE_SAMPLE = 20
+_REWRITE_SAMPLE = 33
 
 
 class Hunt(Protocol):
@@ -98,8 +98,8 @@ class GraphHunt:
 
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
         assert isinstance(unit.scope, GraphScope)
-        profile = self.triage.trials.worker.facts.profile
-        return unit.scope.build(name, profile, self._sampler.supports, one_run=one_run)
+        series, _, place = name.rpartition("/")
+        return self._sampler.draw_graph(unit.scope, series, int(place), one_run)
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
         outcome, trials = self.triage.settle(first, unit.keys), self.triage.trials
@@ -131,7 +131,6 @@ class GraphHunt:
 
 
 def _data_type(step: Step) -> str:
-    schema = step.schema
-    values = step.inputs[schema.inputs.index(schema.data) :] if schema.data in schema.inputs else []
+    values = [] if step.schema.data_slot is None else step.inputs[step.schema.data_slot :]
     tensors = (v for v in map(example_of, (*values, *step.outputs)) if isinstance(v, np.ndarray))
     return next((dtype_name(tensor.dtype) for tensor in tensors), "other")

@@ -6,6 +6,7 @@ from itertools import islice
 
 import onnx
 
+from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import ALL, OFF
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._graph_traits import is_wiring
@@ -16,7 +17,7 @@ from opdiff.judge._question import GLANCE, THOROUGH, USUAL, GraphQuestion, Quest
 from opdiff.oracles._trace import traced, traces_of
 from opdiff.search._edit_nodes import CUTS, NODE_EDITS, Edit, Known, tidied
 from opdiff.search._edit_shapes import SHAPE_EDITS
-from opdiff.search._edit_values import VALUE_EDITS
+from opdiff.search._edit_values import SETTING_EDITS, plainer_values
 from opdiff.search._trials import Trials
 
 _MOST_TRIES = 1500
@@ -60,7 +61,13 @@ class Reducer:
 
         Nodes go first, and it stops once fewer of them show that a finding explains the failure.
         """
-        while self._round(NODE_EDITS) or self._round((*SHAPE_EDITS, *VALUE_EDITS)):
+        for is_last in (False, True):
+            while self._round(NODE_EDITS) or self._round((*SHAPE_EDITS, *SETTING_EDITS)):
+                if is_explained(self.best):
+                    return self.best
+            # Values take the most tries, and seldom open the way to more.
+            if is_last or not self._round([plainer_values]):
+                break
             if is_explained(self.best):
                 return self.best
         self._try(tidied(self._steps[-1].net), is_cut=False)
@@ -140,7 +147,7 @@ class Reducer:
         if is_cut and new.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE, Verdict.WRONG_VALUE):
             return old.verdict not in (Verdict.CRASH, Verdict.HANG)
         milder = (new.verdict, old.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
-        return (milder or new.verdict is old.verdict) and new.error == old.error
+        return (milder or new.verdict is old.verdict) and unnamed(new.error) == unnamed(old.error)
 
 
 def is_valid(model: onnx.ModelProto) -> bool:

@@ -1,11 +1,12 @@
 """The trigger of a failure that was reduced by editing its model."""
 
 import re
+from collections import Counter
 
 from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.core._graph_traits import operators_in
-from opdiff.core._net import Net
-from opdiff.core._nodes import copied
+from opdiff.core._graph_traits import HAS_SUBGRAPH, operators_in
+from opdiff.core._net import INPUT, OVERRIDABLE, Net
+from opdiff.core._nodes import copied, nested
 from opdiff.judge._judge import Judgement
 from opdiff.oracles._trace import traced
 from opdiff.search._edit_nodes import FILLERS, with_node
@@ -13,23 +14,29 @@ from opdiff.search._trials import Trials
 from opdiff.search._trigger import ordinary_traits, strongest
 from opdiff.strategies._scope import Scope
 
+_FED = (INPUT, OVERRIDABLE)
+_SCAFFOLDING = ("If", "Loop", "Identity")  # any subgraph would do
 # Reducing does not show that these matter.
 _UNPROVEN = re.compile(r"(version|opset).*|.*rank[=<]\d+|.* absent")
 
 
 def graph_trigger(failure: Judgement, trials: Trials) -> list[str]:
     """Its wiring and its oddities, less those of the nodes for which any other would do."""
-    traits = failure.question.traits
-    idle = {op for op in FILLERS if op in traits and _is_filler(op, failure, trials)}
+    traits, net = failure.question.traits, Net.of(failure.question.case)
+    idle = {op for op in FILLERS if op in traits and _is_filler(op, net, failure, trials)}
+    idle.update(_SCAFFOLDING if HAS_SUBGRAPH in traits else ())
     needs = {trait for trait in traits if idle.isdisjoint(operators_in(trait))} or set(traits)
+    # That an operand is no constant goes without saying if the pattern makes it or shares it.
+    nodes = list(nested(net.nodes))
+    readers = Counter(name for node in nodes for name in node.input)
+    fed = {n for n, leaf in net.leaves.items() if leaf.source in _FED and readers[n] == 1}
+    odd = {node.op_type for node in nodes if not fed.isdisjoint(node.input[1:])}
+    needs = {t for t in needs if not t.endswith("not constant") or operators_in(t)[0] in odd}
     mentioned = {op for trait in needs if not trait.isalnum() for op in operators_in(trait)}
-    slots = (trait.partition(" -> ")[2].partition(".") for trait in needs)
-    mentioned.update(f"{op}: {operand} not constant" for op, _, operand in slots)
     return sorted(needs - mentioned, key=lambda trait: (" -> " not in trait, trait))
 
 
-def _is_filler(op: str, failure: Judgement, trials: Trials) -> bool:
-    net = Net.of(failure.question.case)
+def _is_filler(op: str, net: Net, failure: Judgement, trials: Trials) -> bool:
     for place, node in enumerate(net.nodes):
         if node.op_type == op:
             other = copied(node)

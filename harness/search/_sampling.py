@@ -3,14 +3,16 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
-from opdiff.backends._worker.adapter import OFF
 from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._schemas import schema_of
-from opdiff.core._verdict import Verdict
-from opdiff.judge._question import Question
+from opdiff.oracles._trace import TracedCase
 from opdiff.search._trials import Trials
 from opdiff.strategies._choices import Choices
+from opdiff.strategies._graphs._dice import Dice
+from opdiff.strategies._graphs._finish import finished
+from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import GeneratedCase, Scope, Values
 
 # A probe can be wrong, and the report should show what is unsupported, so some cases ignore it.
@@ -28,6 +30,7 @@ class Sampler:
         self._supported: dict[Scope, dict[tuple[int, str, int], int | None]] = defaultdict(dict)
         self._has_node: dict[tuple[str, int, DType], bool] = {}
         self._opsets: dict[int, bool] = {}
+        self._sketch = lru_cache(maxsize=1)(GraphScope.sketch)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
         """The case of this name: it depends on nothing else but what the backend supports."""
@@ -42,6 +45,14 @@ class Sampler:
                 break
             signature = scope.signature(Choices({}, source))
         return scope.build({**signature, **fixed}, source)
+
+    def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> TracedCase:
+        """Growing a graph costs more than all the rest, so every second is the last, respelled."""
+        pair, is_second = divmod(place, 2)
+        profile = self._trials.worker.facts.profile
+        sketch = self._sketch(scope, f"{series}/{pair}", profile, self.supports)
+        dice = Dice(f"{series}/{pair}/{is_second}")
+        return finished(sketch, dice, one_run=one_run, respell=bool(is_second))
 
     def supports(self, op: str, opset: int, dtype: DType) -> bool:
         """Whether a graph can have such a node. One run tells, for all of a version's opsets."""
@@ -90,15 +101,11 @@ class Sampler:
 
         def runs(number: int) -> bool:
             source = random.Random(number).randrange if number else None
-            probe = self._trials.ask(scope.build({**signature, **_PLAIN}, source))
-            return self._verdict(probe) is not Verdict.UNSUPPORTED
+            probe = scope.build({**signature, **_PLAIN}, source)
+            status = self._trials.status_of(probe, briefly=self._has_hung)
+            self._has_hung |= status == "timeout"
+            return status != "unsupported"
 
         if key not in supported:
             supported[key] = next(filter(runs, numbers), None)
         return supported[key]
-
-    def _verdict(self, probe: Question) -> Verdict:
-        judge = self._trials.judge_briefly if self._has_hung else self._trials.judge
-        verdict = judge(probe, OFF).verdict
-        self._has_hung |= verdict is Verdict.HANG
-        return verdict

@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 
 from opdiff.backends._client import Stopped, Worker
-from opdiff.backends._worker.adapter import Optimization
+from opdiff.backends._worker.adapter import OFF, Optimization
 from opdiff.core._case import Case
-from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, judge, judge_many, judge_under
 from opdiff.judge._question import Question, ask
 
@@ -80,22 +79,36 @@ class Trials:
         only: Optimization | None = None,
     ) -> Judgement:
         fresh, started = self.worker.is_fresh, time.monotonic()
-        if fresh and not exactly:  # its first run may import or compile
-            wait += 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
-        wait = min(wait, self.timeout)
+        wait = min(wait, self.timeout) if exactly else self._allowing_for_start(wait)
         judgement = (
             judge_under(only, question, self.worker, wait)
             if only
             else judge(question, self.worker, wait)
         )
-        seconds = self.last_seconds = time.monotonic() - started
-        if judgement.verdict in (Verdict.HANG, Verdict.CRASH):
-            return judgement
-        if fresh:
+        self._took(time.monotonic() - started, fresh)
+        return judgement
+
+    def status_of(self, case: Case, briefly: bool) -> str:
+        """How a run with optimizations off ends, with no oracle asked."""
+        fresh, started = self.worker.is_fresh, time.monotonic()
+        wait = self._allowing_for_start(self.brief_wait if briefly else self.usual_wait)
+        status = self.worker.run(case, OFF, wait).status
+        self._took(time.monotonic() - started, fresh)
+        return status
+
+    def _allowing_for_start(self, wait: float) -> float:
+        if self.worker.is_fresh:  # its first run may import or compile
+            wait += 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
+        return min(wait, self.timeout)
+
+    def _took(self, seconds: float, was_fresh: bool) -> None:
+        self.last_seconds = seconds
+        if self.worker.is_fresh:  # it has crashed or hung
+            return
+        if was_fresh:
             self._first_run = min(seconds, self._first_run or seconds)
         else:
             self._note(seconds)
-        return judgement
 
     def _note(self, seconds: float) -> None:
         self._slowest = max(self._slowest, seconds)

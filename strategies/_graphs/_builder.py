@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ MOST_NODES = 30
 _MOST_ELEMENTS = 4096
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan", "SequenceMap")
 _NO_GRAPH = GraphProto()
+_most = partial(np.maximum.reduce, axis=None)
 
 # Whether the backend has a kernel for an operator, at an opset and for a type of data.
 Supports = Callable[[str, int, DType], bool]
@@ -111,7 +113,7 @@ class Call:
 
 class Builder:
     def __init__(self, opset: int, profile: PrecisionProfile, supports: Supports) -> None:
-        self.opset, self.supports = opset, supports
+        self.opset, self.profile, self.supports = opset, profile, supports
         self.nodes: list[NodeProto] = []
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take
@@ -145,7 +147,7 @@ class Builder:
     def call(self, op: str, *operands: Operand, outputs: int = 1, **arguments: Any) -> Call:
         """Each of `arguments` is an attribute or an input, as the opset has it. None omits it."""
         schema, given, attributes = self.schema(op), list(operands), {}
-        slots = {formal.name: slot for slot, formal in enumerate(schema.inputs)}
+        slots = schema.slots
         for name, value in arguments.items():
             if value is None:
                 continue
@@ -178,17 +180,20 @@ class Builder:
     ) -> list[Tensor]:
         """Adds just this node, or raises Misfit and adds nothing."""
         schema = self.schema(call.op)
+        data = _data_of(call, schema)
+        if data and not self._takes(call.op, data.value):
+            raise Misfit
         node = self._node(call, schema)
         size = len(list(nested([node]))) if call.op in _WITH_SUBGRAPHS else 1
         if self.size + size > MOST_NODES:
             raise Misfit
         steps = len(self.trace.steps)
         try:
-            inputs = [self.trace.values[name] if name else None for name in node.input]
+            inputs = [self.trace.values[name] if name else None for name in node.input[:]]
             results = self._tracer.node(node, _NO_GRAPH, inputs, self.trace.values, ())
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
-            if not self._is_supported(call, schema, results):
+            if not data and not self._takes(call.op, example_of(results[0])):
                 raise Misfit
         except (InvalidCase, NoOracle, Misfit):
             del self.trace.steps[steps:]
@@ -218,11 +223,8 @@ class Builder:
             node.attribute.append(make_attribute(name, value, schema.attributes[name]))
         return node
 
-    def _is_supported(self, call: Call, schema: Schema, results: list[Expectation]) -> bool:
-        slot = schema.inputs.index(schema.data) if schema.data in schema.inputs else None
-        operand = call.operands[slot] if slot is not None and slot < len(call.operands) else None
-        data = operand.value if operand else example_of(results[0])
-        return not isinstance(data, np.ndarray) or self.supports(call.op, self.opset, data.dtype)
+    def _takes(self, op: str, data: object) -> bool:
+        return not isinstance(data, np.ndarray) or self.supports(op, self.opset, data.dtype)
 
     def take_back(self, count: int) -> list[NodeProto]:
         """Removes all but the first `count` nodes, and returns them."""
@@ -237,9 +239,14 @@ class Builder:
             self.trace.values.pop(name, None)
         return taken
 
-    def net(self, outputs: Sequence[str]) -> Net:
-        leaves = {name: Leaf((leaf.value,), leaf.source) for name, leaf in self.leaves.items()}
+    def net(self, outputs: Sequence[str], read: set[str]) -> Net:
+        leaves = {n: Leaf((x.value,), x.source) for n, x in self.leaves.items() if n in read}
         return Net({"": self.opset}, tuple(self.nodes), leaves, tuple(outputs), self.types)
+
+
+def _data_of(call: Call, schema: Schema) -> Tensor | None:
+    slot = schema.data_slot
+    return call.operands[slot] if slot is not None and slot < len(call.operands) else None
 
 
 def all_of_use(results: Sequence[Expectation]) -> bool:
@@ -262,9 +269,9 @@ def _is_of_use(result: Expectation) -> bool:
         return False
     if isinstance(result, Within):
         widest = result.bound if result.loose is None else result.bound + result.loose
-        if not widest.max() < np.inf:
+        if not _most(widest) < np.inf:
             return False
-    return not is_float(value.dtype) or bool(np.abs(value).max() <= _largest(value.dtype))
+    return not is_float(value.dtype) or bool(_most(np.abs(value)) <= _largest(value.dtype))
 
 
 def _largest(dtype: DType) -> float:

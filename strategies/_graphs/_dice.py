@@ -1,9 +1,7 @@
 """A graph's source of chance, and the shapes and values that it draws."""
 
 import random
-from bisect import bisect
 from collections.abc import Sequence
-from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +19,7 @@ _MOST_ELEMENTS = 512
 class Dice(random.Random):
     def __init__(self, seed: int | str) -> None:
         super().__init__(seed)
-        self.numbers = np.random.default_rng(self.getrandbits(64))
+        self.numbers = np.random.Generator(np.random.SFC64(self.getrandbits(32)))
         # Sums and products of small integers are exact, so that nothing can hide in a bound.
         self.kind = self.pick({"small integers": 50, "quarters": 20, "ordinary": 30})
 
@@ -34,10 +32,11 @@ class Dice(random.Random):
     def pick(self, options: dict[T, int] | dict[T, float] | Sequence[T]) -> T:
         if not isinstance(options, dict):
             return options[int(self.random() * len(options))]
-        totals = list(accumulate(options.values()))
-        place = bisect(totals, self.random() * totals[-1])
-        picked: T = next(islice(options, place, None))
-        return picked
+        ticket = self.random() * sum(options.values())
+        for option, weight in options.items():
+            if (ticket := ticket - weight) < 0:
+                return option
+        return option
 
     def permutation(self, count: int) -> list[int]:
         return self.sample(range(count), count)
@@ -72,7 +71,6 @@ class Dice(random.Random):
             numbers = np.abs(numbers) + 0.25 if positive else numbers
         else:
             steps = 1 if self.kind == "small integers" else 4
-            numbers = (
-                self.numbers.integers(1 if positive else -4 * steps, 4 * steps + 1, shape) / steps
-            )
+            low = 1 if positive else -4 * steps
+            numbers = np.floor(self.numbers.uniform(low, 4 * steps + 1, shape)) / steps
         return np.asarray(numbers).astype(dtype)

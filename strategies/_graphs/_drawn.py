@@ -34,11 +34,6 @@ class _Tame(dict[str, Any]):
         return self["values"]
 
 
-def data_slot(g: Builder, op: str) -> int:
-    schema = g.schema(op)
-    return schema.inputs.index(schema.data) if schema.data in schema.inputs else 0
-
-
 @cache
 def _operand_name(op: str, version: int, slot: int) -> str | None:
     operands = _scope(op).draft(Choices({"version": version})).operands
@@ -50,7 +45,8 @@ def drawn_call(
     g: Builder, dice: Dice, op: str, x: Tensor | DType, choices: Mapping[str, Any]
 ) -> Call:
     """With `x` as its data, or on a new input of that type. Its other operands are constants."""
-    schema, slot = g.schema(op), data_slot(g, op)
+    schema = g.schema(op)
+    slot = schema.data_slot or 0
     dtype, handed = x.dtype if isinstance(x, Tensor) else x, {}
     if isinstance(x, Tensor):
         name = _operand_name(op, schema.version, slot)

@@ -11,10 +11,8 @@ from opdiff.core._dtypes import DTYPES, DType, dtype_name
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._finding import GRAPH
 from opdiff.core._schemas import NEWEST_OPSET
-from opdiff.oracles._trace import TracedCase
 from opdiff.strategies._graphs._builder import MOST_NODES, Misfit, Supports
 from opdiff.strategies._graphs._dice import Dice
-from opdiff.strategies._graphs._finish import finished
 from opdiff.strategies._graphs._growth import fold, grow, nest, repeat
 from opdiff.strategies._graphs._sketch import Sketch
 from opdiff.strategies._motifs import COMMON, MOTIFS, NUMBERS, Motif
@@ -45,22 +43,20 @@ class GraphScope:
         return cls(frozenset(scope.op for scope in found if ops), found[0].dtypes, found[0].opsets)
 
     @cached_property
-    def _pool(self) -> dict[str, float]:
-        return {op: 40.0 if op in COMMON else 1.0 for op in operator_names()}
+    def _pool(self) -> list[str]:
+        return [*COMMON * 39, *operator_names()]
 
     @cached_property
     def _motif_odds(self) -> dict[frozenset[str], dict[Motif, float]]:
         return {}
 
-    def build(
+    def sketch(
         self,
         seed: int | str,
         profile: PrecisionProfile,
         supports: Supports | None = None,
-        *,
         size: int | None = None,
-        one_run: bool = False,
-    ) -> TracedCase:
+    ) -> Sketch:
         """A graph of about `size` nodes, that depends on nothing but these arguments."""
         dice = Dice(seed)
         wanted = sorted(self.ops)
@@ -75,7 +71,7 @@ class GraphScope:
             with np.errstate(all="ignore"):
                 self._fill(g, size or usual)
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
-                return finished(g, profile, one_run)
+                return g
         raise AssertionError(f"no graph of {wanted} could be built")
 
     def _opset(self, dice: Dice, wanted: list[str], supports: Supports) -> int:

@@ -1,0 +1,92 @@
+"""Whether a finding explains a failure in a graph, which has no choices to undo."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from opdiff.backends._error_text import unnamed
+from opdiff.backends._worker.adapter import Optimization
+from opdiff.core._finding import GRAPH, Key
+from opdiff.core._graph_traits import is_wiring, operators_in
+from opdiff.core._verdict import Verdict
+from opdiff.judge._blame import cures
+from opdiff.judge._judge import Judgement
+from opdiff.judge._question import GraphQuestion
+from opdiff.search._known import LiveKnown
+from opdiff.search._triage import matching
+from opdiff.search._trials import Trials
+
+# Of one optimizer's one error. More would be the same finding again, at a reduction each.
+_ENOUGH_VARIANTS = 3
+
+
+class Explainer:
+    def __init__(self, trials: Trials, known: LiveKnown) -> None:
+        self._trials, self._known = trials, known
+        self._harmless: dict[Key, set[str]] = defaultdict(set)
+
+    def explanation(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
+        """A finding with the failure's symptom and traits, whose optimizer must be the cause."""
+        if not isinstance(failure.question, GraphQuestion):
+            return self._of_kernel(failure, keys)
+        alike = [key for key in keys if _could_cause(key, failure)]
+        variants = Counter(key.symptom for key in alike if key.status == "new")
+        candidates = [
+            key
+            for key in alike
+            if (key.trigger <= failure.question.traits and not self._doubts(key, failure))
+            or (_names_the_error(key) and variants[key.symptom] >= _ENOUGH_VARIANTS)
+        ]
+        candidates.sort(key=lambda key: (key.symptom.verdict != failure.verdict, -len(key.trigger)))
+        by_optimizer: dict[str, Key] = {}
+        for key in candidates:
+            by_optimizer.setdefault(key.symptom.optimizer, key)
+        tries = [(name, key) for name, key in by_optimizer.items() if name]
+        if len(tries) > 1:  # a large graph may well have two bugs in it
+            tries.append(("+".join(name for name, _ in tries), tries[0][1]))
+        for names, key in tries:
+            without = Optimization("all", tuple(names.split("+")))
+            if cures(without, failure, self._trials.worker, self._trials.usual_wait):
+                return key
+        return by_optimizer.get("")
+
+    def vouch(self, key: Key, failure: Judgement) -> None:
+        """The failure has been reduced to this finding, so its oddities were beside the point."""
+        self._harmless[key] |= self._doubts(key, failure)
+
+    def _doubts(self, key: Key, failure: Judgement) -> set[str]:
+        """What else is odd about a pattern whose finding knows of nothing but its wiring.
+
+        Such a trigger has missed the cause, and would hide every other bug of that pattern.
+        """
+        is_vague = all(is_wiring(trait) or trait.endswith("readers") for trait in key.trigger)
+        if key.op != GRAPH or key.status != "new" or key.symptom.error or not is_vague:
+            return set()
+        ops = {op for trait in key.trigger for op in operators_in(trait)}
+        odd = {t for t in failure.question.traits if t.partition(":")[0] in ops and ":" in t}
+        return odd - key.trigger - self._harmless[key]
+
+    def _of_kernel(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
+        ops = {step.node.op_type for step in failure.question.evaluations[0].steps}
+        known = (key for op in sorted(ops) for key in self._known.of(op))
+        pool = [*known, *(key for key in keys if key.op in ops)]
+        error = unnamed(failure.symptom.error)
+        for text in dict.fromkeys(key.symptom.error for key in pool):
+            symptom = replace(failure.symptom, error=text)
+            if unnamed(text) == error and (own := matching(pool, symptom, failure.question)):
+                return own[0]
+        return None
+
+
+def _names_the_error(key: Key) -> bool:
+    return bool(key.symptom.error and key.symptom.optimizer)
+
+
+def _could_cause(key: Key, failure: Judgement) -> bool:
+    if key.op != GRAPH or key.status == "flaky":
+        return False
+    theirs, symptom = key.symptom, failure.symptom
+    # A wrong shape inside a graph can come out as any failure at its end.
+    if theirs.verdict is Verdict.WRONG_SHAPE and theirs.optimizer and symptom.optimized:
+        return symptom.verdict is not Verdict.CRASH
+    return theirs.error == symptom.error and replace(theirs, optimizer="").covers(symptom)
