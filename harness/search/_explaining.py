@@ -1,6 +1,6 @@
 """Whether a finding explains a failure in a graph, which has no choices to undo."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -16,14 +16,18 @@ from opdiff.search._known import LiveKnown
 from opdiff.search._triage import matching
 from opdiff.search._trials import Trials
 
-# Of one optimizer's one error. More would be the same finding again, at a reduction each.
-_ENOUGH_VARIANTS = 3
+# Of one optimizer's error, or one kernel's symptom. More would each cost a reduction, only to
+# be shown as the same finding.
+_ENOUGH_VARIANTS = 2
+_LOOKS = 2  # at each oddity beside each finding
+_FAILURES_TO_A_LOOK = 8
 
 
 class Explainer:
     def __init__(self, trials: Trials, known: LiveKnown) -> None:
         self._trials, self._known = trials, known
-        self._harmless: dict[Key, set[str]] = defaultdict(set)
+        self._looks: Counter[tuple[Key, str]] = Counter()
+        self._credit = 0
 
     def explanation(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
         """A finding with the failure's symptom and traits, whose optimizer must be the cause."""
@@ -34,7 +38,7 @@ class Explainer:
         candidates = [
             key
             for key in alike
-            if (key.trigger <= failure.question.traits and not self._doubts(key, failure))
+            if key.trigger <= failure.question.traits
             or (_names_the_error(key) and variants[key.symptom] >= _ENOUGH_VARIANTS)
         ]
         candidates.sort(key=lambda key: (key.symptom.verdict != failure.verdict, -len(key.trigger)))
@@ -50,21 +54,19 @@ class Explainer:
                 return key
         return by_optimizer.get("")
 
-    def vouch(self, key: Key, failure: Judgement) -> None:
-        """The failure has been reduced to this finding, so its oddities were beside the point."""
-        self._harmless[key] |= self._doubts(key, failure)
+    def doubts(self, key: Key, failure: Judgement) -> bool:
+        """Whether to reduce a failure that a finding explains, in case it is another bug.
 
-    def _doubts(self, key: Key, failure: Judgement) -> set[str]:
-        """What else is odd about a pattern whose finding knows of nothing but its wiring.
-
-        Such a trigger has missed the cause, and would hide every other bug of that pattern.
+        One fusion may go wrong for many reasons, and an unreviewed trigger can miss the real one.
         """
+        self._credit += 1
+        oddities = {t for t in further_oddities(key, failure) if self._looks[key, t] < _LOOKS}
         is_vague = all(is_wiring(trait) or trait.endswith("readers") for trait in key.trigger)
-        if key.op != GRAPH or key.status != "new" or key.symptom.error or not is_vague:
-            return set()
-        ops = {op for trait in key.trigger for op in operators_in(trait)}
-        odd = {t for t in failure.question.traits if t.partition(":")[0] in ops and ":" in t}
-        return odd - key.trigger - self._harmless[key]
+        if not oddities or not (is_vague or self._credit >= _FAILURES_TO_A_LOOK):
+            return False
+        self._credit -= _FAILURES_TO_A_LOOK * (not is_vague)
+        self._looks.update((key, trait) for trait in oddities)
+        return True
 
     def _of_kernel(self, failure: Judgement, keys: Iterable[Key]) -> Key | None:
         ops = {step.node.op_type for step in failure.question.evaluations[0].steps}
@@ -75,7 +77,19 @@ class Explainer:
             symptom = replace(failure.symptom, error=text)
             if unnamed(text) == error and (own := matching(pool, symptom, failure.question)):
                 return own[0]
-        return None
+        alike = [key for key in pool if key.status == "new" and key.symptom == failure.symptom]
+        if len(alike) < _ENOUGH_VARIANTS:
+            return None
+        return min(alike, key=lambda key: len(key.trigger - failure.question.traits))
+
+
+def further_oddities(key: Key, failure: Judgement) -> set[str]:
+    """What is odd about the operators of a new finding's pattern, beyond its trigger."""
+    if key.op != GRAPH or key.status != "new" or key.symptom.error:
+        return set()
+    ops = {op for trait in key.trigger for op in operators_in(trait)}
+    odd = {trait for trait in failure.question.traits if trait.partition(": ")[0] in ops}
+    return {trait for trait in odd - key.trigger if not is_wiring(trait)}
 
 
 def _names_the_error(key: Key) -> bool:

@@ -10,7 +10,7 @@ from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._kernels import examine_nodes, lone_refusal, same
 from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
-from opdiff.search._explaining import Explainer
+from opdiff.search._explaining import Explainer, further_oddities
 from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import graph_trigger, kernel_trigger
@@ -66,8 +66,9 @@ class GraphTriage(BaseTriage):
         key = self._explainer.explanation(failure, keys)
         if key is None and (alone := self._lone_refusal(failure)):
             failure, key = alone, self._explainer.explanation(alone, keys)
-        if key is None and (confirmed := self._confirmed(failure, outcome)):
-            key = self.investigate(confirmed, keys, outcome)
+        if key is None or self._explainer.doubts(key, failure):
+            confirmed = self._confirmed(failure, outcome)
+            key = self.investigate(confirmed, keys, outcome, doubted=key) if confirmed else None
         if key and key not in keys and not outcome.new:
             outcome.new = self._known.of(key.op)[key].model_copy()
         outcome.keys += [key] if key else []
@@ -106,12 +107,16 @@ class GraphTriage(BaseTriage):
             return None
         return replace(again, question=again.question.with_effort(USUAL))
 
-    def investigate(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> Key | None:
+    def investigate(
+        self, failure: Judgement, keys: list[Key], outcome: Outcome, doubted: Key | None = None
+    ) -> Key | None:
         """Reduces a failure until a finding explains it, or else makes it the outcome's new one."""
         explained: list[Key] = []
 
         def is_explained(smaller: Judgement) -> bool:
-            explained.extend(filter(None, [self._explainer.explanation(smaller, keys)]))
+            key = self._explainer.explanation(smaller, keys)
+            if key and not (doubted and further_oddities(key, smaller)):
+                explained.append(key)
             return bool(explained)
 
         def off_limits(smaller: Judgement) -> bool:
@@ -119,7 +124,6 @@ class GraphTriage(BaseTriage):
 
         reduced = Reducer(failure, self.trials, off_limits, self.out_of_time).reduce(is_explained)
         if explained:
-            self._explainer.vouch(explained[0], failure)
             return explained[0]
         if reduced is None:
             outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")

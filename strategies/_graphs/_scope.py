@@ -114,11 +114,15 @@ class GraphScope:
             return
         g.dtype = self._dtype(g, motif.dtypes, motif.ops)
         g.miss_percent = min(100 * g.pick(_MISSES) / motif.nodes, 70)
+        g.is_enclosed = g.chance(motif.enclosed)
         with contextlib.suppress(Misfit):  # what there is of it by then stays
             motif.draw(g)
-        g.miss_percent = 0
-        if g.chance(35):  # some rewrites keep away from a graph's outputs
+        g.miss_percent, count = 0, len(g.nodes)
+        if g.chance(40 if g.is_enclosed else 15):
             grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))
+        if g.is_enclosed and len(g.nodes) == count:
+            g.close()
+        g.is_enclosed = False
 
     def _operator(self, g: Sketch) -> str:
         return g.one_of(sorted(g.wanted)) if g.wanted and g.chance(75) else g.pick(self._pool)

@@ -17,7 +17,7 @@ from opdiff.strategies._shapes import Shape
 
 ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}
 # Nodes that can stand before a pattern without spoiling its values.
-_LEAD_INS = ("Neg", "Abs", "Relu", "Identity", "Floor")
+_LEAD_INS = ("Neg", "Neg", "Abs", "Relu", "Floor")
 _TRIES = 4
 
 
@@ -35,6 +35,7 @@ class Sketch(Builder):
         self.chance, self.pick = dice.chance, dice.pick
         self.dtype: DType = DTYPES["float32"]  # of the motif in hand
         self.miss_percent = 0.0  # for each node
+        self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
         self.tapped: list[str] = []  # values that are outputs although a node reads them
 
     def add(self, call: Call) -> list[Tensor]:
@@ -102,14 +103,20 @@ class Sketch(Builder):
         return self.dice.sample([*lengths, size], rank) if rank else []
 
     def input(self, shape: Shape, dtype: DType | None = None, *, positive: bool = False) -> Tensor:
-        """At times behind another node, since some rewrites keep away from a graph's inputs."""
+        """At times behind another node."""
         values = self.dice.values(shape, dtype or self.dtype, positive=positive)
         x = self.leaf(values, INPUT, is_free=not positive)
         op = self.one_of(_LEAD_INS)
-        if not positive and self.wants(op, 30):
+        if not positive and (self.is_enclosed or self.wants(op, 12)):
             with contextlib.suppress(Misfit):
                 return self.place(self.call(op, x))[0]
         return x
+
+    def close(self) -> None:
+        """Keeps the last value from being an output."""
+        with contextlib.suppress(Misfit):
+            if self.made:
+                self.place(self.call(self.one_of(_LEAD_INS[:3]), self.made[-1]))
 
     def weight(self, *shape: int, dtype: DType | None = None, positive: bool = False) -> Tensor:
         values = self.dice.values(shape, dtype or self.dtype, positive=positive)

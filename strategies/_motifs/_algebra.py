@@ -11,14 +11,12 @@ _UNDONE_BY = {"Neg": "Neg", "Reciprocal": "Reciprocal", "Exp": "Log", "Abs": "Sq
 _COMPARISONS = "Greater Less Equal GreaterOrEqual LessOrEqual"
 
 
-@motif("", "Add Sub Mul Div Pow Neg Abs Relu Sign Cast", dtypes=NUMBERS, nodes=1, weight=4)
+@motif("", "Add Sub Mul Div Pow Neg Abs Relu", dtypes=NUMBERS, nodes=1, weight=4, enclosed=85)
 def neutral_operand(g: Sketch) -> None:
     x = g.data(empty_percent=2)
     for _ in range(g.pick((1, 1, 2))):
         op = g.one_of("Add Add Sub Mul Mul Div Pow")
         x = g(op, x, np.full(g.pick(((), (), (1,))), _NEUTRAL[op], x.dtype))
-    if g.chance(75):
-        g.place(g.call(g.one_of("Neg Abs Relu Sign"), x))
 
 
 @motif("Div Mul", dtypes=NUMBERS, weight=1.5)

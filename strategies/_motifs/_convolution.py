@@ -42,7 +42,13 @@ def transposed_convolution_and_what_follows(g: Sketch) -> None:
     _after_convolution(g, g.one_of(f"{_FOLDED} Relu"), g.drawn("ConvTranspose", g.data(IMAGES, 0)))
 
 
-@motif("Pad", "Conv MaxPool AveragePool Cast", dtypes=SINGLE | {"uint8": 4, "int8": 4}, weight=3)
+@motif(
+    "Pad",
+    "Conv MaxPool AveragePool Cast",
+    dtypes=SINGLE | {"uint8": 4, "int8": 4},
+    weight=3,
+    enclosed=50,
+)
 def pad_before_window(g: Sketch) -> None:
     x = g.data(IMAGES, empty_percent=0)
     before, after = ([0, 0, *(g.pick((0, 1, 1, 2)) for _ in x.shape[2:])][: x.rank] for _ in "ab")

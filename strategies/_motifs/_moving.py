@@ -107,14 +107,12 @@ def _idle_arguments(g: Sketch, op: str, x: Tensor) -> dict[str, Any]:
 _IDLE = "Identity Dropout Slice Expand Reshape Cast Pad Tile Transpose Concat Sum Max"
 
 
-@motif("", f"{_IDLE} Neg Abs Relu", dtypes=NUMBERS, nodes=1, weight=4)
+@motif("", f"{_IDLE} Neg Abs Relu", dtypes=NUMBERS, nodes=1, weight=4, enclosed=75)
 def idle_node(g: Sketch) -> None:
     x = g.data(empty_percent=2)
     for _ in range(g.pick((1, 1, 1, 2))):
         op = g.one_of(f"Identity Slice Expand Cast {_IDLE}")
         x = g(op, x, **_idle_arguments(g, op, x))
-    if g.chance(60):
-        g.place(g.call(g.one_of("Neg Abs Relu"), x))
 
 
 @motif("", "Gather Slice Concat Add", dtypes=NUMBERS, nodes=4, weight=2)

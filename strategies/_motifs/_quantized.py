@@ -172,13 +172,13 @@ def _requantized(g: Sketch, code: _Code, x: Tensor) -> _Code:
     return replace(other, scale=code.scale) if code.axis is None and g.chance(60) else other
 
 
-@motif(_PAIR, dtypes=SINGLE, nodes=4)
+@motif(_PAIR, dtypes=SINGLE, nodes=4, enclosed=50)
 def quantized_twice(g: Sketch) -> None:
     x, code = _dequantized_data(g, ANY_RANK)
     _requantized(g, code, x).round_trip(g, x)
 
 
-@motif("QuantizeLinear", "Relu Clip DequantizeLinear", dtypes=SINGLE, weight=1.5)
+@motif("QuantizeLinear", "Relu Clip DequantizeLinear", dtypes=SINGLE, weight=1.5, enclosed=70)
 def clipped_then_quantized(g: Sketch) -> None:
     x = g.data()
     code = _code(g, _dtype(g), x)

@@ -33,6 +33,7 @@ class Motif:
     dtypes: dict[str, int]
     nodes: int
     weight: float
+    enclosed: int
 
     def odds(self, wanted: frozenset[str]) -> float:
         """Far higher for a motif that is made of the operators that the user asked for."""
@@ -54,16 +55,19 @@ def motif(
     dtypes: dict[str, int] = FLOATS,
     nodes: int = 0,
     weight: float = 1,
+    enclosed: int = 25,
 ) -> Callable[[Draw], Draw]:
     """Registers a pattern that optimizers rewrite, which always has `ops` and `maybe` others.
 
     Its near misses are spread over about `nodes` nodes, by default one more than it has `ops`.
+    Some rewrites keep away from a graph's inputs and outputs, so `enclosed` percent of the time it
+    has a node before it and one after.
     """
 
     def register(draw: Draw) -> Draw:
         always, others = tuple(ops.split()), frozenset(maybe.split())
         size = nodes or len(always) + bool(maybe)
-        MOTIFS.append(Motif(draw, always, others, ANY in maybe, dtypes, size, weight))
+        MOTIFS.append(Motif(draw, always, others, ANY in maybe, dtypes, size, weight, enclosed))
         return draw
 
     return register

@@ -82,7 +82,7 @@ def gelu(g: Sketch) -> None:
     _half_of_x_times(g, x, g("Erf", x / math.sqrt(2)) + 1)
 
 
-@motif("Mul Add Tanh", "Pow Cast", nodes=8, weight=1.5)
+@motif("Mul Add Tanh", "Pow Cast", nodes=8, weight=1.5, enclosed=80)
 def gelu_by_tanh(g: Sketch) -> None:
     x, root = _biased(g), math.sqrt(2 / math.pi)
     if g.wants("Pow", 50):
@@ -157,4 +157,6 @@ def bert_attention(g: Sketch) -> None:
     mask = cast(g, g("Unsqueeze", g("Unsqueeze", mask, axes=[1]), axes=[2]), g.dtype)
     weights = g("Softmax", scores + (1 - mask) * -10000, axis=3)
     mixed = transposed(g, weights @ split([0, 2, 1, 3]), [0, 2, 1, 3])
-    x + linear(g("Reshape", mixed, [0, 0, hidden]))
+    y = linear(g("Reshape", mixed, [0, 0, hidden])) + x
+    if g.opset >= 17:
+        g("LayerNormalization", y, g.weight(hidden), g.weight(hidden))
