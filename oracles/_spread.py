@@ -91,7 +91,12 @@ class Spread:
         own = self._trace.values[name]
         if name in self._unsteady:
             return _OPEN
-        if name not in self._noise and name not in (self._coarse or ()):
+        is_steady = name not in self._noise and name not in (self._coarse or ())
+        dtype = getattr(example_of(own), "dtype", None)
+        # Ruling graph-zero-sign: even an exact float gets the least of bounds.
+        if is_steady and (
+            isinstance(own, OneOf | Satisfies) or dtype is None or not is_float(dtype)
+        ):
             return framed(own)
         within = own.accepted[0] if isinstance(own, OneOf) else own
         value, noise = np.asarray(example_of(own)), self._noise.get(name, np.zeros(()))
@@ -102,9 +107,8 @@ class Spread:
             strayed = _MARGIN * noise + ANY_ZERO if is_float(value.dtype) else 2 * noise - 1
             bound = np.maximum(strayed, within.bound)
             loose = 2 * (self._coarse or {}).get(name, np.zeros(()))
-        return Within(
-            value, bound, loose if within.loose is None else np.maximum(loose, within.loose)
-        )
+        loose = loose if within.loose is None else np.maximum(loose, within.loose)
+        return Within(value, bound, loose, within.also)
 
 
 def framed(expectation: Expectation) -> Expectation:

@@ -25,7 +25,7 @@ _PARTICULARS = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_NAME = re.compile(r"\b([Nn]ode|arg|input parameter) \([^()]*\)")
+_NAME = re.compile(r"\b([Nn]ode|arg|input parameter|Missing Input:) (\([^()]*\)|(?<=: )\S+)")
 _LIST = re.compile(r"[\[({][\s#,?]*[\])}]|#([\s,x]+#)+")
 
 

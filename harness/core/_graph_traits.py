@@ -23,6 +23,7 @@ from opdiff.core._values import Array, widened
 
 HAS_SUBGRAPH = "has a subgraph"
 COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
+_WEIGHTED = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 # The last axis is the usual one for these, whatever the default is.
 OVER_LAST_AXIS = re.compile(r"Reduce\w+|(Log)?Softmax|(Layer|RMS)Normalization")
@@ -35,6 +36,17 @@ _WIRING = re.compile(r"\w+( -> [\w.]+)?|\w+: \w+ not constant")
 
 def is_wiring(trait: str) -> bool:
     return bool(_WIRING.fullmatch(trait))
+
+
+def is_structure(trait: str) -> bool:
+    """Whether it says how a pattern is put together, rather than what is odd about it."""
+    is_part = is_wiring(trait) and not trait.endswith("not constant")
+    return is_part or trait == HAS_SUBGRAPH or trait.endswith("several readers")
+
+
+def names_a_cause(trait: str) -> bool:
+    """Whether it is an oddity of one node, such as an optimizer may have forgotten to check."""
+    return ": " in trait and not is_structure(trait)
 
 
 def operators_in(trait: str) -> list[str]:
@@ -73,6 +85,9 @@ def _wiring_traits(model: ModelProto, constants: set[str]) -> Iterator[str]:
     makers = {name: node.op_type for node in nodes for name in node.output}
     for node in nodes:
         yield (op := node.op_type)
+        coded = [makers.get(name) == "DequantizeLinear" for name in node.input[:2]]
+        if op in _WEIGHTED and sum(coded) == 1:
+            yield f"{op}: only the {'data is' if coded[0] else 'weights are'} quantized"
         if op in COMMUTATIVE and len(node.input) > 1 and constants.isdisjoint(node.input):
             yield f"{op}: operand not constant"
         for slot, name in enumerate(node.input):

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 
 
 class Verdict(StrEnum):
@@ -49,11 +50,6 @@ class Symptom:
     optimized: bool = False  # only with the optimizer on
     optimizer: str = ""  # of a graph: those whose turning off cures it, with "+" between them
 
-    @property
-    def optimizer_family(self) -> str:
-        """onnxruntime runs some optimizers a second time, under a longer name."""
-        return re.sub(r"(L[12]|_\w+ExecutionProvider)?(\+.*)?$", "", self.optimizer)
-
     def covers(self, other: "Symptom") -> bool:
         """Whether a bug with this symptom could show as the other one."""
         milder = (self.verdict, other.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
@@ -62,3 +58,9 @@ class Symptom:
     @property
     def _place(self) -> tuple[object, ...]:
         return self.where, self.error, self.optimized, self.optimizer
+
+
+@cache
+def family_of(optimizer: str) -> str:
+    """That of the first one named. onnxruntime runs some a second time, under a longer name."""
+    return re.sub(r"(L[12]|_\w+ExecutionProvider)?(\+.*)?$", "", optimizer)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._finding import GRAPH, Key
-from opdiff.core._graph_traits import is_wiring, operators_in
-from opdiff.core._verdict import Verdict
+from opdiff.core._graph_traits import is_structure, is_wiring, names_a_cause, operators_in
+from opdiff.core._verdict import Verdict, family_of
 from opdiff.judge._blame import cures
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import GraphQuestion
@@ -39,9 +39,10 @@ class Explainer:
             key
             for key in alike
             if key.trigger <= failure.question.traits
-            or (_names_the_error(key) and variants[key.symptom] >= _ENOUGH_VARIANTS)
+            or (_has_the_error(key, failure) and variants[key.symptom] >= _ENOUGH_VARIANTS)
         ]
-        candidates.sort(key=lambda key: (key.symptom.verdict != failure.verdict, -len(key.trigger)))
+        candidates.sort(key=lambda key: -len(key.trigger))
+        candidates.sort(key=lambda key: replace(key.symptom, optimizer="") != failure.symptom)
         by_optimizer: dict[str, Key] = {}
         for key in candidates:
             by_optimizer.setdefault(key.symptom.optimizer, key)
@@ -49,7 +50,9 @@ class Explainer:
         if len(tries) > 1:  # a large graph may well have two bugs in it
             tries.append(("+".join(name for name, _ in tries), tries[0][1]))
         for names, key in tries:
-            without = Optimization("all", tuple(names.split("+")))
+            families = set(map(family_of, names.split("+")))
+            kin = (name for name in self._trials.worker.optimizers if family_of(name) in families)
+            without = Optimization("all", tuple(kin))
             if cures(without, failure, self._trials.worker, self._trials.usual_wait):
                 return key
         return by_optimizer.get("")
@@ -61,7 +64,7 @@ class Explainer:
         """
         self._credit += 1
         oddities = {t for t in further_oddities(key, failure) if self._looks[key, t] < _LOOKS}
-        is_vague = all(is_wiring(trait) or trait.endswith("readers") for trait in key.trigger)
+        is_vague = all(map(is_structure, key.trigger))
         if not oddities or not (is_vague or self._credit >= _FAILURES_TO_A_LOOK):
             return False
         self._credit -= _FAILURES_TO_A_LOOK * (not is_vague)
@@ -92,8 +95,8 @@ def further_oddities(key: Key, failure: Judgement) -> set[str]:
     return {trait for trait in odd - key.trigger if not is_wiring(trait)}
 
 
-def _names_the_error(key: Key) -> bool:
-    return bool(key.symptom.error and key.symptom.optimizer)
+def _has_the_error(key: Key, failure: Judgement) -> bool:
+    return bool(key.symptom.optimizer) and key.symptom.error == failure.symptom.error != ""
 
 
 def _could_cause(key: Key, failure: Judgement) -> bool:
@@ -103,4 +106,11 @@ def _could_cause(key: Key, failure: Judgement) -> bool:
     # A wrong shape inside a graph can come out as any failure at its end.
     if theirs.verdict is Verdict.WRONG_SHAPE and theirs.optimizer and symptom.optimized:
         return symptom.verdict is not Verdict.CRASH
+    # One unchecked condition gives each fused operator an error of its own.
+    if (
+        theirs.verdict is Verdict.REJECTED
+        and theirs.optimizer
+        and any(map(names_a_cause, key.trigger))
+    ):
+        return symptom.optimized and symptom.verdict is Verdict.REJECTED
     return theirs.error == symptom.error and replace(theirs, optimizer="").covers(symptom)

@@ -39,9 +39,9 @@ class GraphTriage(BaseTriage):
             outcome.judgement = replace(failure, verdicts=outcome.judgement.verdicts)
             is_graph = isinstance(failure.question, GraphQuestion)
             key = self._explainer.explanation(failure, self._known.of(GRAPH) if is_graph else ())
-            outcome.new = (
-                self._known.of(key.op)[key] if key else make_variant(failure, self.trials, [])
-            )
+            outcome.new = make_variant(failure, self.trials, sorted(key.trigger) if key else [])
+            if key:
+                outcome.new.status, outcome.new.known = "known", self._known.of(key.op)[key].known
             outcome.keys = [outcome.new.key]
         return outcome
 

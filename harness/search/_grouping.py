@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from opdiff.core._finding import Finding, Variant
+from opdiff.core._verdict import family_of
 from opdiff.search._grouping_rules import outline, same_bug
 
 _STATUS_ORDER = ("new", "flaky", "known")
@@ -76,4 +77,4 @@ def _identity(head: Variant, traits: Iterable[str]) -> str:
         sorted(traits),
     ]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:6]
-    return f"{(symptom.optimizer_family or head.op).lower()}-{symptom.verdict}-{digest}"
+    return f"{(family_of(symptom.optimizer) or head.op).lower()}-{symptom.verdict}-{digest}"

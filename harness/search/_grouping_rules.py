@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from opdiff.core._finding import GRAPH, Variant
-from opdiff.core._graph_traits import is_wiring
+from opdiff.core._graph_traits import is_structure, names_a_cause
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
-from opdiff.core._verdict import Symptom, Verdict
+from opdiff.core._verdict import Symptom, Verdict, family_of
 from opdiff.oracles._registry import own_traits
 
 Traits = frozenset[str]
@@ -73,7 +73,7 @@ def outline(variant: Variant) -> Outline:
 @lru_cache(maxsize=4096)
 def _outline(op: str, trigger: tuple[str, ...], conditions: tuple[str, ...]) -> Outline:
     if op == GRAPH:
-        wiring = frozenset(filter(is_wiring, trigger))
+        wiring = frozenset(filter(is_structure, trigger))
         none = frozenset[str]()
         return Outline(frozenset(trigger) - wiring, none, none, wiring, none)
 
@@ -129,14 +129,17 @@ def same_bug(general: Variant, other: Variant) -> bool:
 
 def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) -> bool:
     """For graphs, whose `settings` are their wiring."""
-    if one.optimizer_family != two.optimizer_family:
+    if family_of(one.optimizer) != family_of(two.optimizer):
         return False
-    if one.error and two.error and not {one.verdict, two.verdict} & {Verdict.CRASH}:
-        return one.error == two.error or (bool(mine.features) and mine == theirs)
-    if mine.features and mine.features <= theirs.features:
-        return True
+    if (one.verdict is Verdict.CRASH) != (two.verdict is Verdict.CRASH):
+        return False
+    # One unchecked condition gives each fused operator an error of its own.
+    same_cause = any(map(names_a_cause, mine.features)) and mine.features <= theirs.features
+    if one.error and two.error:
+        return one.error == two.error or same_cause
     wired_alike = mine.settings <= theirs.settings or theirs.settings <= mine.settings
-    return not mine.features and wired_alike and (one.covers(two) or two.covers(one))
+    is_like = wired_alike and mine.features <= theirs.features
+    return same_cause or (is_like and (one.covers(two) or two.covers(one)))
 
 
 def _alike(mine: Outline, theirs: Outline) -> bool:

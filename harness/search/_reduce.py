@@ -135,7 +135,7 @@ class Reducer:
             return isinstance(question, GraphQuestion)
         gained = question.traits - before.traits
         return any(
-            not is_wiring(t) and not t.endswith(("readers", "output", "in a vector"))
+            not is_wiring(t) and not t.endswith(("readers", "output", "in a vector", "quantized"))
             for t in gained
         )
 

@@ -20,6 +20,7 @@ def reports(tmp_path_factory):
     for out, options in {
         "planted": ["--backend", f"planted:{FAULTS}", "--op", "AveragePool,GatherND"],
         "hostile": ["--backend", "unruly:hostile", "--op", "Reshape", "--dtype", "string,float"],
+        "graphs": ["--graphs", "--op", "Transpose,MatMul", "--no-known", "--dtype", "float32"],
         "known": ["--op", "AveragePool", "--dtype", "float32,float64"],
     }.items():
         ran = run(
@@ -132,3 +133,24 @@ def test_text_from_a_runtime_stays_text(show):
     page = show("hostile")
     expect(page.locator(".note", has_text="<script>window.hacked=1</script>").first).to_be_visible()
     assert page.evaluate("[window.hacked ?? 0, document.images.length]") == [0, 0]
+
+
+def test_a_graph_is_drawn_before_and_after_optimization(show):
+    page = show("graphs")
+    finding = page.locator("[id^=matmultransposefusion-wrong-value]")
+    before, after = finding.locator("> .beside .drawing").all()
+    assert before.locator(".changed text").all_text_contents() == ["Transpose", "MatMul"]
+    assert after.locator(".node text").all_text_contents() == ["FusedMatMul"]
+    upper, lower = (box.bounding_box() for box in before.locator(".node rect").all())
+    assert upper["y"] + upper["height"] < lower["y"]
+    for box in before.locator("g").all():
+        assert (
+            box.locator("text").bounding_box()["width"]
+            < box.locator("rect").bounding_box()["width"]
+        )
+    expect(finding.locator("> .blame")).to_contain_text(
+        "MatmulTransposeFusion, from level extended"
+    )
+    expect(page.locator("#rewrites")).to_contain_text("FusedMatMul (com.microsoft)")
+    page.select_option("[name=op]", "MatMul")
+    expect(finding).to_be_visible()

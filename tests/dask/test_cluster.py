@@ -73,3 +73,10 @@ def test_a_missing_scheduler_is_named(opdiff):
         ran = opdiff(*RUN, "--dask", address)
     assert ran.status == 2
     assert f"no dask scheduler at {address}" in ran.err
+
+
+def test_graphs_run_on_a_cluster(opdiff, cluster):
+    options = ("fuzz", "--graphs", "--op", "Transpose,MatMul", "--examples", 100, "--seed", 1)
+    assert opdiff(*options, "--dask", cluster[0], "--out", "there").status == 0
+    assert opdiff(*options, "--jobs", 1, "--out", "here").status == 0
+    assert read_json("there")["operators"] == read_json("here")["operators"]

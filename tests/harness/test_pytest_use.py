@@ -18,10 +18,11 @@ def test_the_suite_is_red_for_a_fault_and_says_so_readably(tmp_path):
     ran = run(
         [*SUITE, *backend, "-k", "[AveragePool]", "--hypothesis-profile", "default"], tmp_path
     )
-    assert "1 failed, 210 deselected" in ran.stdout
+    assert "1 failed, 216 deselected" in ran.stdout
     expected = """
 AveragePool-7: wrong value on planted:pool_same_lower_as_upper 1.0
 needs: auto_pad=SAME_LOWER, kernel_shape>1, size>1
+at fault: the AveragePool kernel
 
   y = AveragePool<auto_pad="SAME_LOWER", kernel_shape=[2]>(x)
   x        float32[1,1,2]  [[[1, 2]]]

@@ -1,14 +1,16 @@
 """The right value of each real bug's case, and the ruling on each disputed one."""
 
 import pytest
-from real_bugs import FOLDER, real_bugs
+from real_bugs import FOLDER, GRAPHS, real_bugs
 
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._compare import compare_outputs
 from opdiff.judge._judge import judge
-from opdiff.judge._question import Question
+from opdiff.judge._question import THOROUGH, ask
+
+BUGS = real_bugs() + real_bugs(GRAPHS)
 
 
 def each(bugs):
@@ -21,10 +23,10 @@ def worker():
         yield started
 
 
-@each(real_bugs())
+@each(BUGS)
 def test_the_oracle_gives_the_right_value(bug):
-    question = Question(bug.case, PrecisionProfile())
-    (made,) = question.evaluations
+    question = ask(bug.case, PrecisionProfile())
+    (made,) = [question, *question.with_effort(THOROUGH).wider()][-1].evaluations
     verdicts = [
         result.verdict for result in compare_outputs(made.outputs, bug.expected, made.slots)
     ]
@@ -33,16 +35,16 @@ def test_the_oracle_gives_the_right_value(bug):
     assert set(bug.signs) <= question.traits
 
 
-@each(real_bugs())
+@each(BUGS)
 def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
     if worker.facts.version not in bug.fails_on + bug.passes_on:
         pytest.skip("no record of this release")
     worker.refresh()
-    verdict = judge(Question(bug.case, worker.facts.profile), worker, 30).verdict
+    verdict = judge(ask(bug.case, worker.facts.profile), worker, 30).verdict
     assert verdict.is_finding if worker.facts.version in bug.fails_on else verdict == "agree"
 
 
 @each(real_bugs(FOLDER / "disputed"))
 def test_a_disputed_case_is_judged_as_ruled(bug, worker):
     assert bug.ruling
-    assert judge(Question(bug.case, worker.facts.profile), worker, 30).verdict == bug.verdict
+    assert judge(ask(bug.case, worker.facts.profile), worker, 30).verdict == bug.verdict

@@ -96,11 +96,21 @@ def test_merged_shards_have_the_findings_of_one_run(opdiff):
     assert "lacks shard 1/2" in opdiff("report", 2, "--out", "half").err
 
 
+def holds(new, old):
+    """Whether all that was stored is still there. A later release may have added keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
 def test_files_of_format_1_still_open_whole(opdiff):
     opdiff("report", FORMAT_1 / "report", "--out", "again")
     before, after = read_json(FORMAT_1 / "report"), read_json("again")
     assert (after["totals"], after["operators"]) == (before["totals"], before["operators"])
-    assert after["findings"] == before["findings"] != []
+    assert before["findings"]
+    assert holds(after["findings"], before["findings"])
     (folder,) = (FORMAT_1 / "report/findings").glob("*wrong-shape*")
     assert opdiff("replay", folder, "--no-known").status == 1
     assert opdiff("accept", folder, "--why", "It is wrong.").status == 0

@@ -31,17 +31,19 @@ def floats(values, dtype=np.float32):
     return np.array(values, dtype)
 
 
-def node_case(node, opset, *inputs, outputs=1):
+def node_case(node, opset, *inputs, outputs=1, declared=True):
     """A case from one node in ONNX's text syntax, whose inputs are called a, b, c and so on."""
     parsed = parser.parse_node(node)
-    declared = [
+    infos = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
         for name, v in zip(ascii_lowercase, inputs, strict=False)
     ]
     results = [helper.make_empty_tensor_value_info(name) for name in parsed.output[:outputs]]
-    graph = helper.make_graph([parsed], "test", declared, results)
+    graph = helper.make_graph([parsed], "test", infos, results)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
     case = Case(model, (inputs,))
+    if not declared:
+        return case
     with contextlib.suppress(InvalidCase):  # which a test may be about to ask for
         for info, value in zip(
             model.graph.output, map(example_of, expectations(case)), strict=True
@@ -50,6 +52,12 @@ def node_case(node, opset, *inputs, outputs=1):
             code = helper.np_dtype_to_tensor_dtype(like.dtype)
             info.type.CopyFrom(helper.make_tensor_type_proto(code, [None] * like.ndim))
     return case
+
+
+def graph_case(graph, opset, *inputs):
+    """A case from a graph in ONNX's text syntax, less its name."""
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> graph {graph}')
+    return Case(model, (inputs,))
 
 
 def steps_and_results(op, count=6000, dtypes=("float32", "float64")):

@@ -1,0 +1,80 @@
+"""What a graph's outputs may be, when its nodes' errors add up."""
+
+import numpy as np
+import pytest
+from helpers import floats, graph_case, node_case
+
+from opdiff.core._errors import InvalidCase
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.judge._compare import compare
+from opdiff.judge._question import THOROUGH, GraphQuestion, ask
+
+EXACT = graph_case(
+    "(float[2] x) => (float[?] y) <float c = {3}> { a = Mul(x, c) y = Add(a, x) }",
+    13,
+    floats([1, 2]),
+)
+ROUNDED = graph_case(
+    "(float[1] x) => (float[?] y) { a = Exp(x) b = Log(a) y = Sub(b, x) }", 13, floats([3])
+)
+STEP = graph_case(
+    "(float[2] x) => (float[?] y) { a = Exp(x) b = Log(a) y = Floor(b) }", 13, floats([3, 3.5])
+)
+ZERO = graph_case("(float[1] x) => (float[?] y) { a = Relu(x) y = Neg(a) }", 13, floats([-0.0]))
+HALF = graph_case(
+    "(float[1] x) => (float[?] y) { a = Cast<to=10>(x) b = Neg(a) y = Cast<to=1>(b) }",
+    13,
+    floats([2049]),
+)
+QUANTIZED = graph_case(
+    """(float[1] x) => (uint8[?] y) <float s = {0.125}, uint8 z = {0}> {
+        a = Sigmoid(x)
+        y = QuantizeLinear(a, s, z)
+    }""",
+    13,
+    floats([0]),
+)
+
+
+@pytest.mark.parametrize(
+    ("case", "got", "verdict"),
+    [
+        (EXACT, [4, 8], "agree"),
+        (EXACT, [4, 8.001], "wrong-value"),
+        (ROUNDED, [5e-7], "agree"),  # cancellation leaves only the rounding
+        (ROUNDED, [1e-2], "wrong-value"),
+        (STEP, [2, 3], "agree"),  # either side of a step that rounding can cross
+        (STEP, [3, 3], "agree"),
+        (STEP, [3, 2], "wrong-value"),
+        (ZERO, [0.0], "agree"),  # ruling graph-zero-sign
+        (ZERO, [-0.0], "agree"),
+        (ZERO, [1e-30], "wrong-value"),
+        (HALF, [-2048], "agree"),
+        (HALF, [-2049], "agree"),  # ruling kept-in-float32
+        (HALF, [-3000], "wrong-value"),
+        (QUANTIZED, [4], "agree"),
+        (QUANTIZED, [5], "imprecise"),  # ruling fused-quantization
+        (QUANTIZED, [8], "wrong-value"),
+    ],
+)
+def test_bounds(case, got, verdict):
+    *_, widest = ask(case, PrecisionProfile()).with_effort(THOROUGH).wider()
+    (expected,) = widest.evaluations[0].outputs
+    dtype = np.uint8 if case is QUANTIZED else np.float32
+    assert compare(expected, np.array(got, dtype)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "inputs"),
+    [
+        ("y = Add(a, b)", 13, [floats([1, 2]), floats([1, 2, 3])]),
+        ("y = Add(a, b)", 13, [floats([1]), floats([1], np.float64)]),
+        ("y = Relu(a, b)", 13, [floats([1]), floats([1])]),
+        ("y = Concat(a)", 13, [floats([1])]),
+        ("y = Range(a, b, c)", 13, [floats([0, 1]), floats(3), floats(1)]),
+        ("y = QuantizeLinear(a, b, c)", 13, [floats([1]), floats(1), floats([0, 0], np.uint8)]),
+    ],
+)
+def test_a_node_that_an_edit_has_spoilt_is_invalid(node, opset, inputs):
+    with pytest.raises(InvalidCase):
+        GraphQuestion(node_case(node, opset, *inputs, declared=False), PrecisionProfile())

@@ -1,0 +1,145 @@
+"""Grown graphs are valid, varied and lively, and their motifs do set onnxruntime's rewrites off."""
+
+import contextlib
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from onnx import checker
+
+from opdiff import Case, OpdiffError
+from opdiff.backends._client import Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.core._expectation import PrecisionProfile, example_of
+from opdiff.core._graph_traits import graph_traits
+from opdiff.core._nodes import nested
+from opdiff.judge._kernels import same
+from opdiff.judge._rewrites import rewrites
+from opdiff.oracles._trace import traces_of
+from opdiff.strategies import graphs
+from opdiff.strategies._graphs._builder import Misfit
+from opdiff.strategies._graphs._dice import Dice
+from opdiff.strategies._graphs._finish import finished
+from opdiff.strategies._graphs._scope import GraphScope
+from opdiff.strategies._graphs._sketch import Sketch
+from opdiff.strategies._motifs import MOTIFS
+
+PROFILE = PrecisionProfile()
+
+
+def grown(seed):
+    sketch = GraphScope().sketch(seed, PROFILE)
+    return finished(sketch, sketch.dice, one_run=False, respell=bool(seed % 2))
+
+
+@cache
+def sample():
+    return list(map(grown, range(300)))
+
+
+def test_graphs_are_valid_and_of_2_to_30_nodes():
+    for case in sample():
+        checker.check_model(case.model, full_check=True)
+        assert 2 <= len(list(nested(case.model.graph.node))) <= 30
+
+
+def test_what_was_traced_while_growing_is_what_the_written_model_gives():
+    for case in sample()[:120]:
+        afresh = traces_of(Case(case.model, case.inputs), PROFILE)
+        for name in (info.name for info in case.model.graph.output):
+            for own, other in zip(case.traces, afresh, strict=True):
+                if isinstance(value := example_of(own.values[name]), np.ndarray):
+                    assert same(value, example_of(other.values[name])), case
+
+
+def test_a_seed_decides_the_graph():
+    assert [grown(seed).model for seed in range(10)] == [case.model for case in sample()[:10]]
+    assert len({case.model.SerializeToString() for case in sample()}) == len(sample())
+
+
+def test_every_kind_of_structure_is_met():
+    seen = Counter()
+    for case in sample():
+        traits = graph_traits(case, case.traces[0].steps)
+        seen.update({trait.rpartition(": ")[2] for trait in traits})
+        seen["several outputs"] += len(case.model.graph.output) > 1
+    wanted = (
+        "several readers,several outputs,also an output,symbolic dimensions,second run,If,Loop,"
+        "Shape,input with a default,declared inner shapes,type float16,type int8,empty tensor"
+    )
+    assert [trait for trait in wanted.split(",") if seen[trait] < 3] == []
+
+
+def test_values_stay_meaningful():
+    values = [
+        example_of(c.traces[0].values[o.name]) for c in sample() for o in c.model.graph.output
+    ]
+    numbers = [
+        v for v in values if isinstance(v, np.ndarray) and v.dtype.kind == "f" and v.size > 1
+    ]
+    assert all(np.isfinite(value).all() for value in numbers)
+    assert sum(value.min() < value.max() for value in numbers) > 0.85 * len(numbers)
+
+
+@pytest.mark.parametrize("ops", [["Relu", "Clip"], ["TopK"], ["If"], ["SequenceAt"]])
+def test_the_public_strategy_keeps_to_its_arguments(ops, seeded):
+    @seeded
+    @given(graphs(ops, dtypes=["float32"], opsets=[18]))
+    def check(case):
+        checker.check_model(case.model, full_check=True)
+        assert {node.op_type for node in nested(case.model.graph.node)} & set(ops)
+        assert case.model.opset_import[0].version == 18
+
+    check()
+
+
+def test_an_unknown_operator_is_named():
+    with pytest.raises(OpdiffError, match="Rellu"):
+        graphs(["Rellu"])
+
+
+REWRITES = {
+    "convolution_and_what_follows": "removes BatchNormalization",
+    "pad_before_window": "removes Pad",
+    "linear_layer": "makes Gemm",
+    "product_of_transposes": "makes FusedMatMul",
+    "gemm_and_its_neighbours": "makes FusedGemm",
+    "layer_norm": "makes LayerNormalization",
+    "rms_norm": "makes SimplifiedLayerNormalization",
+    "skip_and_norm": "makes SkipLayerNormalization",
+    "gelu": "makes BiasGelu",
+    "gelu_by_tanh": "makes FastGelu",
+    "gated_by_sigmoid": "makes QuickGelu",
+    "quantized_around": "makes QLinear",
+    "integer_product_to_float": "makes DynamicQuantizeMatMul",
+    "product_with_quantized_weights": "makes MatMulNBits",
+    "relu_and_clip": "removes Relu",
+    "neutral_operand": "removes Add",
+    "parts_of_one_axis": "makes Split",
+    "computed_shape": "removes Shape",
+    "transposed_around": "removes Transpose",
+}
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker(BackendSpec()) as started:
+        yield started
+
+
+@pytest.mark.parametrize(("name", "rewrite"), REWRITES.items())
+def test_a_motif_with_no_near_miss_is_rewritten(name, rewrite, worker):
+    (motif,) = (motif for motif in MOTIFS if motif.draw.__name__ == name)
+
+    def seen(seed):
+        g = Sketch(Dice(seed), 17, PROFILE, lambda *node: True, frozenset())
+        g.is_enclosed = True
+        with contextlib.suppress(Misfit), np.errstate(all="ignore"):
+            motif.draw(g)
+        g.close()
+        model = finished(g, g.dice, one_run=True, respell=False).model
+        return rewrites(model, worker, 30) or []
+
+    assert any(text.startswith(rewrite) for seed in range(40) for text in seen(seed))
