@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core._dtypes import DTYPES, integer_range, is_float, is_integer
-from opdiff.core._expectation import Expectation, Unspecified, settled
+from opdiff.core._expectation import Expectation, Unspecified, Within, settled
 from opdiff.core._step import Step
 from opdiff.core._traits import broadcast_traits, count_traits
 from opdiff.core._values import Array
@@ -15,6 +15,7 @@ from opdiff.oracles._registry import Context, oracle, require, traits
 from opdiff.oracles._requantize import accumulated, centred, requantized, saturation_traits
 
 Shape = tuple[int, ...]
+_BLOCK = 2**20  # elements
 
 
 def whole_sums(formula: Callable[..., Any], *operands: Array) -> Expectation:
@@ -39,11 +40,28 @@ def _check_product(a: Array, b: Array) -> None:
     require(fits, f"{list(a.shape)} cannot be multiplied by {list(b.shape)}")
 
 
+def _is_wide(b: Array) -> bool:
+    return b.ndim == 2 and b.size > _BLOCK and b.shape[1] > 1
+
+
+def _by_columns(product: Callable[[slice], Any], b: Array) -> Within:
+    """A block of columns at a time, since a real model's weights would not fit in float64."""
+    step = max(_BLOCK // len(b), 1)
+    parts: list[Within] = [product(slice(at, at + step)) for at in range(0, b.shape[1], step)]
+    value, bound, loose = (
+        np.concatenate([getattr(part, field) for part in parts], -1)
+        for field in ("value", "bound", "loose")
+    )
+    return Within(value, bound, loose, in_range=all(part.in_range for part in parts))
+
+
 @oracle("MatMul", newest=13)
 def matmul(ctx: Context, a: Array, b: Array) -> Expectation:
     _check_product(a, b)
     if is_integer(a.dtype):
         return whole_sums(np.matmul, a, b)
+    if _is_wide(b):
+        return _by_columns(lambda columns: matmul(ctx, a, b[:, columns]), b)
     precision = working_precision(ctx.profile, a.dtype)
     return (Approx.of(a, precision) @ Approx.of(b, precision)).stored(a.dtype)
 
@@ -74,6 +92,12 @@ def gemm(
         factors = (np.array(int(factor), dtype) for factor in (alpha, beta))
         return whole_sums(lambda a, b, c, p, q: p * (a @ b) + q * c, a, b, c, *factors)
 
+    if _is_wide(b):
+        full, plain = np.broadcast_to(c, shape), dict.fromkeys(flips, 0)
+        return _by_columns(
+            lambda part: gemm(ctx, a, b[:, part], full[..., part], alpha=alpha, beta=beta, **plain),
+            b,
+        )
     precision = working_precision(ctx.profile, dtype)
     left, right = Approx.of(a, precision), Approx.of(b, precision)
     product, factor = left @ right, left.constant(alpha)

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 from onnx.numpy_helper import to_array
 
-from opdiff.core._case import Case, fed_inputs
+from opdiff.core._case import Case, FiledCase, fed_inputs
 from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
@@ -40,7 +40,7 @@ class Trace:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TracedCase(Case):
+class TracedCase(FiledCase):
     """A graph, with what the oracles said of each run while it was being put together."""
 
     traces: Sequence[Trace]
@@ -154,4 +154,5 @@ def traced(net: Net, profile: PrecisionProfile, first: Trace | None = None) -> T
     if missing := set(net.outputs) - traces[0].values.keys():
         raise InvalidCase(f"nothing makes the output {min(missing)!r}")
     model = net.model([trace.examples for trace in traces])
-    return TracedCase(model, net.inputs, net.threads, traces=traces, profile=profile)
+    folder = net.weights.folder if net.weights else None
+    return TracedCase(model, net.inputs, net.threads, folder=folder, traces=traces, profile=profile)

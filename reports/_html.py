@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opdiff.core._report import Report
-from opdiff.reports import _figures, _text
+from opdiff.reports import _check_text, _figures, _text
 from opdiff.reports._drawing import draw
 
 
@@ -25,4 +25,6 @@ def _environment() -> Environment:
 
 def html_page(report: Report, folder: Path) -> str:
     template = _environment().get_template("index.html.jinja")
-    return template.render(report=report, folder=folder, text=_text, figures=_figures, draw=draw)
+    return template.render(
+        report=report, folder=folder, text=_text, figures=_figures, draw=draw, checked=_check_text
+    )

@@ -43,6 +43,8 @@ def junit_xml(report: Report, folder: Path) -> str:
             add(head.op, finding.id, "failure", description(finding), text)
         else:
             add(head.op, finding.id, "skipped", summary_line(finding), text)
+    for problem in report.model.unexplained if report.model else ():
+        add("model", "the model as a whole", "failure", problem)
     for fixed in report.fixed:
         add(fixed.op, fixed.name, "failure" if report.plan.strict else "", fixed_line(fixed))
     for fault in report.faults:

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from opdiff.core._finding import Finding
-from opdiff.core._report import GraphTally, Report
+from opdiff.core._report import GraphTally, ModelCheck, Report
 from opdiff.core._verdict import Verdict
+from opdiff.reports._check_text import conclusion, coverage_lines, finding_lines, inputs_line
 from opdiff.reports._figures import rewrite_groups
 from opdiff.reports._markdown import block, code
 from opdiff.reports._text import (
@@ -27,6 +28,7 @@ def summary_markdown(report: Report, folder: Path) -> str:
         f"{totals.judged:,} of them judged, seed {report.seed}."
         + ("" if report.finished else " **The run did not finish.**"),
     ]
+    parts += _checked(report, report.model) if report.model else []
     if report.faults:
         lines = (f"- {code(f'{fault.op}: {fault.error}')}" for fault in report.faults)
         parts += ["## Faults in opdiff itself", "\n".join(lines)]
@@ -52,6 +54,13 @@ def summary_markdown(report: Report, folder: Path) -> str:
 def _listed(title: str, findings: list[Finding]) -> list[str]:
     lines = [f"- {code(description(finding))} ({finding.cases:,} cases)" for finding in findings]
     return [f"## {title}", "\n".join(lines)] if lines else []
+
+
+def _checked(report: Report, model: ModelCheck) -> list[str]:
+    lines = [inputs_line(model), *coverage_lines(report)]
+    for finding in report.findings:
+        lines += ["", finding.id, *finding_lines(finding, model)]
+    return [f"## {code(model.path)}: {conclusion(report)}", block("\n".join(lines))]
 
 
 def _rewrites(graphs: GraphTally) -> list[str]:

@@ -112,6 +112,32 @@ def replay(
 
 
 @app.command()
+def check(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model or test folder.")],
+    inputs: Annotated[
+        list[str] | None,
+        _option("PATH", ".npz, .npy, .pb, a test folder, or NAME=PATH (default made up)."),
+    ] = None,
+    dim: Annotated[list[str] | None, _option("NAME=N", "Set a symbolic dimension.")] = None,
+    seed: Annotated[str | None, _option("N", "Make up other inputs (default 0).")] = None,
+    backend: Backend = None,
+    python: Python = None,
+    provider: Provider = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
+    known: KnownFolders = None,
+    no_known: NoKnown = None,
+    strict: Strict = None,
+    out: Out = None,
+) -> int:
+    """Find the nodes of your own model that the runtime gets wrong, and cut them out."""
+    options = dict(locals())
+    from opdiff._cli._check import run
+
+    return run(options.pop("model"), options.pop("inputs") or [], options.pop("dim") or [], options)
+
+
+@app.command()
 def accept(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A finding's folder.")],
     why: Annotated[str, _option("TEXT", "Why it is a bug, from the specification.")],

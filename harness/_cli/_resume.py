@@ -34,6 +34,8 @@ def resumed_settings(earlier: Report, options: dict[str, Any]) -> Settings:
 
 def resumed_report(earlier: Report, fresh: Report, folder: Path) -> Report:
     """The earlier report under the new budget, if the run is otherwise the same."""
+    if earlier.model:
+        raise OpdiffError(f"cannot resume {folder}: it is the check of a model")
     if earlier.shards:
         raise OpdiffError(f"cannot resume {folder}: it is a merged report; resume its shards")
     for name, was in _identity(earlier).items():

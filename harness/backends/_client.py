@@ -19,7 +19,7 @@ from onnx import ModelProto, parser
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._worker import values, wire
 from opdiff.backends._worker.adapter import ALL, Optimization
-from opdiff.core._case import Case, fed_inputs
+from opdiff.core._case import Case, FiledCase, fed_inputs
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._report import BackendRecord
@@ -271,6 +271,7 @@ class Worker:
 def _request(case: Case) -> dict[str, Any]:
     return {
         "model": case.model.SerializeToString(),
+        "folder": str(case.folder or "") if isinstance(case, FiledCase) else "",
         "threads": case.threads,
         "names": [info.name for info in fed_inputs(case.model.graph)],
         "runs": [[values.encode(value) for value in run] for run in case.inputs],

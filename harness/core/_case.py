@@ -1,6 +1,7 @@
 """A case: a model, the inputs to run it on, and how to run it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
@@ -25,6 +26,11 @@ class Case:
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
         """Keeps Hypothesis from printing the model's protobuf fields."""
         printer.text(repr(self))  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FiledCase(Case):
+    folder: Path | None = None  # where the model's external data is, if it has any
 
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:

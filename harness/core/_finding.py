@@ -79,6 +79,7 @@ class Known(BaseModel):
     name: str
     why: str
     link: str = ""
+    releases: list[str] = []  # that have it, as ranges; none for all
 
 
 class Variant(BaseModel):

@@ -57,36 +57,41 @@ def find_folders(path: Path) -> list[Path]:
         if path.suffix != ".onnx":
             raise OpdiffError(f"{path}: not an ONNX test folder or model")
         return [path]
-    if _model_in(path):
+    if model_in(path):
         return [path]
-    below = sorted({model.parent for model in path.rglob("*.onnx") if _model_in(model.parent)})
+    below = sorted({model.parent for model in path.rglob("*.onnx") if model_in(model.parent)})
     if not below:
         raise OpdiffError(f"{path}: no {MODEL_FILE} in it or below it")
     return below
 
 
-def _model_in(folder: Path) -> Path | None:
+def model_in(folder: Path) -> Path | None:
     if (folder / MODEL_FILE).is_file():
         return folder / MODEL_FILE
     models = [model for model in folder.glob("*.onnx") if not model.name.startswith(".")]
     return models[0] if len(models) == 1 else None
 
 
-def read_case(path: Path) -> Case:
+def read_case(path: Path, *, checked: bool = True) -> Case:
     """The case in a test folder, or in the folder around a model file."""
-    model_path = path if path.is_file() else _model_in(path) or path / MODEL_FILE
+    model_path = path if path.is_file() else model_in(path) or path / MODEL_FILE
     folder = model_path.parent
     try:
         model = onnx.load(model_path)
-        onnx.checker.check_model(model)
+        if checked:
+            onnx.checker.check_model(model)
     except _UNREADABLE as error:
         raise OpdiffError(f"{model_path}: not a valid ONNX model: {one_line(error)}") from None
     infos = fed_inputs(model.graph)
-    data_sets = sorted((d for d in folder.glob("test_data_set_*") if d.is_dir()), key=_number)
+    data_sets = data_sets_in(folder)
     if infos and not data_sets:
         raise OpdiffError(f"{folder}: no test_data_set_0 folder with the model's inputs")
     runs = tuple(_read_inputs(data_set, infos) for data_set in data_sets)
     return Case(model, runs or ((),), _read_threads(folder / _SESSION_FILE))
+
+
+def data_sets_in(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.glob("test_data_set_*") if path.is_dir()), key=_number)
 
 
 def _number(path: Path) -> int:
@@ -99,7 +104,7 @@ def _kind(declared: TypeProto) -> str:
 
 def _read_inputs(data_set: Path, infos: list[ValueInfoProto]) -> tuple[Value, ...]:
     paths = [data_set / f"input_{slot}.pb" for slot in range(len(infos))]
-    loaded = [_read_value(path, info) for path, info in zip(paths, infos, strict=True)]
+    loaded = [read_value(path, info) for path, info in zip(paths, infos, strict=True)]
     # Runners match files to inputs by name where they can, so files may be in any order.
     by_name = {name: (path, value) for path, (name, value) in zip(paths, loaded, strict=True)}
     if set(by_name) == {info.name for info in infos}:
@@ -107,11 +112,11 @@ def _read_inputs(data_set: Path, infos: list[ValueInfoProto]) -> tuple[Value, ..
     else:
         placed = [(path, value) for path, (_, value) in zip(paths, loaded, strict=True)]
     for (path, value), info in zip(placed, infos, strict=True):
-        _check_fits(path, value, info)
+        check_fits(path, value, info)
     return tuple(value for _, value in placed)
 
 
-def _read_value(path: Path, info: ValueInfoProto) -> tuple[str, Value]:
+def read_value(path: Path, info: ValueInfoProto) -> tuple[str, Value]:
     if not path.is_file():
         raise OpdiffError(f"{path}: missing, and the model needs it for input {info.name!r}")
     try:
@@ -124,12 +129,15 @@ def _read_value(path: Path, info: ValueInfoProto) -> tuple[str, Value]:
         raise OpdiffError(f"{path}: not a valid ONNX value: {one_line(error)}") from None
 
 
-def _check_fits(path: Path, value: Value, info: ValueInfoProto) -> None:
+def check_fits(path: Path, value: Value, info: ValueInfoProto) -> None:
     declared = info.type.tensor_type
     if not isinstance(value, np.ndarray) or not declared.elem_type:
         return
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(declared.elem_type))
-    dims = [d.dim_value if d.HasField("dim_value") else "?" for d in declared.shape.dim]
+    dims = [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else "?"
+        for d in declared.shape.dim
+    ]
     fits = len(dims) == value.ndim and all(
         dim in ("?", length) for dim, length in zip(dims, value.shape, strict=True)
     )

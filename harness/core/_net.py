@@ -2,10 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from pathlib import Path
+from typing import Protocol, Self
 
 import numpy as np
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
+from onnx import (
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+)
 from onnx.numpy_helper import from_array, to_array
 
 from opdiff.core._case import Case, fed_inputs
@@ -36,6 +45,14 @@ class Leaf:
         return self.values[min(run, len(self.values) - 1)]
 
 
+class Filed(Protocol):
+    """Tensors that stay in a file, so that a model need only point at them."""
+
+    folder: Path
+
+    def stub(self, array: object) -> TensorProto | None: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Net:
     opsets: Mapping[str, int]
@@ -47,12 +64,13 @@ class Net:
     declares: str = RANKS_ONLY
     threads: int = 1
     name: str = "graph"
+    weights: Filed | None = None
 
     @classmethod
     def of(cls, case: Case) -> Self:
         graph, fed = case.model.graph, fed_inputs(case.model.graph)
         leaves = {
-            info.name: Leaf(tuple(run[slot] for run in case.inputs), INPUT, _symbols(info))
+            info.name: Leaf(tuple(run[slot] for run in case.inputs), INPUT, symbols_of(info))
             for slot, info in enumerate(fed)
         }
         overridable = {info.name for info in graph.input}
@@ -88,6 +106,10 @@ class Net:
     def inputs(self) -> tuple[tuple[Value, ...], ...]:
         fed = [leaf for leaf in self.leaves.values() if leaf.source == INPUT]
         return tuple(tuple(leaf.value(run) for leaf in fed) for run in range(self.runs))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(leaf.value(), "nbytes", 0) for leaf in self.leaves.values())
 
     def pruned(self) -> Self:
         """Without what no output depends on."""
@@ -129,6 +151,11 @@ class Net:
             if leaf.source == CONSTANT:
                 value = from_array(np.asarray(leaf.value()))
                 graph.node.append(helper.make_node("Constant", [], [name], value=value))
+            elif (
+                leaf.source != INPUT and self.weights and (stub := self.weights.stub(leaf.value()))
+            ):
+                graph.initializer.append(stub)
+                graph.initializer[-1].name = name
             elif leaf.source != INPUT:
                 graph.initializer.append(from_array(np.asarray(leaf.value()), name))
         graph.node.extend(self.nodes)
@@ -163,7 +190,7 @@ class Net:
                 dim.dim_value = length
 
 
-def _symbols(info: ValueInfoProto) -> tuple[str | None, ...]:
+def symbols_of(info: ValueInfoProto) -> tuple[str | None, ...]:
     dims = info.type.tensor_type.shape.dim
     symbols = tuple(None if dim.HasField("dim_value") else dim.dim_param for dim in dims)
     return symbols if any(symbol is not None for symbol in symbols) else ()

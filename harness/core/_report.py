@@ -126,6 +126,47 @@ class Fault(BaseModel):
     cases: int = 1
 
 
+class NodeName(BaseModel):
+    """A node of a user's model, which may have no name of its own."""
+
+    name: str
+    op: str
+    output: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.op} {self.name!r}" if self.name else f"the {self.op} that makes {self.output!r}"
+        )
+
+
+class PassedOver(BaseModel):
+    reason: str
+    nodes: list[NodeName]
+
+
+class Place(BaseModel):
+    """Where a finding is in a user's model. It is kept out of the finding, which may be posted."""
+
+    finding: str
+    nodes: list[list[NodeName]]  # for each time that it was met
+    data_left: list[str]  # what its reproducer has that is not made up
+
+
+class ModelCheck(BaseModel):
+    """What `opdiff check` adds to a report, in which a case is then one node."""
+
+    path: str
+    inputs: list[str]  # of the first set
+    runs: int
+    made_up: bool
+    places: list[Place] = []
+    passed_over: list[PassedOver] = []
+    # Of the model as a whole: what could not be judged, failures with no reproducer, and mild ones.
+    unjudged: list[str] = []
+    unexplained: list[str] = []
+    notes: list[str] = []
+
+
 class Progress(BaseModel):
     """Where an operator's numbered cases have got to."""
 
@@ -145,6 +186,7 @@ class Report(BaseModel):
     # In a run of graphs, an operator counts each that it is in, unless others made that one fail.
     operators: dict[str, Tally] = {}
     graphs: GraphTally | None = None
+    model: ModelCheck | None = None
     findings: list[Finding] = []
     fixed: list[Fixed] = []
     faults: list[Fault] = []
@@ -178,6 +220,8 @@ class Report(BaseModel):
         )
         if self.faults or not (self.totals.judged or self.failing or idle_shard):
             return 2
+        if self.model and (self.model.unexplained or (self.plan.strict and self.model.notes)):
+            return 1
         return 1 if self.failing or (self.plan.strict and self.fixed) else 0
 
 

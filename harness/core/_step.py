@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from onnx import GraphProto, NodeProto
 
-from opdiff.core._expectation import Expectation
+from opdiff.core._dtypes import dtype_name
+from opdiff.core._expectation import Expectation, example_of
 from opdiff.core._schemas import Schema
 
 
@@ -19,3 +21,10 @@ class Step:
     inputs: list[Expectation]
     outputs: list[Expectation]
     inside: tuple[str, ...]  # "If", "Loop" or "function", outermost first
+
+
+def data_type(step: Step) -> str:
+    """The name of what counts as the node's dtype."""
+    values = [] if step.schema.data_slot is None else step.inputs[step.schema.data_slot :]
+    tensors = (v for v in map(example_of, (*values, *step.outputs)) if isinstance(v, np.ndarray))
+    return next((dtype_name(tensor.dtype) for tensor in tensors), "other")

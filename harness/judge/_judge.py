@@ -88,6 +88,11 @@ def reconsidered(failure: Judgement, effort: int) -> Judgement:
     return judge(failure.question.with_effort(effort), failure.reply, 0)
 
 
+def judge_reply(question: Question, reply: Reply) -> Judgement:
+    """For outputs that came from a run of some other model."""
+    return _judge_widely(question, reply, 0)
+
+
 def _judge_optimized(question: Question, reply: Reply, timeout: float) -> Judgement:
     if reply.status == "unsupported":  # it has just run, so this is no limit
         reply = Reply("error", reply.detail or reply.cause)

@@ -60,8 +60,8 @@ def examine_nodes(question: GraphQuestion, worker: Worker, timeout: float) -> Ex
     return Examined()
 
 
-def lone_refusal(failure: Judgement, worker: Worker, timeout: float) -> Judgement | None:
-    """A node that by itself, optimized or not, gives the error or crash of an optimized graph."""
+def lone_failure(failure: Judgement, worker: Worker, timeout: float) -> Judgement | None:
+    """A node that by itself, optimized or not, fails just as an optimized graph does."""
     assert isinstance(failure.question, GraphQuestion)
     net, error = Net.of(failure.question.case), unnamed(failure.symptom.error)
     for step, values in _fed_steps(failure.question):
@@ -123,6 +123,8 @@ def node_verdict(node: NodeProto, expected: Mapping[str, Expectation], seen: Val
 
 def same(one: Value, other: Value) -> bool:
     """Down to the bits."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same, one, other))
     if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
         return one is other
     if (one.dtype, one.shape) != (other.dtype, other.shape):

@@ -25,6 +25,7 @@ from opdiff.search._edit_shapes import is_list, mapped, tensors
 
 _FLOAT32 = DTYPES["float32"]
 _PLAIN_NUMBERS = (2.0, 1.0, 0.0, 4.0, 0.5, -1.0)
+_MOST_ROUNDED = 4096
 _CODES = {"DequantizeLinear": 0, "QuantizeLinear": 1}  # whether they are the input or the output
 _NAMES_A_TYPE = ("to", "output_dtype", "dtype")
 
@@ -146,6 +147,17 @@ def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
             yield with_leaves(net, {name: Leaf(leaf.values[:1], source)})
 
 
+def made_up_values(net: Net, known: Known) -> Iterator[Net]:
+    """All of the data at once, which saves a try for each tensor where the values do not matter."""
+    data = {n: v for n, v in tensors(net).items() if v.size > 1 and not is_list(n, net)}
+    if len(data) > 1:
+        yield with_leaves(net, {n: mapped(net.leaves[n], lambda v: next(made_up(v))) for n in data})
+    for name, leaf in net.leaves.items():
+        if isinstance(items := leaf.value(), list):
+            values = [next(made_up(item)) for item in items]
+            yield with_leaves(net, {name: replace(leaf, values=(values,))})
+
+
 def plainer_values(net: Net, known: Known) -> Iterator[Net]:
     for name, value in tensors(net).items():
         leaf = net.leaves[name]
@@ -169,7 +181,7 @@ def plainer_values(net: Net, known: Known) -> Iterator[Net]:
 def _plainer_values(value: Array) -> Iterator[Array]:
     """Plainest first."""
     yield from made_up(value)
-    if is_float(value.dtype):
+    if is_float(value.dtype) and value.size <= _MOST_ROUNDED:
         numbers = widened(value)
         yield np.asarray(np.round(numbers)).astype(value.dtype)
         for digits in (1, 2):
@@ -197,6 +209,20 @@ def made_up(like: Array) -> Iterator[Array]:
     for numbers in options:
         if is_float(like.dtype) or (np.all(numbers >= low) and np.all(numbers % 1 == 0)):
             yield np.asarray(numbers).astype(like.dtype)
+    # For bugs that need fractions, or the whole range of a narrow type.
+    waves = np.sin(1.7 * np.arange(1, like.size + 1)).reshape(like.shape)
+    if is_float(like.dtype):
+        for numbers in (np.round(waves, 2), np.round(np.abs(waves) + 0.1, 2) / 64):
+            yield np.asarray(numbers).astype(like.dtype)
+    elif is_integer(like.dtype) and like.dtype.itemsize == 1:
+        low, high = integer_range(like.dtype)
+        for numbers in (waves * 0 + high, waves * 0 + low, low + (high - low) * (waves + 1) / 2):
+            yield np.asarray(np.round(numbers)).astype(like.dtype)
+
+
+def is_made_up(value: Array) -> bool:
+    """Whether it could have come from anywhere."""
+    return not value.size or any(np.array_equal(value, other) for other in made_up(value))
 
 
 SETTING_EDITS: tuple[Edit, ...] = (

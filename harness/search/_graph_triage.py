@@ -7,13 +7,13 @@ from opdiff.backends._client import Stopped
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, reconsidered
-from opdiff.judge._kernels import examine_nodes, lone_refusal, same
+from opdiff.judge._kernels import examine_nodes, lone_failure, same
 from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._explaining import Explainer, further_oddities
 from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
-from opdiff.search._reduced_trigger import graph_trigger, kernel_trigger
+from opdiff.search._reduced_trigger import trigger_of
 from opdiff.search._triage import BaseTriage, Outcome, matching
 from opdiff.search._trials import Trials
 
@@ -93,7 +93,7 @@ class GraphTriage(BaseTriage):
     def _lone_refusal(self, failure: Judgement) -> Judgement | None:
         symptom = failure.symptom
         if symptom.optimized and symptom.error and isinstance(failure.question, GraphQuestion):
-            return lone_refusal(failure, self.trials.worker, self.trials.usual_wait)
+            return lone_failure(failure, self.trials.worker, self.trials.usual_wait)
         return None
 
     def _confirmed(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
@@ -128,6 +128,11 @@ class GraphTriage(BaseTriage):
         if reduced is None:
             outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")
             return None
+        # Memory that a kernel leaves unwritten shows only beside certain nodes.
+        is_graph = isinstance(reduced.question, GraphQuestion)
+        alone = is_graph and lone_failure(reduced, self.trials.worker, self.trials.usual_wait)
+        if alone and (key := self._explainer.explanation(alone, keys)):
+            return key
         found = (key.symptom.verdict for key in keys if key.status != "known")
         if self.out_of_time() and failure.verdict in found:
             raise Stopped  # half reduced, it would pass for a second bug
@@ -142,11 +147,7 @@ class GraphTriage(BaseTriage):
             reduced = self.trials.judge_within(reduced.question, self.seconds_left())
         for candidate in (c for c in (reduced, failure) if c.verdict.is_finding):
             if candidate.verdict is Verdict.HANG or self._repeats(candidate):
-                is_graph = isinstance(candidate.question, GraphQuestion)
-                trigger = (
-                    graph_trigger(candidate, self.trials) if is_graph else kernel_trigger(candidate)
-                )
-                return make_variant(candidate, self.trials, trigger)
+                return make_variant(candidate, self.trials, trigger_of(candidate, self.trials))
         return make_variant(failure, self.trials, [], "flaky", history=self._history)
 
 

@@ -4,15 +4,11 @@ import math
 from collections import Counter
 from typing import Protocol
 
-import numpy as np
-
 from opdiff.core._case import Case
-from opdiff.core._dtypes import dtype_name
-from opdiff.core._expectation import example_of
 from opdiff.core._finding import GRAPH
 from opdiff.core._graph_traits import operators_in
 from opdiff.core._report import GraphTally, Tally
-from opdiff.core._step import Step
+from opdiff.core._step import data_type
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._rewrites import rewrites
@@ -116,7 +112,7 @@ class GraphHunt:
             for op, step in {step.node.op_type: step for step in steps}.items():
                 if op in culprits or not verdict.is_finding:
                     tally = result.operators.get(op) or result.operators.setdefault(op, Tally())
-                    tally.count(verdict, step.schema.version, _data_type(step), reason)
+                    tally.count(verdict, step.schema.version, data_type(step), reason)
         is_sampled = not unit.block or result.reached % _REWRITE_SAMPLE == 0
         if is_sampled and trials.worker.facts.levels and judgement.verdict.is_judged:
             seen = rewrites(first.question.case.model, trials.worker, trials.usual_wait)
@@ -128,9 +124,3 @@ class GraphHunt:
     def conclude(self, unit: Unit, result: UnitResult) -> None:
         self._tally.rewrites = dict(self._rewrites)
         result.tally, self._tally, self._rewrites = self._tally, GraphTally(), Counter()
-
-
-def _data_type(step: Step) -> str:
-    values = [] if step.schema.data_slot is None else step.inputs[step.schema.data_slot :]
-    tensors = (v for v in map(example_of, (*values, *step.outputs)) if isinstance(v, np.ndarray))
-    return next((dtype_name(tensor.dtype) for tensor in tensors), "other")

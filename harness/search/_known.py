@@ -58,7 +58,7 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
     for path, finding in known.items():
         if finding.op not in wanted or not finding.applies_to(trials.worker.facts):
             continue
-        about = Known(name=path.stem, why=finding.why, link=finding.link)
+        about = Known(name=path.stem, why=finding.why, link=finding.link, releases=finding.releases)
         verdicts = set()
         for order, stored in enumerate(finding.variants):
             judgement = _replay(stored, path, trials)

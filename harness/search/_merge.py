@@ -38,6 +38,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     merged = Report(
         opdiff=first.opdiff,
         seed=first.seed,
+        model=first.model,
         backend=first.backend,
         plan=first.plan.model_copy(
             update={
@@ -92,6 +93,8 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
                 f"{report.backend} {report.backend.provider}; use `opdiff compare` for those"
             )
         plan = report.plan
+        if report.model and len(reports) > 1:
+            raise OpdiffError(f"{path} is the check of a model, which is no shard of a run")
         if plan.graphs != first.plan.graphs:
             raise OpdiffError(f"only one of {first_path} and {path} is a run of graphs")
         scopes = [tuple(plan.ops)] if plan.graphs else plan.ops

@@ -17,7 +17,7 @@ from opdiff.judge._question import GLANCE, THOROUGH, USUAL, GraphQuestion, Quest
 from opdiff.oracles._trace import traced, traces_of
 from opdiff.search._edit_nodes import CUTS, NODE_EDITS, Edit, Known, tidied
 from opdiff.search._edit_shapes import SHAPE_EDITS
-from opdiff.search._edit_values import SETTING_EDITS, plainer_values
+from opdiff.search._edit_values import SETTING_EDITS, made_up_values, plainer_values
 from opdiff.search._trials import Trials
 
 _MOST_TRIES = 1500
@@ -51,6 +51,7 @@ class Reducer:
         self._hasty = True
         self._seen: set[int] = set()
         self._hangs = 0
+        self._before_tidying: _Step | None = None
 
     @property
     def best(self) -> Judgement:
@@ -66,10 +67,25 @@ class Reducer:
                 if is_explained(self.best):
                     return self.best
             # Values take the most tries, and seldom open the way to more.
-            if is_last or not self._round([plainer_values]):
+            if is_last or not self._round([made_up_values, plainer_values]):
                 break
             if is_explained(self.best):
                 return self.best
+        return self._finished()
+
+    def with_made_up_values(self) -> Judgement | None:
+        """For a case whose values are a user's, and whose reduction may have run out of time."""
+        self._round([made_up_values, plainer_values])
+        return self._finished()
+
+    @property
+    def named(self) -> Net:
+        """The smallest net that has the first one's names."""
+        return (self._before_tidying or self._steps[-1]).net
+
+    def _finished(self) -> Judgement | None:
+        self._before_tidying = self._steps[-1]
+        self._seen.clear()
         self._try(tidied(self._steps[-1].net), is_cut=False)
         sure = (reconsidered(step.failure, THOROUGH) for step in reversed(self._steps))
         return next((failure for failure in sure if failure.verdict.is_finding), None)

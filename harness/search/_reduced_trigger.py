@@ -8,6 +8,7 @@ from opdiff.core._graph_traits import HAS_SUBGRAPH, operators_in
 from opdiff.core._net import INPUT, OVERRIDABLE, Net
 from opdiff.core._nodes import copied, nested
 from opdiff.judge._judge import Judgement
+from opdiff.judge._question import GraphQuestion
 from opdiff.oracles._trace import traced
 from opdiff.search._edit_nodes import FILLERS, with_node
 from opdiff.search._trials import Trials
@@ -20,7 +21,12 @@ _SCAFFOLDING = ("If", "Loop", "Identity")  # any subgraph would do
 _UNPROVEN = re.compile(r"(version|opset).*|.*rank[=<]\d+|.* absent")
 
 
-def graph_trigger(failure: Judgement, trials: Trials) -> list[str]:
+def trigger_of(failure: Judgement, trials: Trials) -> list[str]:
+    is_graph = isinstance(failure.question, GraphQuestion)
+    return _graph_trigger(failure, trials) if is_graph else _kernel_trigger(failure)
+
+
+def _graph_trigger(failure: Judgement, trials: Trials) -> list[str]:
     """Its wiring and its oddities, less those of the nodes for which any other would do."""
     traits, net = failure.question.traits, Net.of(failure.question.case)
     idle = {op for op in FILLERS if op in traits and _is_filler(op, net, failure, trials)}
@@ -50,7 +56,7 @@ def _is_filler(op: str, net: Net, failure: Judgement, trials: Trials) -> bool:
     return trials.judge(question).verdict.is_finding or bool(failure.symptom.optimized)
 
 
-def kernel_trigger(failure: Judgement) -> list[str]:
+def _kernel_trigger(failure: Judgement) -> list[str]:
     """What one node has beyond its operator's simplest case; if nothing, its version and type."""
     traits, step = failure.question.traits, failure.question.evaluations[0].steps[0]
     op = step.node.op_type

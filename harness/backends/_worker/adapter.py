@@ -25,8 +25,10 @@ class Adapter(Protocol):
     provider: str
     levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
 
-    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
-        """A session, as a function from inputs to outputs. `names` are those of the inputs."""
+    def load(
+        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
+    ) -> Run:
+        """A session of a model or its file, as a function from the inputs `names` to outputs."""
 
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
         """The model as the runtime would run it. Asked only of one that has levels."""

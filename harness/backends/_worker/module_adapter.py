@@ -27,14 +27,16 @@ class ModuleBackend:
         self._backend: Any = functools.reduce(getattr, attribute.split("."), module)
         if not callable(getattr(self._backend, "prepare", None)):
             raise Unusable(f"backend {spec!r} has no prepare() method")
-        self._parse = onnx.ModelProto.FromString
+        self._parse, self._read = onnx.ModelProto.FromString, onnx.load
         self.name = spec
         self.version = str(
             getattr(self._backend, "__version__", getattr(module, "__version__", ""))
         )
 
-    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
-        proto = self._parse(model)
+    def load(
+        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
+    ) -> Run:
+        proto = self._parse(model) if isinstance(model, bytes) else self._read(model)
         output_names = [info.name for info in proto.graph.output]
         is_compatible = getattr(self._backend, "is_compatible", None)
         if is_compatible and not is_compatible(proto):

@@ -44,7 +44,7 @@ class OnnxRuntime:
         self.version = str(ort.__version__)
         self.provider = _find_provider(provider or _CPU)
 
-    def _session(self, model: bytes, optimization: Optimization, **settings: Any) -> Any:
+    def _session(self, model: bytes | str, optimization: Optimization, **settings: Any) -> Any:
         options = ort.SessionOptions()
         for name, value in {"intra_op_num_threads": 1, **settings}.items():
             setattr(options, name, value)
@@ -70,7 +70,9 @@ class OnnxRuntime:
     def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
         return optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))
 
-    def load(self, model: bytes, optimization: Optimization, threads: int, names: list[str]) -> Run:
+    def load(
+        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
+    ) -> Run:
         session = self._session(model, optimization, intra_op_num_threads=threads)
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")

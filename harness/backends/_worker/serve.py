@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import socket
+import tempfile
 from typing import Any
 
 from . import wire
@@ -39,16 +41,25 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
 
 
 def _answer(
-    adapter: Adapter, optimization: Optimization, ask: str = "", **request: Any
+    adapter: Adapter, optimization: Optimization, ask: str = "", folder: str = "", **request: Any
 ) -> tuple[Any, ...]:
     try:
         if ask:
             return "told", getattr(adapter, ask)(request["model"], optimization)
-        return _run(adapter, optimization, **request)
+        if not folder:
+            return _run(adapter, optimization, **request)
+        # A runtime looks for external data beside the model's file.
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx", buffering=0) as file:
+            file.write(request.pop("model"))
+            return _run(adapter, optimization, file.name, **request)
     except Unsupported as error:
         return "unsupported", str(error)
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
+        if folder:
+            text = re.sub(
+                f"(Load model from )?{re.escape(folder)}/\\w+\\.onnx( failed:)?", "", text
+            )
         limit = adapter.limit_behind(error)
         return ("error", text) if limit is None else ("unsupported", limit, text)
 
@@ -56,7 +67,7 @@ def _answer(
 def _run(
     adapter: Adapter,
     optimization: Optimization,
-    model: bytes,
+    model: bytes | str,
     threads: int,
     names: list[str],
     runs: list[Any],

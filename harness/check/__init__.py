@@ -1,0 +1,1 @@
+"""Checking a user's own model: which of its nodes or rewrites does a runtime get wrong?"""

@@ -1,0 +1,183 @@
+"""Runs a model a few nodes at a time, unoptimized, and judges each node on what it was fed."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from opdiff.backends._client import Reply
+from opdiff.backends._worker.adapter import OFF
+from opdiff.check._cutting import Cutter
+from opdiff.check._ledger import Ledger
+from opdiff.check._model import in_order, name_of
+from opdiff.check._state import State
+from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
+from opdiff.core._expectation import Satisfies, allows_refusal
+from opdiff.core._nodes import nested, reads, renamed
+from opdiff.core._verdict import Verdict
+from opdiff.judge._kernels import node_verdict
+from opdiff.oracles._trace import Trace, Tracer
+
+_SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
+# How large these results are depends on values, which must be seen before they are run.
+_SIZED_BY_VALUES = re.compile("ConstantOfShape|Expand|Range|Tile|Pad|Resize|Upsample|OneHot")
+# The oracles need some ten copies of a tensor in float64, but for the operands of these.
+_MOST_JUDGED_ELEMENTS = 2**24
+_FRUGAL = re.compile("Gather|Slice|Shape|Size|MatMul|Gemm")
+_QUICK_ELEMENTS = 2**16  # no sound runtime takes long over so few
+
+
+class NodePass:
+    def __init__(
+        self, state: State, cutter: Cutter, ledger: Ledger, tick: Callable[[], None]
+    ) -> None:
+        self._state, self._cutter, self._ledger, self._tick = state, cutter, ledger, tick
+        self._trials, self._held_bytes = cutter.trials, 0
+        self._tracer = Tracer(state.model.flat, self._trials.worker.facts.profile)
+
+    def run(self) -> None:
+        waiting = deque(self._state.model.nodes)
+        while waiting:
+            node = waiting[0]
+            if not self._state.values.keys() >= set(reads(node)):
+                self._ledger.pass_over(waiting.popleft(), "it follows a node that could not be run")
+            elif (branch := self._branch(node)) is not None:
+                waiting.popleft()
+                waiting.extendleft(reversed(branch))
+            else:
+                self._run(self._segment(waiting))
+            self._tick()
+
+    def _branch(self, node: NodeProto) -> list[NodeProto] | None:
+        """The nodes that an If stands for on these inputs, since a whole model may be in one."""
+        state = self._state
+        if (node.domain, node.op_type) != ("", "If") or len(node.input) != 1:
+            return None
+        branches, condition = {a.name: a for a in node.attribute}, state.values[node.input[0]]
+        is_single = isinstance(condition, np.ndarray) and condition.size == 1
+        if not is_single or branches.keys() != {"then_branch", "else_branch"}:
+            raise InvalidCase(f"{name_of(node)} needs one condition and two branches")
+        taken = branches.pop("then_branch" if condition else "else_branch")
+        (idle,) = branches.values()
+        for inner in _with_names(idle.g.node, self._ledger.names_in(node, idle)):
+            self._ledger.pass_over(inner, "it is in a branch that is not taken")
+        self._ledger.enter(node)
+        names, constants = self._ledger.names_in(node, taken), state.model.constants_of(taken.g)
+        state.values.update({names[name]: value for name, value in constants.items()})
+        state.constants.update(names[name] for name in constants)
+        nodes = _with_names(in_order(taken.g, {*constants, *reads(node)}), names)
+        results = zip(
+            (names.get(i.name, i.name) for i in taken.g.output), node.output, strict=False
+        )
+        return nodes + [helper.make_node("Identity", [a], [b]) for a, b in results if b]
+
+    def _segment(self, waiting: deque[NodeProto]) -> list[NodeProto]:
+        values, segment, made, size = self._state.values, list[NodeProto](), set[str](), 0
+        while waiting and len(segment) < _SEGMENT_NODES and size < _SEGMENT_BYTES:
+            node = waiting[0]
+            outer = [name for name in reads(node) if name not in made]
+            is_sized = _SIZED_BY_VALUES.fullmatch(node.op_type) and not made.isdisjoint(node.input)
+            is_ready = node.op_type != "If" and not is_sized and all(n in values for n in outer)
+            if segment and not is_ready:
+                break
+            segment.append(waiting.popleft())
+            made.update(node.output)
+            size += sum(getattr(values[name], "nbytes", 0) for name in outer)
+        return segment
+
+    def _run(self, nodes: Sequence[NodeProto]) -> None:
+        state = self._state
+        try:
+            case = state.exposed(nodes)
+            reply = self._trials.worker.run(case, OFF, self._trials.timeout)
+        except InvalidCase as error:  # such as a map, whose type is not known
+            reply = Reply("unsupported", str(error))
+        if reply.status == "ran" and len(reply.outputs[0]) == len(case.model.graph.output):
+            names = (info.name for info in case.model.graph.output)
+            state.values.update(zip(names, reply.outputs[0], strict=True))
+            self._hold(sum(getattr(value, "nbytes", 0) for value in reply.outputs[0]))
+            for node in nodes:
+                self._judge(node, None)
+                self._tick()
+        elif len(nodes) == 1:
+            self._judge(nodes[0], reply)
+        else:
+            half = len(nodes) // 2
+            self._run(nodes[:half])
+            for node in nodes[half:]:
+                if state.values.keys() >= set(reads(node)):
+                    self._run([node])
+                else:
+                    self._ledger.pass_over(node, "it follows a node that could not be run")
+
+    def _hold(self, size: int) -> None:
+        self._held_bytes += size
+        if self._held_bytes > (limit := self._trials.worker.spec.memory):
+            raise OpdiffError(
+                f"the model's values pass the limit of {limit >> 20:,} MiB; give it smaller "
+                "inputs, or raise --memory"
+            )
+
+    def _judge(self, node: NodeProto, refusal: Reply | None) -> None:
+        state, trace = self._state, None
+        try:
+            trace = self._trace(node)
+            verdict, reason = self._verdict(node, trace, refusal)
+        except NoOracle as error:
+            reason = re.sub("^no oracle", "there is no oracle", str(error))
+            verdict = Verdict.UNSPECIFIED
+            if refusal:
+                verdict, reason = Verdict.UNSUPPORTED, f"{reason}, and the runtime cannot run it"
+        except InvalidCase as error:
+            if refusal and refusal.status != "unsupported":
+                raise InvalidCase(f"{name_of(node)}: {error}") from None
+            verdict, reason = Verdict.UNSPECIFIED, f"the specification does not allow it: {error}"
+        if trace and (refusal or verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)):
+            # The nodes after it can still be judged, on what it should have given.
+            right = {name: trace.examples.get(name) for name in node.output if name}
+            state.values.update({name: v for name, v in right.items() if v is not None})
+        is_random = trace and any(isinstance(trace.values.get(n), Satisfies) for n in node.output)
+        if verdict is not Verdict.AGREE or is_random:
+            state.set_apart([node])
+        elif state.is_constant(node):
+            state.constants.update(node.output)
+        state.done += [node] if state.values.keys() >= set(filter(None, node.output)) else []
+        state.refused |= refusal is not None
+        self._ledger.record(node, verdict, one_line(reason, 160), trace.steps if trace else ())
+
+    def _trace(self, node: NodeProto) -> Trace:
+        values = self._state.values
+        weighed = [*node.output, *(() if _FRUGAL.fullmatch(node.op_type) else reads(node))]
+        if any(getattr(values.get(name), "size", 0) > _MOST_JUDGED_ELEMENTS for name in weighed):
+            raise NoOracle(f"it has a tensor of over {_MOST_JUDGED_ELEMENTS:,} elements")
+        return self._tracer.follow([node], {name: values[name] for name in reads(node)})
+
+    def _verdict(self, node: NodeProto, trace: Trace, refusal: Reply | None) -> tuple[Verdict, str]:
+        state = self._state
+        if refusal is None:
+            verdict = node_verdict(node, trace.values, state.values)
+            if not verdict.is_finding:
+                return verdict, "the specification leaves its result open"
+        elif refusal.status == "unsupported":
+            return Verdict.UNSUPPORTED, f"the runtime does not support it: {refusal.cause}"
+        elif any(allows_refusal(trace.values[name]) for name in node.output if name):
+            return Verdict.UNSPECIFIED, "it may be invalid, and the runtime refuses it"
+        elif (refusal.status == "timeout" or "memory" in refusal.cause) and _is_large(trace):
+            return Verdict.UNSUPPORTED, "it takes longer than --timeout, or more than --memory"
+        # Its neighbours may have handed it more digits than they returned, so it is run alone.
+        cut = self._cutter.cut(state.part([node]), only=OFF)
+        if cut is None and refusal:
+            return Verdict.UNSUPPORTED, f"the runtime refused it, but not twice: {refusal.cause}"
+        if cut:
+            self._ledger.blame(cut, list(filter(cut.holds, nested([node]))) or [node])
+        return (cut.verdict if cut else Verdict.AGREE), ""
+
+
+def _with_names(nodes: Iterable[NodeProto], names: dict[str, str]) -> list[NodeProto]:
+    return [renamed(node, lambda name: names.get(name, name)) for node in nodes]
+
+
+def _is_large(trace: Trace) -> bool:
+    return sum(getattr(value, "size", 0) for value in trace.examples.values()) > _QUICK_ELEMENTS

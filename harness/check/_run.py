@@ -1,0 +1,87 @@
+"""Checks a model from its file to its report."""
+
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from opdiff.check._cutting import Cutter
+from opdiff.check._inputs import Feeds, given_inputs
+from opdiff.check._ledger import Ledger
+from opdiff.check._made_up import InputMaker
+from opdiff.check._model import Model
+from opdiff.check._node_pass import NodePass
+from opdiff.check._privacy import data_left
+from opdiff.check._rewrite_pass import RewritePass
+from opdiff.check._state import State
+from opdiff.core._errors import InvalidCase, OpdiffError
+from opdiff.core._files import write_atomically
+from opdiff.core._finding import Variant
+from opdiff.core._folder import read_case
+from opdiff.core._report import ModelCheck, Place, Report
+from opdiff.core._values import type_text
+from opdiff.search._grouping import group
+
+Progress = Callable[[str], None]
+
+
+def inputs_for(
+    model: Model, given: Sequence[str], dims: Mapping[str, int], seed: int
+) -> list[Feeds]:
+    if not given:
+        return [InputMaker(model, dims, seed).inputs()]
+    if dims:
+        raise OpdiffError("--dim is for inputs that are made up, and --inputs gives them")
+    return given_inputs(given, model.proto.graph)
+
+
+def record_for(model: Model, runs: Sequence[Feeds], made_up: bool) -> ModelCheck:
+    inputs = [f"{name} {type_text(value)}" for name, value in runs[0].items()]
+    return ModelCheck(path=str(model.path), inputs=inputs, runs=len(runs), made_up=made_up)
+
+
+def check(
+    model: Model, runs: Sequence[Feeds], cutter: Cutter, report: Report, progress: Progress
+) -> None:
+    """Fills in the report."""
+    assert report.model
+    ledger, total = Ledger(), model.node_count
+    for feeds in runs:
+        state, started = State(model, feeds), time.monotonic()
+        try:
+            NodePass(
+                state, cutter, ledger, lambda: progress(f"node {ledger.seen:,} of {total:,}")
+            ).run()
+        except InvalidCase as error:
+            raise _not_runnable(model, error, report.model.made_up) from None
+        # Whole, it takes no longer than it did in parts, but for loading and optimizing it.
+        timeout = (
+            cutter.trials.timeout * (2 + model.weights.size / 2e8) + time.monotonic() - started
+        )
+        RewritePass(state, cutter, ledger, report.model, timeout).run(
+            lambda done, count: progress(f"optimized, part {done + 1:,} of {count:,}")
+        )
+    report.operators, report.model.passed_over = ledger.tallies(), ledger.passed_over()
+    for key, places in ledger.places.items():
+        cutter.variants[key].cases = len(places)
+    report.findings = group(cutter.variants[key] for key in ledger.places)
+    for key, places in ledger.places.items():
+        variant = cutter.variants[key]
+        finding = next(f for f in report.findings if any(v is variant for v in f.variants))
+        place = Place(finding=finding.id, nodes=places, data_left=_data_left(variant))
+        report.model.places.append(place)
+
+
+def _not_runnable(model: Model, error: InvalidCase, made_up: bool) -> OpdiffError:
+    if problem := model.objection():
+        return model.invalid(problem)
+    advice = "; they were made up, so give --dim or --inputs" if made_up else ""
+    return OpdiffError(f"{model.path}: not valid on these inputs: {error}{advice}")
+
+
+def _data_left(variant: Variant) -> list[str]:
+    """Read off the files themselves, as those are what gets posted."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in variant.files.items():
+            write_atomically(Path(folder, name), content)
+        return data_left(read_case(Path(folder), checked=False))
