@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core._dtypes import STRING, integer_range, is_integer
+from opdiff.core._errors import NoOracle
 from opdiff.core._expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core._step import Step
 from opdiff.core._traits import count_traits
@@ -18,6 +19,8 @@ from opdiff.oracles._bounds import Approx, Precision, exactly
 from opdiff.oracles._registry import Context, oracle, require, traits
 from opdiff.oracles._resize_axes import CROP, ROUNDINGS, TRANSFORMS, Axis, Layout, Request
 from opdiff.oracles._sampling import interpolated, is_numeric, resample, sampling_precision, taps
+
+_MOST_ELEMENTS = 2**24  # on the way, where it holds each several times over
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def resize(ctx: Context, x: Array, *inputs: Array | None, **attributes: Any) -> 
         return Unspecified("an empty axis has no cells to resize")
     if how.mode != "nearest" and not is_numeric(x.dtype):
         return Unspecified("only numbers can be interpolated")
+    if math.prod(max(axis.length, axis.size) for axis in accepted[0]) > _MOST_ELEMENTS:
+        raise NoOracle(f"no oracle for a {ctx.op} of over {_MOST_ELEMENTS:,} elements")
     precision = sampling_precision(ctx.profile, x.dtype, np.dtype(np.float32))
 
     def result(layout: Layout) -> Within:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from opdiff.core._dtypes import float_info, integer_range, is_float, is_integer
+from opdiff.core._dtypes import dtype_of, float_info, integer_range, is_float, is_integer
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import (
     IMPRECISE_MULTIPLE,
@@ -46,10 +46,10 @@ class Spread:
     def __init__(self, model: ModelProto, trace: Trace, profile: PrecisionProfile) -> None:
         self._model, self._trace, self._profile = model, trace, profile
         self._names = [info.name for info in model.graph.output]
-        self._taken, self._rounds = 0, False
+        self._taken, self._coarse_taken, self._rounds = 0, 0, False
         self._noise: dict[str, Array] = {}  # how far each value has strayed so far
         self._unsteady: set[str] = set()  # values whose very shape is in doubt
-        self._coarse: dict[str, Array] | None = None
+        self._coarse: dict[str, Array] = {}  # the same, if each code may be the next one
 
     @cached_property
     def steps(self) -> dict[str, Step]:
@@ -66,12 +66,13 @@ class Spread:
             self._note(sample.values(), self._noise)
             self._rounds |= sample.has_moved
             self._taken += 1
-        if self._coarse is None and samples > 2:
-            self._coarse = {}
-            if any(step.node.op_type == "QuantizeLinear" for step in self._trace.steps):
-                for number in range(4):
-                    sample = _Sample(self, *divmod(number, 2), coarse=True)
-                    self._note(sample.values(), self._coarse)
+        is_quantized = samples > 2 and any(
+            s.node.op_type == "QuantizeLinear" for s in self._trace.steps
+        )
+        while is_quantized and self._coarse_taken < max(4, samples // 3):
+            sample = _Sample(self, *divmod(self._coarse_taken, 2), coarse=True)
+            self._note(sample.values(), self._coarse)
+            self._coarse_taken += 1
         return list(map(self._expectation, self._names))
 
     def _note(self, values: dict[str, Expectation] | None, noise: dict[str, Array]) -> None:
@@ -91,7 +92,7 @@ class Spread:
         own = self._trace.values[name]
         if name in self._unsteady:
             return _OPEN
-        is_steady = name not in self._noise and name not in (self._coarse or ())
+        is_steady = name not in self._noise and name not in self._coarse
         dtype = getattr(example_of(own), "dtype", None)
         # Ruling graph-zero-sign: even an exact float gets the least of bounds.
         if is_steady and (
@@ -106,7 +107,7 @@ class Spread:
             # A step that flips moves an integer by just so much.
             strayed = _MARGIN * noise + ANY_ZERO if is_float(value.dtype) else 2 * noise - 1
             bound = np.maximum(strayed, within.bound)
-            loose = 2 * (self._coarse or {}).get(name, np.zeros(()))
+            loose = 2 * self._coarse.get(name, np.zeros(()))
         loose = loose if within.loose is None else np.maximum(loose, within.loose)
         return Within(value, bound, loose, within.also)
 
@@ -184,6 +185,8 @@ class _Sample(Tracer):
         inside: tuple[str, ...],
     ) -> list[Expectation]:
         op = node.op_type
+        if op in _CASTS and _keeps_its_type(node, inputs):
+            return inputs[:1]
         if op in _CASTS:  # ruling kept-in-float32: a cast sees what another cast has rounded
             inputs = [self._from_casts.get(id(value), value) for value in inputs]
         if op in _FOLDED_INTO:
@@ -199,7 +202,9 @@ class _Sample(Tracer):
             return results
         if self._coarse and op == "QuantizeLinear":
             is_rounded = node.input[0] in self._noise or isinstance(inputs[0], Within)
-            return [_by_one_step(results[0])] if is_rounded else results
+            maker = self._steps.get(node.input[0])
+            is_fused = not maker or maker.node.op_type != "DequantizeLinear"
+            return [_by_one_step(results[0])] if is_rounded and is_fused else results
         loosened = [self._loosened(op, inputs, result) for result in results]
         if op in _CASTS:
             self._from_casts[id(loosened[0])] = results[0]
@@ -219,7 +224,7 @@ class _Sample(Tracer):
                 last_place = _last_place(value) * (widened(value) != widened(source))
                 return Within(value, np.where(overflow, np.inf, last_place))
         if not isinstance(result, Within) or result.loose is None:
-            return result
+            return self._rounded_late(inputs, result)
         value, loose = result.value, result.loose
         if not is_float(value.dtype):
             return result
@@ -231,6 +236,14 @@ class _Sample(Tracer):
         elif self._is_kept_wider(value):
             reach = np.where(np.isinf(widened(value)), np.inf, reach)
         return replace(result, bound=np.maximum(result.bound, reach))
+
+    def _rounded_late(self, inputs: Sequence[Expectation], result: Expectation) -> Expectation:
+        """What is only handed on may still be wide, and be rounded for one reader alone."""
+        value = _if_exact(result)
+        if not isinstance(value, np.ndarray) or not self._is_kept_wider(value):
+            return result
+        is_wide = any(isinstance(x, Within) and x.bound.any() for x in inputs)
+        return self._refolded(value) if is_wide else result
 
     def _refolded(self, weights: Expectation) -> Expectation:
         """Ruling folded-weights: with a factor folded in, narrow weights are rounded again."""
@@ -278,12 +291,19 @@ class _Sample(Tracer):
         value, noise = example_of(expectation), self._noise.get(name, np.zeros(()))
         if not isinstance(value, np.ndarray) or not is_float(value.dtype):
             return expectation
-        if noise.shape not in ((), value.shape):
+        is_exact = name not in self._noise and not isinstance(expectation, Within)
+        if is_exact or noise.shape not in ((), value.shape):
             return expectation
         noise = noise + (expectation.bound if isinstance(expectation, Within) else 0)
         grid = np.ldexp(1.0, np.frexp(noise)[1])
         snapped = np.rint(value.astype(np.float64) / grid) * grid
         return np.where((noise > 0) & np.isfinite(snapped), snapped, value).astype(value.dtype)
+
+
+def _keeps_its_type(cast: NodeProto, inputs: Sequence[Expectation]) -> bool:
+    source, *like = (getattr(example_of(value), "dtype", None) for value in inputs)
+    targets = like or [dtype_of(a.i) for a in cast.attribute if a.name == "to"]
+    return source is not None and is_float(source) and source.itemsize > 1 and targets == [source]
 
 
 def _if_exact(expectation: Expectation) -> Expectation:

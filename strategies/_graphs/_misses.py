@@ -81,6 +81,8 @@ def another_constant(g: Builder, dice: Dice, call: Call) -> Call | None:
         value = np.array(_other_list(dice, x.value.tolist(), rank), np.int64)
     elif is_float(x.dtype):
         value = _other_floats(dice, x.value)
+        if call.op in ("Resize", "Upsample", "Range") and np.abs(value).max() > 16:
+            return None  # these set the size of the result
     elif is_integer(x.dtype):
         low, high = integer_range(x.dtype)
         numbers = [0, 1, 2, 3, max(low, -1), *([low, high, high // 2] if high < 2**16 else [])]

@@ -26,6 +26,23 @@ HALF = graph_case(
     13,
     floats([2049]),
 )
+CAST_AGAIN = graph_case(
+    """(float[1] x) => (float[?] y) {
+        a = Cast<to=10>(x) b = Cast<to=10>(a) c = Neg(b) y = Cast<to=1>(c)
+    }""",
+    13,
+    floats([2049]),
+)
+CAST_BACK = graph_case(
+    "(float[1] x) => (float[?] y) { a = Cast<to=10>(x) y = Cast<to=1>(a) }", 13, floats([2049])
+)
+TWO_READERS = graph_case(
+    """(float16[1] x) => (float[?] y) {
+        a = Atan(x) b = Neg(a) c = Max(b) d = Sub(c, b) y = Cast<to=1>(d)
+    }""",
+    13,
+    floats([2], np.float16),
+)
 QUANTIZED = graph_case(
     """(float[1] x) => (uint8[?] y) <float s = {0.125}, uint8 z = {0}> {
         a = Sigmoid(x)
@@ -52,6 +69,10 @@ QUANTIZED = graph_case(
         (HALF, [-2048], "agree"),
         (HALF, [-2049], "agree"),  # ruling kept-in-float32
         (HALF, [-3000], "wrong-value"),
+        (CAST_AGAIN, [-2049], "agree"),
+        (CAST_BACK, [2049], "wrong-value"),
+        (TWO_READERS, [2.7e-4], "agree"),  # one of them may see it rounded
+        (TWO_READERS, [1.0], "wrong-value"),
         (QUANTIZED, [4], "agree"),
         (QUANTIZED, [5], "imprecise"),  # ruling fused-quantization
         (QUANTIZED, [8], "wrong-value"),

@@ -3,14 +3,16 @@
 import pytest
 from real_bugs import FOLDER, GRAPHS, real_bugs
 
+from opdiff import assert_agrees
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._compare import compare_outputs
 from opdiff.judge._judge import judge
-from opdiff.judge._question import THOROUGH, ask
+from opdiff.judge._question import THOROUGH, Question, ask
 
-BUGS = real_bugs() + real_bugs(GRAPHS)
+GRAPH_BUGS = real_bugs(GRAPHS)
+BUGS = real_bugs() + GRAPH_BUGS
 
 
 def each(bugs):
@@ -25,7 +27,7 @@ def worker():
 
 @each(BUGS)
 def test_the_oracle_gives_the_right_value(bug):
-    question = ask(bug.case, PrecisionProfile())
+    question = (ask if bug in GRAPH_BUGS else Question)(bug.case, PrecisionProfile())
     (made,) = [question, *question.with_effort(THOROUGH).wider()][-1].evaluations
     verdicts = [
         result.verdict for result in compare_outputs(made.outputs, bug.expected, made.slots)
@@ -48,3 +50,8 @@ def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
 def test_a_disputed_case_is_judged_as_ruled(bug, worker):
     assert bug.ruling
     assert judge(ask(bug.case, worker.facts.profile), worker, 30).verdict == bug.verdict
+
+
+@each([bug for bug in GRAPH_BUGS if "1.32.0" in bug.fails_on])
+def test_a_graph_s_bug_in_the_pinned_release_is_a_known_finding(bug):
+    assert assert_agrees(bug.case) != "unsupported"

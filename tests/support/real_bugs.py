@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent.parent / "real_bugs"
 GRAPHS = FOLDER / "graphs"
 
 
-@dataclass
+@dataclass(eq=False)
 class RealBug:
     name: str
     ops: list
