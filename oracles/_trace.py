@@ -33,6 +33,8 @@ class Trace:
     values: dict[str, Expectation] = field(default_factory=dict)  # of the top graph
     steps: list[Step] = field(default_factory=list)  # of every node that ran, inner ones first
     updated_in_place: set[str] = field(default_factory=set)
+    # The first evaluations of its spread, kept only if a respelled graph will want them too.
+    samples: dict[int, tuple[dict[str, Expectation], bool]] | None = None
 
     @property
     def examples(self) -> dict[str, Value]:

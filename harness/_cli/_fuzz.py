@@ -110,7 +110,7 @@ def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Term
             began = time.monotonic()
             folder.write(campaign.snapshot())
             # A large report is saved less often, so that saving never takes much of a run.
-            next_save = began + max(_CHECKPOINT_SECONDS, 30 * (time.monotonic() - began))
+            next_save = began + max(_CHECKPOINT_SECONDS, 60 * (time.monotonic() - began))
         for variant in tick.found:
             terminal.found(variant)
         terminal.progress(campaign.report)

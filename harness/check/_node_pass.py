@@ -1,5 +1,6 @@
 """Runs a model a few nodes at a time, unoptimized, and judges each node on what it was fed."""
 
+import contextlib
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from opdiff.check._model import in_order, name_of
 from opdiff.check._state import State
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core._expectation import Satisfies, allows_refusal
-from opdiff.core._nodes import nested, reads, renamed
+from opdiff.core._nodes import nested, reads, renamed, subgraphs
 from opdiff.core._verdict import Verdict
 from opdiff.judge._kernels import node_verdict
 from opdiff.oracles._trace import Trace, Tracer
@@ -34,7 +35,7 @@ class NodePass:
         self, state: State, cutter: Cutter, ledger: Ledger, tick: Callable[[], None]
     ) -> None:
         self._state, self._cutter, self._ledger, self._tick = state, cutter, ledger, tick
-        self._trials, self._held_bytes = cutter.trials, 0
+        self._trials, self._held_bytes, self._right_alone = cutter.trials, 0, False
         self._tracer = Tracer(state.model.flat, self._trials.worker.facts.profile)
 
     def run(self) -> None:
@@ -101,6 +102,8 @@ class NodePass:
             for node in nodes:
                 self._judge(node, None)
                 self._tick()
+            if self._right_alone:
+                self._judge_together(nodes)
         elif len(nodes) == 1:
             self._judge(nodes[0], reply)
         else:
@@ -111,6 +114,16 @@ class NodePass:
                     self._run([node])
                 else:
                     self._ledger.pass_over(node, "it follows a node that could not be run")
+
+    def _judge_together(self, nodes: Sequence[NodeProto]) -> None:
+        """A node was wrong among these but right alone, so it may take several to go wrong."""
+        state, self._right_alone = self._state, False
+        sound = [node for node in nodes if not state.is_apart(node)]
+        with contextlib.suppress(NoOracle):
+            if cut := self._cutter.cut(state.part(sound), only=OFF):
+                at_fault = list(filter(cut.holds, sound)) or sound
+                self._ledger.blame(cut, at_fault)
+                state.set_apart(at_fault)
 
     def _hold(self, size: int) -> None:
         self._held_bytes += size
@@ -172,6 +185,7 @@ class NodePass:
             return Verdict.UNSUPPORTED, f"the runtime refused it, but not twice: {refusal.cause}"
         if cut:
             self._ledger.blame(cut, list(filter(cut.holds, nested([node]))) or [node])
+        self._right_alone |= cut is None and not subgraphs(node)
         return (cut.verdict if cut else Verdict.AGREE), ""
 
 

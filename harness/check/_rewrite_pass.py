@@ -67,7 +67,7 @@ class RewritePass:
 
     def _explain_refusal(self, reply: Reply) -> None:
         model, cause = self._state.model, one_line(reply.cause or "no answer in time")
-        if reply.status == "error" and not self._ledger.places and (problem := model.objection()):
+        if reply.status != "timeout" and not self._ledger.places and (problem := model.objection()):
             raise model.invalid(problem)
         is_whole = self._state.values.keys() >= set(self._outputs) and not self._state.refused
         if reply.status in ("error", "crash") and is_whole and not self._ledger.places:

@@ -67,6 +67,8 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
                 # An optimizer's name may differ from release to release, so it is only a hint.
                 suspects = stored.optimizer.split("+") if stored.optimizer else []
                 blamed = blame(judgement, trials.worker, trials.usual_wait, suspects)
+                if suspects and not blamed.optimizers:
+                    continue  # with no optimizer to turn off, it would explain another's failures
                 variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
                 variant.op, variant.known, variant.order = finding.op, about, order
                 state.live.append(variant)

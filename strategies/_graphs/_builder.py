@@ -118,7 +118,7 @@ class Builder:
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take
         self.types: dict[str, TypeProto] = {}
-        self.trace = Trace()
+        self.trace = Trace(samples={})
         self.size = 0  # nodes, with those in subgraphs
         self._names = 0
         self._tracer = Tracer(Net({"": opset}, (), {}, ()).header(), profile)

@@ -28,7 +28,7 @@ def operators_of(folder):
 
 
 def test_a_bad_fusion_is_found_shrunk_blamed_and_then_known(opdiff):
-    options = (*PLAIN, "--op", "Transpose,MatMul", "--examples", 120, "--jobs", 1)
+    options = (*PLAIN, "--op", "Transpose,MatMul", "--examples", 300, "--jobs", 1)
     ran = opdiff("fuzz", *options, "--no-known")
     report = read_json("opdiff-report")
     finding, variant, folder = finding_of(report, "matmultransposefusion-wrong-value")
@@ -49,7 +49,7 @@ def test_a_bad_fusion_is_found_shrunk_blamed_and_then_known(opdiff):
     ]
     assert report["graphs"]["rewrites"]["makes FusedMatMul (com.microsoft)"] > 0
     assert 0 < report["graphs"]["rewritten"] <= report["graphs"]["inspected"]
-    assert report["totals"]["cases"] == 120
+    assert report["totals"]["cases"] == 300
     for page in ("summary.md", "index.html"):
         assert "The optimizer changed" in Path("opdiff-report", page).read_text()
 
@@ -91,7 +91,9 @@ def test_any_backend_s_fault_is_laid_to_a_kernel_or_the_graph(
 
 def test_the_same_seed_gives_the_same_graphs_over_jobs_shards_and_a_resumed_run(opdiff):
     def fuzz(out, *options):
-        assert opdiff("fuzz", *PLAIN, "--op", "Conv", "--out", out, *options).status < 2
+        assert (
+            opdiff("fuzz", *PLAIN, "--op", "Conv", "--no-known", "--out", out, *options).status < 2
+        )
 
     fuzz("whole", "--examples", 61, "--jobs", 2)
     for shard in (1, 2):
