@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._schemas import opsets_by_version
+from opdiff.core._verdict import family_of
 from opdiff.search._known import load_known
 from opdiff.strategies._coverage import left_out
 from opdiff.strategies._registry import GENERATORS, operator_names
@@ -56,7 +57,9 @@ def bugs(known):
     for path, finding in known.items():
         verdict = min((variant.verdict for variant in finding.variants), key=lambda v: v.rank)
         what = " ".join(finding.why.split()).split(". ")[0].removesuffix(".")
-        name = f"[{finding.op}](../diff_tests/known/{path.name})"
+        optimizers = dict.fromkeys(family_of(variant.optimizer) for variant in finding.variants)
+        subject = ", ".join(filter(None, optimizers)) or finding.op
+        name = f"[{subject}](../diff_tests/known/{path.name})"
         rows.append(
             (verdict.rank, [name, str(verdict), f"`{' or '.join(finding.releases)}`", what])
         )
@@ -65,7 +68,8 @@ def bugs(known):
         f"{len(rows)} in all: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}.\n\n"
     )
     return total + table(
-        ["Operator", "Verdict", "Releases", "What happens"], [r for _, r in sorted(rows)]
+        ["Operator or optimizer", "Verdict", "Releases", "What happens"],
+        [r for _, r in sorted(rows)],
     )
 
 

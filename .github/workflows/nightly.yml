@@ -15,6 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
+        kind: [operators, graphs]
         shard: [1, 2, 3, 4]
     steps:
       - uses: actions/checkout@v4
@@ -24,12 +25,15 @@ jobs:
       # The run's id is a fresh seed that all shards share. Findings are judged after merging.
       - name: Fuzz
         env:
-          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        run: ./run test -e nightly -- --shard "$SHARD" --seed "$GITHUB_RUN_ID" || [ $? -eq 1 ]
+          SHARD: ${{ matrix.shard }}/4
+          GRAPHS: ${{ matrix.kind == 'graphs' && '--graphs' || '' }}
+        run: |
+          ./run test -e nightly -- ${GRAPHS:+"$GRAPHS"} --shard "$SHARD" --seed "$GITHUB_RUN_ID" ||
+            [ $? -eq 1 ]
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          name: shard-${{ matrix.shard }}
+          name: shard-${{ matrix.kind }}-${{ matrix.shard }}
           path: reports/nightly
           retention-days: 3
           overwrite: true
@@ -38,6 +42,12 @@ jobs:
     needs: fuzz
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        kind: [operators, graphs]
+    env:
+      REPORT: nightly-report-${{ matrix.kind }}
     permissions:
       actions: read
       contents: read
@@ -48,7 +58,7 @@ jobs:
           python-version: "3.11"
       - uses: actions/download-artifact@v4
         with:
-          pattern: shard-*
+          pattern: shard-${{ matrix.kind }}-*
           path: shards
 
       - name: Merge the shards
@@ -67,13 +77,13 @@ jobs:
           gh run list --workflow "$GITHUB_WORKFLOW" --branch "$GITHUB_REF_NAME" --status completed \
             --limit 14 --json databaseId --jq '.[].databaseId' > earlier-runs
           while read -r id; do
-            if gh run download "$id" --name nightly-report --dir last-night; then break; fi
+            if gh run download "$id" --name "$REPORT" --dir last-night; then break; fi
           done < earlier-runs
 
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          name: nightly-report
+          name: ${{ env.REPORT }}
           path: reports/nightly
           overwrite: true
 

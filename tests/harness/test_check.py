@@ -138,7 +138,8 @@ def test_a_model_with_nothing_to_judge_is_not_called_right(opdiff):
 
 def test_made_up_indices_masks_and_channels_fit(opdiff):
     graph = """(int64[b,s] ids, int64[b,s] mask, float[b,c,h,w] image)
-        => (float[?,?,?] y, float[?,?,?,?] z) <float[3,1] table = {1,2,3}, float[1,2,1,1] w = {1,2}> {
+        => (float[?,?,?] y, float[?,?,?,?] z)
+        <float[3,1] table = {1,2,3}, float[1,2,1,1] w = {1,2}> {
         narrow = Cast<to=6>(ids) rows = Gather(table, narrow) ones = Cast<to=1>(mask)
         y = Div(rows, ones) z = Conv(image, w)
     }"""
