@@ -5,20 +5,20 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from hypothesis import currently_in_test_context
 
-from opdiff.backends._client import Worker
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
 from opdiff.core._case import Case
 from opdiff.core._errors import OpdiffError
 from opdiff.core._files import write_atomically
 from opdiff.core._finding import Finding, Variant
 from opdiff.core._verdict import Verdict
+from opdiff.judge._transformed import start_worker
 from opdiff.reports._layout import finding_files
 from opdiff.reports._text import failure_text, replay_command, summary_line
 from opdiff.search._grouping import group
@@ -46,6 +46,9 @@ def assert_agrees(
     *,
     python: str | os.PathLike[str] | None = None,
     provider: str | None = None,
+    provider_library: str | os.PathLike[str] | None = None,
+    options: Mapping[str, object] | None = None,
+    transform: str | None = None,
     timeout: float = 10,
     known: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     no_known: bool = False,
@@ -61,7 +64,14 @@ def assert_agrees(
     """
     __tracebackhide__ = True
     folders = [known] if isinstance(known, str | os.PathLike) else known
-    spec = BackendSpec(backend, None if python is None else os.fspath(python), provider)
+    spec = BackendSpec(
+        backend,
+        None if python is None else os.fspath(python),
+        provider,
+        options=tuple((key, str(value)) for key, value in (options or {}).items()),
+        provider_library=None if provider_library is None else os.fspath(provider_library),
+        transform=transform,
+    )
     terms = Terms(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
     with _off_hypothesis_clock():
         verdict, failure = check(case, terms)
@@ -74,7 +84,7 @@ def assert_agrees(
 def session_for(terms: Terms) -> Session:
     """One worker serves all of a process's tests."""
     known = {} if terms.known is None else load_known(terms.known)
-    worker = Worker(terms.backend)
+    worker = start_worker(terms.backend)
     atexit.register(worker.close)
     return Session(worker, terms.timeout, known)
 

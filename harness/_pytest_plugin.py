@@ -15,9 +15,14 @@ _REMARK = "opdiff"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opdiff", "differential tests of an ONNX runtime").addoption
-    add("--opdiff-backend", metavar="SPEC", help="onnxruntime (default), or module:Name")
+    add(
+        "--opdiff-backend", metavar="SPEC", help="onnxruntime[==X], another runtime, or module:Name"
+    )
     add("--opdiff-python", metavar="PATH", help="run the backend in this interpreter")
     add("--opdiff-provider", metavar="NAME", help="onnxruntime's execution provider")
+    add("--opdiff-provider-library", metavar="PATH", help="load this plugin provider")
+    add("--opdiff-option", metavar="KEY=VALUE", action="append", help="a backend's option")
+    add("--opdiff-transform", metavar="SPEC", help="test module:function in place of a runtime")
     add("--opdiff-timeout", metavar="T", help="time limit for one case (default 10s)")
     add("--opdiff-known", metavar="DIR", action="append", help="add these known findings")
     add("--opdiff-no-known", action="store_true", default=None, help="ignore all known findings")

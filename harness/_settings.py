@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
+from opdiff.backends._spec import ONNXRUNTIME, BackendSpec, parse_options
 from opdiff.core._files import read_toml, validated
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -54,6 +54,11 @@ def _words(value: object) -> list[str]:
     return words
 
 
+def _pairs(value: object) -> list[object]:
+    """KEY=VALUE texts, or a table."""
+    return [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _listed(value)
+
+
 Duration = Annotated[float, BeforeValidator(_duration)]
 
 
@@ -63,6 +68,9 @@ class Settings(BaseModel):
     backend: str = ONNXRUNTIME
     python: str | None = None
     provider: str | None = None
+    provider_library: str | None = None
+    option: Annotated[list[str], BeforeValidator(_pairs)] = []
+    transform: str | None = None
     op: Annotated[list[str], BeforeValidator(_words)] = []
     graphs: bool = False
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
@@ -82,7 +90,15 @@ class Settings(BaseModel):
 
     @property
     def backend_spec(self) -> BackendSpec:
-        return BackendSpec(self.backend.strip(), self.python, self.provider, self.memory)
+        return BackendSpec(
+            self.backend.strip(),
+            self.python,
+            self.provider,
+            self.memory,
+            parse_options(self.option),
+            self.provider_library,
+            self.transform,
+        )
 
 
 def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
@@ -91,6 +107,12 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     stored = _stored(Path.cwd()) | dict(earlier or {})
     if "time" in given or "examples" in given:  # one budget replaces the other
         stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
+    if "backend" in given or "transform" in given:  # and so does one thing to test
+        stored = {
+            key: value for key, value in stored.items() if key not in ("backend", "transform")
+        }
+    if "==" in str(given.get("backend")):
+        stored.pop("python", None)
     return validated(Settings, stored | given, "bad option")
 
 
@@ -113,4 +135,6 @@ def _stored(start: Path) -> dict[str, Any]:
         table["out"] = folder / settings.out.expanduser()
     if settings.python and "/" in settings.python:
         table["python"] = str(folder / Path(settings.python).expanduser())
+    if settings.provider_library and (folder / settings.provider_library).is_file():
+        table["provider_library"] = str(folder / settings.provider_library)
     return dict(table)

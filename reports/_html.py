@@ -11,20 +11,20 @@ from opdiff.reports._drawing import draw
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader("opdiff.reports"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["count"] = "{:,}".format
-    return environment
+    made.filters["count"] = "{:,}".format
+    return made
 
 
 def html_page(report: Report, folder: Path) -> str:
-    template = _environment().get_template("index.html.jinja")
+    template = environment().get_template("index.html.jinja")
     return template.render(
         report=report, folder=folder, text=_text, figures=_figures, draw=draw, checked=_check_text
     )

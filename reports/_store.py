@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from opdiff.core._errors import OpdiffError
 from opdiff.core._files import check_format, read_text, validated, write_atomically
 from opdiff.core._finding import Variant
+from opdiff.core._folder import find_folders
 from opdiff.core._report import REPORT_FORMAT, Report
 from opdiff.reports._layout import FINDING_FILE, StoredFinding, finding_files, is_rendered
 from opdiff.reports._pages import PAGES
@@ -144,6 +145,14 @@ def read_report(path: Path) -> Report:
         if "model.onnx" not in variant.files:
             raise OpdiffError(f"{folder / variant.path}: a reproducer of this report is missing")
     return report
+
+
+def folders_in(path: Path) -> list[Path]:
+    """The test folders that a path stands for. Of a report, those of its findings."""
+    record = report_file(path)
+    if record.name != REPORT_FILE or not record.is_file():
+        return find_folders(path)
+    return [record.parent / finding.path for finding in read_record(record).findings]
 
 
 def read_finding(folder: Path) -> StoredFinding:

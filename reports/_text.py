@@ -34,6 +34,8 @@ def blame_words(variant: Variant) -> str:
         return ""
     if blame.on == "kernel":
         return f"the {variant.op} kernel"
+    if blame.on == "transform":
+        return "the transform: the oracles ran what it made"
     if blame.on == "graph":
         return "the graph as a whole: each of its nodes is right alone"
     names = " and ".join(blame.optimizers)

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from opdiff._settings import load_settings
-from opdiff.backends._client import Worker
 from opdiff.check._cutting import Cutter
 from opdiff.check._model import Model
 from opdiff.check._run import check, inputs_for, record_for
 from opdiff.core._errors import OpdiffError
 from opdiff.core._folder import data_sets_in, model_in
 from opdiff.core._report import Plan, Report
+from opdiff.judge._transformed import start_worker
 from opdiff.reports._check_terminal import CheckTerminal
 from opdiff.reports._store import REPORT_FILE, ReportFolder
 from opdiff.search._known import LiveKnown, load_known
@@ -42,7 +42,7 @@ def run(path: Path, given: list[str], dims: list[str], options: dict[str, Any]) 
         model = Model(file, scratch)
         runs = inputs_for(model, given, lengths, seed)
         memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
-        with Worker(replace(settings.backend_spec, memory=memory)) as worker:
+        with start_worker(replace(settings.backend_spec, memory=memory)) as worker:
             folders = None if settings.no_known else list(map(str, settings.known))
             report = Report(
                 opdiff=metadata.version("opdiff"),

@@ -24,9 +24,24 @@ def _switch(name: str, text: str) -> Any:
     return typer.Option(name, help=text, show_default=False)
 
 
-Backend = Annotated[str | None, _option("SPEC", "onnxruntime (default), or module:Name.")]
+Backend = Annotated[
+    str | None,
+    _option(
+        "SPEC", "onnxruntime (default), onnxruntime==X, reference, openvino, tract, or module:Name."
+    ),
+]
 Python = Annotated[str | None, _option("PATH", "Run the backend in this interpreter.")]
 Provider = Annotated[str | None, _option("NAME", "onnxruntime's execution provider.")]
+Library = Annotated[str | None, _option("PATH", "Load this plugin provider: a file or a module.")]
+Options = Annotated[list[str] | None, _option("KEY=VALUE", "A session's or a provider's option.")]
+Transform = Annotated[str | None, _option("SPEC", "Test module:function in place of a runtime.")]
+Ops = Annotated[list[str] | None, _option("NAME", "Only these operators (default all).")]
+Graphs = Annotated[
+    bool | None, _switch("--graphs", "Graphs of several nodes; with --op, ones that have those.")
+]
+Dtypes = Annotated[list[str] | None, _option("NAME", "Only these types of data.")]
+Opsets = Annotated[list[str] | None, _option("N", "Only models of these opsets.")]
+Seed = Annotated[str | None, _option("N", "Repeat a run (default random).")]
 Timeout = Annotated[str | None, _option("T", "Time limit for one case (default 10s).")]
 Memory = Annotated[str | None, _option("SIZE", "Memory limit for the runtime (default 4G).")]
 KnownFolders = Annotated[list[Path] | None, _option("DIR", "Add these known findings.")]
@@ -58,16 +73,16 @@ def fuzz(
     backend: Backend = None,
     python: Python = None,
     provider: Provider = None,
-    op: Annotated[list[str] | None, _option("NAME", "Only these operators (default all).")] = None,
-    graphs: Annotated[
-        bool | None,
-        _switch("--graphs", "Graphs of several nodes; with --op, ones that have those."),
-    ] = None,
-    dtype: Annotated[list[str] | None, _option("NAME", "Only these types of data.")] = None,
-    opset: Annotated[list[str] | None, _option("N", "Only models of these opsets.")] = None,
+    provider_library: Library = None,
+    option: Options = None,
+    transform: Transform = None,
+    op: Ops = None,
+    graphs: Graphs = None,
+    dtype: Dtypes = None,
+    opset: Opsets = None,
     time: Annotated[str | None, _option("T", "Wall time: 90, 90s, 10m, 8h (default 60s).")] = None,
     examples: Annotated[str | None, _option("N", "Cases for each operator, or graphs.")] = None,
-    seed: Annotated[str | None, _option("N", "Repeat a run (default random).")] = None,
+    seed: Seed = None,
     jobs: Annotated[str | None, _option("N", "Cores to use (default all).")] = None,
     shard: Annotated[str | None, _option("I/N", "Do part I of a run split N ways.")] = None,
     dask: Annotated[str | None, _option("ADDRESS", "Run on this dask scheduler.")] = None,
@@ -97,6 +112,9 @@ def replay(
     backend: Backend = None,
     python: Python = None,
     provider: Provider = None,
+    provider_library: Library = None,
+    option: Options = None,
+    transform: Transform = None,
     timeout: Timeout = None,
     memory: Memory = None,
     known: KnownFolders = None,
@@ -123,6 +141,9 @@ def check(
     backend: Backend = None,
     python: Python = None,
     provider: Provider = None,
+    provider_library: Library = None,
+    option: Options = None,
+    transform: Transform = None,
     timeout: Timeout = None,
     memory: Memory = None,
     known: KnownFolders = None,
@@ -135,6 +156,50 @@ def check(
     from opdiff._cli._check import run
 
     return run(options.pop("model"), options.pop("inputs") or [], options.pop("dim") or [], options)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, _option("DIR", "A new or empty folder for the cases.")],
+    op: Ops = None,
+    graphs: Graphs = None,
+    dtype: Dtypes = None,
+    opset: Opsets = None,
+    examples: Annotated[
+        str | None, _option("N", "For each operator (20), or graphs (200).")
+    ] = None,
+    seed: Seed = None,
+) -> int:
+    """Write cases with expected outputs and bounds as ONNX test folders, for any runtime."""
+    options = dict(locals())
+    from opdiff._cli._export import run
+
+    return run(options.pop("out"), options)
+
+
+@app.command()
+def bisect(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Findings, test folders or known findings."),
+    ],
+    releases: Annotated[list[str] | None, _option("X,Y", "Try only these (default all).")] = None,
+    option: Options = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
+    write: Annotated[bool, _switch("--write", "Put the releases into known findings.")] = False,
+    as_json: Annotated[bool, _switch("--json", "Print JSON.")] = False,
+) -> int:
+    """Name the releases of onnxruntime in which a finding came and went."""
+    from opdiff._cli._bisect import run
+
+    return run(
+        paths,
+        releases or [],
+        write,
+        as_json,
+        {"option": option, "timeout": timeout, "memory": memory},
+    )
 
 
 @app.command()
@@ -172,11 +237,12 @@ def compare(
         bool, _switch("--strict", "Also fail on imprecise and disputed findings, and lost support.")
     ] = False,
     as_json: Annotated[bool, _switch("--json", "Print JSON.")] = False,
+    out: Annotated[Path | None, _option("DIR", "Write an HTML scoreboard there.")] = None,
 ) -> int:
     """List new, fixed and shared findings, and lost support, from each report to the next."""
     from opdiff._cli._compare import run
 
-    return run(reports, strict, as_json)
+    return run(reports, strict, as_json, out)
 
 
 @app.command()

@@ -1,16 +1,18 @@
 """`opdiff compare`."""
 
 import json
+import sys
 from itertools import pairwise
 from pathlib import Path
 
 from opdiff.core._errors import OpdiffError, one_line
-from opdiff.reports._store import read_record
+from opdiff.reports._scoreboard import write_scoreboard
+from opdiff.reports._store import read_record, report_file
 from opdiff.reports._text import description
 from opdiff.search._changes import Changes, changes_between
 
 
-def run(paths: list[Path], strict: bool, as_json: bool) -> int:
+def run(paths: list[Path], strict: bool, as_json: bool, out: Path | None) -> int:
     if len(paths) < 2:
         raise OpdiffError("compare needs two reports or more, the oldest first")
     reports = [(path, read_record(path)) for path in paths]
@@ -23,6 +25,11 @@ def run(paths: list[Path], strict: bool, as_json: bool) -> int:
             _print(changes)
     if as_json:
         print(json.dumps({"format": 1, "comparisons": steps}, indent=1))
+    if out:
+        page = write_scoreboard(
+            [(report_file(path).parent, report) for path, report in reports], out
+        )
+        print(f"scoreboard: {page}", file=sys.stderr if as_json else sys.stdout)
     # The last report is the present, so only its news fails.
     return int(any(f.fails(strict) for f in changes.new) or (strict and bool(changes.lost_support)))
 

@@ -17,6 +17,7 @@ from opdiff.backends._client import Worker
 from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import GRAPH
 from opdiff.core._report import BackendRecord, Plan, Report
+from opdiff.judge._transformed import start_worker
 from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
 from opdiff.reports._terminal import Terminal
 from opdiff.search._campaign import Campaign
@@ -42,7 +43,7 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
     plan = _plan(settings)
     known = {} if settings.no_known else load_known(settings.known)
     folder = ReportFolder(settings.out)
-    with Worker(settings.backend_spec) as worker:
+    with start_worker(settings.backend_spec) as worker:
         report = _new_report(settings, plan, worker.record())
         report = resumed_report(earlier, report, settings.out) if earlier else report
         ops = [GRAPH] if plan.graphs else plan.ops

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from opdiff._settings import load_settings
-from opdiff.backends._client import Worker
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
-from opdiff.core._folder import find_folders, read_case
+from opdiff.core._folder import read_case
 from opdiff.core._values import type_text
 from opdiff.core._verdict import Verdict
-from opdiff.reports._store import REPORT_FILE, read_record, report_file
+from opdiff.judge._transformed import start_worker
+from opdiff.reports._store import folders_in
 from opdiff.reports._text import blame_lines, blame_words, evidence_lines
 from opdiff.search._known import load_known
 from opdiff.search._session import Checked, Session
@@ -18,10 +18,10 @@ from opdiff.search._session import Checked, Session
 
 def run(paths: list[Path], verbose: bool, options: dict[str, Any]) -> int:
     settings = load_settings(options)
-    folders = [folder for path in paths for folder in _folders(path)]
+    folders = [folder for path in paths for folder in folders_in(path)]
     known = {} if settings.no_known else load_known(settings.known)
     judged = failed = broken = False
-    with Worker(settings.backend_spec) as worker:
+    with start_worker(settings.backend_spec) as worker:
         session = Session(worker, settings.timeout, known)
         for folder in folders:
             try:
@@ -46,13 +46,6 @@ def run(paths: list[Path], verbose: bool, options: dict[str, Any]) -> int:
     if not judged and not broken:
         raise OpdiffError("no case could be judged")
     return 2 if broken else int(failed)
-
-
-def _folders(path: Path) -> list[Path]:
-    record = report_file(path)
-    if record.name != REPORT_FILE or not record.is_file():
-        return find_folders(path)
-    return [record.parent / finding.path for finding in read_record(record).findings]
 
 
 def _outcome(checked: Checked) -> str:

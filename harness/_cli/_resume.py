@@ -11,11 +11,10 @@ from opdiff.core._report import Report
 def resumed_settings(earlier: Report, options: dict[str, Any]) -> Settings:
     """The earlier run's settings hold unless they are given again."""
     plan, words = earlier.plan, earlier.backend.arguments
+    flags = zip(words[::2], words[1::2], strict=True)
     stored: dict[str, Any] = {
-        **{
-            flag.removeprefix("--"): value
-            for flag, value in zip(words[::2], words[1::2], strict=True)
-        },
+        **{flag.removeprefix("--").replace("-", "_"): value for flag, value in flags},
+        "option": earlier.backend.options,
         "seed": earlier.seed,
         "op": plan.ops,
         "graphs": plan.graphs,
@@ -51,6 +50,7 @@ def _identity(report: Report) -> dict[str, object]:
     return {
         "seed": report.seed,
         "backend": f"{report.backend} {report.backend.provider}".strip(),
+        "list of options": report.backend.options,
         "version of opdiff": report.opdiff,
         "list of operators": plan.ops,
         "--graphs": plan.graphs,

@@ -20,6 +20,7 @@ from opdiff.backends._spec import BackendSpec
 from opdiff.backends._worker import values, wire
 from opdiff.backends._worker.adapter import ALL, Optimization
 from opdiff.core._case import Case, FiledCase, fed_inputs
+from opdiff.core._dtypes import dtype_name, parse_dtype
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._report import BackendRecord
@@ -66,7 +67,7 @@ class Worker:
             raise OpdiffError("opdiff needs Linux or macOS; on Windows, run it in WSL")
         self.spec = spec
         self.should_stop: Callable[[], bool] = lambda: False
-        self._settings = {"backend": spec.name, "provider": spec.provider}
+        self._settings = spec.settings()
         self._child: socket.socket | None = None
         self._pid = self._runs = 0
         self._dirty_heap = True  # so that memory which a kernel leaves unwritten shows
@@ -105,6 +106,10 @@ class Worker:
             self.close()
             raise
         self._forks = hello.pop("forks")
+        self._cpu, self._versions = hello.pop("cpu"), hello.pop("versions")
+        if (computes_in := hello.pop("computes_in")) is not None:
+            names = (tuple(dtype_name(parse_dtype(name)) for name in pair) for pair in computes_in)
+            hello["profile"] = PrecisionProfile(tuple((given, used) for given, used in names))
         self.facts = BackendFacts(**hello | {"version": one_line(hello["version"], limit=100)})
 
     def _greeting(self, channel: socket.socket, settings: object = None) -> Any:
@@ -137,10 +142,19 @@ class Worker:
         """Whether the next case will be the first of its process."""
         return self._child is None
 
+    @property
+    def shows_rewrites(self) -> bool:
+        return bool(self.facts.levels or self.spec.transform)
+
     def record(self) -> BackendRecord:
-        facts, arguments = self.facts, self.spec.arguments()
         return BackendRecord(
-            name=facts.name, version=facts.version, provider=facts.provider, arguments=arguments
+            name=self.facts.name,
+            version=self.facts.version,
+            provider=self.facts.provider,
+            arguments=self.spec.arguments(),
+            options=dict(self.spec.options),
+            cpu=self._cpu,
+            versions=self._versions,
         )
 
     def refresh(self, *, dirty_heap: bool = True) -> None:

@@ -13,8 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from onnx import TensorProto
 
 from opdiff.backends._client import BackendFacts
-from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
-from opdiff.core._case import Case
+from opdiff.backends._spec import BackendSpec
+from opdiff.backends._worker.module_adapter import keywords
+from opdiff.backends._worker.runtimes import RUNTIMES
+from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import is_complex, is_float, onnx_code
 from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core._model_text import parsable_text
@@ -58,6 +60,7 @@ def repro_script(
     return _template().render(
         model_text=text,
         model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
+        names=[info.name for info in fed_inputs(case.model.graph)],
         runs=runs,
         slots=list(slots),
         rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
@@ -66,7 +69,15 @@ def repro_script(
         timeout=timeout,
         threads=case.threads,
         provider=facts.provider,
-        module=None if spec.name == ONNXRUNTIME else spec.name.split(":"),
+        module=(spec.transform or spec.name).split(":")
+        if ":" in (spec.transform or spec.name)
+        else None,
+        is_transform=bool(spec.transform),
+        runtime=RUNTIMES.get(spec.name),
+        source=inspect.getsource,
+        options=dict(spec.options),
+        keywords=keywords(dict(spec.options)),
+        library=spec.provider_library,
         raw_types=any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays),
     )
 

@@ -69,7 +69,7 @@ class Evidence(BaseModel):
 class Blame(BaseModel):
     """What is at fault: one kernel, the optimizer, or else the graph as a whole."""
 
-    on: Literal["kernel", "optimizer", "graph"]
+    on: Literal["kernel", "optimizer", "graph", "transform"]
     level: str = ""  # the lowest level of optimization that shows it
     optimizers: list[str] = []  # turning these off cures it
     workaround: str = ""

@@ -12,11 +12,19 @@ REPORT_FORMAT = 1
 _MOST_REASONS = 40
 
 
+class Cpu(BaseModel):
+    name: str
+    features: list[str]
+
+
 class BackendRecord(BaseModel):
     name: str
     version: str
     provider: str = ""
     arguments: list[str] = []  # the options that select it
+    options: dict[str, str] = {}
+    cpu: Cpu | None = None
+    versions: dict[str, str] = {}  # of the system, Python and the packages around the runtime
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()

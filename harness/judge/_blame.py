@@ -18,6 +18,8 @@ def blame(
     failure: Judgement, worker: Worker, timeout: float, suspects: Sequence[str] = ()
 ) -> Blame:
     """`suspects` are tried first."""
+    if worker.spec.transform:
+        return Blame(on="transform")
     if not failure.symptom.optimized:
         on_graph = isinstance(failure.question, GraphQuestion)
         return Blame(on="graph" if on_graph else "kernel", level="off" * bool(worker.facts.levels))

@@ -14,7 +14,7 @@ def rewrites(model: ModelProto, worker: Worker, timeout: float) -> list[str] | N
 
     What it does even with optimizations off, such as casting float16, is not counted.
     """
-    before = worker.rewritten(model, OFF, timeout)
+    before = model if worker.spec.transform else worker.rewritten(model, OFF, timeout)
     after = before and worker.rewritten(model, ALL, timeout)
     if before is None or after is None:
         return None

@@ -11,6 +11,7 @@ import distributed
 
 from opdiff.backends._client import BackendFacts, Worker
 from opdiff.core._errors import OpdiffError, one_line
+from opdiff.judge._transformed import start_worker
 from opdiff.search._units import Setup, UnitRunner
 from opdiff.search._work import Unit, UnitResult
 
@@ -112,7 +113,7 @@ def _take(setup: Setup, facts: BackendFacts) -> tuple[Worker, UnitRunner]:
                 timer.cancel()
                 del _idle[worker]
                 return worker, runner
-    worker = Worker(setup.backend)
+    worker = start_worker(setup.backend)
     if worker.facts != facts:
         worker.close()
         raise OpdiffError(f"a worker has {facts.name} {worker.facts.version}, not {facts.version}")

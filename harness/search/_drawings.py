@@ -18,10 +18,10 @@ def drawings(failure: Judgement, worker: Worker, timeout: float) -> tuple[list[B
     model, optimized = failure.question.case.model, failure.symptom.optimized
     if len(model.graph.node) > _MOST_NODES:
         return [], []
-    if not optimized and not isinstance(failure.question, GraphQuestion):
+    if not (optimized or worker.spec.transform) and not isinstance(failure.question, GraphQuestion):
         return [], []
     after = None
-    if worker.facts.levels and failure.verdict is not Verdict.HANG:
+    if worker.shows_rewrites and failure.verdict is not Verdict.HANG:
         after = worker.rewritten(model, Optimization("all" if optimized else "off"), timeout)
     return _boxes(model), _boxes(after) if after and len(after.graph.node) <= _MOST_NODES else []
 

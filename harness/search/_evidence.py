@@ -7,6 +7,7 @@ import numpy as np
 from onnx import numpy_helper, printer
 
 from opdiff.backends._repro import repro_script
+from opdiff.backends._worker.adapter import ALL
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._dtypes import dtype_name, is_complex, is_float
 from opdiff.core._errors import one_line
@@ -45,6 +46,10 @@ def make_variant(
         blamed = blamed or blame(failure, worker, trials.usual_wait)
         evidence.before, evidence.after = drawings(failure, worker, trials.usual_wait)
     files = folder_files(question.case, expected)
+    is_transformed = worker.spec.transform and failure.verdict is not Verdict.HANG
+    if is_transformed and (made := worker.rewritten(question.case.model, ALL, trials.usual_wait)):
+        lines = "; ".join(line.strip() for line in node_lines(made))
+        evidence.notes.append(one_line(f"it makes: {lines or 'no nodes'}", limit=2000))
     files["repro.py"] = repro_script(
         question.case,
         expectations,

@@ -12,6 +12,7 @@ from multiprocessing import connection
 from typing import Any, Protocol
 
 from opdiff.backends._client import Worker
+from opdiff.judge._transformed import start_worker
 from opdiff.search._units import Setup, UnitRunner
 from opdiff.search._work import Unit, UnitResult
 
@@ -95,6 +96,6 @@ def _run_in_job(unit: Unit) -> UnitResult:
     received = time.monotonic()
     if "runner" not in _job:
         setup: Setup = _job["setup"]
-        _job["runner"] = UnitRunner(setup, Worker(setup.backend), _job["interrupted"])
+        _job["runner"] = UnitRunner(setup, start_worker(setup.backend), _job["interrupted"])
     runner: UnitRunner = _job["runner"]
     return runner.run(unit, received)

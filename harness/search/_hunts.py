@@ -114,7 +114,7 @@ class GraphHunt:
                     tally = result.operators.get(op) or result.operators.setdefault(op, Tally())
                     tally.count(verdict, step.schema.version, data_type(step), reason)
         is_sampled = not unit.block or result.reached % _REWRITE_SAMPLE == 0
-        if is_sampled and trials.worker.facts.levels and judgement.verdict.is_judged:
+        if is_sampled and trials.worker.shows_rewrites and judgement.verdict.is_judged:
             seen = rewrites(first.question.case.model, trials.worker, trials.usual_wait)
             self._tally.inspected += seen is not None
             self._tally.rewritten += bool(seen)

@@ -15,19 +15,23 @@ from opdiff.search._evidence import make_variant
 from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
 from opdiff.search._trials import Trials
 
-_INTERMITTENT_TRIES = 30
+TRIES_IF_INTERMITTENT = 30
 
 
 def load_known(folders: Iterable[Path] = ()) -> dict[Path, KnownFinding]:
     """The known findings that opdiff ships, and those in the user's folders or files."""
     found: dict[Path, KnownFinding] = {}
     for folder in (Path(str(resources.files("opdiff.diff_tests") / "known")), *folders):
-        if not folder.exists():
-            raise OpdiffError(f"{folder}: no such folder of known findings")
-        paths = [folder] if folder.is_file() else folder.rglob("*.[tT][oO][mM][lL]")
-        # Hidden files are editors' and file managers' litter.
-        found |= {path: read_known(path) for path in sorted(paths) if not path.name.startswith(".")}
+        found |= {path: read_known(path) for path in known_files(folder)}
     return found
+
+
+def known_files(folder: Path) -> list[Path]:
+    if not folder.exists():
+        raise OpdiffError(f"{folder}: no such folder of known findings")
+    paths = [folder] if folder.is_file() else folder.rglob("*.[tT][oO][mM][lL]")
+    # Hidden files are editors' and file managers' litter.
+    return [path for path in sorted(paths) if not path.name.startswith(".")]
 
 
 @dataclass
@@ -93,7 +97,7 @@ def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0]!r}")
     judge = trials.judge if stored.verdict is Verdict.HANG else trials.judge_fully
     judgement = judge(question)
-    for _ in range(_INTERMITTENT_TRIES if stored.intermittent else 1):
+    for _ in range(TRIES_IF_INTERMITTENT if stored.intermittent else 1):
         if _shows(stored, judgement):
             break
         trials.worker.refresh()

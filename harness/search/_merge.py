@@ -84,10 +84,8 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
     first_path, first = next(iter(reports.items()))
     seen: dict[object, Path] = {}
     for path, report in reports.items():
-        if (str(report.backend), report.backend.provider) != (
-            str(first.backend),
-            first.backend.provider,
-        ):
+        tested = [(str(b), b.provider, b.options) for b in (report.backend, first.backend)]
+        if tested[0] != tested[1]:
             raise OpdiffError(
                 f"{first_path} tested {first.backend} {first.backend.provider} but {path} tested "
                 f"{report.backend} {report.backend.provider}; use `opdiff compare` for those"

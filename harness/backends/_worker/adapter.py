@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import unittest
 from typing import Any, Callable, NamedTuple, Protocol
+
+from .values import decode
 
 Run = Callable[[list[Any]], list[Any]]
 
@@ -24,6 +27,7 @@ class Adapter(Protocol):
     version: str
     provider: str
     levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
+    computes_in: tuple[tuple[str, str], ...] | None  # its precision profile; None for the usual
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
@@ -43,11 +47,42 @@ class Adapter(Protocol):
         """The runtime's declared limit that an error stands for, or None if it is no such thing."""
 
 
+class PlainAdapter:
+    """The common part of those that have no providers and no optimizer to turn off."""
+
+    name = version = provider = ""
+    levels: tuple[str, ...] = ()
+    computes_in: tuple[tuple[str, str], ...] | None = None
+
+    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
+        return model
+
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
+        return []
+
+    def take(self, message: tuple[Any, ...]) -> Any:
+        return decode(message)
+
+    def limit_behind(self, error: Exception) -> str | None:
+        if isinstance(error, (NotImplementedError, unittest.SkipTest)):
+            return str(error) or type(error).__name__
+        return None
+
+
 def create(settings: dict[str, Any]) -> Adapter:
-    if settings["backend"] == "onnxruntime":
+    name, options = settings["backend"], settings["options"]
+    if settings["transform"]:
+        from .transform_adapter import Transform
+
+        return Transform(settings["transform"], options)
+    if name == "onnxruntime":
         from .onnxruntime_adapter import OnnxRuntime
 
-        return OnnxRuntime(settings["provider"])
+        return OnnxRuntime(settings["provider"], settings["library"], options)
+    if ":" not in name:
+        from .runtime_adapter import Runtime
+
+        return Runtime(name, options)
     from .module_adapter import ModuleBackend
 
-    return ModuleBackend(settings["backend"])
+    return ModuleBackend(name, options)

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
 import importlib
 import os
 import sys
-import unittest
 from collections.abc import Mapping
 from typing import Any
 
-from .adapter import Optimization, Run, Unusable
-from .values import Unsupported, decode
+from .adapter import Optimization, PlainAdapter, Run, Unusable
+from .values import Unsupported
 
 
-class ModuleBackend:
-    provider = ""
-    levels: tuple[str, ...] = ()
+def imported(spec: str) -> tuple[Any, str]:
+    """What `module:name` names, and its version."""
+    module_name, _, attribute = spec.partition(":")
+    sys.path.append(os.getcwd())  # as a user who has just written the module expects
+    module = importlib.import_module(module_name)
+    found: Any = functools.reduce(getattr, attribute.split("."), module)
+    owners = (found, module, sys.modules[module_name.partition(".")[0]])
+    return found, next((str(o.__version__) for o in owners if hasattr(o, "__version__")), "")
 
-    def __init__(self, spec: str) -> None:
+
+def keywords(options: dict[str, str]) -> dict[str, Any]:
+    """Each value as the Python literal that it is, or else as text."""
+    values: dict[str, Any] = dict(options)
+    for key, text in options.items():
+        with contextlib.suppress(ValueError, SyntaxError):
+            values[key] = ast.literal_eval(text)
+    return values
+
+
+class ModuleBackend(PlainAdapter):
+    def __init__(self, spec: str, options: dict[str, str]) -> None:
         import onnx
 
-        module_name, _, attribute = spec.partition(":")
-        sys.path.append(os.getcwd())  # as a user who has just written the module expects
-        module = importlib.import_module(module_name)
-        self._backend: Any = functools.reduce(getattr, attribute.split("."), module)
+        self.name, self._options = spec, keywords(options)
+        self._backend, self.version = imported(spec)
         if not callable(getattr(self._backend, "prepare", None)):
             raise Unusable(f"backend {spec!r} has no prepare() method")
         self._parse, self._read = onnx.ModelProto.FromString, onnx.load
-        self.name = spec
-        self.version = str(
-            getattr(self._backend, "__version__", getattr(module, "__version__", ""))
-        )
+        if (profile := getattr(self._backend, "computes_in", None)) is not None:
+            self.computes_in = tuple((str(given), str(used)) for given, used in profile.items())
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
@@ -41,7 +54,7 @@ class ModuleBackend:
         is_compatible = getattr(self._backend, "is_compatible", None)
         if is_compatible and not is_compatible(proto):
             raise Unsupported("is_compatible() is false")
-        session = self._backend.prepare(proto)
+        session = self._backend.prepare(proto, **self._options)
 
         def run(inputs: list[Any]) -> list[Any]:
             outputs = session.run(list(inputs))
@@ -50,17 +63,3 @@ class ModuleBackend:
             return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
 
         return run
-
-    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
-        return model
-
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
-        return []
-
-    def take(self, message: tuple[Any, ...]) -> Any:
-        return decode(message)
-
-    def limit_behind(self, error: Exception) -> str | None:
-        if isinstance(error, (NotImplementedError, unittest.SkipTest)):
-            return str(error) or type(error).__name__
-        return None

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import Optimization, Run, Unusable
+from .adapter import Optimization, Run
 from .onnxruntime_limits import DECLARED_LIMITS
 from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
+from .onnxruntime_providers import Provider
 from .values import RawTensor, Unsupported, decode
 
-_CPU = "CPUExecutionProvider"
 # Types that NumPy lacks: ONNX's name and number for each, and its bits.
 _RAW_TYPES = {
     "bfloat16": ("bfloat16", 16, 16),
@@ -38,11 +38,12 @@ _RAW_BY_TYPE_TEXT = {f"tensor({onnx_name})": name for name, (onnx_name, _, _) in
 class OnnxRuntime:
     name = "onnxruntime"
     levels: tuple[str, ...] = ("basic", "extended", "all")
+    computes_in: tuple[tuple[str, str], ...] | None = None
 
-    def __init__(self, provider: str | None) -> None:
+    def __init__(self, provider: str | None, library: str | None, options: dict[str, str]) -> None:
         ort.set_default_logger_severity(4)
-        self.version = str(ort.__version__)
-        self.provider = _find_provider(provider or _CPU)
+        self.version, self._provider = str(ort.__version__), Provider(provider, library, options)
+        self.provider = self._provider.name
 
     def _session(self, model: bytes | str, optimization: Optimization, **settings: Any) -> Any:
         options = ort.SessionOptions()
@@ -51,12 +52,7 @@ class OnnxRuntime:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         level, without = optimization
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVEL_NAMES[level])
-        if self.provider != _CPU:
-            # Otherwise a run passes without testing the provider.
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        return ort.InferenceSession(
-            model, options, [self.provider], enable_fallback=False, disabled_optimizers=set(without)
-        )
+        return self._provider.session(model, options, disabled_optimizers=set(without))
 
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
@@ -105,16 +101,6 @@ class OnnxRuntime:
         # The class of an error differs between releases, so only its text can tell.
         text = str(error)
         return next((limit for pattern, limit in DECLARED_LIMITS if re.search(pattern, text)), None)
-
-
-def _find_provider(wanted: str) -> str:
-    available: list[str] = ort.get_available_providers()
-    for provider in available:
-        if wanted.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
-            return provider
-    raise Unusable(
-        f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {', '.join(available)}"
-    )
 
 
 def _fits_ort_value(value: Any) -> bool:

@@ -34,7 +34,7 @@ def main(role: str, descriptor: int) -> None:
 
 def _start(control: socket.socket, settings: dict[str, Any]) -> None:
     try:
-        from . import serve  # noqa: F401  (it brings in NumPy, whose threads do survive a fork)
+        from . import machine, serve  # noqa: F401  (with NumPy, whose threads do survive a fork)
 
         threads = _thread_count()
         adapter = create(settings)
@@ -43,13 +43,17 @@ def _start(control: socket.socket, settings: dict[str, Any]) -> None:
         return
     except BaseException as error:
         cause = f"{type(error).__name__}: {error}"
-        message = f"cannot load backend {settings['backend']!r} in {sys.executable}: {cause}"
+        name = settings["transform"] or settings["backend"]
+        message = f"cannot load backend {name!r} in {sys.executable}: {cause}"
         wire.send(control, {"error": message})
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
-    facts = {name: getattr(adapter, name) for name in ("name", "version", "provider", "levels")}
-    wire.send(control, {**facts, "forks": forks})
+    names = ("name", "version", "provider", "levels", "computes_in")
+    facts = {name: getattr(adapter, name) for name in names}
+    wire.send(
+        control, {**facts, "forks": forks, "cpu": machine.cpu(), "versions": machine.versions()}
+    )
     _supervise(control, adapter if forks else None)
 
 

@@ -1,0 +1,92 @@
+"""How onnxruntime is told which execution provider to use, and with which options."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+import onnxruntime as ort
+
+from .adapter import Unusable
+
+CPU = "CPUExecutionProvider"
+# opdiff sets these itself, for each case.
+_OURS = ("graph_optimization_level", "intra_op_num_threads", "session.disable_cpu_ep_fallback")
+
+
+class Provider:
+    def __init__(self, wanted: str | None, library: str | None, options: dict[str, str]) -> None:
+        added = _register(library) if library else []
+        self.name = _find(wanted or (added[0] if added else CPU), added)
+        self._is_plugin = self.name in added
+        # A key is a field of SessionOptions, a dotted entry of its config, or the provider's.
+        self.fields: dict[str, Any] = {}
+        # With the fall-back on, a run would pass without testing the provider.
+        self.entries = {"session.disable_cpu_ep_fallback": "1"} if self.name != CPU else {}
+        self.own: dict[str, str] = {}
+        for key, text in options.items():
+            if key in _OURS:
+                raise Unusable(f"--option {key}: opdiff sets this itself")
+            if "." in key:
+                self.entries[key] = text
+            elif isinstance(getattr(ort.SessionOptions, key, None), property):
+                self.fields[key] = _as_field(key, text)
+            elif self.name == CPU:
+                raise Unusable(f"--option {key}: neither SessionOptions nor {CPU} has that")
+            else:
+                self.own[key] = text
+
+    def session(self, model: bytes | str, options: Any, **arguments: Any) -> Any:
+        for key, value in self.fields.items():
+            setattr(options, key, value)
+        for key, text in self.entries.items():
+            options.add_session_config_entry(key, text)
+        if self._is_plugin:
+            devices = [device for device in ort.get_ep_devices() if device.ep_name == self.name]
+            options.add_provider_for_devices(devices[:1], self.own)
+        else:
+            arguments.update(providers=[self.name], provider_options=[self.own])
+        return ort.InferenceSession(model, options, enable_fallback=False, **arguments)
+
+
+def _register(library: str) -> list[str]:
+    """The providers that a plugin adds. It is a file, or a module that says where its file is."""
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise Unusable(f"onnxruntime {ort.__version__} cannot load plugin providers")
+    if not os.path.isfile(library):
+        try:
+            library = importlib.import_module(library).get_library_path()
+        except (ImportError, AttributeError, TypeError):
+            raise Unusable(
+                f"{library}: no such file, and no module with get_library_path()"
+            ) from None
+    before = {device.ep_name for device in ort.get_ep_devices()}
+    ort.register_execution_provider_library("plugin", os.path.abspath(library))
+    names = dict.fromkeys(device.ep_name for device in ort.get_ep_devices())
+    if not (added := [name for name in names if name not in before]):
+        raise Unusable(f"{library}: the plugin finds no device on this machine")
+    return added
+
+
+def _find(wanted: str, added: list[str]) -> str:
+    available: list[str] = list(dict.fromkeys([*added, *ort.get_available_providers()]))
+    for provider in available:
+        if wanted.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
+            return provider
+    raise Unusable(
+        f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {', '.join(available)}"
+    )
+
+
+def _as_field(key: str, text: str) -> Any:
+    default = getattr(ort.SessionOptions(), key)
+    values = getattr(type(default), "__members__", None)
+    if isinstance(default, bool):
+        values = {"true": True, "1": True, "false": False, "0": False}
+        text = text.lower()
+    try:
+        return values[text] if values else type(default)(text)
+    except (KeyError, ValueError):
+        wanted = f"one of {', '.join(values)}" if values else "a number"
+        raise Unusable(f"--option {key}: {text!r} is not {wanted}") from None

@@ -1,0 +1,38 @@
+"""Any of `runtimes`: those that have no optimizer to turn off."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from importlib import metadata
+from typing import Any
+
+from .adapter import Optimization, PlainAdapter, Run, Unusable
+from .runtimes import RUNTIMES
+
+
+class Runtime(PlainAdapter):
+    def __init__(self, name: str, options: dict[str, str]) -> None:
+        self.name, self._options, self._runtime = name, options, RUNTIMES[name]
+        package = self._runtime.PACKAGE
+        try:
+            importlib.import_module("onnx.reference" if package == "onnx" else package)
+        except ModuleNotFoundError as error:
+            extra = f"install opdiff's `{name}` extra, or {package} itself"
+            raise Unusable(f"backend {name!r} needs {error.name}: {extra}") from None
+        if options and name != "openvino":
+            raise Unusable(f"backend {name!r} takes no --option")
+        self.version, self.computes_in = metadata.version(package), self._runtime.COMPUTES_IN
+
+    def load(
+        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
+    ) -> Run:
+        run: Run = self._runtime.load(model, names, self._options)
+        return run
+
+    def limit_behind(self, error: Exception) -> str | None:
+        text = f"{type(error).__name__}: {error}"
+        limits: list[Any] = [
+            own for pattern, own in self._runtime.LIMITS if re.search(pattern, text)
+        ]
+        return limits[0] if limits else super().limit_behind(error)

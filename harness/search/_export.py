@@ -1,0 +1,81 @@
+"""Generated cases as ONNX test folders, with the bounds that each output may be off by."""
+
+import json
+import random
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import numpy_helper
+
+from opdiff.core._case import Case
+from opdiff.core._expectation import (
+    Expectation,
+    Inexact,
+    OneOf,
+    PrecisionProfile,
+    Within,
+    example_of,
+)
+from opdiff.core._folder import folder_files
+from opdiff.core._values import Array, widened
+from opdiff.judge._question import THOROUGH, ask
+from opdiff.oracles._bounds import ANY_ZERO
+from opdiff.strategies._graphs._finish import finished
+from opdiff.strategies._graphs._scope import GraphScope
+from opdiff.strategies._scope import Scope
+
+_PROFILE = PrecisionProfile()
+_DRAWS_TO_A_CASE = 5
+
+
+def exported(scope: Scope | GraphScope, seed: int, count: int) -> Iterator[dict[str, bytes]]:
+    """The files of up to `count` cases. Those with several right results are passed over."""
+    cases = (_draw(scope, f"{seed}/{scope.op}/{n}") for n in range(_DRAWS_TO_A_CASE * count + 10))
+    for _, files in zip(range(count), filter(None, map(_files, cases)), strict=False):
+        yield files
+
+
+def _draw(scope: Scope | GraphScope, name: str) -> Case:
+    if isinstance(scope, Scope):
+        # Other runners load a model afresh for each data set, and on threads of their own choosing.
+        return scope.build({"second run": None, "threads": 1}, random.Random(name).randrange)
+    sketch = scope.sketch(name, _PROFILE)
+    return finished(sketch, sketch.dice, one_run=True, respell=False)
+
+
+def _files(case: Case) -> dict[str, bytes] | None:
+    question = ask(case, _PROFILE)
+    (evaluation,) = [question, *question.with_effort(THOROUGH).wider()][-1].evaluations
+    bounds = list(map(_bound, evaluation.outputs))
+    if question.may_be_refused or any(bound is None for bound in bounds):
+        return None
+    files, widest = folder_files(case, [list(map(example_of, evaluation.outputs))]), 0.0
+    for slot, (info, bound) in enumerate(zip(case.model.graph.output, bounds, strict=True)):
+        if bound is not None and bound.any():
+            tensor = numpy_helper.from_array(bound.astype(np.float64), info.name)
+            files[f"test_data_set_0/bound_{slot}.pb"] = tensor.SerializeToString()
+            widest = max(widest, float(bound.max()))
+    # ONNX's own runner takes its tolerances from here.
+    return files | {"data.json": json.dumps({"rtol": 0, "atol": widest}).encode()}
+
+
+def _bound(expectation: Expectation) -> Array | None:
+    """None unless one value, give or take a bound, is all that is right."""
+    if (
+        isinstance(expectation, OneOf)
+        and len(expectation.accepted) == 1
+        and not expectation.disputed
+    ):
+        expectation = expectation.accepted[0]
+    if not isinstance(expectation, Within):
+        return None if isinstance(expectation, Inexact) else np.zeros(())
+    value, bound = expectation.value, expectation.bound
+    if np.isinf(bound).any():
+        return None
+    for other in expectation.also:
+        if value.dtype == object or not np.array_equal(
+            widened(other), widened(value), equal_nan=True
+        ):
+            return None
+        bound = np.maximum(bound, ANY_ZERO)  # they differ in the sign of a zero
+    return np.asarray(bound)
