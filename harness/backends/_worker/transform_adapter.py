@@ -8,8 +8,8 @@ from .adapter import Optimization, PlainAdapter, Run, Unusable
 from .module_adapter import imported, keywords
 from .values import Unsupported
 
-# How onnx.version_converter says that nobody has written a conversion.
-_NO_CONVERSION = re.compile(r"No Adapter|No Op registered for")
+# How onnx.version_converter says that it has no conversion, or that there can be none.
+_NO_CONVERSION = re.compile(r"No Adapter|No Op registered for|unallowed type|isUnallowed")
 
 
 class Transform(PlainAdapter):

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-PACKAGE = "onnx"
-COMPUTES_IN: tuple[tuple[str, str], ...] = ()  # NumPy computes each type in itself
-LIMITS = [
-    # It raises these on purpose, for what it has not written.
-    (r"^RuntimeImplementationError: No (registered )?implementation", "no implementation"),
-]
 
-
-def load(model: bytes | str, names: list[str], options: dict[str, str]) -> Any:
+def start(model: bytes | str, names: list[str], options: dict[str, str]) -> Any:
     import onnx.reference
 
     proto = onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model)
