@@ -11,7 +11,7 @@ from onnx.numpy_helper import to_array
 
 from opdiff.core._case import Case, FiledCase, fed_inputs
 from opdiff.core._dtypes import DType, dtype_name
-from opdiff.core._errors import InvalidCase
+from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
 from opdiff.core._net import Net
 from opdiff.core._nodes import subgraphs
@@ -20,6 +20,7 @@ from opdiff.core._step import Step
 from opdiff.core._values import Value
 from opdiff.oracles._evaluate import Evaluator
 from opdiff.oracles._registry import require
+from opdiff.oracles._sizes import SIZED_BY_VALUES, least_size
 
 _NO_GRAPH = GraphProto()
 # How NumPy says that operands do not fit together, where an oracle has not asked first.
@@ -55,6 +56,8 @@ class _Unknown(Exception):
 
 
 class Tracer(Evaluator):
+    most_elements = 2**28  # a blind edit can put any number where a length belongs
+
     def __init__(self, model: ModelProto, profile: PrecisionProfile) -> None:
         super().__init__(model, profile, nominal=True, subject=None)
 
@@ -74,6 +77,11 @@ class Tracer(Evaluator):
         written = tuple([attribute.name for attribute in node.attribute])
         if problem := _problem(schema, written, dtypes, tuple(map(bool, node.input))):
             raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
+        if (
+            node.op_type in SIZED_BY_VALUES
+            and least_size(node.op_type, inputs) > self.most_elements
+        ):
+            raise NoOracle(f"no oracle for a result of over {self.most_elements:,} elements")
 
     def node(
         self,

@@ -19,11 +19,10 @@ from opdiff.core._expectation import Satisfies, allows_refusal
 from opdiff.core._nodes import nested, reads, renamed, subgraphs
 from opdiff.core._verdict import Verdict
 from opdiff.judge._kernels import node_verdict
+from opdiff.oracles._sizes import SIZED_BY_VALUES
 from opdiff.oracles._trace import Trace, Tracer
 
 _SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
-# How large these results are depends on values, which must be seen before they are run.
-_SIZED_BY_VALUES = re.compile("ConstantOfShape|Expand|Range|Tile|Pad|Resize|Upsample|OneHot")
 # The oracles need some ten copies of a tensor in float64, but for the operands of these.
 _MOST_JUDGED_ELEMENTS = 2**24
 _FRUGAL = re.compile("Gather|Slice|Shape|Size|MatMul|Gemm")
@@ -79,7 +78,8 @@ class NodePass:
         while waiting and len(segment) < _SEGMENT_NODES and size < _SEGMENT_BYTES:
             node = waiting[0]
             outer = [name for name in reads(node) if name not in made]
-            is_sized = _SIZED_BY_VALUES.fullmatch(node.op_type) and not made.isdisjoint(node.input)
+            # The values that decide a result's size must be seen before it is asked for.
+            is_sized = node.op_type in SIZED_BY_VALUES and not made.isdisjoint(node.input)
             is_ready = node.op_type != "If" and not is_sized and all(n in values for n in outer)
             if segment and not is_ready:
                 break

@@ -122,6 +122,7 @@ class Builder:
         self.size = 0  # nodes, with those in subgraphs
         self._names = 0
         self._tracer = Tracer(Net({"": opset}, (), {}, ()).header(), profile)
+        self._tracer.most_elements = _MOST_ELEMENTS
         self._tracer.evaluation.steps = self.trace.steps
         self._tracer.evaluation.updated_in_place = self.trace.updated_in_place
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import floats, graph_case, node_case
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.judge._compare import compare
 from opdiff.judge._question import THOROUGH, GraphQuestion, ask
@@ -99,3 +99,17 @@ def test_bounds(case, got, verdict):
 def test_a_node_that_an_edit_has_spoilt_is_invalid(node, opset, inputs):
     with pytest.raises(InvalidCase):
         GraphQuestion(node_case(node, opset, *inputs, declared=False), PrecisionProfile())
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs"),
+    [
+        ("y = Tile(a, b)", [floats([[1, 2]]), np.array([10**6, 10**6])]),
+        ("y = Expand(a, b)", [floats(1), np.array([10**6, 10**6])]),
+        ("y = Pad(a, b)", [floats([1]), np.array([0, 10**12])]),
+        ("y = Range(a, b, c)", [floats(0), floats(1), floats(1e-12)]),
+    ],
+)
+def test_a_result_of_absurd_size_is_never_computed(node, inputs):
+    with pytest.raises(NoOracle):
+        GraphQuestion(node_case(node, 13, *inputs, declared=False), PrecisionProfile())

@@ -1,6 +1,6 @@
 """The runtimes that opdiff knows besides onnxruntime.
 
-Each has a module with a function `start`. repro.py gets a copy of it, so it imports nothing of ours.
+Each has a module with a function `start`. repro.py gets a copy, so it imports nothing of ours.
 """
 
 from __future__ import annotations

@@ -39,9 +39,20 @@ def start(model: bytes | str, names: list[str], options: dict[str, str]) -> Any:
             if not _WANTS_SHAPES.search(str(error)):
                 raise
             runnable = session(facts)
-        return [output.to_numpy() for output in runnable.run(list(inputs))]
+        return [_to_numpy(output) for output in runnable.run(list(inputs))]
 
     return run
+
+
+def _to_numpy(tensor: Any) -> Any:
+    import tract
+
+    try:
+        return tensor.to_numpy()
+    except tract.TractError as error:
+        if "TDim" not in str(error):  # its own type for lengths, which ONNX has as int64
+            raise
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()
 
 
 def _fact(value: Any) -> str:
