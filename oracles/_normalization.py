@@ -43,6 +43,8 @@ def batch_normalization(
     require(x.ndim >= 1 and len(parameters) == 4, "needs a batch and four parameters")
     channels = x.shape[1:2] or (1,)
     per_cell = not spatial and x.ndim > 1 and parameters[0].shape == x.shape[1:]
+    by_cell = not spatial and x.ndim > 1 and ctx.version == 7
+    require(per_cell or not by_cell, "with spatial=0, version 7 has parameters for each cell")
     shape = x.shape[1:] if per_cell else channels
     require(all(p.shape == shape for p in parameters), f"parameters must have shape {list(shape)}")
 

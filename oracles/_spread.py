@@ -95,9 +95,7 @@ class Spread:
         is_steady = name not in self._noise and name not in self._coarse
         dtype = getattr(example_of(own), "dtype", None)
         # Ruling graph-zero-sign: even an exact float gets the least of bounds.
-        if is_steady and (
-            isinstance(own, OneOf | Satisfies) or dtype is None or not is_float(dtype)
-        ):
+        if is_steady and (isinstance(own, Satisfies) or dtype is None or not is_float(dtype)):
             return framed(own)
         within = own.accepted[0] if isinstance(own, OneOf) else own
         value, noise = np.asarray(example_of(own)), self._noise.get(name, np.zeros(()))
@@ -196,13 +194,16 @@ class _Sample(Tracer):
             inputs = [self._from_casts.get(id(value), value) for value in inputs]
         if op in _FOLDED_INTO:
             inputs = [inputs[0], *map(self._refolded, inputs[1:])]
-        if self._snaps and not inside:
+        if self._snaps:
             inputs = list(map(self._snap, node.input, inputs))
         step = None if inside else self._steps.get(node.output[0])
+        # What is handed on unrounded may be rounded later, and for one reader alone.
+        is_wide = any(isinstance(x, Within) and x.bound.any() for x in inputs)
         if step and all(map(operator.is_, map(_if_exact, inputs), step.inputs)):
             results = step.outputs  # nothing before it has moved
         else:
             results = super().node(node, graph, inputs, values, inside)
+            is_wide |= step is not None
         if op in ("Identity", "If", "Loop"):
             return results
         if self._coarse and op == "QuantizeLinear":
@@ -210,13 +211,15 @@ class _Sample(Tracer):
             maker = self._steps.get(node.input[0])
             is_fused = not maker or maker.node.op_type != "DequantizeLinear"
             return [_by_one_step(results[0])] if is_rounded and is_fused else results
-        loosened = [self._loosened(op, inputs, result) for result in results]
+        loosened = [self._loosened(op, inputs, result, is_wide) for result in results]
         if op in _CASTS:
             self._from_casts[id(loosened[0])] = results[0]
             self.evaluation.results += loosened  # which keeps their identities from being reused
         return loosened
 
-    def _loosened(self, op: str, inputs: Sequence[Expectation], result: Expectation) -> Expectation:
+    def _loosened(
+        self, op: str, inputs: Sequence[Expectation], result: Expectation, is_wide: bool
+    ) -> Expectation:
         """Rewriting may round elsewhere or not at all, so a correctly rounded result moves too."""
         if isinstance(result, OneOf):
             readings = [*result.accepted, *result.disputed]
@@ -226,10 +229,10 @@ class _Sample(Tracer):
             source = np.asarray(example_of(inputs[0]))
             if self._is_kept_wider(value) and source.dtype != object:
                 overflow = np.isinf(widened(value)) & np.isfinite(widened(source))
-                last_place = _last_place(value) * (widened(value) != widened(source))
+                last_place = _last_place(value) * (is_wide | (widened(value) != widened(source)))
                 return Within(value, np.where(overflow, np.inf, last_place))
         if not isinstance(result, Within) or result.loose is None:
-            return self._rounded_late(inputs, result)
+            return self._rounded_late(result) if is_wide else result
         value, loose = result.value, result.loose
         if not is_float(value.dtype):
             return result
@@ -242,13 +245,13 @@ class _Sample(Tracer):
             reach = np.where(np.isinf(widened(value)), np.inf, reach)
         return replace(result, bound=np.maximum(result.bound, reach))
 
-    def _rounded_late(self, inputs: Sequence[Expectation], result: Expectation) -> Expectation:
-        """What is only handed on may still be wide, and be rounded for one reader alone."""
-        value = _if_exact(result)
+    def _rounded_late(self, result: Expectation) -> Expectation:
+        own = result if isinstance(result, Within) else None
+        value = own.value if own else result
         if not isinstance(value, np.ndarray) or not self._is_kept_wider(value):
             return result
-        is_wide = any(isinstance(x, Within) and x.bound.any() for x in inputs)
-        return self._refolded(value) if is_wide else result
+        bound = np.maximum(_last_place(value) * (value != 0), own.bound if own else 0)
+        return Within(value, bound, also=own.also if own else ())
 
     def _refolded(self, weights: Expectation) -> Expectation:
         """Ruling folded-weights: with a factor folded in, narrow weights are rounded again."""

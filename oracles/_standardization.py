@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from opdiff.core._dtypes import dtype_of, is_float
 from opdiff.core._expectation import OneOf, Within
@@ -86,6 +87,8 @@ def layer_normalization(
 ) -> tuple[Within, ...]:
     bias = np.zeros((), x.dtype) if bias is None else bias
     axes = _trailing_axes(x, axis, scale, bias)
+    stashes = (TensorProto.FLOAT, TensorProto.BFLOAT16)
+    require(stash_type in stashes, "stash_type is the type of Mean: float32 or bfloat16")
     moments = _moments(Approx.of(x, _stash_precision(stash_type)), axes)
     inverse, one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
     # Ruling infinite-mean: a running mean, as in Welford's method, turns infinity into NaN.

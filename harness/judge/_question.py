@@ -10,7 +10,12 @@ from typing import Self
 from opdiff.backends._error_text import error_gist, unnamed
 from opdiff.core._case import Case
 from opdiff.core._errors import NoOracle
-from opdiff.core._expectation import Expectation, PrecisionProfile, allows_refusal
+from opdiff.core._expectation import (
+    Expectation,
+    PrecisionProfile,
+    allows_refusal,
+    unspecified_elements,
+)
 from opdiff.core._graph_traits import graph_traits
 from opdiff.core._nodes import nested, working_nodes
 from opdiff.oracles._evaluate import Evaluation, evaluate, subject_of, traits_of
@@ -77,7 +82,8 @@ class GraphQuestion(Question):
     @property
     def may_be_refused(self) -> bool:
         steps = (step for trace in self.traces for step in trace.steps)
-        return any(allows_refusal(output) for step in steps for output in step.outputs)
+        results = [output for step in steps for output in step.outputs]
+        return any(map(allows_refusal, results)) or any(map(_is_all_open, results))
 
     def place_of(self, output: int) -> str:
         return ""
@@ -100,6 +106,12 @@ class GraphQuestion(Question):
         names = {n for node in nodes for n in (*node.input, *node.output) if len(n) > 1}
         pattern = rf"(?<![^\W_])({'|'.join(map(re.escape, names))})(?![^\W_])\w*"
         return unnamed(error_gist(re.sub(pattern, "#", error[:4000]) if names else error))
+
+
+def _is_all_open(result: Expectation) -> bool:
+    """As after quantizing with a scale of 0, which a fused kernel may well refuse."""
+    free = unspecified_elements(result)
+    return free is not None and bool(free.all())
 
 
 def _evaluation(trace: Trace, outputs: list[Expectation]) -> Evaluation:

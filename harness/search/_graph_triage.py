@@ -128,6 +128,8 @@ class GraphTriage(BaseTriage):
         if reduced is None:
             outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")
             return None
+        if is_explained(reduced):  # under the widest bounds it may be a milder failure
+            return explained[0]
         # Memory that a kernel leaves unwritten shows only beside certain nodes.
         is_graph = isinstance(reduced.question, GraphQuestion)
         alone = is_graph and lone_failure(reduced, self.trials.worker, self.trials.usual_wait)

@@ -21,6 +21,17 @@ STEP = graph_case(
     "(float[2] x) => (float[?] y) { a = Exp(x) b = Log(a) y = Floor(b) }", 13, floats([3, 3.5])
 )
 ZERO = graph_case("(float[1] x) => (float[?] y) { a = Relu(x) y = Neg(a) }", 13, floats([-0.0]))
+CLIPPED_ZERO = graph_case(
+    "(float[1] x) => (float[?] y) { a = Relu(x) y = Clip(a) }", 13, floats([-0.0])
+)
+BY_NEARLY_ZERO = graph_case(
+    """(float[1] x) => (float[?] y) <bool c = {1}> {
+        y = If(c) <then_branch = t () => (float[?] q) { s = Sigmoid(x) q = Div(x, s) },
+            else_branch = e () => (float[?] n) { n = Neg(x) }>
+    }""",
+    13,
+    floats([-60]),
+)
 HALF = graph_case(
     "(float[1] x) => (float[?] y) { a = Cast<to=10>(x) b = Neg(a) y = Cast<to=1>(b) }",
     13,
@@ -64,6 +75,9 @@ QUANTIZED = graph_case(
         (STEP, [3, 3], "agree"),
         (STEP, [3, 2], "wrong-value"),
         (ZERO, [0.0], "agree"),  # ruling graph-zero-sign
+        (CLIPPED_ZERO, [0.0], "agree"),
+        (CLIPPED_ZERO, [-0.0], "agree"),
+        (BY_NEARLY_ZERO, [-np.inf], "unspecified"),
         (ZERO, [-0.0], "agree"),
         (ZERO, [1e-30], "wrong-value"),
         (HALF, [-2048], "agree"),
@@ -91,6 +105,12 @@ def test_bounds(case, got, verdict):
         ("y = Add(a, b)", 13, [floats([1, 2]), floats([1, 2, 3])]),
         ("y = Add(a, b)", 13, [floats([1]), floats([1], np.float64)]),
         ("y = Relu(a, b)", 13, [floats([1]), floats([1])]),
+        ("y = LayerNormalization<stash_type=11>(a, b)", 17, [floats([1]), floats([1])]),
+        (
+            "y = BatchNormalization<spatial=0>(a, b, c, d, e)",
+            8,
+            [floats([[[1]]]), *[floats([1])] * 4],
+        ),
         ("y = Concat(a)", 13, [floats([1])]),
         ("y = Range(a, b, c)", 13, [floats([0, 1]), floats(3), floats(1)]),
         ("y = QuantizeLinear(a, b, c)", 13, [floats([1]), floats(1), floats([0, 0], np.uint8)]),
