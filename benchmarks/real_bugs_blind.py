@@ -7,17 +7,15 @@ refused just if the bug's own case is.
 
 import argparse
 import contextlib
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
-from running import FOLDER, GRAPHS, real_bugs, release_python, start_fuzz
+from running import FOLDER, GRAPHS, on_release, real_bugs, start_fuzz
 
 from opdiff import OpdiffError
 from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import read_case
@@ -31,14 +29,14 @@ def outline(symptom):
     return symptom.verdict == "rejected", symptom.optimized, symptom.optimizer
 
 
-def own_outline(bug, python):
-    with Worker(BackendSpec(python=python)) as worker:
+def own_outline(bug, backend):
+    with Worker(backend) as worker:
         failure = judge(ask(bug.case, PrecisionProfile()), worker, 10)
         names = "+".join(blame(failure, worker, 10).optimizers)
         return outline(replace(failure.symptom, optimizer=names))
 
 
-def is_this_bug(bug, variant, environments):
+def is_this_bug(bug, variant):
     with tempfile.TemporaryDirectory() as folder:
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
@@ -48,7 +46,7 @@ def is_this_bug(bug, variant, environments):
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:
         return True
-    with Worker(BackendSpec(python=release_python(fixed_in[-1], environments))) as worker:
+    with Worker(on_release(fixed_in[-1])) as worker:
         return judge(question, worker, 10).symptom != replace(variant.symptom, optimizer="")
 
 
@@ -60,12 +58,13 @@ def variants_in(folder):
 
 def hunt(bug, arguments):
     """The first variant that shows the bug, on the last release that has it."""
-    python = release_python(bug.fails_on[-1], arguments.environments)
+    backend = on_release(bug.fails_on[-1])
+    backend.interpreter()  # installing it is not part of the time
     seconds = "40" if arguments.graphs else "20"
     budget = ["--examples", arguments.examples] if arguments.examples else ["--time", seconds]
-    options = ["--op", ",".join(bug.ops), "--python", python, "--seed", arguments.seed, *budget]
+    options = ["--op", ",".join(bug.ops), *backend.arguments(), "--seed", arguments.seed, *budget]
     options += ["--graphs"] if arguments.graphs else []
-    wanted = own_outline(bug, python) if arguments.graphs else None
+    wanted = own_outline(bug, backend) if arguments.graphs else None
     with (
         tempfile.TemporaryDirectory() as out,
         start_fuzz(out, *options, "--no-known", "--jobs", "1", one_core=True) as process,
@@ -75,7 +74,7 @@ def hunt(bug, arguments):
         for _ in (line for line in process.stdout if "] found " in line):
             for variant in variants_in(Path(out)):
                 is_alike = variant.key not in read and wanted in (None, outline(variant.symptom))
-                if is_alike and is_this_bug(bug, variant, arguments.environments):
+                if is_alike and is_this_bug(bug, variant):
                     process.terminate()
                     return variant
                 read.add(variant.key)
@@ -88,11 +87,6 @@ def main():
     parser.add_argument("--graphs", action="store_true", help="those in tests/real_bugs/graphs")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--examples", help="a budget of cases, in place of time on one core")
-    parser.add_argument(
-        "--environments",
-        default=os.environ.get("OPDIFF_RELEASES", ".releases/"),
-        help="where each release's environment is kept or made: this, and then the release",
-    )
     arguments = parser.parse_args()
     bugs = real_bugs(GRAPHS if arguments.graphs else FOLDER)
     bugs = [bug for bug in bugs if bug.name in arguments.names or not arguments.names]

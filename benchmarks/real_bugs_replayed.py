@@ -1,20 +1,19 @@
 """Whether `opdiff replay --strict` fails each real bug on just the releases that have it."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from running import GRAPHS, real_bugs, release_python
+from running import GRAPHS, on_release, real_bugs
 
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import folder_files
 from opdiff.core._verdict import Verdict
 
 
-def verdicts(folder, python):
-    options = ["--strict", "--no-known", "--python", python]
+def verdicts(folder, release):
+    options = ["--strict", "--no-known", *on_release(release).arguments()]
     command = [sys.executable, "-m", "opdiff", "replay", folder, *options]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     pairs = (line.removeprefix(folder + "/").split(": ", 1) for line in lines)
@@ -28,9 +27,7 @@ def main():
             for name, content in folder_files(bug.case, [bug.expected]).items():
                 write_atomically(Path(folder, bug.name, name), content)
         for release in sorted({release for bug in bugs for release in bug.fails_on}):
-            got = verdicts(
-                folder, release_python(release, os.environ.get("OPDIFF_RELEASES", ".releases/"))
-            )
+            got = verdicts(folder, release)
             for bug in (bug for bug in bugs if release in bug.fails_on + bug.passes_on):
                 verdict = got[bug.name]
                 as_recorded = verdict.is_finding if release in bug.fails_on else verdict == "agree"

@@ -5,12 +5,9 @@ import math
 import os
 import subprocess
 import sys
-import venv
-from importlib import metadata
 from pathlib import Path
 
 import onnx
-from packaging.version import Version
 
 SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
@@ -19,21 +16,14 @@ os.environ["PYTHONPATH"] = str(SUPPORT)
 from faults import FAULTS  # noqa: E402
 from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
 
+from opdiff.backends._spec import BackendSpec  # noqa: E402
+
 __all__ = ["FAULTS", "FOLDER", "GRAPHS", "real_bugs"]
 
 
-def release_python(release, prefix):
-    """An interpreter that has this release of onnxruntime, installed on first use."""
-    if release == metadata.version("onnxruntime"):
-        return sys.executable
-    python = Path(prefix + release, "bin", "python")
-    if not python.exists():
-        numpy = "numpy<2" if Version(release) < Version("1.19") else "numpy"
-        venv.create(python.parent.parent, with_pip=True)
-        subprocess.run(
-            [python, "-m", "pip", "install", "-q", f"onnxruntime=={release}", numpy], check=True
-        )
-    return str(python)
+def on_release(release):
+    """The backend of that release, which is installed on first use."""
+    return BackendSpec(f"onnxruntime=={release}")
 
 
 def start_fuzz(out, *options, one_core=False):

@@ -48,3 +48,8 @@ def tanh_for_sigmoid(nodes):
     for node in nodes:
         if node.op_type == "Sigmoid":
             node.op_type = "Tanh"
+
+
+def sub_as_bias(model):
+    """The same fault, as a transform."""
+    fuses_sub_as_bias.spoil(list(nested(model.graph.node)))
