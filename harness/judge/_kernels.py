@@ -10,11 +10,11 @@ from opdiff.backends._client import Worker
 from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import OFF
 from opdiff.core._case import Case
-from opdiff.core._dtypes import onnx_code
+from opdiff.core._dtypes import dtype_name, onnx_code
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, example_of
 from opdiff.core._net import INPUT, RANKS_ONLY, Leaf, Net
-from opdiff.core._nodes import reads
+from opdiff.core._nodes import nested, reads
 from opdiff.core._step import Step
 from opdiff.core._values import Value
 from opdiff.core._verdict import Verdict
@@ -65,6 +65,8 @@ def lone_failure(failure: Judgement, worker: Worker, timeout: float) -> Judgemen
     assert isinstance(failure.question, GraphQuestion)
     net, error = Net.of(failure.question.case), unnamed(failure.symptom.error)
     for step, values in _fed_steps(failure.question):
+        if sum(node.op_type not in ("Identity", "Constant") for node in nested([step.node])) > 2:
+            continue  # the pattern may be in its body
         if question := _ask_alone(cut_out(net, step.node, values), worker):
             alone = judge(question, worker, timeout)
             if alone.verdict is failure.verdict and unnamed(alone.symptom.error) == error:
@@ -155,8 +157,14 @@ def cut_out(net: Net, node: NodeProto, values: Values) -> Net:
 
 def _ask_alone(net: Net, worker: Worker) -> Question | None:
     """None if the node makes no case of one operator."""
+    profile = worker.facts.profile
     try:
-        question = ask(traced(net, worker.facts.profile), worker.facts.profile)
+        question = ask(case := traced(net, profile), profile)
     except (InvalidCase, NoOracle):
+        return None
+    # A body around one operator is held to be exact, which one in a narrow type need not be.
+    narrow = dict(profile.computes_in)
+    inner = (example_of(v) for step in case.traces[0].steps if step.inside for v in step.outputs)
+    if any(isinstance(value, np.ndarray) and dtype_name(value.dtype) in narrow for value in inner):
         return None
     return None if isinstance(question, GraphQuestion) else question

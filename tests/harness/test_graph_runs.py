@@ -158,3 +158,16 @@ def test_the_fewest_optimizers_are_blamed(culprits):
         return bool(culprits) and set(culprits) <= set(without)
 
     assert guilty(list("abcde"), is_cured) == culprits
+
+
+def test_a_body_that_keeps_float16_wide_is_no_fault_of_if():
+    case = graph_case(
+        """(float[1] x, bool c) => (float[?] y) {
+            y = If(c) <else_branch = e () => (float[?] n) { n = Neg(x) }, then_branch = t ()
+                => (float[?] r) { h = Cast<to=10>(x) f = Floor(h) r = Cast<to=1>(f) }>
+        }""",
+        19,
+        floats([2571]),
+        np.array(True),
+    )
+    assert assert_agrees(case, no_known=True, strict=True) == "agree"

@@ -33,9 +33,9 @@ def test_the_tutorial_works_as_written(opdiff):
     Path("my_runtime.py").write_text(source)
     ran = opdiff(*shlex.split(command)[1:])
     assert ran.status == 1
-    assert {op for f in read_json("opdiff-report")["findings"] for op in f["ops"]} == {"Round"}
-    assert "[0.5]" in ran.out
-    Path("my_runtime.py").write_text(source.replace("lambda x: np.floor(x + 0.5)", "np.round"))
+    assert {op for f in read_json("opdiff-report")["findings"] for op in f["ops"]} == {"Floor"}
+    assert "X has negatives" in ran.out
+    Path("my_runtime.py").write_text(source.replace("np.trunc", "np.floor"))
     assert opdiff(*shlex.split(command)[1:]).status == 0
 
 
@@ -126,7 +126,7 @@ def test_exported_cases_hold_for_a_sound_runtime_within_their_bounds(opdiff):
 
     options = ("--op", "Softmax,Transpose,RandomNormal", "--dtype", "float32", "--opset", 13)
     ran = opdiff("export", "--out", "cases", *options, "--examples", 12, "--seed", 1)
-    assert (ran.status, "RandomNormal (0)" in ran.out) == (0, True)
+    assert (ran.status, "one right result: RandomNormal (" in ran.out) == (0, True)
     index = json.loads(Path("cases/export.json").read_text())
     assert [len(index["cases"][op]) for op in ("Softmax", "Transpose")] == [12, 12]
 

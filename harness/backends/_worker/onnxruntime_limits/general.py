@@ -16,6 +16,8 @@ LIMITS = [
     (r"NOT_IMPLEMENTED :\s*$", "type not built in"),  # all that it says of a complex constant
     # We turned the fall-back off, and the provider does not claim the node.
     (r"fallback to CPU EP has been explicitly disabled", "the provider does not take the node"),
+    # OpenVINO's provider takes an If whole, and only then finds that it lacks what is inside.
+    (r"OpenVINO does not support the following ONNX", "the provider does not take the node"),
     # pool_attributes.h enforces both before it looks at any data.
     (r"Pad should be smaller than kernel", "pooling with a pad as long as the kernel"),
     (r"Only N can be zero", "pooling an input that is empty on another axis than the batch"),
