@@ -19,6 +19,7 @@ from opdiff.backends._client import Worker
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import read_case
+from opdiff.core._verdict import family_of
 from opdiff.judge._blame import blame
 from opdiff.judge._judge import judge
 from opdiff.judge._question import ask
@@ -26,7 +27,7 @@ from opdiff.reports._store import read_report
 
 
 def outline(symptom):
-    return symptom.verdict == "rejected", symptom.optimized, symptom.optimizer
+    return symptom.verdict == "rejected", symptom.optimized, family_of(symptom.optimizer)
 
 
 def own_outline(bug, backend):

@@ -105,7 +105,9 @@ def _reproducers(report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
 
 
 def _variant_path(variant: Variant) -> str:
-    facts = [repr(variant.symptom), variant.trigger, variant.status, variant.evidence.model]
+    # Paths stay as they are stored, whichever fields a symptom has gained.
+    symptom = repr(variant.symptom).replace(", optimizer=''", "")
+    facts = [symptom, variant.trigger, variant.status, variant.evidence.model]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
     return f"variants/{variant.op.lower()}-{variant.symptom.verdict}-{digest}"
 

@@ -76,7 +76,7 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
                 variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
                 variant.op, variant.known, variant.order = finding.op, about, order
                 state.live.append(variant)
-        by_luck = any(stored.intermittent for stored in finding.variants)
+        by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
         if Verdict.AGREE in verdicts and not by_luck and not any(v.is_finding for v in verdicts):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
     if state.live:

@@ -136,6 +136,7 @@ class KnownFinding(_Strict):
     backend: str
     provider: str = ""  # empty for any
     releases: list[str] = []  # version ranges, any of which may match; empty for all
+    some_cpus: bool = False  # only those have it, so that a pass does not mean that it is fixed
     why: str = Field(min_length=1)
     link: str = ""
     variants: list[KnownVariant] = Field(min_length=1)

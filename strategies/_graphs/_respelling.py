@@ -31,7 +31,7 @@ def respelled(net: Net, trace: Trace, dice: Dice) -> tuple[Net, Trace]:
             steps[at] = replace(steps[at], node=nodes[place], inputs=steps[at].inputs[::-1])
         elif tensors and (name := dice.pick(tensors)) in leaves:
             is_fed = leaves[name].source == INPUT
-            source = INITIALIZER if is_fed else dice.pick((INPUT, INPUT, OVERRIDABLE))
+            source = INITIALIZER if is_fed else dice.pick({INPUT: 6, OVERRIDABLE: 1})
             leaves[name] = replace(leaves[name], source=source)
         elif tensors and name not in outputs:
             outputs.append(name)

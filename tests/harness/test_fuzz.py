@@ -15,6 +15,7 @@ from helpers import floats, node_case, read_json, run
 
 from opdiff.core._folder import folder_files
 from opdiff.oracles._registry import ORACLES
+from opdiff.search._known import load_known
 from opdiff.strategies._registry import operator_names
 
 SOUND = ("--backend", "planted:sound")
@@ -61,8 +62,10 @@ def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     assert list(report["operators"]) == operator_names()
     assert f"{len(operator_names())} operators: " in ran.out
     assert {finding["status"] for finding in report["findings"]} == {"known"}
-    shipped = list((Path(__file__).parents[2] / "diff_tests/known").glob("*.toml"))
-    assert (len(report["findings"]), report["fixed"]) == (len(shipped), [])
+    shipped = {path.stem: known for path, known in load_known().items() if known.op != "graph"}
+    listed = {finding["variants"][0]["known"]["name"] for finding in report["findings"]}
+    assert [name for name in shipped.keys() - listed if not shipped[name].some_cpus] == []
+    assert report["fixed"] == []
     assert sum(finding["cases"] for finding in report["findings"]) > 10
 
 

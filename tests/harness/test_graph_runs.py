@@ -14,6 +14,7 @@ from opdiff import assert_agrees
 from opdiff.core._files import write_atomically
 from opdiff.core._folder import folder_files, read_case
 from opdiff.judge._blame import guilty
+from opdiff.search._known import load_known
 
 PLAIN = ("--graphs", "--dtype", "float32", "--opset", 13, "--seed", 1)
 
@@ -171,3 +172,12 @@ def test_a_body_that_keeps_float16_wide_is_no_fault_of_if():
         np.array(True),
     )
     assert assert_agrees(case, no_known=True, strict=True) == "agree"
+
+
+def test_every_known_finding_of_a_graph_reproduces_on_the_pinned_release(opdiff):
+    assert opdiff("fuzz", *PLAIN, "--examples", 2, "--jobs", 1, "--strict").status == 0
+    listed = [
+        v["known"]["name"] for f in read_json("opdiff-report")["findings"] for v in f["variants"]
+    ]
+    shipped = {path.stem for path, known in load_known().items() if known.op == "graph"}
+    assert shipped <= set(listed)

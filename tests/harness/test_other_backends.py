@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import floats, graph_case, node_case, read_json, run
+from onnx.reference import ReferenceEvaluator
 from packaging.version import Version
 
 from opdiff import assert_agrees
@@ -121,14 +122,13 @@ def test_a_transform_takes_options_and_may_round_otherwise():
     assert assert_agrees(case, transform=converter, options={"target_version": 21}) == "agree"
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_exported_cases_hold_for_a_sound_runtime_within_their_bounds(opdiff):
-    import onnxruntime
-
-    options = ("--op", "Softmax,Transpose,RandomNormal", "--dtype", "float32", "--opset", 13)
+    options = ("--op", "Exp,Transpose,RandomNormal", "--dtype", "float32", "--opset", 13)
     ran = opdiff("export", "--out", "cases", *options, "--examples", 12, "--seed", 1)
     assert (ran.status, "one right result: RandomNormal (" in ran.out) == (0, True)
     index = json.loads(Path("cases/export.json").read_text())
-    assert [len(index["cases"][op]) for op in ("Softmax", "Transpose")] == [12, 12]
+    assert [len(index["cases"][op]) for op in ("Exp", "Transpose")] == [12, 12]
 
     def tensors(folder, role):
         paths = sorted(folder.glob(f"test_data_set_0/{role}_*.pb"))
@@ -136,14 +136,14 @@ def test_exported_cases_hold_for_a_sound_runtime_within_their_bounds(opdiff):
 
     for folder in Path("cases").glob("test_*"):
         expected, bounds = tensors(folder, "output"), tensors(folder, "bound")
-        session = onnxruntime.InferenceSession(folder / "model.onnx")
+        session = ReferenceEvaluator(str(folder / "model.onnx"))
         for name, got in zip(
             expected, session.run(list(expected), tensors(folder, "input")), strict=True
         ):
             same = (got == expected[name]) | (np.isnan(got) & np.isnan(expected[name]))
             with np.errstate(invalid="ignore"):
                 assert (same | (abs(got - expected[name]) <= bounds.get(name, 0))).all(), folder
-    assert any(Path("cases").glob("test_softmax*/*/bound_0.pb"))
+    assert any(Path("cases").glob("test_exp*/*/bound_0.pb"))
     assert not any(Path("cases").glob("test_transpose*/*/bound_0.pb"))
     assert "is not empty" in opdiff("export", "--out", "cases").err
     assert opdiff("export", "--out", "graphs", "--graphs", "--examples", 5, "--seed", 1).status == 0

@@ -14,9 +14,11 @@ def hunt(names, op, enough):
     """The failing findings, once there are `enough` of them."""
     with Worker(BackendSpec("planted:" + "__".join(names))) as worker:
         session = Session(worker, timeout=1, known={})
+        found = {}
         for number in range(4000):
-            if session.check(session.sampler.draw(Scope(op), str(number), {})).variants:
-                findings = [f for f in group(session.variants_of(op).values()) if f.fails(False)]
+            if variants := session.check(session.sampler.draw(Scope(op), str(number), {})).variants:
+                found |= {variant.key: variant for variant in variants}
+                findings = [f for f in group(found.values()) if f.fails(False)]
                 if len(findings) >= enough:
                     return findings
     pytest.fail(f"not found: {names}")
