@@ -47,12 +47,14 @@ class Sampler:
         return scope.build({**signature, **fixed}, source)
 
     def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> TracedCase:
-        """Growing a graph costs more than all the rest, so every second is the last, respelled."""
-        pair, is_second = divmod(place, 2)
-        profile = self._trials.worker.facts.profile
-        sketch = self._sketch(scope, f"{series}/{pair}", profile, self.supports)
-        dice = Dice(f"{series}/{pair}/{is_second}")
-        return finished(sketch, dice, one_run=one_run, respell=bool(is_second))
+        """Growing a graph costs more than all the rest, so every second is the last, respelled.
+
+        The graphs of a few operators are small and cheap, so there it is every fourth.
+        """
+        every = 4 if scope.ops else 2
+        respell, profile = place % every == every - 1, self._trials.worker.facts.profile
+        sketch = self._sketch(scope, f"{series}/{place - respell}", profile, self.supports)
+        return finished(sketch, Dice(f"{series}/{place}/written"), one_run=one_run, respell=respell)
 
     def supports(self, op: str, opset: int, dtype: DType) -> bool:
         """Whether a graph can have such a node. One run tells, for all of a version's opsets."""
