@@ -31,16 +31,20 @@ class Precision:
     underflow: float  # absolute error of one rounding
     largest: float
     whole: float  # integers up to here are exact
+    calm: float  # numbers whose squares add up to less are far from overflow
+    first_look: bool  # see PrecisionProfile
 
 
 @cache
-def precision_of(dtype: DType) -> Precision:
+def precision_of(dtype: DType, first_look: bool = False) -> Precision:
     info = float_info(dtype)
     return Precision(
         float(info.eps) / 2 + _FLOAT64_UNIT,
         float(info.smallest_subnormal),
         float(info.max),
         2 / float(info.eps),
+        min(float(info.max) / 4, 1e150) ** 2,
+        first_look,
     )
 
 
@@ -49,13 +53,35 @@ def working_precision(profile: PrecisionProfile, *dtypes: DType) -> Precision:
     """The coarsest of the types that the backend computes these operands in."""
     computes_in = dict(profile.computes_in)
     names = map(dtype_name, dtypes)
-    working = [precision_of(DTYPES[computes_in.get(name, name)]) for name in names]
+    working = [
+        precision_of(DTYPES[computes_in.get(name, name)], profile.first_look) for name in names
+    ]
     return max(working, key=lambda precision: precision.unit)
 
 
 def _any(flags: Any) -> bool:
     """np.any takes long over a plain number, which these mostly are."""
     return bool(np.count_nonzero(flags) if isinstance(flags, np.ndarray) else flags)
+
+
+def _is_zero(error: Any) -> bool:
+    """Whether it is the plain 0 of an exact operand."""
+    return type(error) is float and not error
+
+
+def _compounded(growth: Any) -> Any:
+    """The relative error of roundings, each on the last, whose units add up to `growth`."""
+    if isinstance(growth, float):
+        return growth / (1 - growth) if growth < 1 else np.inf
+    return np.where(growth < 1, growth / (1 - growth), np.inf)
+
+
+def _stretched(field: Any, shape: tuple[int, ...]) -> Any:
+    return field if np.shape(field) == shape else np.broadcast_to(field, shape)
+
+
+def _overflows(size: Any, precision: Precision) -> Any:
+    return not np.vdot(size, size) < precision.calm and size > precision.largest
 
 
 class Approx:
@@ -71,7 +97,10 @@ class Approx:
         self.size = np.abs(value)  # 0 where the value is NaN or infinite
         self.special: Any = False
         # One cheap test keeps ordinary values off the slow path.
-        if not np.maximum.reduce(self.size + error, None, initial=0) <= precision.largest:
+        reach = self.size if _is_zero(error) else self.size + error
+        if np.vdot(reach, reach) < precision.calm:
+            return
+        if not np.maximum.reduce(reach, None, initial=0) <= precision.largest:
             self.special = ~np.isfinite(value)
             self.size = np.where(self.special, 0, self.size)
             self.error = np.where(np.isnan(error), np.inf, error)
@@ -117,7 +146,7 @@ class Approx:
             fields = [getattr(part, field) for part in parts]
             if all(each is unset or (np.ndim(each) == 0 and not each) for each in fields):
                 return unset
-            return join(*(np.broadcast_to(f, p.shape) for f, p in zip(fields, parts, strict=True)))
+            return join(*(_stretched(f, p.shape) for f, p in zip(fields, parts, strict=True)))
 
         value = join(*(np.asarray(part.value) for part in parts))
         overflow = of("overflow", False)
@@ -160,7 +189,10 @@ class Approx:
         return self._rounded(other, self.value - other.value, self.error + other.error)
 
     def __mul__(self, other: "Approx") -> "Approx":
-        error = self.error * (other.size + other.error) + other.error * self.size
+        if _is_zero(other.error):
+            error = self.error if _is_zero(self.error) else self.error * other.size
+        else:
+            error = self.error * (other.size + other.error) + other.error * self.size
         return self._rounded(other, self.value * other.value, error, signs_matter=True)
 
     def __truediv__(self, other: "Approx") -> "Approx":
@@ -183,13 +215,14 @@ class Approx:
     def sum(self, total: Total, terms: Any) -> "Approx":
         """Sums of at most `terms` elements in any order. `total` adds the elements up."""
         precision, size = self.precision, total(self.size)
-        growth = (np.maximum(terms, 1) - 1) * precision.unit
-        error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
-        overflow = size > precision.largest
+        steps = max(terms - 1, 0) if type(terms) is int else np.maximum(terms, 1) - 1
+        growth = steps * precision.unit
+        error = size * _compounded(growth)
+        overflow = _overflows(size, precision)
         if _any(self.error):
-            error = error + total(np.broadcast_to(self.error, self.size.shape)) * (1 + growth)
+            error = error + total(_stretched(self.error, self.size.shape)) * (1 + growth)
         if _any(self.overflow):
-            overflow |= total(np.broadcast_to(self.overflow, self.size.shape) * 1.0) > 0
+            overflow = overflow | (total(_stretched(self.overflow, self.size.shape) * 1.0) > 0)
         return Approx(total(self.value), error, precision, overflow)
 
     def mean(self, total: Total, terms: int, count: Any) -> "Approx":
@@ -203,14 +236,14 @@ class Approx:
         """Sums of at most `terms` products in any order. `products` is np.matmul, or the like."""
         precision, size = self.precision, products(self.size, other.size)
         growth = terms * precision.unit
-        error = size * np.where(growth < 1, growth / (1 - growth), np.inf)
+        error = size * _compounded(growth)
         error = error + terms * precision.underflow
-        overflow = size > precision.largest
+        overflow = _overflows(size, precision)
         if _any(self.error):
-            mine = np.broadcast_to(self.error, self.shape)
+            mine = _stretched(self.error, self.shape)
             error = error + products(mine, other.size + other.error) * (1 + growth)
         if _any(other.error):
-            theirs = np.broadcast_to(other.error, other.shape)
+            theirs = _stretched(other.error, other.shape)
             error = error + products(self.size, theirs) * (1 + growth)
 
         def touched(left: Any, right: Any) -> Any:
@@ -232,10 +265,18 @@ class Approx:
     def _rounded(
         self, other: "Approx", value: Any, error: Any, signs_matter: bool = False
     ) -> "Approx":
-        precision = self.precision
-        rounding = (np.abs(value) + error) * precision.unit + precision.underflow
+        precision, size = self.precision, np.abs(value)
+        reach = size + error
+        rounding = reach * precision.unit + precision.underflow
         if self.special is False and other.special is False:
-            return Approx(value, error + rounding, precision, self.overflow | other.overflow)
+            error, overflow = error + rounding, self.overflow | other.overflow
+            if not np.vdot(reach, reach) < precision.calm:
+                return Approx(value, error, precision, overflow)
+            # Oracles spend most of their time here, and the constructor would look again.
+            made = object.__new__(Approx)
+            made.value, made.error, made.precision = value, error, precision
+            made.overflow, made.size, made.special = overflow, size, False
+            return made
         # NaN and infinity pass on exactly, but what infinity is multiplied by must have a sign.
         unknown = np.isinf(self.error) | np.isinf(other.error)
         if signs_matter:
@@ -264,12 +305,15 @@ class Approx:
         nearest = value.astype(dtype)
         centre = nearest.astype(np.float64)
         # Rounding is monotonic, so the ends of the interval round to the ends of the stored one.
-        high, low = ((value + side).astype(dtype).astype(np.float64) for side in (error, -error))
+        high = (value + error).astype(dtype).astype(np.float64)
+        low = (value - error).astype(dtype).astype(np.float64)
         bound = np.maximum(np.maximum(high - centre, centre - low), ANY_ZERO)
         if not np.maximum.reduce(bound, None, initial=0) < np.inf:
             reach = [np.where(end == centre, 0, np.abs(end - centre)) for end in (high, low)]
             bound = np.where(np.isnan(value), 0, np.maximum(*reach))
             bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
+        if self.precision.first_look:
+            return Within(nearest, bound)
 
         output = precision_of(dtype)
         last_place = 2 * output.unit * self.size + output.underflow

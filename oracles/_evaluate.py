@@ -184,7 +184,7 @@ class Evaluator:
     def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
         for slot, value in enumerate(inputs):
             formal = schema.input(slot)
-            if isinstance(value, np.ndarray) and value.dtype not in formal.dtypes:
+            if isinstance(value, np.ndarray) and value.dtype not in formal.dtype_set:
                 problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
                 raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
 

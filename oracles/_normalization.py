@@ -21,6 +21,8 @@ def rearranged(
 
     A statistic has the same error at each use, and y has counted it, so these add only roundings.
     """
+    if x.precision.first_look:
+        return ()
     mean, deviation = x.constant(mean.value), x.constant(deviation.value)
     centred, factor = x - mean, scale / deviation
     folded = x * factor + (bias - mean * factor)
@@ -81,20 +83,22 @@ def batch_normalization(
     def statistic(result: Approx, *unstable: Approx) -> Within:
         return _reshaped(result, unstable, shape, parameters[2].dtype)
 
+    keep, take = (Approx.attribute(share, precision) for share in (momentum, 1 - momentum))
+    take = Approx(take.value, take.error + keep.error, precision)
+
     def running(old: Approx, new: Approx, *unstable: Approx) -> Within:
-        keep, take = (Approx.attribute(share, precision) for share in (momentum, 1 - momentum))
-        take = Approx(take.value, take.error + keep.error, precision)
         return statistic(*(old * keep + form * take for form in (new, *unstable)))
 
     batch_mean = average(data)
-    squares = (data - batch_mean) * (data - batch_mean)
+    centred = data - batch_mean
+    squares = centred * centred
     batch_var = average(squares)
-    one_pass_var = average(data * data) - batch_mean * batch_mean
+    one_pass = [] if precision.first_look else [average(data * data) - batch_mean * batch_mean]
 
-    y = [normalized(batch_mean, batch_var, one_pass_var)]
+    y = [normalized(batch_mean, batch_var, *one_pass)]
     if "inference" in modes:
         y.append(normalized(mean, var))
-    running_var = [running(var, batch_var, one_pass_var)]
+    running_var = [running(var, batch_var, *one_pass)]
     if ctx.version < 14:
         # Ruling running-variance: only version 14 settles on N, and frameworks used N - 1.
         running_var.append(running(var, average(squares, count - 1)))
@@ -118,8 +122,10 @@ def _modes(ctx: Context, training_mode: int, is_test: int) -> set[str]:
 def _reshaped(
     result: Approx, unstable: tuple[Approx, ...], shape: tuple[int, ...], dtype: DType
 ) -> Within:
-    first, *rest = (form.moved(lambda array: array.reshape(shape)) for form in (result, *unstable))
-    return first.stored(dtype, unstable=tuple(rest))
+    lined_up = result.stored(dtype, unstable=unstable)
+    loose = None if lined_up.loose is None else lined_up.loose.reshape(shape)
+    value, bound = lined_up.value.reshape(shape), lined_up.bound.reshape(shape)
+    return Within(value, bound, loose, in_range=lined_up.in_range)
 
 
 @traits(

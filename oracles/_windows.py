@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -49,10 +50,13 @@ class Axis:
     def fitting(self, ceil: bool) -> int:
         return (_ceil_divide(self.slack, self.stride) if ceil else self.slack // self.stride) + 1
 
+    def placed(self, before: int, after: int, count: int) -> "Axis":
+        return Axis(self.size, self.kernel, self.stride, self.dilation, before, after, count)
+
     def taps(self) -> Array:
         """The input position of each cell of each window, as [count, kernel]."""
-        starts = np.arange(self.count) * self.stride - self.before
-        return starts[:, None] + np.arange(self.kernel) * self.dilation
+        starts = np.arange(-self.before, self.count * self.stride - self.before, self.stride)
+        return starts[:, None] + np.arange(0, self.kernel * self.dilation, self.dilation)
 
     def covering(self) -> Array:
         """The window whose kernel cell lies on each input position, or -1, as [size, kernel]."""
@@ -64,15 +68,27 @@ class Axis:
         """How many cells of each window are input, or input and padding. Overhang is neither."""
         taps = self.taps()
         low, high = (-self.before, self.size + self.after) if with_pads else (0, self.size)
+        if not taps.size or (taps[0, 0] >= low and taps[-1, -1] < high):
+            return np.full(self.count, self.kernel)
         counts: Array = ((taps >= low) & (taps < high)).sum(axis=1)
         return counts
 
     def gather(self, array: Array, axis: int, fill: float) -> Array:
         """Replaces an axis with [count, kernel]: each window's cells, and `fill` outside."""
-        taps = self.taps()
-        edge = np.full((*array.shape[:axis], 1, *array.shape[axis + 1 :]), fill, array.dtype)
-        inside = (taps >= 0) & (taps < self.size)
-        return np.concatenate([array, edge], axis).take(np.where(inside, taps, self.size), axis)
+        places, has_outside = _places(self)
+        if has_outside:
+            edge = np.full((*array.shape[:axis], 1, *array.shape[axis + 1 :]), fill, array.dtype)
+            array = np.concatenate([array, edge], axis)
+        return array.take(places, axis)
+
+
+@lru_cache(maxsize=8)
+def _places(axis: Axis) -> tuple[Array, bool]:
+    """Where each tap reads, one past the end if outside. An oracle asks several times in a row."""
+    taps = axis.taps()
+    if not taps.size or (taps[0, 0] >= 0 and taps[-1, -1] < axis.size):
+        return taps, False
+    return np.where((taps >= 0) & (taps < axis.size), taps, axis.size), True
 
 
 Layout = tuple[Axis, ...]
@@ -162,13 +178,14 @@ def _readings(axis: Axis, auto_pad: str, ceil: bool, pool: bool) -> list[Axis]:
         else:
             # Ruling same-negative-padding: cells that no window needs may lie at either end.
             splits = [(-cropped, 0) for cropped in range(1 - total if count else 1)]
-        return [replace(axis, before=b, after=a, count=count) for b, a in splits]
+        return [axis.placed(*pads, count) for pads in splits]
     # Ruling valid-ceil: the text's two formulas for VALID are equal, so ceil_mode does nothing.
     count = axis.fitting(ceil and auto_pad != "VALID")
     require(count >= 0, "the kernel is too long for the padded input")
     # Ruling window-in-padding: ceil_mode drops such windows; without it, the text can mean either.
     kept = min(count, axis.starting_before_end) if pool else count
-    return [replace(axis, count=n) for n in dict.fromkeys([kept] if ceil else [count, kept])]
+    counts = [kept] if ceil or kept == count else [count, kept]
+    return [axis.placed(axis.before, axis.after, n) for n in counts]
 
 
 def _as_onnx_infers(axis: Axis, ceil: bool, drops: bool) -> Axis:
@@ -179,7 +196,7 @@ def _as_onnx_infers(axis: Axis, ceil: bool, drops: bool) -> Axis:
     count = axis.fitting(ceil or axis.slack < 0)
     if ceil and drops and count > axis.starting_before_end:
         count -= 1
-    return replace(axis, count=max(count, 0))
+    return axis if count == axis.count else axis.placed(axis.before, axis.after, max(count, 0))
 
 
 def cell_numbers(layout: Layout) -> Array:

@@ -8,7 +8,7 @@ search change one choice and get a neighbour.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -36,6 +36,11 @@ class Choice(NamedTuple):
         return self.options.index(self.value)
 
 
+# A case makes dozens of these, and the tuple's own constructor takes half as long.
+_choice: Callable[[tuple[Any, Sequence[Any], Role]], Choice] = partial(tuple.__new__, Choice)
+_OPTION = Role.OPTION
+
+
 def odds(weights: Mapping[int, int]) -> tuple[int, ...]:
     """Numbers in order, each repeated by its weight, for `Choices.integer` to draw from."""
     return _odds(tuple(weights.items()))
@@ -60,12 +65,12 @@ class Choices:
             value = self._given[name] if self._given[name] in weights else options[0]
         else:
             value = self.mood(weights)
-        self.made[name] = Choice(value, options, Role.OPTION)
+        self.made[name] = _choice((value, options, _OPTION))
         return value
 
     def flag(self, name: str, percent: int) -> bool:
         value = self._given[name] is True if name in self._given else self.sometimes(percent)
-        self.made[name] = Choice(value, (False, True), Role.OPTION)
+        self.made[name] = _choice((value, (False, True), _OPTION))
         return value
 
     def integer(
@@ -85,24 +90,24 @@ class Choices:
         elif self._source:
             least, most = usually or (low, high)
             likely = range(low, high + 1) if likely is None else likely
-            start, stop = (
-                bisect_left(likely, max(low, least)),
-                bisect_right(likely, min(high, most)),
-            )
+            start = bisect_left(likely, least if least > low else low)
+            stop = bisect_right(likely, most if most < high else high)
             if stop - start > 1 and likely[start] != likely[stop - 1]:
                 start += self._source(stop - start)
             value = likely[start] if start < stop else least
-        value = max(low, min(high, value))
-        self.made[name] = Choice(value, range(low, high + 1), role)
+        if not low <= value <= high:
+            value = max(low, min(high, value))
+        self.made[name] = _choice((value, range(low, high + 1), role))
         return value
 
     def mood(self, weights: Mapping[T, int]) -> T:
         """A draw that only sways the odds of later choices, so it is not itself recorded."""
-        first, total = next(iter(weights)), sum(weights.values())
-        if self._source is None or weights[first] == total:
-            return first
-        ticket = self._source(total)
+        total, ticket = sum(weights.values()), None
         for option, weight in weights.items():
+            if ticket is None:
+                if self._source is None or weight == total:
+                    return option
+                ticket = self._source(total)
             ticket -= weight
             if ticket < 0:
                 return option

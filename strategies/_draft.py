@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import TypeProto, numpy_helper
@@ -29,6 +29,7 @@ _THEMES = {
     (0, 0, 0, 0, 10, 5, 0, 25, 20, 40): 15,
     (10, 2, 11, 11, 11, 11, 11, 11, 11, 11): 19,
 }
+_KIND_ODDS = {theme: dict(zip(KINDS, theme, strict=True)) for theme in _THEMES}
 
 
 # Simplest first, with their odds. Every other type has odds of 1.
@@ -48,7 +49,7 @@ def _special_odds(dtype: DType, edgy: bool) -> dict[str | None, int]:
     return weights | dict.fromkeys(edges, int(edgy)) | {MIXED: len(edges) // 2 * edgy}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Operand:
     name: str
     value: Any  # an array, unless its type is declared
@@ -60,12 +61,13 @@ class Operand:
 
     @property
     def size(self) -> int:
+        if isinstance(self.value, np.ndarray):
+            return self.value.size
         tensors = self.value if isinstance(self.value, list) else [self.value]
         return sum(tensor.size for tensor in tensors if tensor is not None)
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     name: str
     dtype: DType
     rank: int
@@ -95,7 +97,7 @@ class Draft(Shapes):
         self.fixed_output_count = False  # omitted outputs must keep their slots
         self._allowed = allowed
         self._seed = choices.integer("seed", 0, 2**24, role=Role.SEED)
-        self._theme = dict(zip(KINDS, choices.mood(_THEMES), strict=True))
+        self._theme = _KIND_ODDS[choices.mood(_THEMES)]
         self._edgy = choices.sometimes(22)
         super().__init__(choices, dtype, handed, small)
 
@@ -205,7 +207,7 @@ class Draft(Shapes):
         special = choose.pick(f"{name} special", _special_odds(dtype, self._edgy))
         place = choose.pick(f"{name} place", _PLACE_ODDS) if special else PLACES[0]
         start = self._seed % 8 + sum(o.size for o in self.operands if o and o.freedom != "fixed")
-        return fill(Recipe(kind, special, place, start, nonnegative), dtype, shape, self.rng())
+        return fill(Recipe(kind, special, place, start, nonnegative), dtype, shape, self.rng)
 
     def elements(self, name: str, *grids: DType, sweep_percent: int = 8) -> Shape:
         """Adds an elementwise operand of any shape, which at times sweeps the values of a type.

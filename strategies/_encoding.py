@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from opdiff.core._dtypes import onnx_code
 from opdiff.core._net import CONSTANT, FREE_INITIALIZERS, INITIALIZER, INPUT, OVERRIDABLE
+from opdiff.core._nodes import subgraphs
+from opdiff.core._protos import declaration, tensor_proto
 from opdiff.core._schemas import ir_version_of, make_attribute, schema_of
 from opdiff.core._values import Array
 from opdiff.strategies._draft import Draft, Operand, Result
 from opdiff.strategies._registry import Generator
 from opdiff.strategies._wrappers import choose_wrapper, declared_by_rank, wrap
 
+_TENSOR = AttributeProto.TENSOR
 _ALL_INPUTS = {INPUT: 1, INITIALIZER: 0, CONSTANT: 0, OVERRIDABLE: 0}
 _WEIGHTS = {INPUT: 0, INITIALIZER: 8, CONSTANT: 2, OVERRIDABLE: 0}
 _ANYHOW = {INPUT: 4, INITIALIZER: 3, CONSTANT: 2, OVERRIDABLE: 1}
@@ -23,6 +25,7 @@ class Encoding:
         self._generator, self._draft, self._opset = generator, draft, opset
         self._choices = choose = draft.choices
         self._operands = [operand for operand in draft.operands if operand]
+        self._named = {operand.name: operand for operand in self._operands}
         self._twin_of: dict[str, str] = {}  # operands that take another's values
         self._merged: set[str] = set()  # and those among them that are that very tensor
         style = choose.mood({"inputs": 48, "weights": 17, "exported": 12, "anyhow": 23})
@@ -46,16 +49,17 @@ class Encoding:
     def _choose_twins(self) -> None:
         often = self._choices.sometimes(70 if self._exported else 15)
         for operand in self._operands:
+            if operand.freedom != "any" or operand.name in self._twin_of.values():
+                continue
+            shape, dtype = operand.value.shape, operand.value.dtype
             alike = [
                 other.name
                 for other in self._operands
-                if operand.freedom == "any"
-                and operand.name not in self._twin_of.values()
-                and other is not operand
-                and other.name not in self._twin_of
+                if other is not operand
                 and other.freedom != "fixed"
-                and (other.value.shape, other.value.dtype)
-                == (operand.value.shape, operand.value.dtype)
+                and other.name not in self._twin_of
+                and other.value.shape == shape
+                and other.value.dtype == dtype
             ]
             if not alike:
                 continue
@@ -69,9 +73,9 @@ class Encoding:
         if operand.declared:
             return INPUT
         is_weight = style in ("weights", "exported") and operand is not self._operands[0]
-        weights = dict(_ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS)
-        if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtypes:
-            del weights[CONSTANT]
+        weights = _ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS
+        if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtype_set:
+            weights = {source: weight for source, weight in weights.items() if source != CONSTANT}
         return self._choices.pick(f"{operand.name} source", weights)
 
     def _choose_fates(self) -> list[str]:
@@ -153,18 +157,15 @@ class Encoding:
         inputs = [
             self._tensor_name(o) if o else "" for o in draft.operands if not (o and o.captured)
         ]
-        node = helper.make_node(
-            generator.op,
-            inputs + [""] * self._spare_inputs,
-            outputs,
-            domain=generator.domain or None,
+        inputs += [""] * self._spare_inputs
+        node = NodeProto(
+            op_type=generator.op, input=inputs, output=outputs, domain=generator.domain or None
         )
-        node.attribute.extend(
-            make_attribute(name, value, draft.schema.attributes[name])
-            for name, value in sorted(draft.attributes.items())
-        )
+        for name, value in sorted(draft.attributes.items()):
+            node.attribute.append(make_attribute(name, value, draft.schema.attributes[name]))
 
-        model = ModelProto(opset_import=[helper.make_opsetid(generator.domain, self._opset)])
+        model = ModelProto()
+        model.opset_import.add(domain=generator.domain, version=self._opset)
         graph = model.graph
         graph.name = generator.op
         values = [self._values(run) for run in runs]
@@ -173,37 +174,38 @@ class Encoding:
             if source == INPUT:
                 graph.input.append(self._declared(name, [run[name] for run in values]))
                 continue
-            tensor = numpy_helper.from_array(values[0][name], name)
+            value = values[0][name]
             if source == CONSTANT:
-                graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
+                constant = graph.node.add(op_type="Constant", output=[name])
+                constant.attribute.add(name="value", type=_TENSOR, t=tensor_proto(value, name))
             else:
-                graph.initializer.append(tensor)
+                graph.initializer.append(tensor_proto(value, name))
             if source == OVERRIDABLE:
-                defaults.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-        wrap(model, node, self._returned(), self._wrapper)
+                defaults.append(declaration(name, value.dtype, value.shape))
+        returned = self._returned()
+        wrap(model, node, returned, self._wrapper)
         graph.input.extend(defaults)  # last, so that the fed inputs keep their positions
-        graph.output.extend(declared_by_rank(result) for result in self._returned())
+        graph.output.extend(list(map(declared_by_rank, returned)))
         # The lowest that will do, since a runtime refuses any IR version newer than itself.
-        model.ir_version = max(
-            model.ir_version,
-            FREE_INITIALIZERS
-            if graph.initializer or any(a.HasField("g") for a in node.attribute)
-            else 0,
-            ir_version_of(self._opset),
-        )
+        least = ir_version_of(self._opset)
+        if least < FREE_INITIALIZERS and (graph.initializer or subgraphs(node)):
+            least = FREE_INITIALIZERS
+        model.ir_version = max(model.ir_version, least)
         return model
 
     def _tensor_name(self, operand: Operand) -> str:
         return self._twin_of[operand.name] if operand.name in self._merged else operand.name
 
     def _declared(self, name: str, runs: list[Array]) -> ValueInfoProto:
-        operand = next(operand for operand in self._operands if operand.name == name)
+        operand = self._named[name]
         if operand.declared:
             return helper.make_value_info(name, operand.declared)
+        if self._dims == "fixed" and len(runs) == 1:
+            return declaration(name, runs[0].dtype, runs[0].shape)
         dims: list[int | str | None] = []
         for axis, lengths in enumerate(zip(*(value.shape for value in runs), strict=True)):
             if (self._dims == "fixed" or operand.known_shape) and len(set(lengths)) == 1:
                 dims.append(lengths[0])
             else:
                 dims.append(None if self._dims == "unknown" else f"{name}{axis}")
-        return helper.make_tensor_value_info(name, onnx_code(runs[0].dtype), dims)
+        return declaration(name, runs[0].dtype, tuple(dims))

@@ -111,8 +111,8 @@ class Scope:
             if encoding.can_run(again):
                 drafts, second_run = [draft, again], changes
                 break
-        sizes = tuple(o.size for run in drafts for o in run.operands if o) or (0,)
-        large = max(sizes, default=0) >= 1024
+        sizes = tuple([o.size for run in drafts for o in run.operands if o]) or (0,)
+        large = max(sizes) >= 1024
         threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
         return GeneratedCase(
             encoding.model(drafts),
@@ -125,7 +125,7 @@ class Scope:
         )
 
     def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
-        return [d for d in dtypes if not self.dtypes or dtype_name(d) in self.dtypes]
+        return [d for d in dtypes if dtype_name(d) in self.dtypes] if self.dtypes else dtypes
 
 
 def _unusual_last(opset: int) -> int:

@@ -28,7 +28,7 @@ class Unfit(Exception):
 
 def room_beside(*lengths: int, limit: int = MOST_ELEMENTS) -> int:
     """How long another axis may be. An empty one makes no room, as a sister tensor may lack it."""
-    return max(limit // math.prod(max(length, 1) for length in lengths), 1)
+    return max(limit // math.prod(filter(None, lengths)), 1)
 
 
 class Shapes:
@@ -70,7 +70,7 @@ class Shapes:
         for axis in range(rank):
             likely = long_axes.get(axis) or usual(axis)
             # Leave room for the long axes still to come.
-            room = limit // 16 if any(later > axis for later in long_axes) else limit
+            room = limit // 16 if long_axes and max(long_axes) > axis else limit
             length = choose.integer(
                 f"{name}[{axis}].size", 1, limit, likely, usually=(1, room), role=Role.SIZE
             )

@@ -2,9 +2,9 @@
 
 import math
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,13 @@ KINDS = (
     "offset",
     "wide",
 )
+_SCALES = {"counting": 1.0, "negative": -1.0, "fractions": 1.1}
 PLACES = ("last", "first", "all", "scattered")
 MIXED = "mixed"
+_RANDOM_KINDS = frozenset(KINDS[6:])
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     kind: str
     special: str | None  # an edge value of the type, or MIXED for all of them
     place: str  # which elements the edge value replaces
@@ -99,88 +100,100 @@ def seeded(seed: int) -> np.random.Generator:
     return _RANDOM.generator
 
 
-def fill(recipe: Recipe, dtype: DType, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def fill(
+    recipe: Recipe, dtype: DType, shape: tuple[int, ...], dice: Callable[[], np.random.Generator]
+) -> Array:
+    """NumPy's warnings must be off. `dice` is called only if the recipe has chance in it."""
     size = math.prod(shape)
-    with np.errstate(all="ignore"):
-        if dtype == STRING:
-            numbers = _integers(recipe, size, rng, -99_999, 99_999)
-            flat = np.array([f"s{number}" for number in numbers.tolist()], object)
-        elif dtype == np.bool_:
-            flat = _integers(recipe, size, rng, -127, 127) % 2 == (recipe.kind != "negative")
-        elif is_complex(dtype):
-            real, imaginary = _floats(recipe, 2 * size, rng, dtype).reshape(size, 2).T
-            flat = (real + 1j * imaginary).astype(dtype)
-        elif is_float(dtype):
-            flat = _floats(recipe, size, rng, dtype).astype(dtype)
-        else:
-            flat = _integers(recipe, size, rng, *integer_range(dtype)).astype(dtype)
-        if recipe.special and size:
-            _place_specials(flat, recipe, rng)
-        if recipe.nonnegative:
-            flat = np.abs(flat)
-    return flat.reshape(shape)
+    rng = dice() if recipe.special or recipe.kind in _RANDOM_KINDS else _RANDOM.generator
+    if is_float(dtype):
+        flat = _floats(recipe, size, rng, dtype).astype(dtype, copy=False)
+    elif dtype == STRING:
+        numbers = _integers(recipe, size, rng, -99_999, 99_999)
+        flat = np.array([f"s{number}" for number in numbers.tolist()], object)
+    elif dtype == np.bool_:
+        flat = _integers(recipe, size, rng, -127, 127) % 2 == (recipe.kind != "negative")
+    elif is_complex(dtype):
+        real, imaginary = _floats(recipe, 2 * size, rng, dtype).reshape(size, 2).T
+        flat = (real + 1j * imaginary).astype(dtype)
+    else:
+        flat = _integers(recipe, size, rng, *integer_range(dtype)).astype(dtype, copy=False)
+    if recipe.special and size:
+        _place_specials(flat, recipe, rng)
+    return (np.abs(flat) if recipe.nonnegative else flat).reshape(shape)
 
 
 def _counting(start: int, size: int, most: int) -> Array:
     # An odd period keeps the cycle out of step with vector widths.
-    return (np.arange(size) + start) % (min(most, 99_999) - 1 | 1) + 1
+    period = min(most, 99_999) - 1 | 1
+    if start + size <= period:
+        return np.arange(start + 1, start + size + 1)
+    return np.arange(start, start + size) % period + 1
+
+
+@cache
+def _float_range(dtype: DType) -> tuple[float, float]:
+    """The largest number, and that up to which all integers are exact."""
+    info = float_info(dtype)
+    return float(info.max), 2 / float(info.eps)
 
 
 def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -> Array:
-    info = float_info(dtype)
-    largest = float(info.max)
-    numbers: Array = _counting(recipe.start, size, int(min(2 / float(info.eps), largest))) * 1.0
+    largest, whole = _float_range(dtype)
+    numbers: Array
     match recipe.kind:
-        case "ones":
-            numbers = np.ones(size)
-        case "negative":
-            numbers = -numbers
-        case "fractions":
-            numbers = numbers * 1.1
-        case "tiny":
-            numbers = numbers / 10_000
-        case "large":
-            numbers = numbers + min(10_000, 1 / float(info.eps) / 8)
-        case "small integers":
-            numbers = rng.integers(-4, 5, size) * 1.0
         case "ordinary":
             numbers = rng.standard_normal(size)
+        case "small integers":
+            numbers = rng.integers(-4, 5, size).astype(np.float64)
         case "offset":
-            numbers = rng.standard_normal(size) + rng.choice([-1000, 100, 10_000])
+            numbers = rng.standard_normal(size) + (-1000, 100, 10_000)[rng.integers(3)]
         case "wide":
             decades = min(math.log10(largest), 9)
             numbers = rng.standard_normal(size) * 10 ** rng.uniform(-decades, decades, size)
+        case "ones":
+            numbers = np.ones(size)
+        case "large":
+            offset = min(10_000.0, whole / 16)
+            numbers = _counting(recipe.start, size, int(min(whole, largest))) + offset
+        case kind:
+            counted = _counting(recipe.start, size, int(min(whole, largest)))
+            numbers = counted / 10_000 if kind == "tiny" else counted * _SCALES[kind]
     if dtype_name(dtype) == "float8_e8m0fnu":  # powers of two only, with no sign and no zero
         return 2.0 ** (np.round(numbers) % 64 - 1)
-    return np.clip(numbers, -largest, largest)
+    return numbers if largest > 1e30 else np.maximum(np.minimum(numbers, largest), -largest)
 
 
 def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, high: int) -> Array:
-    counting = _counting(recipe.start, size, high)
     match recipe.kind:
         case "ones":
             return np.ones(size, np.int64)
         case "negative" if low < 0:
-            return -counting
+            return -_counting(recipe.start, size, high)
         case "large" | "offset":
-            return np.array(high, np.uint64) // 2 + (counting // 2).astype(np.uint64)
+            halves = _counting(recipe.start, size, high) // 2
+            return np.array(high, np.uint64) // 2 + halves.astype(np.uint64)
         case "small integers":
             return rng.integers(max(low, -4), min(high, 4), size, endpoint=True)
         case "ordinary":
             return rng.integers(max(low, -1000), min(high, 1000), size, endpoint=True)
         case "wide":
             return rng.integers(low, high, size, np.int64 if low else np.uint64, endpoint=True)
-    return counting
+    return _counting(recipe.start, size, high)
+
+
+@cache
+def _special_pool(dtype: DType, special: str) -> Array:
+    edges = specials(dtype)
+    pool = list(edges.values()) if special == MIXED else [edges[special]]
+    return np.array(pool).astype(dtype) if is_float(dtype) else np.array(pool, dtype)
 
 
 def _place_specials(flat: Array, recipe: Recipe, rng: np.random.Generator) -> None:
-    edges = specials(flat.dtype)
-    pool = list(edges.values()) if recipe.special == MIXED else [edges[str(recipe.special)]]
-    chosen = np.full(flat.size, recipe.place == "all")
+    pool = _special_pool(flat.dtype, recipe.special)
     if recipe.place == "scattered":
         chosen = rng.random(flat.size) < 0.3
+    else:
+        chosen = np.full(flat.size, recipe.place == "all")
     chosen[{"last": -1, "first": 0}.get(recipe.place, rng.integers(flat.size))] = True
-    flat[chosen] = rng.choice(
-        np.array(pool).astype(flat.dtype) if is_float(flat.dtype) else np.array(pool, flat.dtype),
-        chosen.sum(),
-    )
+    flat[chosen] = pool[rng.integers(len(pool), size=np.count_nonzero(chosen))]

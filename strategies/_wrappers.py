@@ -6,8 +6,9 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from onnx.numpy_helper import from_array
 
-from opdiff.core._dtypes import STRING, onnx_code
+from opdiff.core._dtypes import STRING
 from opdiff.core._net import FUNCTION_IR_VERSION
+from opdiff.core._protos import declaration
 from opdiff.core._schemas import schema_of
 from opdiff.strategies._draft import Draft, Result
 
@@ -22,9 +23,9 @@ def choose_wrapper(draft: Draft, opset: int, results: Sequence[Result]) -> str |
     if opset >= _CONTROL_FLOW_OPSET:
         if not any(operand and operand.captured for operand in draft.operands):
             weights["function"] = 3
+        dtypes = {None if result.declared else result.dtype for result in results}
         for wrapper, ops in _WRAPPERS.items():
-            types = schema_of(ops[0], opset).outputs[0].dtypes
-            if draft.op not in ops and all(r.dtype in types and not r.declared for r in results):
+            if draft.op not in ops and dtypes <= schema_of(ops[0], opset).outputs[0].dtype_set:
                 weights[wrapper] = 2
     return draft.choices.pick("inside", weights)
 
@@ -33,8 +34,7 @@ def declared_by_rank(result: Result, suffix: str = "") -> ValueInfoProto:
     """No lengths, since ONNX's shape inference is at times the one that is wrong."""
     if result.declared:
         return helper.make_value_info(result.name + suffix, result.declared)
-    dims = [None] * result.rank
-    return helper.make_tensor_value_info(result.name + suffix, onnx_code(result.dtype), dims)
+    return declaration(result.name + suffix, result.dtype, (None,) * result.rank)
 
 
 def wrap(

@@ -32,6 +32,9 @@ _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
 _LONG_QUEUE, _DOZE_SECONDS = 8, 0.004
+# Dirtying a session's heap costs as much as a small model does. Between the cases of a batch that
+# get it, the heap holds what they have left, which shows unwritten memory nearly as well.
+_DIRTY_EVERY = 8
 _LOG_BYTES = 1 << 20
 _ANY_MODEL = '<ir_version: 7, opset_import: ["" : 13]> g (float x) => (float y) { y = Relu(x) }'
 
@@ -174,7 +177,11 @@ class Worker:
         It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
-        answers = self._exchange([(_request(case), each) for case, each in cases], timeout)
+        requests = [
+            (_request(case), each, place % _DIRTY_EVERY == 0 or len(case.model.graph.node) > 2)
+            for place, (case, each) in enumerate(cases)
+        ]
+        answers = self._exchange(requests, timeout)
         return [_replies(of_one_case) for of_one_case in answers]
 
     def rewritten(
@@ -192,11 +199,11 @@ class Worker:
 
     def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
         request = {"ask": what, "model": model.SerializeToString()}
-        ((answer,),) = self._exchange([(request, [optimization])], timeout)
+        ((answer,),) = self._exchange([(request, [optimization], True)], timeout)
         return answer[1] if isinstance(answer, tuple) and answer[0] == "told" else None
 
     def _exchange(
-        self, cases: list[tuple[dict[str, Any], Sequence[Optimization]]], timeout: float
+        self, cases: list[tuple[dict[str, Any], Sequence[Optimization], bool]], timeout: float
     ) -> list[list[Any]]:
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
@@ -204,7 +211,7 @@ class Worker:
         answers: list[list[Any]] = [[]]
         inbox = wire.Inbox(child)
         try:
-            wire.send(child, [(request, list(map(tuple, each))) for request, each in cases])
+            wire.send(child, [(request, list(map(tuple, each)), d) for request, each, d in cases])
             while len(answers) <= len(cases):
                 if inbox.is_empty and len(cases) - len(answers) > _LONG_QUEUE:
                     time.sleep(_DOZE_SECONDS)  # waking for each answer would cost more

@@ -124,3 +124,6 @@ class PrecisionProfile:
     """The type that a backend does its arithmetic in, by the name of the type it is given."""
 
     computes_in: tuple[tuple[str, str], ...] = (("float16", "float32"), ("bfloat16", "float32"))
+    # An oracle may then leave out what only widens its answer: other forms and readings, and what
+    # is merely imprecise. A result may pass on such an answer, but never fail.
+    first_look: bool = False

@@ -1,6 +1,7 @@
 """What `onnx.defs` says of an operator, cached in plain Python."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -24,6 +25,11 @@ class Parameter:
     optional: bool
     variadic: bool
     shared_type: str  # inputs with the same one have the same type; "" if each has its own
+
+    @cached_property
+    def dtype_set(self) -> frozenset[DType]:
+        """NumPy is slow to compare two dtypes, and quick to hash one."""
+        return frozenset(self.dtypes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,29 +121,30 @@ def opsets_by_version(op: str, domain: str = "") -> dict[int, tuple[int, ...]]:
 
 def attribute_value(attribute: AttributeProto) -> Any:
     """An attribute with its strings decoded and its tensor as an array."""
-    if attribute.type == AttributeProto.STRING:
-        return attribute.s.decode()
-    if attribute.type == AttributeProto.STRINGS:
-        return [text.decode() for text in attribute.strings]
-    if attribute.type == AttributeProto.TENSOR:
-        return numpy_helper.to_array(attribute.t)
-    return helper.get_attribute_value(attribute)
+    return _READERS.get(attribute.type, helper.get_attribute_value)(attribute)
+
+
+_READERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.INTS: lambda attribute: list(attribute.ints),
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.STRING: lambda attribute: attribute.s.decode(),
+    AttributeProto.STRINGS: lambda attribute: [text.decode() for text in attribute.strings],
+    AttributeProto.TENSOR: lambda attribute: numpy_helper.to_array(attribute.t),
+}
+_WRITERS: dict[int, tuple[str, Callable[[Any], Any]]] = {
+    AttributeProto.INT: ("i", int),
+    AttributeProto.INTS: ("ints", lambda values: list(map(int, values))),
+    AttributeProto.FLOAT: ("f", float),
+    AttributeProto.FLOATS: ("floats", lambda values: list(map(float, values))),
+}
 
 
 def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
-    attribute = AttributeProto(name=name, type=kind)
-    match kind:
-        case AttributeProto.INT:
-            attribute.i = int(value)
-        case AttributeProto.FLOAT:
-            attribute.f = float(value)
-        case AttributeProto.INTS:
-            attribute.ints.extend(map(int, value))
-        case AttributeProto.FLOATS:
-            attribute.floats.extend(map(float, value))
-        case _:
-            return helper.make_attribute(name, value, attr_type=kind)
-    return attribute
+    if kind not in _WRITERS:
+        return helper.make_attribute(name, value, attr_type=kind)
+    field, convert = _WRITERS[kind]
+    return AttributeProto(name=name, type=kind, **{field: convert(value)})
 
 
 @cache

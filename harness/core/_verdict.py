@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 
 
 class Verdict(StrEnum):
@@ -21,15 +21,15 @@ class Verdict(StrEnum):
     UNSPECIFIED = "unspecified"
     UNSUPPORTED = "unsupported"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return _RANKS[self]
 
-    @property
+    @cached_property
     def is_finding(self) -> bool:
         return self.rank < Verdict.AGREE.rank
 
-    @property
+    @cached_property
     def is_judged(self) -> bool:
         return self.rank <= Verdict.AGREE.rank
 

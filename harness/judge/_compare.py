@@ -49,6 +49,8 @@ def compare(
     expectation: Expectation, got: Value, by_slot: Mapping[int, Value] | None = None
 ) -> Comparison:
     match expectation:
+        case np.ndarray():
+            return _compare_exactly(expectation, got)
         case Unspecified(reason):
             return Comparison(Verdict.UNSPECIFIED, note=reason)
         case OneOf():
@@ -116,10 +118,15 @@ def _outline(value: Value) -> object:
 
 def _compare_elements(within: Within, got: Array) -> Comparison:
     expected, bound, loose = within.value, within.bound, within.loose
-    if bound.size and bound.min() == np.inf:
+    if bound.size and bound.flat[0] == np.inf and bound.min() == np.inf:
         return Comparison(Verdict.UNSPECIFIED, note="no element has a specified value")
     if expected.dtype != STRING and expected.tobytes() == got.tobytes():
         return _AGREE
+    if expected.dtype.kind == "f":  # most results pass here, with no NaN or zero to think about
+        with np.errstate(all="ignore"):
+            distance = np.abs(np.subtract(expected, got, dtype=np.float64))
+        if (distance <= bound).all() and bound.all():
+            return _AGREE
     error, same = _errors(expected, got)
     for other in within.also:
         other_error, other_same = _errors(other, got)

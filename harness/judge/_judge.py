@@ -12,7 +12,7 @@ from opdiff.judge._compare import Comparison, compare_outputs
 from opdiff.judge._question import Question
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Judgement:
     question: Question
     symptom: Symptom
@@ -61,6 +61,13 @@ def _both(worker: Worker) -> tuple[Optimization, ...]:
 
 
 def _judge_both(question: Question, replies: Sequence[Reply], timeout: float) -> Judgement:
+    judgement = _judge_as_asked(question, replies, timeout)
+    if judgement.verdict.is_finding and (full := question.in_full()) is not question:
+        return _judge_as_asked(full, replies, timeout)
+    return judgement
+
+
+def _judge_as_asked(question: Question, replies: Sequence[Reply], timeout: float) -> Judgement:
     first, *second = replies
     judgement = _judge_widely(question, first, timeout)
     # A model with no kernel may still run once the optimizer has removed the node: no fault there.
@@ -102,7 +109,10 @@ def _judge_optimized(question: Question, reply: Reply, timeout: float) -> Judgem
 
 def _judge_widely(question: Question, reply: Reply, timeout: float) -> Judgement:
     """Wider bounds cost more, so they are worked out only while the narrower ones are missed."""
-    judgement, wider = _judge_reply(question, reply, timeout), question.wider()
+    judgement = _judge_reply(question, reply, timeout)
+    if judgement.verdict is Verdict.AGREE:
+        return judgement
+    wider = question.wider()
     while judgement.comparison and judgement.verdict.is_finding and (widened := next(wider, None)):
         judgement = _judge_reply(widened, reply, timeout)
     return judgement
@@ -134,19 +144,24 @@ def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
     if reply.overwrote_output and not in_place:
         message = "a later run changed the outputs of an earlier one"
         return whole(Verdict.WRONG_VALUE, message, where="earlier output overwritten")
-    runs = [_judge_run(question, run, outputs) for run, outputs in enumerate(reply.outputs)]
+    runs = [_judge_run(question, run, reply) for run in range(len(reply.outputs))]
+    if len(runs) == 1:
+        return runs[0]
     worst = min(runs, key=lambda judgement: judgement.verdict.rank)
-    return replace(worst, verdicts=[judgement.verdict for judgement in runs], reply=reply)
+    return replace(worst, verdicts=[judgement.verdict for judgement in runs])
 
 
-def _judge_run(question: Question, run: int, got: list[Value]) -> Judgement:
-    evaluation = question.evaluations[run]
+def _judge_run(question: Question, run: int, reply: Reply) -> Judgement:
+    evaluation, got = question.evaluations[run], reply.outputs[run]
     if len(got) != len(evaluation.outputs):
         message = f"returned {len(got)} outputs, but the model has {len(evaluation.outputs)}"
-        return Judgement(question, Symptom(Verdict.WRONG_TYPE, "output count"), (), message, run)
+        symptom = Symptom(Verdict.WRONG_TYPE, "output count")
+        return Judgement(question, symptom, [symptom.verdict], message, run, reply=reply)
     results = compare_outputs(evaluation.outputs, got, evaluation.slots)
-    output = min(range(len(results)), key=lambda index: results[index].verdict.rank)
-    worst = results[output]
-    where = question.place_of(output) if worst.verdict.is_finding else ""
-    symptom = Symptom(worst.verdict, where)
-    return Judgement(question, symptom, (), worst.note, run, output, got[output], worst)
+    ranks = [result.verdict.rank for result in results]
+    worst = results[output := ranks.index(min(ranks))]
+    symptom = Symptom(worst.verdict, question.place_of(output) if worst.verdict.is_finding else "")
+    verdicts = [worst.verdict]
+    return Judgement(
+        question, symptom, verdicts, worst.note, run, output, got[output], worst, reply
+    )

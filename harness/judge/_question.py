@@ -4,7 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Self
 
 from opdiff.backends._error_text import error_gist, unnamed
@@ -60,6 +61,26 @@ class Question:
 
     def gist(self, error: str) -> str:
         return error_gist(error)
+
+    def in_full(self) -> "Question":
+        """The question that a failure is to be held against, and reported with."""
+        return self
+
+
+class FirstLook(Question):
+    """Its bounds may be too narrow. They pass most results, for a part of the cost."""
+
+    def __init__(self, case: Case, profile: PrecisionProfile) -> None:
+        super().__init__(case, _for_first_look(profile))
+        self._profile = profile
+
+    def in_full(self) -> Question:
+        return Question(self.case, self._profile)
+
+
+@cache
+def _for_first_look(profile: PrecisionProfile) -> PrecisionProfile:
+    return replace(profile, first_look=True)
 
 
 class GraphQuestion(Question):
@@ -118,8 +139,8 @@ def _evaluation(trace: Trace, outputs: list[Expectation]) -> Evaluation:
     return Evaluation(outputs, [0] * len(outputs), trace.steps, trace.updated_in_place)
 
 
-def ask(case: Case, profile: PrecisionProfile) -> Question:
+def ask(case: Case, profile: PrecisionProfile, *, first_look: bool = False) -> Question:
     if subject_of(case.model) or len(working_nodes(case.model)) < 2:
         with contextlib.suppress(NoOracle):  # its scaffolding may round, or its name be chance
-            return Question(case, profile)
+            return (FirstLook if first_look else Question)(case, profile)
     return GraphQuestion(case, profile)

@@ -23,7 +23,9 @@ from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import GeneratedCase, Scope
 
 _SLOW_SECONDS = 0.25
-_TRAIT_SAMPLE = 10  # reading every case's traits would cost a tenth of the run
+# A case's traits cost half as much as all the rest, so one case in this many has them read: in the
+# first block, and after it.
+_TRAIT_SAMPLES = (10, 50)
 # Saving a graph's optimized form costs as much as running it, so after the first block one in
 # this many is looked at.
 _REWRITE_SAMPLE = 33
@@ -72,7 +74,7 @@ class OperatorHunt:
         self._note_speed(case, judgement)
         for verdict in judgement.verdicts:
             result.tally.count(verdict, version.value, dtype.value, _reason(verdict, judgement))
-        if result.reached % _TRAIT_SAMPLE == 0 and judgement.verdict.is_judged:
+        if result.reached % _TRAIT_SAMPLES[bool(unit.block)] == 0 and judgement.verdict.is_judged:
             result.traits |= judgement.question.traits
         return outcome
 

@@ -28,20 +28,23 @@ class Sampler:
         self._has_hung = False
         # By signature: the number of the first probe that ran, or None.
         self._supported: dict[Scope, dict[tuple[int, str, int], int | None]] = defaultdict(dict)
+        self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
         self._has_node: dict[tuple[str, int, DType], bool] = {}
         self._opsets: dict[int, bool] = {}
         self._sketch = lru_cache(maxsize=1)(GraphScope.sketch)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
         """The case of this name: it depends on nothing else but what the backend supports."""
-        rng = random.Random(name)
+        uniform, has_kernel = random.Random(name).random, self._kernels[scope]
 
         def source(limit: int) -> int:
-            return int(rng.random() * limit)
+            return int(uniform() * limit)
 
         signature = scope.signature(Choices({}, source))
-        for _ in range(0 if rng.random() < _SHARE_UNPROBED else _MOST_REDRAWS):
-            if self._has_kernel(scope, signature):
+        for _ in range(0 if uniform() < _SHARE_UNPROBED else _MOST_REDRAWS):
+            if (key := tuple(signature.values())) not in has_kernel:
+                has_kernel[key] = self._has_kernel(scope, signature)
+            if has_kernel[key]:
                 break
             signature = scope.signature(Choices({}, source))
         return scope.build({**signature, **fixed}, source)

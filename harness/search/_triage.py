@@ -1,7 +1,7 @@
 """Decides, for each failure, whether a finding explains it or it is a new one."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +23,7 @@ ALWAYS_QUICK = 256
 TOO_SLOW = "too large for this backend to finish in time"
 _CONFIRMING_SECONDS = 1.8  # shrinking leaves this much
 _HISTORY = 8
+_CURES_TO_TRUST, _TRUSTED_TO_A_CHECK, _PASSES_TO_A_FAILURE = 8, 8, 4
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
 
@@ -118,12 +119,33 @@ class Triage(BaseTriage):
     def __init__(self, trials: Trials) -> None:
         super().__init__(trials)
         self._undoer = Undoer(trials)
+        self._cures: Counter[Key] = Counter()
+        self._passing: Counter[str] = Counter()  # each pass adds one, and a failure takes several
+
+    def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
+        is_finding = judgement.verdict.is_finding
+        self._passing[generated(judgement).scope.op] += -_PASSES_TO_A_FAILURE if is_finding else 1
+        return super().settle(judgement, keys)
+
+    def _is_trusted(self, key: Key) -> bool:
+        """Whether a finding may explain a failure with no undoing.
+
+        A neighbour without the trigger is much like any case that lacks it. Where those are most,
+        it is a dear way to get one more.
+        """
+        if self._cures[key] < _CURES_TO_TRUST or self._passing[key.op] < 0:
+            return False
+        self._cures[key] += 1
+        return self._cures[key] % _TRUSTED_TO_A_CHECK != 0
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         """A finding explains a failure only if undoing its trigger cures it."""
         failure, undone = outcome.judgement, []
         while candidates := matching(keys, failure.symptom, failure.question):
             key = next((key for key in candidates if key not in undone), None)
+            if key and len(candidates) == 1 and self._is_trusted(key):
+                outcome.keys.append(key)
+                return
             neighbour = key and self._undoer.undo(failure.question, key.trigger)
             if key is None or neighbour is None:
                 outcome.keys.append(key or candidates[0])
@@ -132,6 +154,7 @@ class Triage(BaseTriage):
             left = self._judge(neighbour, keys)
             if left.symptom != failure.symptom:
                 outcome.keys.append(key)
+            self._cures[key] = self._cures[key] + 1 if left.symptom != failure.symptom else 0
             if not left.verdict.is_finding:
                 return
             failure = left

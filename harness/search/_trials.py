@@ -11,7 +11,7 @@ from opdiff.judge._question import Question, ask
 
 _CONVINCING_SECONDS = 1.5
 _COLD_START_SECONDS = 2
-_BATCH_SECONDS, _LARGEST_BATCH = 0.1, 50
+_BATCH_SECONDS, _LARGEST_BATCH = 0.15, 100
 
 
 class Trials:
@@ -25,8 +25,8 @@ class Trials:
         self._median = 0.002
         self._first_run = 0.0  # what a new process takes, at best
 
-    def ask(self, case: Case) -> Question:
-        return ask(case, self.worker.facts.profile)
+    def ask(self, case: Case, *, first_look: bool = False) -> Question:
+        return ask(case, self.worker.facts.profile, first_look=first_look)
 
     def judge(self, question: Question, only: Optimization | None = None) -> Judgement:
         """In every configuration, or `only` in one."""

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import tempfile
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,15 +45,21 @@ class OnnxRuntime:
         ort.set_default_logger_severity(4)
         self.version, self._provider = str(ort.__version__), Provider(provider, library, options)
         self.provider = self._provider.name
+        self._usual_options = cache(self._options)
+        _limits()  # once, and not in each child that is forked after a crash
 
-    def _session(self, model: bytes | str, optimization: Optimization, **settings: Any) -> Any:
-        options = ort.SessionOptions()
-        for name, value in {"intra_op_num_threads": 1, **settings}.items():
-            setattr(options, name, value)
+    def _options(self, level: str, threads: int = 1) -> Any:
+        options = self._provider.options()
+        options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        level, without = optimization
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVEL_NAMES[level])
-        return self._provider.session(model, options, disabled_optimizers=set(without))
+        return options
+
+    def _session(self, model: bytes, optimization: Optimization, **settings: Any) -> Any:
+        options = self._options(optimization.level)
+        for name, value in settings.items():
+            setattr(options, name, value)
+        return self._provider.session(model, options, optimization.without)
 
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
@@ -69,13 +76,16 @@ class OnnxRuntime:
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
     ) -> Run:
-        session = self._session(model, optimization, intra_op_num_threads=threads)
+        options = self._usual_options(optimization.level, threads)
+        session = self._provider.session(model, options, optimization.without)
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")
-        output_types = [info.type.lower() for info in session.get_outputs()]
-        raw_outputs = any(raw in text for text in output_types for raw in _RAW_BY_TYPE_TEXT)
+        output_types = [info.type for info in session.get_outputs()]
+        raw_outputs = any(map(_has_raw_type, output_types))
 
         def run(inputs: list[Any]) -> list[Any]:
+            if not raw_outputs and set(map(type, inputs)) <= {np.ndarray}:
+                return list(session.run(None, dict(zip(names, inputs))))
             if any(isinstance(t, RawTensor) for v in inputs if isinstance(v, list) for t in v):
                 raise Unsupported("the Python API has no sequences of types that NumPy lacks")
             if not raw_outputs:
@@ -100,7 +110,17 @@ class OnnxRuntime:
     def limit_behind(self, error: Exception) -> str | None:
         # The class of an error differs between releases, so only its text can tell.
         text = str(error)
-        return next((limit for pattern, limit in DECLARED_LIMITS if re.search(pattern, text)), None)
+        return next((limit for pattern, limit in _limits() if pattern.search(text)), None)
+
+
+@cache
+def _limits() -> list[tuple[re.Pattern[str], str]]:
+    return [(re.compile(pattern), limit) for pattern, limit in DECLARED_LIMITS]
+
+
+@cache
+def _has_raw_type(type_text: str) -> bool:
+    return any(raw in type_text.lower() for raw in _RAW_BY_TYPE_TEXT)
 
 
 def _fits_ort_value(value: Any) -> bool:

@@ -37,7 +37,8 @@ class Provider:
             else:
                 self.own[key] = text
 
-    def session(self, model: bytes | str, options: Any, **arguments: Any) -> Any:
+    def options(self) -> Any:
+        options = ort.SessionOptions()
         for key, value in self.fields.items():
             setattr(options, key, value)
         for key, text in self.entries.items():
@@ -45,9 +46,13 @@ class Provider:
         if self._is_plugin:
             devices = [device for device in ort.get_ep_devices() if device.ep_name == self.name]
             options.add_provider_for_devices(devices[:1], self.own)
-        else:
-            arguments.update(providers=[self.name], provider_options=[self.own])
-        return ort.InferenceSession(model, options, enable_fallback=False, **arguments)
+        return options
+
+    def session(self, model: bytes | str, options: Any, without: tuple[str, ...]) -> Any:
+        listed = () if self._is_plugin else ([self.name], [self.own] if self.own else None)
+        return ort.InferenceSession(
+            model, options, *listed, enable_fallback=False, disabled_optimizers=set(without)
+        )
 
 
 def _register(library: str) -> list[str]:

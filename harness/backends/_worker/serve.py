@@ -23,15 +23,15 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
         # Handing each session's memory back to the system would cost more than the session does.
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
-        if dirty_heap:
-            mallopt(_M_PERTURB, 0xA5)
     wire.send(channel, os.getpid())
     while True:
         try:
             requests = wire.receive(channel)
         except (EOFError, ConnectionError):
             return
-        for request, configurations in requests:
+        for request, configurations, dirty in requests:
+            if mallopt and dirty_heap:
+                mallopt(_M_PERTURB, 0xA5 * dirty)
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
             for optimization in configurations:
                 answer = _answer(adapter, Optimization(*optimization), **request)

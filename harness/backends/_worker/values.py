@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ class RawTensor(NamedTuple):
 
 
 def encode(value: Any) -> tuple[Any, ...]:
+    if type(value) is np.ndarray and (name := _NAMES.get(value.dtype)):
+        return ("tensor", name, value.shape, value.tobytes())
     if isinstance(value, RawTensor):
         return ("tensor", *value)
     if value is None:
@@ -56,9 +59,10 @@ def decode(message: tuple[Any, ...]) -> Any:
     _, name, shape, data = message
     if name == "string":
         return np.array(data, object).reshape(shape)
-    return np.frombuffer(data, _dtype(name)).reshape(shape).copy()
+    return np.ndarray(shape, _dtype(name), data).copy()
 
 
+@cache
 def _dtype(name: str) -> Any:
     with contextlib.suppress(TypeError):
         return np.dtype(name)
