@@ -28,7 +28,7 @@ def _run(model, x):
     return session.run(None, {"x": x})[0]
 
 
-def floor(count=1000):
+def floor(count):
     """CPU seconds to build, load and run one small model, on one thread, optimizations on."""
     x = np.ones((1, 2, 4, 4), np.float32)
     _run(_model(x.shape, kernel_shape=[2, 2]), x)
@@ -65,7 +65,3 @@ def plain_way(count=500):
     started = time.process_time()
     test()
     return (time.process_time() - started) / len(models)
-
-
-if __name__ == "__main__":
-    print(floor(10_000))

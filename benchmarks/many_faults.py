@@ -30,9 +30,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(options.out or scratch)
         backend = "planted:" + "__".join(planted)
-        report = fuzz(
-            out, "--backend", backend, "--time", options.time, "--seed", str(options.seed)
-        )
+        budget = ["--time", options.time, "--seed", options.seed, "--op", ",".join(by_op)]
+        report = fuzz("--backend", backend, *budget, out=out).report
         causes = blame(out, report["findings"], planted)
 
     for finding in report["findings"]:

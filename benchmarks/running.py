@@ -1,13 +1,13 @@
 """What the benchmarks share: they run the real command, and read what it writes."""
 
 import json
-import math
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from dataclasses import dataclass
 from pathlib import Path
-
-import onnx
 
 SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
@@ -20,36 +20,49 @@ from opdiff.backends._spec import BackendSpec  # noqa: E402
 
 __all__ = ["FAULTS", "FOLDER", "GRAPHS", "real_bugs"]
 
+CORES = sorted(os.sched_getaffinity(0))
+FIRST_FIVE = ["AveragePool", "BatchNormalization", "GatherND", "Reshape", "ScatterND"]
+
 
 def on_release(release):
     """The backend of that release, which is installed on first use."""
     return BackendSpec(f"onnxruntime=={release}")
 
 
-def start_fuzz(out, *options, one_core=False):
-    core = {min(os.sched_getaffinity(0))}
-    return subprocess.Popen(
-        [sys.executable, "-m", "opdiff", "fuzz", "--out", str(out), *options],
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=(lambda: os.sched_setaffinity(0, core)) if one_core else None,
-    )
+def start_fuzz(out, *options, cores=CORES):
+    on_cores = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    command = [*on_cores, sys.executable, "-m", "opdiff", "fuzz", "--out", out, *options]
+    return subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
 
 
-def fuzz(out, *options, one_core=False):
-    process = start_fuzz(out, *options, one_core=one_core)
-    process.communicate()
-    if process.returncode > 1:
-        sys.exit(process.returncode)
-    return json.loads(Path(out, "report.json").read_text())
+@dataclass
+class Run:
+    report: dict
+    seconds: float
+    cpu_seconds: float  # of all its processes
+    peak_mib: float  # of the largest of them
 
 
-def largest_tensor(folder):
-    """Elements in the largest input, constant or output of a reproducer."""
-    graph = onnx.load(folder / "model.onnx").graph
-    tensors = [onnx.load_tensor(path) for path in folder.glob("test_data_set_*/*.pb")]
-    tensors += [
-        *graph.initializer,
-        *(a.t for n in graph.node for a in n.attribute if a.t.data_type),
-    ]
-    return max(math.prod(tensor.dims) for tensor in tensors)
+def fuzz(*options, out=None, cores=CORES):
+    with tempfile.TemporaryDirectory() as scratch:
+        started = time.monotonic()
+        with start_fuzz(out or scratch, *options, cores=cores) as process:
+            process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+        if os.waitstatus_to_exitcode(status) not in (0, 1):
+            sys.exit(f"opdiff fuzz {' '.join(map(str, options))} failed")
+        report = json.loads(Path(out or scratch, "report.json").read_text())
+    return Run(report, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def table(*headings):
+    """Prints the head of a Markdown table, and returns a function that prints a row."""
+
+    def row(*cells):
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+    print()
+    row(*headings)
+    print("|---" + "|--:" * (len(headings) - 1) + "|")
+    return row

@@ -39,7 +39,7 @@ def _layouts(ctx: Context, x: Array, geometry: dict[str, Any]) -> Layouts:
 
 def _window_sums(layout: Layout, array: Array) -> Array:
     for position, axis in enumerate(layout, start=2):
-        array = np.add.reduce(axis.gather(array, position, fill=0), position + 1)
+        array = np.add.reduce(axis.gather(array, position, fill=0), position)
     return array
 
 

@@ -74,12 +74,12 @@ class Axis:
         return counts
 
     def gather(self, array: Array, axis: int, fill: float) -> Array:
-        """Replaces an axis with [count, kernel]: each window's cells, and `fill` outside."""
+        """Replaces an axis with [kernel, count]: each window's cells, and `fill` outside."""
         places, has_outside = _places(self)
         if has_outside:
             edge = np.full((*array.shape[:axis], 1, *array.shape[axis + 1 :]), fill, array.dtype)
             array = np.concatenate([array, edge], axis)
-        return array.take(places, axis)
+        return array.take(places.T, axis)
 
 
 @lru_cache(maxsize=8)

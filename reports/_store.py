@@ -24,6 +24,8 @@ class ReportFolder:
         self.path = path
         self._written: dict[str, bytes] = {}
         self._owned: set[str] = set()
+        # By a variant's folder: the variant, what else its files were made from, and the files.
+        self._made: dict[str, tuple[Variant, list[str], dict[str, bytes]]] = {}
         if (path / REPORT_FILE).exists():
             try:
                 self._owned = set(filter(_stays_inside, read_record(path).files))
@@ -33,7 +35,7 @@ class ReportFolder:
 
     def write(self, report: Report) -> None:
         """report.json only ever points at reproducers that are whole."""
-        reproducers, copies = _reproducers(report)
+        reproducers, copies = self._reproducers(report)
         pages = {name: render(report, self.path).encode() for name, render in PAGES.items()}
         wanted = {*reproducers, *copies, *PAGES}
         if added := wanted - self._owned:
@@ -85,23 +87,27 @@ class ReportFolder:
                         (root / folder).rmdir()
         self._owned -= names
 
+    def _reproducers(self, report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
+        """Each variant's folder, and the copies that put the smallest of several under findings/.
 
-def _reproducers(report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Each variant's folder, and the copies that put the smallest of several under findings/.
-
-    A smaller variant may come at any time, so only a lone one has findings/ as its home.
-    """
-    homes: dict[str, bytes] = {}
-    copies: dict[str, bytes] = {}
-    for finding in report.findings:
-        for variant in finding.variants:
-            variant.path = finding.path if len(finding.variants) == 1 else _variant_path(variant)
-        for variant in finding.variants:
-            files = finding_files(finding, variant, report.backend)
-            homes |= {f"{variant.path}/{name}": content for name, content in files.items()}
-            if variant is finding.variants[0] and variant.path != finding.path:
-                copies |= {f"{finding.path}/{name}": content for name, content in files.items()}
-    return homes, copies
+        A smaller variant may come at any time, so only a lone one has findings/ as its home.
+        """
+        homes: dict[str, bytes] = {}
+        copies: dict[str, bytes] = {}
+        for finding in report.findings:
+            is_lone = len(finding.variants) == 1
+            for variant in finding.variants:
+                variant.path = finding.path if is_lone else _variant_path(variant)
+            setting = [finding.id, *(variant.path for variant in finding.variants)]
+            for variant in finding.variants:
+                made = self._made.get(variant.path)
+                if not made or made[0] is not variant or made[1] != setting:
+                    made = variant, setting, finding_files(finding, variant, report.backend)
+                    self._made[variant.path] = made
+                homes |= {f"{variant.path}/{name}": data for name, data in made[2].items()}
+                if variant is finding.variants[0] and not is_lone:
+                    copies |= {f"{finding.path}/{name}": data for name, data in made[2].items()}
+        return homes, copies
 
 
 def _variant_path(variant: Variant) -> str:

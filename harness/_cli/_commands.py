@@ -99,7 +99,7 @@ def fuzz(
     """Generate cases, diff them against the oracles, shrink failures and write a report."""
     options = dict(locals())
     started = monotonic()  # `--time` counts the imports too
-    from opdiff._cli._fuzz import run
+    from opdiff._cli._head_start import run
 
     return run(options, options.pop("resume"), started)
 

@@ -1,6 +1,7 @@
 """`opdiff fuzz`."""
 
 import contextlib
+import math
 import os
 import secrets
 import signal
@@ -14,8 +15,9 @@ from opdiff._cli._conclusion import conclude
 from opdiff._cli._resume import resumed_report, resumed_settings
 from opdiff._settings import Settings, load_settings
 from opdiff.backends._client import Worker
+from opdiff.backends._supervisor import Supervisor
 from opdiff.core._errors import OpdiffError
-from opdiff.core._finding import GRAPH
+from opdiff.core._finding import GRAPH, Variant
 from opdiff.core._report import BackendRecord, Plan, Report
 from opdiff.judge._transformed import start_worker
 from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
@@ -31,9 +33,10 @@ from opdiff.strategies._scope import scopes
 
 _DEFAULT_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
+_SAVING_SHARE, _NEWS_SHARE = 60, 10
 
 
-def run(options: dict[str, Any], resume: bool, started: float) -> int:
+def run(options: dict[str, Any], resume: bool, started: float, early: Supervisor | None) -> int:
     settings, terminal, earlier = load_settings(options), Terminal(), None
     if resume and (settings.out / REPORT_FILE).exists():
         earlier = read_report(settings.out)
@@ -41,9 +44,11 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
     elif resume:
         terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
     plan = _plan(settings)
-    known = {} if settings.no_known else load_known(settings.known)
+    known = (
+        {} if settings.no_known else load_known(settings.known, None if plan.graphs else plan.ops)
+    )
     folder = ReportFolder(settings.out)
-    with start_worker(settings.backend_spec) as worker:
+    with start_worker(settings.backend_spec, early) as worker:
         report = _new_report(settings, plan, worker.record())
         report = resumed_report(earlier, report, settings.out) if earlier else report
         ops = [GRAPH] if plan.graphs else plan.ops
@@ -54,7 +59,6 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
             _stopping_on_signals(campaign),
             contextlib.closing(_pool(settings, setup, worker)) as pool,
         ):
-            folder.write(campaign.snapshot())
             terminal.begin(report, pool.slots)
             if note := uncovered_note(plan.ops if settings.op else None):
                 terminal.say(note, "yellow")
@@ -105,15 +109,20 @@ def _pool(settings: Settings, setup: Setup, worker: Worker) -> Pool:
 
 
 def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal) -> None:
-    next_save = time.monotonic() + _CHECKPOINT_SECONDS
+    """Saving takes at most a sixtieth of a run, or a tenth while there is news."""
+    unsaved: list[Variant] = []
+    saved_at, cost = -math.inf, 0.0
     for tick in campaign.run(pool):
-        if tick.found or time.monotonic() > next_save:
-            began = time.monotonic()
+        unsaved += tick.found
+        began = time.monotonic()
+        pause = _NEWS_SHARE * cost if unsaved else max(_CHECKPOINT_SECONDS, _SAVING_SHARE * cost)
+        if began - saved_at > pause:
+            spent = time.thread_time()
             folder.write(campaign.snapshot())
-            # A large report is saved less often, so that saving never takes much of a run.
-            next_save = began + max(_CHECKPOINT_SECONDS, 60 * (time.monotonic() - began))
-        for variant in tick.found:
-            terminal.found(variant)
+            saved_at, cost = began, time.thread_time() - spent
+            for variant in unsaved:
+                terminal.found(variant)
+            unsaved = []
         terminal.progress(campaign.report)
 
 

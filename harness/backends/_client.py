@@ -5,18 +5,16 @@ import os
 import select
 import signal
 import socket
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from onnx import ModelProto, parser
 
 from opdiff.backends._spec import BackendSpec
+from opdiff.backends._supervisor import Supervisor
 from opdiff.backends._worker import values, wire
 from opdiff.backends._worker.adapter import ALL, Optimization
 from opdiff.core._case import Case, FiledCase, fed_inputs
@@ -26,8 +24,6 @@ from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._report import BackendRecord
 from opdiff.core._values import Value
 
-NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
-_START_SCRIPT = Path(__file__).parent / "_worker" / "start.py"
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
@@ -65,16 +61,14 @@ class Reply:
 class Worker:
     """Runs cases in a child process, which is replaced whenever it dies or hangs."""
 
-    def __init__(self, spec: BackendSpec) -> None:
-        if os.name != "posix":
-            raise OpdiffError("opdiff needs Linux or macOS; on Windows, run it in WSL")
+    def __init__(self, spec: BackendSpec, started: Supervisor | None = None) -> None:
+        """`started` may have been started ahead, and is used if it is of this backend."""
         self.spec = spec
         self.should_stop: Callable[[], bool] = lambda: False
-        self._settings = spec.settings()
         self._child: socket.socket | None = None
         self._pid = self._runs = 0
         self._dirty_heap = True  # so that memory which a kernel leaves unwritten shows
-        self._start()
+        self._start(started if started and started.spec == spec else Supervisor(spec))
 
     def __enter__(self) -> Self:
         return self
@@ -82,27 +76,10 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> None:
-        python = self.spec.interpreter()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self._control, theirs = socket.socketpair()
+    def _start(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._log, self._control = supervisor, supervisor.log, supervisor.control
         try:
-            with theirs:
-                self._process = subprocess.Popen(
-                    [python, str(_START_SCRIPT), "supervisor", str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._log,
-                    stderr=self._log,
-                    pass_fds=[theirs.fileno()],
-                    env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **NO_TELEMETRY},
-                    start_new_session=True,  # or Ctrl-C would look like a crash
-                )
-        except OSError as error:
-            self._control.close()
-            self._log.close()
-            raise OpdiffError(f"cannot run {python}: {error.strerror}") from None
-        try:
-            hello = self._greeting(self._control, self._settings)
+            hello = self._greeting(self._control)
             if "error" in hello:
                 raise OpdiffError(one_line(hello["error"]))
         except BaseException:
@@ -132,13 +109,7 @@ class Worker:
         if self._child:
             self._child.close()
             self._child = None
-        self._control.close()  # on which the supervisor ends its child, and then itself
-        try:
-            self._process.wait(2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self._log.close()
+        self._supervisor.close()
 
     @property
     def is_fresh(self) -> bool:
@@ -258,15 +229,15 @@ class Worker:
             return 0
 
     def _spawn(self) -> socket.socket:
-        if self._process.poll() is not None:  # something killed the supervisor too
+        if self._supervisor.process.poll() is not None:  # something killed it too
             self.close()
-            self._start()
+            self._start(Supervisor(self.spec))
         self._log.truncate(0)
         self._child, theirs = socket.socketpair()
         with theirs:
             command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
             socket.send_fds(self._control, [command], [theirs.fileno()])
-        self._pid = self._greeting(self._child, None if self._forks else self._settings)
+        self._pid = self._greeting(self._child, None if self._forks else self.spec.settings())
         return self._child
 
     def _reap(self) -> int:
@@ -277,8 +248,8 @@ class Worker:
         except (EOFError, OSError):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
-            self._process.kill()
-            return self._process.wait()
+            self._supervisor.process.kill()
+            return self._supervisor.process.wait()
         finally:
             if child:
                 child.close()

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import io
 import os
 import tomllib
 from pathlib import Path
@@ -17,9 +18,9 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with a byte-order mark as Windows saves it, with any line ends."""
     try:
-        with path.open("rb") as file:
-            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        return path.read_text("utf-16" if wide else "utf-8-sig")
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig").read()
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
     except UnicodeError:
@@ -63,7 +64,8 @@ def validated(model: type[Model], data: object, where: object) -> Model:
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.opdiff-partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(content)
         os.replace(partial, path)
     except OSError as error:

@@ -7,6 +7,7 @@ from onnx import ModelProto, checker
 
 from opdiff.backends._client import Reply, Worker
 from opdiff.backends._spec import BackendSpec
+from opdiff.backends._supervisor import Supervisor
 from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._case import Case, fed_inputs
 from opdiff.core._errors import InvalidCase, NoOracle
@@ -17,8 +18,8 @@ from opdiff.judge._compare import compare_outputs
 from opdiff.judge._question import ask
 
 
-def start_worker(spec: BackendSpec) -> Worker:
-    return _TransformWorker(spec) if spec.transform else Worker(spec)
+def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker:
+    return (_TransformWorker if spec.transform else Worker)(spec, started)
 
 
 class _TransformWorker(Worker):

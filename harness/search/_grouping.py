@@ -1,6 +1,7 @@
 """Shows variants that look like one bug as one finding. It never decides what is explained."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 
 from opdiff.core._finding import Finding, Variant
@@ -10,32 +11,30 @@ from opdiff.search._grouping_rules import outline, same_bug
 _STATUS_ORDER = ("new", "flaky", "known")
 
 
-def _belongs(variant: Variant, group: list[Variant]) -> bool:
-    if variant.status != group[0].status:
-        return False
-    if variant.known and group[0].known:
-        return (variant.op, variant.known.name) == (group[0].op, group[0].known.name)
-    return same_bug(group[0], variant)
-
-
 def group(variants: Iterable[Variant]) -> list[Finding]:
     """Findings, new ones first and then worst first. The order of `variants` does not matter."""
     groups: list[list[Variant]] = []
+    kinds: dict[tuple[str, ...], list[list[Variant]]] = defaultdict(list)
     for variant in sorted(variants, key=lambda v: (outline(v).breadth, _simplicity(v))):
-        home = next((group for group in groups if _belongs(variant, group)), None)
+        kin = kinds[(variant.op, variant.known.name) if variant.known else (variant.status,)]
+        home = next((group for group in kin if variant.known or same_bug(group[0], variant)), None)
         if home is None:
             groups.append([variant])
+            kin.append(groups[-1])
         else:
             home.append(variant)
 
     findings: dict[str, Finding] = {}
+    latest: dict[str, str] = {}  # given to those that would have had the same identity
     for members in groups:
         # A known finding's variants stay in the order that its reviewer gave them.
         members.sort(key=(lambda v: v.order) if members[0].known else _simplicity)
         head = members[0]
-        identity = _identity(head, outline(head).essence)
+        first = _identity(head, outline(head).essence)
+        identity = latest.get(first, first)
         while identity in findings:
             identity = _identity(head, [identity])
+        latest[first] = identity
         findings[identity] = Finding(
             id=identity,
             ops=head.ops or [head.op],

@@ -1,16 +1,19 @@
 """Finds known findings, and replays them to learn which still hold."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 
+from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._errors import OpdiffError
-from opdiff.core._finding import Key, Known, Variant
+from opdiff.core._files import read_text
+from opdiff.core._finding import Blame, Key, Known, Variant
 from opdiff.core._report import Fixed
-from opdiff.core._verdict import Verdict
-from opdiff.judge._blame import blame
+from opdiff.core._verdict import Symptom, Verdict
+from opdiff.judge._blame import blame, cures
 from opdiff.judge._judge import Judgement
+from opdiff.judge._question import Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
 from opdiff.search._trials import Trials
@@ -18,12 +21,20 @@ from opdiff.search._trials import Trials
 TRIES_IF_INTERMITTENT = 30
 
 
-def load_known(folders: Iterable[Path] = ()) -> dict[Path, KnownFinding]:
-    """The known findings that opdiff ships, and those in the user's folders or files."""
-    found: dict[Path, KnownFinding] = {}
-    for folder in (Path(str(resources.files("opdiff.diff_tests") / "known")), *folders):
-        found |= {path: read_known(path) for path in known_files(folder)}
-    return found
+def load_known(
+    folders: Iterable[Path] = (), ops: Collection[str] | None = None
+) -> dict[Path, KnownFinding]:
+    """The known findings that opdiff ships, and those in the user's folders or files.
+
+    With `ops`, the shipped ones of other operators are not read. A user's always are, so that a
+    mistake in one shows at once.
+    """
+    shipped = known_files(Path(str(resources.files("opdiff.diff_tests") / "known")))
+    if ops is not None:
+        lines = {f'op = "{op}"' for op in ops}
+        shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
+    own = (path for folder in folders for path in known_files(folder))
+    return {path: read_known(path) for path in (*shipped, *own)}
 
 
 def known_files(folder: Path) -> list[Path]:
@@ -58,43 +69,89 @@ class LiveKnown:
 
 def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Trials) -> KnownState:
     """Only a variant whose reproducer still fails in the same way may explain anything."""
-    state, wanted = KnownState(), set(ops)
-    for path, finding in known.items():
-        if finding.op not in wanted or not finding.applies_to(trials.worker.facts):
-            continue
-        about = Known(name=path.stem, why=finding.why, link=finding.link, releases=finding.releases)
-        verdicts = set()
+    wanted, facts = set(ops), trials.worker.facts
+    findings = {path: f for path, f in known.items() if f.op in wanted and f.applies_to(facts)}
+    # By content, so that one that several files hold is replayed once.
+    distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
+    for path, finding in findings.items():
         for order, stored in enumerate(finding.variants):
-            judgement = _replay(stored, path, trials)
-            verdicts.add(judgement.verdict)
-            if _shows(stored, judgement):
-                # An optimizer's name may differ from release to release, so it is only a hint.
-                suspects = stored.optimizer.split("+") if stored.optimizer else []
-                blamed = blame(judgement, trials.worker, trials.usual_wait, suspects)
-                if suspects and not blamed.optimizers:
-                    continue  # with no optimizer to turn off, it would explain another's failures
-                variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
-                variant.op, variant.known, variant.order = finding.op, about, order
-                state.live.append(variant)
+            distinct.setdefault(stored.model_dump_json(), (path, order, stored))
+    entries = list(distinct.values())
+    judgements = _replay([(path, stored) for path, _, stored in entries], trials)
+    state, blames = KnownState(), dict[tuple[str, Symptom], Blame]()
+    for (path, order, stored), judgement in zip(entries, judgements, strict=True):
+        if not _shows(stored, judgement):
+            continue
+        finding = findings[path]
+        kind = finding.op, stored.symptom
+        blamed = blames[kind] = _blame(stored, judgement, trials, blames.get(kind))
+        if stored.optimizer and not blamed.optimizers:
+            continue  # with no optimizer to turn off, it would explain another's failures
+        variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
+        variant.op, variant.order = finding.op, order
+        variant.known = Known(
+            name=path.stem, why=finding.why, link=finding.link, releases=finding.releases
+        )
+        state.live.append(variant)
+    verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
+    for path, finding in findings.items():
+        own = {verdicts[stored.model_dump_json()] for stored in finding.variants}
         by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
-        if Verdict.AGREE in verdicts and not by_luck and not any(v.is_finding for v in verdicts):
+        if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
     if state.live:
         trials.worker.refresh()
     return state
 
 
+def _blame(stored: KnownVariant, failure: Judgement, trials: Trials, last: Blame | None) -> Blame:
+    """`last` is that of an earlier variant with this symptom, which most often holds again."""
+    worker, wait = trials.worker, trials.usual_wait
+    names = tuple(last.optimizers if last else ())
+    if last and names and cures(Optimization("all", names), failure, worker, wait):
+        return last
+    # An optimizer's name may differ from release to release, so it is only a hint.
+    return blame(failure, worker, wait, stored.optimizer.split("+") if stored.optimizer else [])
+
+
 def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
     return judgement.symptom == replace(stored.symptom, optimizer="")
 
 
-def _replay(stored: KnownVariant, path: Path, trials: Trials) -> Judgement:
+def _replay(entries: list[tuple[Path, KnownVariant]], trials: Trials) -> list[Judgement]:
+    """In batches first. One that does not show its symptom there is given a run of its own."""
+    questions = [_question(stored, path, trials) for path, stored in entries]
+    lasting = [
+        question
+        for question, (_, stored) in zip(questions, entries, strict=True)
+        if stored.verdict not in (Verdict.CRASH, Verdict.HANG)
+    ]
+    batched = dict(zip(lasting, _in_batches(lasting, trials), strict=True))
+    return [
+        first if (first := batched.get(q)) and _shows(stored, first) else _alone(stored, q, trials)
+        for q, (_, stored) in zip(questions, entries, strict=True)
+    ]
+
+
+def _in_batches(questions: list[Question], trials: Trials) -> Iterator[Judgement]:
+    done = 0
+    while done < len(questions):
+        judgements = trials.judge_many(questions[done : done + trials.batch_size])
+        done += len(judgements)
+        yield from judgements
+
+
+def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
     try:
         question = trials.ask(stored.case())
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
     if missing := [trait for trait in stored.trigger if trait not in question.traits]:
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0]!r}")
+    return question
+
+
+def _alone(stored: KnownVariant, question: Question, trials: Trials) -> Judgement:
     judge = trials.judge if stored.verdict is Verdict.HANG else trials.judge_fully
     judgement = judge(question)
     for _ in range(TRIES_IF_INTERMITTENT if stored.intermittent else 1):

@@ -1,0 +1,29 @@
+"""A folder of known findings that all differ, and all reproduce."""
+
+from opdiff.backends._client import Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.search._known import load_known
+from opdiff.search._known_file import KnownVariant
+from opdiff.search._trials import Trials
+
+
+def write_known(folder, count, ops):
+    """The shipped ones of these operators, each with one more trait of its reproducer, or two."""
+    with Worker(BackendSpec()) as worker:
+        trials = Trials(worker, timeout=10)
+        stored = [
+            (finding, variant, sorted(trials.ask(variant.case()).traits - set(variant.trigger)))
+            for finding in load_known().values()
+            if finding.op in ops
+            for variant in finding.variants
+        ]
+    folder.mkdir()
+    for number in range(count):
+        turn, place = divmod(number, len(stored))
+        finding, variant, traits = stored[place]
+        more = {traits[turn % len(traits)], traits[turn // len(traits)]}
+        case = variant.case()
+        case.model.producer_name = f"copy {number}"
+        narrowed = KnownVariant.of(variant.symptom, [*variant.trigger, *sorted(more)], case)
+        text = finding.model_copy(update={"variants": [narrowed]}).to_toml()
+        (folder / f"known-{number}.toml").write_text(text)

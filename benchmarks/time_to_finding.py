@@ -1,0 +1,145 @@
+"""How soon one core finds each planted fault and each real bug, told only its operators.
+
+A real bug is hunted on the last release that has it. It is found if a reproducer has its signs and, where a later release has fixed the bug, does
+not fail there in the same way. That of a graph must also be blamed on the same optimizer, and be
+refused just if the bug's own case is.
+"""
+
+import contextlib
+import math
+import queue
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+from running import CORES, FAULTS, FOLDER, GRAPHS, on_release, real_bugs, start_fuzz, table
+
+from opdiff import OpdiffError
+from opdiff.backends._client import Worker
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._files import write_atomically
+from opdiff.core._folder import read_case
+from opdiff.core._verdict import family_of
+from opdiff.judge._blame import blame
+from opdiff.judge._judge import judge
+from opdiff.judge._question import ask
+from opdiff.reports._store import read_report
+
+
+def outline(symptom):
+    return symptom.verdict == "rejected", symptom.optimized, family_of(symptom.optimizer)
+
+
+def own_outline(bug, backend):
+    with Worker(backend) as worker:
+        failure = judge(ask(bug.case, PrecisionProfile()), worker, 10)
+        names = "+".join(blame(failure, worker, 10).optimizers)
+        return outline(replace(failure.symptom, optimizer=names))
+
+
+def is_this_bug(bug, variant):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in variant.files.items():
+            write_atomically(Path(folder, name), content)
+        question = ask(read_case(Path(folder)), PrecisionProfile())
+    if not set(bug.signs) <= question.traits or bug.verdict not in ("", variant.symptom.verdict):
+        return False
+    fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
+    if not fixed_in:
+        return True
+    with Worker(on_release(fixed_in[-1])) as worker:
+        return judge(question, worker, 10).symptom != replace(variant.symptom, optimizer="")
+
+
+def variants_in(folder):
+    while True:
+        with contextlib.suppress(OpdiffError):  # the run may move a reproducer as it is read
+            return [v for finding in read_report(folder).findings for v in finding.variants]
+
+
+def first_found(options, core, is_wanted):
+    """The first variant that is wanted, or None if the run ends without one."""
+    with (
+        tempfile.TemporaryDirectory() as out,
+        start_fuzz(out, *options, "--no-known", "--jobs", "1", cores=[core]) as process,
+    ):
+        read = set()
+
+        def news():
+            fresh = [variant for variant in variants_in(Path(out)) if variant.key not in read]
+            read.update(variant.key for variant in fresh)
+            return filter(is_wanted, sorted(fresh, key=lambda variant: variant.found_after))
+
+        # A variant is on disk by the time that its line is printed.
+        for _ in (line for line in process.stdout if "] found " in line):
+            if variant := next(news(), None):
+                process.terminate()
+                return variant
+        return next(news(), None)
+
+
+def planted(name):
+    options = ["--backend", f"planted:{name}", "--op", FAULTS[name].op, "--time", "20"]
+    return name, options, lambda variant: variant.symptom.verdict.fails(strict=False)
+
+
+def real(bug, *options):
+    backend = on_release(bug.fails_on[-1])
+    backend.interpreter()  # installing it is not part of the time
+    alike = own_outline(bug, backend) if "--graphs" in options else None
+    return (
+        bug.name,
+        ["--op", ",".join(bug.ops), *backend.arguments(), *options],
+        lambda variant: alike in (None, outline(variant.symptom)) and is_this_bug(bug, variant),
+    )
+
+
+def measure(title, hunts, seeds):
+    """Each core hunts by itself. A miss counts as an infinite time."""
+    idle = queue.SimpleQueue()
+    for core in CORES:
+        idle.put(core)
+
+    def with_each_seed(hunt):
+        _, options, is_wanted = hunt
+        core = idle.get()
+        try:
+            return [first_found([*options, "--seed", seed], core, is_wanted) for seed in seeds]
+        finally:
+            idle.put(core)
+
+    row = table(title, "Median, s", "Each seed, s", "Largest tensor")
+    medians, sizes, found = [], [], 0
+    with ThreadPoolExecutor(len(CORES)) as pool:
+        for (name, *_), variants in zip(hunts, pool.map(with_each_seed, hunts), strict=True):
+            times = [variant.found_after if variant else math.inf for variant in variants]
+            own = [variant.size[0] for variant in variants if variant]
+            medians.append(statistics.median(times))
+            sizes, found = sizes + own, found + len(own)
+            each = " ".join(f"{seconds:.1f}" for seconds in times)
+            row(name, f"{medians[-1]:.1f}", each, max(own, default=""))
+    print(
+        f"\n{sum(map(math.isfinite, medians))} of {len(hunts)} are found at the median seed, and in "
+        f"{found} of {len(hunts) * len(seeds)} runs. The median time is "
+        f"{statistics.median(medians):.1f} s, and the longest {max(medians):.1f} s. The largest "
+        f"tensor has {statistics.median(sizes or [0]):g} elements at the median."
+    )
+
+
+def main(names, seed_count):
+    def chosen(name):
+        return name in names or not names
+
+    kinds = {
+        "Planted fault": [planted(name) for name in FAULTS if chosen(name)],
+        "Real bug": [real(bug, "--time", "20") for bug in real_bugs(FOLDER) if chosen(bug.name)],
+        "Real bug of a graph": [
+            real(bug, "--graphs", "--time", "40") for bug in real_bugs(GRAPHS) if chosen(bug.name)
+        ],
+    }
+    for title, hunts in kinds.items():
+        if hunts:
+            measure(title, hunts, [str(seed) for seed in range(1, seed_count + 1)])
