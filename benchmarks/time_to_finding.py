@@ -1,8 +1,8 @@
 """How soon one core finds each planted fault and each real bug, told only its operators.
 
-A real bug is hunted on the last release that has it. It is found if a reproducer has its signs and, where a later release has fixed the bug, does
-not fail there in the same way. That of a graph must also be blamed on the same optimizer, and be
-refused just if the bug's own case is.
+A real bug is hunted on the last release that has it. It is found if a reproducer has its signs and,
+where a later release has fixed the bug, does not fail there in the same way. That of a graph must
+also be blamed on the same optimizer, and be refused just if the bug's own case is.
 """
 
 import contextlib
@@ -122,8 +122,8 @@ def measure(title, hunts, seeds):
             each = " ".join(f"{seconds:.1f}" for seconds in times)
             row(name, f"{medians[-1]:.1f}", each, max(own, default=""))
     print(
-        f"\n{sum(map(math.isfinite, medians))} of {len(hunts)} are found at the median seed, and in "
-        f"{found} of {len(hunts) * len(seeds)} runs. The median time is "
+        f"\n{sum(map(math.isfinite, medians))} of {len(hunts)} are found at the median seed, "
+        f"and in {found} of {len(hunts) * len(seeds)} runs. The median time is "
         f"{statistics.median(medians):.1f} s, and the longest {max(medians):.1f} s. The largest "
         f"tensor has {statistics.median(sizes or [0]):g} elements at the median."
     )

@@ -313,7 +313,7 @@ class Approx:
             bound = np.where(np.isnan(value), 0, np.maximum(*reach))
             bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
         if self.precision.first_look:
-            return Within(nearest, bound)
+            return Within(nearest, bound, bound)
 
         output = precision_of(dtype)
         last_place = 2 * output.unit * self.size + output.underflow

@@ -97,6 +97,9 @@ class Spread:
         # Ruling graph-zero-sign: even an exact float gets the least of bounds.
         if is_steady and (isinstance(own, Satisfies) or dtype is None or not is_float(dtype)):
             return framed(own)
+        if is_steady and isinstance(own, OneOf):
+            accepted, disputed = (list(map(_any_zero, r)) for r in (own.accepted, own.disputed))
+            return OneOf(accepted, disputed, own.may_refuse)
         within = own.accepted[0] if isinstance(own, OneOf) else own
         value, noise = np.asarray(example_of(own)), self._noise.get(name, np.zeros(()))
         if not isinstance(within, Within):
@@ -108,6 +111,10 @@ class Spread:
             loose = 2 * self._coarse.get(name, np.zeros(()))
         loose = loose if within.loose is None else np.maximum(loose, within.loose)
         return Within(value, bound, loose, within.also)
+
+
+def _any_zero(reading: Within) -> Within:
+    return replace(reading, bound=np.maximum(reading.bound, ANY_ZERO))
 
 
 def framed(expectation: Expectation) -> Expectation:

@@ -27,7 +27,7 @@ from opdiff.core._values import Value
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
-_LONG_QUEUE, _DOZE_SECONDS = 8, 0.004
+_LONG_QUEUE, _QUICKEST_SECONDS = 2, 0.0003
 # Dirtying a session's heap costs as much as a small model does. Between the cases of a batch that
 # get it, the heap holds what they have left, which shows unwritten memory nearly as well.
 _DIRTY_EVERY = 8
@@ -184,8 +184,9 @@ class Worker:
         try:
             wire.send(child, [(request, list(map(tuple, each)), d) for request, each, d in cases])
             while len(answers) <= len(cases):
-                if inbox.is_empty and len(cases) - len(answers) > _LONG_QUEUE:
-                    time.sleep(_DOZE_SECONDS)  # waking for each answer would cost more
+                # Waking for each answer would cost more, and no case is quicker than this.
+                if inbox.is_empty and (left := len(cases) - len(answers)) > _LONG_QUEUE:
+                    time.sleep(left * _QUICKEST_SECONDS)
                 if inbox.is_empty and (failure := self._wait(child, timeout)):
                     self._reap()
                     answers[-1].append(failure)

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from opdiff.core._dtypes import (
     is_integer,
 )
 from opdiff.core._expectation import example_of
-from opdiff.core._schemas import NEWEST_OPSET, Parameter, opsets_by_version, schema_of
+from opdiff.core._schemas import NEWEST_OPSET, Parameter, Schema, opsets_by_version, schema_of
 from opdiff.core._step import Step
 from opdiff.core._values import Array, widened
 
@@ -134,7 +134,7 @@ def _operand_traits(step: Step) -> Iterator[str]:
         yield "several long axes"
     for slot, tensor in tensors:
         formal = formal_input(step, slot)
-        is_index = set(formal.dtypes) <= _INDEX_TYPES
+        is_index = formal.dtype_set <= _INDEX_TYPES
         usual = np.int64 if is_index else data.dtype
         if tensor is not data and len(formal.dtypes) > 1 and tensor.dtype != usual:
             yield f"{formal.name} dtype={dtype_name(tensor.dtype)}"
@@ -182,15 +182,19 @@ def _contents(tensor: Array) -> list[str]:
 
 
 def _number_facts(numbers: Array, tensor: Array) -> dict[str, bool]:
-    sizes = np.abs(numbers[np.isfinite(numbers)])
-    largest, least = sizes.max(initial=0), sizes[sizes > 0].min(initial=1)
+    finite = np.isfinite(numbers)
+    is_finite = finite.all()
+    sizes = np.abs(numbers if is_finite else numbers[finite])
+    largest, least = float(sizes.max(initial=0)), float(sizes.min(initial=1))
+    if has_zero := least == 0:
+        least = float(sizes[sizes > 0].min(initial=1))
     facts = {
-        "NaN": np.isnan(numbers).any(),
-        "infinity": np.isinf(numbers).any(),
+        "NaN": not is_finite and np.isnan(numbers).any(),
+        "infinity": not is_finite and np.isinf(numbers).any(),
         "negatives": (numbers < 0).any(),
-        "zero": (numbers == 0).any(),
-        "negative zero": np.signbit(numbers[numbers == 0]).any(),
-        "fractions": (sizes % 1 != 0).any(),
+        "zero": has_zero,
+        "negative zero": has_zero and np.signbit(numbers[numbers == 0]).any(),
+        "fractions": least < 1 or (sizes != np.floor(sizes)).any(),
         "magnitude<0.01": least < 0.01,
         **{f"magnitude>=2^{bits}": largest >= 2.0**bits for bits in (7, 15, 24, 31, 53)},
     }
@@ -261,7 +265,11 @@ def session_traits(case: Case) -> Iterator[str]:
 
 def formal_input(step: Step, slot: int) -> Parameter:
     """An input's types in this version, under the name that it has in the newest."""
-    node = step.node
-    inputs, newest = step.schema.inputs, schema_of(node.op_type, NEWEST_OPSET, node.domain).inputs
-    formal = step.schema.input(slot)
-    return replace(formal, name=newest[slot].name) if slot < len(newest) == len(inputs) else formal
+    return _formal_input(step.node.op_type, step.node.domain, step.schema, slot)
+
+
+@cache
+def _formal_input(op: str, domain: str, schema: Schema, slot: int) -> Parameter:
+    newest, formal = schema_of(op, NEWEST_OPSET, domain).inputs, schema.input(slot)
+    is_renamed = slot < len(newest) == len(schema.inputs)
+    return replace(formal, name=newest[slot].name) if is_renamed else formal

@@ -1,8 +1,10 @@
 """Takes a trigger out of a case, changing as little else as it can."""
 
 import re
+from functools import cache
 from itertools import chain
 
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.judge._question import Question
 from opdiff.search._moves import unsimple
 from opdiff.search._trials import Trials
@@ -13,6 +15,7 @@ from opdiff.strategies._scope import SIGNATURE, GeneratedCase
 _AXIS = re.compile(r"\[\d+\]")
 
 
+@cache
 def _family(name: str) -> str:
     """One name for a choice on every axis."""
     return _AXIS.sub("", name)
@@ -54,7 +57,8 @@ class Undoer:
 
     def _reset(self, case: GeneratedCase, question: Question, traits: frozenset[str]) -> Question:
         def without(families: frozenset[str]) -> Question:
-            return self._trials.ask(case.without(n for n in case.choices if _family(n) in families))
+            neighbour = case.without(name for name in case.choices if _family(name) in families)
+            return self._trials.ask(neighbour, first_look=OVERFLOW_ON_THE_WAY not in traits)
 
         learnt = self._makers.setdefault((case.scope.op, traits), [])
         for families in learnt:

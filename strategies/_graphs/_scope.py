@@ -14,7 +14,7 @@ from opdiff.core._schemas import NEWEST_OPSET
 from opdiff.strategies._graphs._builder import MOST_NODES, Misfit, Supports
 from opdiff.strategies._graphs._dice import Dice
 from opdiff.strategies._graphs._growth import fold, grow, nest, repeat
-from opdiff.strategies._graphs._sketch import Sketch
+from opdiff.strategies._graphs._sketch import HABITS, Sketch
 from opdiff.strategies._motifs import COMMON, MOTIFS, NUMBERS, Motif
 from opdiff.strategies._registry import GENERATORS, operator_names
 from opdiff.strategies._scope import scopes
@@ -114,10 +114,10 @@ class GraphScope:
             return
         g.dtype = self._dtype(g, motif.dtypes, motif.ops)
         g.miss_percent = min(100 * g.pick(_MISSES) / motif.nodes, 70)
-        g.is_enclosed = g.chance(motif.enclosed)
+        g.is_enclosed, g.habit = g.chance(motif.enclosed), g.pick(HABITS)
         with contextlib.suppress(Misfit):  # what there is of it by then stays
             motif.draw(g)
-        g.miss_percent, count = 0, len(g.nodes)
+        g.miss_percent, g.habit, count = 0, "", len(g.nodes)
         if g.chance(40 if g.is_enclosed else 15):
             grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))
         if g.is_enclosed and len(g.nodes) == count:

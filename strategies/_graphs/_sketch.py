@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}
 # Nodes that can stand before a pattern without spoiling its values.
 _LEAD_INS = ("Neg", "Neg", "Abs", "Relu", "Floor")
 _TRIES = 4
+# Exporters write all of a pattern in one way, which one near miss at a time would seldom reach.
+HABITS = {"": 72, "operands in any order": 16, "numbers as vectors": 12}
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 
 
 class Sketch(Builder):
@@ -35,11 +39,12 @@ class Sketch(Builder):
         self.chance, self.pick = dice.chance, dice.pick
         self.dtype: DType = DTYPES["float32"]  # of the motif in hand
         self.miss_percent = 0.0  # for each node
+        self.habit = ""  # of the motif in hand: one of HABITS
         self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
         self.tapped: list[str] = []  # values that are outputs although a node reads them
 
     def add(self, call: Call) -> list[Tensor]:
-        count = len(self.nodes)
+        count, call = len(self.nodes), self._by_habit(call) if self.habit else call
         for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
             if self.chance(6) and self._tap(call):
                 break
@@ -49,6 +54,15 @@ class Sketch(Builder):
             if len(self.nodes) > count:
                 self.take_back(count)
         return self.place(call)
+
+    def _by_habit(self, call: Call) -> Call:
+        if self.habit == "operands in any order":
+            swaps = call.op in ("Add", "Mul") and self.chance(50)
+            return replace(call, operands=call.operands[::-1]) if swaps else call
+        for slot, x in enumerate(call.operands if call.op in _ARITHMETIC else ()):
+            if x and x.is_constant and not x.rank:
+                call = call.with_operand(slot, self.leaf(x.value.reshape(1)))
+        return call
 
     def _tap(self, call: Call) -> bool:
         """The near miss that changes no node: something else needs a value inside the pattern."""
@@ -85,6 +99,8 @@ class Sketch(Builder):
     def data(self, ranks: dict[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
         """What a pattern starts from: a recent value if one fits, or else a new input."""
         ranks = ANY_RANK if self.chance(6) else ranks
+        if self.habit == "numbers as vectors" and 0 in ranks and self.chance(25):
+            ranks = {0: 1}  # the only data beside which a vector of one is not as good as a number
         recent = [x for x in self.made[-4:] if x.dtype == self.dtype and 0 < x.value.size <= 512]
         if recent and self.chance(80):
             x = recent[-1] if self.chance(70) else self.pick(recent)

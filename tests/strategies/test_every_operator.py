@@ -7,10 +7,11 @@ import random
 import pytest
 from helpers import assert_valid
 
+from opdiff.backends._worker.values import encode
 from opdiff.core._dtypes import dtype_name
-from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._expectation import PrecisionProfile, Within
 from opdiff.core._schemas import schema_of
-from opdiff.judge._question import Question
+from opdiff.judge._question import FirstLook, Question
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._registry import GENERATORS, operator_names
 from opdiff.strategies._scope import Scope
@@ -33,6 +34,22 @@ def test_cases_and_their_neighbours_are_valid(op):
             assert max(case.sizes) <= MOST_ELEMENTS
             name = rng.choice(list(case.choices))
             case = case.changed({name: rng.choice(case.choices[name].options[:9])})
+
+
+def test_a_first_look_allows_nothing_that_the_full_answer_does_not(op):
+    for seed in range(CASES // 2):
+        case = Scope(op).build({}, random.Random(seed).randrange)
+        first = FirstLook(case, PrecisionProfile())
+        pairs = zip(
+            first.evaluations[0].outputs, first.in_full().evaluations[0].outputs, strict=True
+        )
+        for narrow, full in pairs:
+            assert type(narrow) is type(full)
+            readings = (getattr(answer, "accepted", [answer]) for answer in (narrow, full))
+            for mine, theirs in zip(*readings, strict=True):
+                if isinstance(mine, Within):
+                    assert encode(mine.value) == encode(theirs.value)
+                    assert not (mine.bound > theirs.bound).any()
 
 
 def test_the_simplest_case_of_every_version_and_dtype_is_valid(op):

@@ -6,6 +6,7 @@ It never runs a model, so it is always free to notice that opdiff has gone and e
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -54,6 +55,7 @@ def _start(control: socket.socket, settings: dict[str, Any]) -> None:
     wire.send(
         control, {**facts, "forks": forks, "cpu": machine.cpu(), "versions": machine.versions()}
     )
+    gc.freeze()  # or each child would copy every page that the collector walks
     _supervise(control, adapter if forks else None)
 
 
