@@ -11,7 +11,7 @@ from pathlib import Path
 
 SUPPORT = Path(__file__).parent.parent / "tests" / "support"
 sys.path.insert(0, str(SUPPORT))
-os.environ["PYTHONPATH"] = str(SUPPORT)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SUPPORT), os.getenv("PYTHONPATH")]))
 
 from faults import FAULTS  # noqa: E402
 from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402

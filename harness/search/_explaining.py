@@ -20,7 +20,7 @@ from opdiff.search._trials import Trials
 # be shown as the same finding.
 _ENOUGH_VARIANTS = 2
 _LOOKS = 2  # at each oddity beside each finding
-_FAILURES_TO_A_LOOK = 8
+_FAILURES_TO_A_LOOK = 4
 
 
 class Explainer:
@@ -87,12 +87,17 @@ class Explainer:
 
 
 def further_oddities(key: Key, failure: Judgement) -> set[str]:
-    """What is odd about the operators of a new finding's pattern, beyond its trigger."""
+    """What is odd about a new finding's pattern in this failure, beyond its trigger."""
     if key.op != GRAPH or key.status != "new" or key.symptom.error:
         return set()
     ops = {op for trait in key.trigger for op in operators_in(trait)}
     odd = {trait for trait in failure.question.traits if trait.partition(": ")[0] in ops}
-    return {trait for trait in odd - key.trigger if not is_wiring(trait)}
+    odd = {trait for trait in odd - key.trigger if not is_wiring(trait)}
+    if key.symptom.verdict is Verdict.WRONG_SHAPE is not failure.verdict:
+        # It may come of a wrong shape further in, which cutting the graph short would show.
+        types = sorted(trait for trait in failure.question.traits if trait.startswith("type "))
+        odd.add(", ".join([failure.verdict, *types]))
+    return odd
 
 
 def _has_the_error(key: Key, failure: Judgement) -> bool:

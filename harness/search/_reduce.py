@@ -22,6 +22,7 @@ from opdiff.search._trials import Trials
 
 _MOST_TRIES = 1500
 _MOST_HANGS = 24  # each of these costs a wait
+_VALUE_EDITS = (made_up_values, plainer_values)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Reducer:
         self._steps = [_Step(failure, Net.of(case).pruned(), traces_of(case, self._profile))]
         self._hasty = True
         self._seen: set[int] = set()
+        self._stuck: dict[Edit, _Step] = {}  # where each edit last began
         self._hangs = 0
         self._before_tidying: _Step | None = None
 
@@ -62,20 +64,21 @@ class Reducer:
 
         Nodes go first, and it stops once fewer of them show that a finding explains the failure.
         """
-        for is_last in (False, True):
-            while self._round(NODE_EDITS) or self._round((*SHAPE_EDITS, *SETTING_EDITS)):
-                if is_explained(self.best):
-                    return self.best
-            # Values take the most tries, and seldom open the way to more.
-            if is_last or not self._round([made_up_values, plainer_values]):
+        stages = (NODE_EDITS, (*SHAPE_EDITS, *SETTING_EDITS), _VALUE_EDITS)
+        while True:
+            count = len(self._steps)
+            # Node edits take the most tries, so each stage runs dry before they get another turn.
+            for edits in stages:
+                while self._round(edits):
+                    if is_explained(self.best):
+                        return self.best
+            if len(self._steps) == count:
                 break
-            if is_explained(self.best):
-                return self.best
         return self._finished()
 
     def with_made_up_values(self) -> Judgement | None:
         """For a case whose values are a user's, and whose reduction may have run out of time."""
-        self._round([made_up_values, plainer_values])
+        self._round(_VALUE_EDITS)
         return self._finished()
 
     @property
@@ -93,12 +96,14 @@ class Reducer:
     def _round(self, edits: Sequence[Edit]) -> bool:
         count = len(self._steps)
         for edit in edits:
-            self._apply(edit)
+            if self._stuck.get(edit) is not (before := self._steps[-1]):
+                self._apply(edit)
+                self._stuck[edit] = before
         if self._hasty and len(self._steps) > count and self.best.verdict is not Verdict.HANG:
             checked = self._trials.judge(self.best.question.with_effort(USUAL))
             if checked.symptom != self.best.symptom:
                 del self._steps[count:]
-                self._hasty, self._seen = False, set()
+                self._hasty, self._seen, self._stuck = False, set(), {}
                 return self._round(edits)
         return len(self._steps) > count
 

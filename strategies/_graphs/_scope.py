@@ -24,7 +24,7 @@ _OPSETS = dict.fromkeys(range(7, NEWEST_OPSET + 1), 1.0)
 _OPSETS |= {11: 5, 12: 3, 13: 14, 14: 7, 15: 4, 16: 2, 17: 10, 18: 12, 19: 7, 20: 4, 21: 12, 23: 3}
 _SIZES = {(2, 4): 25, (5, 8): 25, (9, 16): 30, (17, MOST_NODES): 20}
 # A few operators have few patterns, which small graphs try sooner.
-_FOCUSED_SIZES = {(2, 2): 50, (3, 5): 32, (6, 12): 14, (13, MOST_NODES): 4}
+_FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
 _MOST_WANTED = 8
 _MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
 
@@ -125,7 +125,7 @@ class GraphScope:
         g.is_enclosed = False
 
     def _operator(self, g: Sketch) -> str:
-        return g.one_of(sorted(g.wanted)) if g.wanted and g.chance(75) else g.pick(self._pool)
+        return g.one_of(sorted(g.wanted)) if g.wanted and g.chance(90) else g.pick(self._pool)
 
     def _motifs(self, wanted: frozenset[str]) -> dict[Motif, float]:
         if wanted not in self._motif_odds:

@@ -42,7 +42,7 @@ class Motif:
         covered: float = len(wanted & (self.maybe | set(self.ops)))
         covered += 0.8 * (self.takes_any and covered < len(wanted))
         own = (len(wanted.intersection(self.ops)) + 0.3) / (len(self.ops) + 0.3)
-        return float(self.weight**0.5 * (1e-4 + (covered / len(wanted)) ** 3 * own**2))
+        return float(self.weight**0.5 * (2e-5 + (covered / len(wanted)) ** 4 * own**3))
 
 
 MOTIFS: list[Motif] = []
