@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, compose, helper, numpy_helper
+from running import POOL, TRANSPOSED, long_model, save
 from safetensors.numpy import load_file
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -58,19 +60,19 @@ def resnet(folder):
     return folder / "resnet18.onnx"
 
 
-def ten_times(folder):
-    """Ten MiniLMs side by side, each with weights of its own."""
+def minilms(count, folder):
+    """MiniLMs side by side, each with weights of its own. Past 2 GB they are external data."""
     one = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
     model = copy.deepcopy(one)
-    for number in range(1, 10):
+    for number in range(1, count):
         other = compose.add_prefix(one, f"copy{number}/", rename_inputs=False).graph
         for tensor in (t for t in other.initializer if t.data_type == TensorProto.FLOAT):
             scaled = numpy_helper.to_array(tensor) * np.float32(1 - number / 100)
             tensor.CopyFrom(numpy_helper.from_array(scaled, tensor.name))
         for field in ("node", "initializer", "output"):
             getattr(model.graph, field).extend(getattr(other, field))
-    onnx.save(model, folder / "ten.onnx")
-    return folder / "ten.onnx"
+    onnx.save(model, folder / "many.onnx", save_as_external_data=count > 20, location="many.data")
+    return folder / "many.onnx"
 
 
 MODELS = {
@@ -78,7 +80,10 @@ MODELS = {
     "minilm-quantized": lambda _: hf_hub_download(MINILM, "onnx/model_quantized.onnx"),
     "piper": lambda _: hf_hub_download("rhasspy/piper-voices", VOICE),
     "resnet18": resnet,
-    "minilm-times-ten": ten_times,
+    "minilm-times-10": partial(minilms, 10),
+    "minilm-times-25": partial(minilms, 25),
+    "wrong-node-of-120": lambda folder: save(long_model(POOL), folder / "model.onnx"),
+    "wrong-fusion-of-120": lambda folder: save(long_model(TRANSPOSED), folder / "model.onnx"),
 }
 
 
@@ -98,12 +103,12 @@ def main():
     for name in parser.parse_args().names or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             path, out = MODELS[name](Path(folder)), Path(folder, "report")
+            size = sum(map(os.path.getsize, (path, *Path(folder).glob("*.data")))) / 1e6
+            command = [sys.executable, "-m", "opdiff", "check", path, "--no-known", "--out", out]
             started = time.monotonic()
-            with subprocess.Popen(
-                [sys.executable, "-m", "opdiff", "check", path, "--out", out]
-            ) as run:
+            with subprocess.Popen(command) as run:
                 peak = peak_megabytes(run)
-            seconds, size = time.monotonic() - started, os.path.getsize(path) / 1e6
+            seconds = time.monotonic() - started
             totals = json.loads((out / "report.json").read_text())["totals"] if out.exists() else {}
         print(
             f"=> {name}: exit {run.returncode}, {totals.get('verdicts')}, {seconds:.1f} s, "

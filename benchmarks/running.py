@@ -14,11 +14,12 @@ sys.path.insert(0, str(SUPPORT))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SUPPORT), os.getenv("PYTHONPATH")]))
 
 from faults import FAULTS  # noqa: E402
+from models import POOL, TRANSPOSED, long_model, save  # noqa: E402
 from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
 
 from opdiff.backends._spec import BackendSpec  # noqa: E402
 
-__all__ = ["FAULTS", "FOLDER", "GRAPHS", "real_bugs"]
+__all__ = ["FAULTS", "FOLDER", "GRAPHS", "POOL", "TRANSPOSED", "long_model", "real_bugs", "save"]
 
 CORES = sorted(os.sched_getaffinity(0))
 FIRST_FIVE = ["AveragePool", "BatchNormalization", "GatherND", "Reshape", "ScatterND"]
