@@ -1,5 +1,6 @@
 """A model rewriter as a backend: the oracles run what it makes, so no runtime has a say."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,9 @@ from opdiff.core._values import Value
 from opdiff.core._verdict import Verdict
 from opdiff.judge._compare import compare_outputs
 from opdiff.judge._question import ask
+
+# A tool numbers its nodes, which would make one fault look like many.
+_NODE_NAMES = re.compile(r"(?<=Node)\([^)]*\)|\s*==> Context:.*", re.S)
 
 
 def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker:
@@ -38,7 +42,7 @@ class _TransformWorker(Worker):
         except NoOracle as error:
             return Reply("unsupported", f"what it makes cannot be judged: {error}")
         except (InvalidCase, checker.ValidationError) as error:
-            return Reply("error", f"it makes an invalid model: {error}")
+            return Reply("error", f"it makes an invalid model: {_NODE_NAMES.sub('', str(error))}")
 
     def _outputs(self, case: Case, made: Case) -> Reply:
         """Where both models allow one result, it is that one: neither has to round as the other."""

@@ -120,6 +120,9 @@ def test_a_transform_takes_options_and_may_round_otherwise():
     case = node_case("y = Softmax(a)", 11, floats([[[1, 2], [3, 5]]]))
     converter = "onnx.version_converter:convert_version"
     assert assert_agrees(case, transform=converter, options={"target_version": 21}) == "agree"
+    too_new = node_case("y = Swish(a)", 24, floats([1]))
+    verdict = assert_agrees(too_new, transform=converter, options={"target_version": 21})
+    assert verdict == "unsupported"
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,8 +8,11 @@ from .adapter import Optimization, PlainAdapter, Run, Unusable
 from .module_adapter import imported, keywords
 from .values import Unsupported
 
-# How onnx.version_converter says that it has no conversion, or that there can be none.
-_NO_CONVERSION = re.compile(r"No Adapter|No Op registered for|unallowed type|isUnallowed")
+# How onnx.version_converter says that it has no conversion, or that there can be none. Its
+# adapters refuse by assertion, each in words of its own.
+_NO_CONVERSION = re.compile(
+    r"No Adapter|No Op registered for|version_converter/adapters/.*Assertion"
+)
 
 
 class Transform(PlainAdapter):
