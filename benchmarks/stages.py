@@ -15,7 +15,7 @@ from unittest import mock
 from baselines import floor
 from running import CORES
 
-from opdiff._cli._head_start import COLLECT_EVERY
+from opdiff._cli._head_start import tune_memory
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.search._hunts import GraphHunt, OperatorHunt
@@ -105,7 +105,7 @@ def rig(with_known=True):
         stack.callback(os.sched_setaffinity, 0, CORES)
         stack.callback(gc.set_threshold, *gc.get_threshold())
         os.sched_setaffinity(0, CORES[-1:])
-        gc.set_threshold(COLLECT_EVERY)
+        tune_memory()
         made = Rig(stack.enter_context(Worker(BackendSpec())), load_known() if with_known else {})
         for stage, places in STAGES.items():
             for owner, name in places:

@@ -20,6 +20,7 @@ from opdiff.core._values import Array
 ANY_ZERO = float(np.finfo(np.float64).smallest_subnormal)
 _FLOAT32_UNIT = 2.0**-24
 _FLOAT64_UNIT = 2.0**-53
+_MOST_FOR_BLAS = 4096  # beyond this it may start threads, which costs more than it saves
 
 Total = Callable[[Array], Array]
 Products = Callable[[Array, Array], Array]
@@ -80,8 +81,15 @@ def _stretched(field: Any, shape: tuple[int, ...]) -> Any:
     return field if np.shape(field) == shape else np.broadcast_to(field, shape)
 
 
+def _is_calm(sizes: Any, precision: Precision) -> Any:
+    """True only if all are finite and far from overflow, by the quickest test for so many."""
+    if sizes.size > _MOST_FOR_BLAS:
+        return np.maximum.reduce(sizes, None) < precision.largest / 4
+    return np.vdot(sizes, sizes) < precision.calm
+
+
 def _overflows(size: Any, precision: Precision) -> Any:
-    return not np.vdot(size, size) < precision.calm and size > precision.largest
+    return not _is_calm(size, precision) and size > precision.largest
 
 
 class Approx:
@@ -98,7 +106,7 @@ class Approx:
         self.special: Any = False
         # One cheap test keeps ordinary values off the slow path.
         reach = self.size if _is_zero(error) else self.size + error
-        if np.vdot(reach, reach) < precision.calm:
+        if _is_calm(reach, precision):
             return
         if not np.maximum.reduce(reach, None, initial=0) <= precision.largest:
             self.special = ~np.isfinite(value)
@@ -270,7 +278,7 @@ class Approx:
         rounding = reach * precision.unit + precision.underflow
         if self.special is False and other.special is False:
             error, overflow = error + rounding, self.overflow | other.overflow
-            if not np.vdot(reach, reach) < precision.calm:
+            if not _is_calm(reach, precision):
                 return Approx(value, error, precision, overflow)
             # Oracles spend most of their time here, and the constructor would look again.
             made = object.__new__(Approx)

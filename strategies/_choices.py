@@ -61,10 +61,10 @@ class Choices:
 
     def pick(self, name: str, weights: Mapping[T, int]) -> T:
         options = list(weights)
-        if name in self._given:
-            value = self._given[name] if self._given[name] in weights else options[0]
-        else:
+        if name not in self._given:
             value = self.mood(weights)
+        elif (value := self._given[name]) not in weights:
+            value = options[0]
         self.made[name] = _choice((value, options, _OPTION))
         return value
 

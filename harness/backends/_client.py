@@ -149,7 +149,7 @@ class Worker:
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
         requests = [
-            (_request(case), each, place % _DIRTY_EVERY == 0 or len(case.model.graph.node) > 2)
+            (_request(case), each, place % _DIRTY_EVERY == 0 or _is_graph(case))
             for place, (case, each) in enumerate(cases)
         ]
         answers = self._exchange(requests, timeout)
@@ -186,7 +186,7 @@ class Worker:
             while len(answers) <= len(cases):
                 # Waking for each answer would cost more, and no case is quicker than this.
                 if inbox.is_empty and (left := len(cases) - len(answers)) > _LONG_QUEUE:
-                    time.sleep(left * _QUICKEST_SECONDS)
+                    _doze(child, left * _QUICKEST_SECONDS)
                 if inbox.is_empty and (failure := self._wait(child, timeout)):
                     self._reap()
                     answers[-1].append(failure)
@@ -259,6 +259,18 @@ class Worker:
         self._log.seek(max(os.fstat(self._log.fileno()).st_size - 2000, 0))
         lines = self._log.read().decode(errors="ignore").replace("\0", "").strip().splitlines()
         return one_line(lines[-1]) if lines else ""
+
+
+def _doze(child: socket.socket, seconds: float) -> None:
+    """Sleeps through its answers, but not through its death."""
+    poll = select.poll()
+    poll.register(child, select.POLLHUP)
+    poll.poll(seconds * 1000)
+
+
+def _is_graph(case: Case) -> bool:
+    nodes = case.model.graph.node
+    return len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
 
 
 def _request(case: Case) -> dict[str, Any]:

@@ -181,7 +181,7 @@ def _contents(tensor: Array) -> list[str]:
     return [what for what, holds in facts.items() if holds]
 
 
-def _number_facts(numbers: Array, tensor: Array) -> dict[str, bool]:
+def _number_facts(numbers: Array, tensor: Array) -> dict[str, Any]:
     finite = np.isfinite(numbers)
     is_finite = finite.all()
     sizes = np.abs(numbers if is_finite else numbers[finite])

@@ -9,7 +9,7 @@ from opdiff.core._errors import one_line
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._compare import Comparison, compare_outputs
-from opdiff.judge._question import Question
+from opdiff.judge._question import GraphQuestion, Question
 
 
 @dataclass(eq=False, slots=True)
@@ -52,6 +52,10 @@ def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) ->
             judgement = _judge_both(
                 question, [worker.run(question.case, OFF, timeout), *replies], timeout
             )
+        if judgement.verdict is Verdict.WRONG_VALUE and not isinstance(question, GraphQuestion):
+            # Its heap may not have been dirtied, which leaves it to chance where junk shows.
+            again = judge(judgement.question, worker, timeout)
+            judgement = again if again.verdict is Verdict.WRONG_VALUE else judgement
         judgements.append(judgement)
     return judgements
 

@@ -11,7 +11,7 @@ from opdiff.judge._question import Question, ask
 
 _CONVINCING_SECONDS = 1.5
 _COLD_START_SECONDS = 2
-_BATCH_SECONDS, _LARGEST_BATCH = 0.15, 100
+_BATCH_SECONDS, _LARGEST_BATCH, _BATCH_GROWTH = 0.15, 100, 16
 
 
 class Trials:
@@ -23,6 +23,7 @@ class Trials:
         self.last_seconds = 0.0
         self._slowest = 0.0
         self._median = 0.002
+        self._most_sent = _LARGEST_BATCH
         self._first_run = 0.0  # what a new process takes, at best
 
     def ask(self, case: Case, *, first_look: bool = False) -> Question:
@@ -37,7 +38,11 @@ class Trials:
         if len(questions) == 1 or self.worker.is_fresh:
             return [self.judge(questions[0])]
         started = time.monotonic()
-        judgements = judge_many(questions, self.worker, min(self.usual_wait, self.timeout))
+        sent = questions[: self._most_sent]
+        judgements = judge_many(sent, self.worker, min(self.usual_wait, self.timeout))
+        # All that follows a crash has been sent in vain.
+        longest = len(judgements) if len(judgements) < len(sent) else self._most_sent
+        self._most_sent = min(longest + _BATCH_GROWTH, _LARGEST_BATCH)
         if not self.worker.is_fresh:
             self.last_seconds = (time.monotonic() - started) / len(judgements)
             self._note(self.last_seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import os
@@ -13,10 +14,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import Optimization, Run
+from .adapter import OFF, Optimization, Run
 from .onnxruntime_limits import DECLARED_LIMITS
 from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
-from .onnxruntime_providers import Provider
+from .onnxruntime_providers import CPU, Provider
 from .values import RawTensor, Unsupported, decode
 
 # Types that NumPy lacks: ONNX's name and number for each, and its bits.
@@ -34,6 +35,11 @@ _RAW_TYPES = {
     "int2": ("int2", 26, 2),
 }
 _RAW_BY_TYPE_TEXT = {f"tensor({onnx_name})": name for name, (onnx_name, _, _) in _RAW_TYPES.items()}
+# y = Identity(x), as this interpreter may not have onnx.
+_IDENTITY = bytes.fromhex(
+    "08073a2f0a100a017812017922084964656e746974791201675a0b0a01781206"
+    "0a0408011200620b0a017912060a040801120042040a00100d"
+)
 
 
 class OnnxRuntime:
@@ -46,7 +52,12 @@ class OnnxRuntime:
         self.version, self._provider = str(ort.__version__), Provider(provider, library, options)
         self.provider = self._provider.name
         self._usual_options = cache(self._options)
-        _limits()  # once, and not in each child that is forked after a crash
+        # What is done here is not done again in each child that is forked after a crash. A session
+        # of one thread leaves nothing behind that a fork would break, as a device's might.
+        _limits()
+        if self.provider == CPU:
+            with contextlib.suppress(Exception):
+                self._session(_IDENTITY, OFF)
 
     def _options(self, level: str, threads: int = 1) -> Any:
         options = self._provider.options()

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import socket
 import tempfile
 from typing import Any
 
-from . import wire
+from . import heap, wire
 from .adapter import Adapter, Optimization
 from .values import Unsupported, encode
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_M_PERTURB = -6  # glibc fills all that malloc hands out with the inverse of this setting's byte
-
 
 def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt:
-        # Handing each session's memory back to the system would cost more than the session does.
-        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+    heap.keep_freed_memory()
     wire.send(channel, os.getpid())
     while True:
         try:
@@ -30,8 +22,8 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
         except (EOFError, ConnectionError):
             return
         for request, configurations, dirty in requests:
-            if mallopt and dirty_heap:
-                mallopt(_M_PERTURB, 0xA5 * dirty)
+            if dirty_heap:
+                heap.fill_with_junk(dirty)
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
             for optimization in configurations:
                 answer = _answer(adapter, Optimization(*optimization), **request)

@@ -1,6 +1,6 @@
 """The worker's parent process: imports the runtime once, and replaces children that die.
 
-It never runs a model, so it is always free to notice that opdiff has gone and end its child.
+It runs no case, so it is always free to notice that opdiff has gone and end its child.
 """
 
 from __future__ import annotations

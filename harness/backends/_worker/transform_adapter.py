@@ -8,10 +8,10 @@ from .adapter import Optimization, PlainAdapter, Run, Unusable
 from .module_adapter import imported, keywords
 from .values import Unsupported
 
-# How onnx.version_converter says that it has no conversion, or that there can be none. Its
-# adapters refuse by assertion, each in words of its own.
+# How onnx.version_converter says that it has no conversion, or that there can be none. It refuses
+# by assertion, in other words for each operator.
 _NO_CONVERSION = re.compile(
-    r"No Adapter|No Op registered for|version_converter/adapters/.*Assertion"
+    r"No Adapter|No Op registered for|Sparse tensors not supported|version_converter/.*Assertion"
 )
 
 
