@@ -1,6 +1,7 @@
 """How the whole command starts, and how it grows with cores, cases and known findings."""
 
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from baselines import floor
 from many_known import write_known
-from running import CORES, FIRST_FIVE, fuzz, table
+from running import CORES, FIRST_FIVE, fuzz, start_fuzz, table
 
 _FIVE = ("--op", ",".join(FIRST_FIVE), "--seed", 1)
 
@@ -25,15 +26,33 @@ def start():
     def ask_for_help():
         subprocess.run([sys.executable, "-m", "opdiff", "--help"], capture_output=True, check=True)
 
-    row = table("From start to exit", "Median of seven, s")
-    for command, work in (
-        ("--help", ask_for_help),
-        ("fuzz --op Reshape --examples 1", lambda: fuzz("--op", "Reshape", "--examples", 1)),
+    def first_case():
+        with tempfile.TemporaryDirectory() as out:
+            started = time.monotonic()
+            with start_fuzz(out, "--op", "Reshape", "--examples", 1, "--seed", 1) as process:
+                lines = [(time.monotonic() - started, line) for line in process.stdout]
+        return next(seconds for seconds, line in lines if "1 agree" in line)
+
+    def import_ml_dtypes():
+        timed = "import numpy, timeit; print(timeit.timeit('import ml_dtypes', number=1))"
+        return float(subprocess.check_output([sys.executable, "-c", timed]))
+
+    row = table("Seconds, in nine tries", "Median", "Least", "Most")
+    for title, work in (
+        ("`opdiff --help`", lambda: _seconds(ask_for_help)),
+        ("`opdiff fuzz --op Reshape`, until one case is judged and reported", first_case),
+        ("of which importing ml_dtypes, as onnx does", import_ml_dtypes),
     ):
-        row(f"`opdiff {command}`", f"{statistics.median(_seconds(work) for _ in range(7)):.2f}")
+        times = [work() for _ in range(9)]
+        row(title, *(f"{pick(times):.2f}" for pick in (statistics.median, min, max)))
 
 
-def cores(cases=3000, rounds=3):
+def _floor_on(core, count):
+    os.sched_setaffinity(0, [core])
+    floor(count)
+
+
+def cores(cases=5000, rounds=3):
     """The floor's own gain says what the machine's second core is worth."""
     if len(CORES) < 2:
         print("There is only one core.")
@@ -41,7 +60,9 @@ def cores(cases=3000, rounds=3):
 
     def floors(jobs):
         with multiprocessing.Pool(jobs) as pool:
-            return _seconds(lambda: pool.map(floor, [12_000 // jobs] * jobs))
+            return _seconds(
+                lambda: pool.starmap(_floor_on, [(c, 8000 // jobs) for c in CORES[:jobs]])
+            )
 
     row = table("Round", "One core, s", "Two cores, s", "Gain", "The floor's gain")
     for number in range(1, rounds + 1):

@@ -11,6 +11,9 @@ from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._compare import Comparison, compare_outputs
 from opdiff.judge._question import GraphQuestion, Question
 
+# The verdicts that wider bounds could overturn.
+_BY_BOUNDS = (Verdict.WRONG_VALUE, Verdict.IMPRECISE, Verdict.DISPUTED)
+
 
 @dataclass(eq=False, slots=True)
 class Judgement:
@@ -27,6 +30,11 @@ class Judgement:
     @property
     def verdict(self) -> Verdict:
         return self.symptom.verdict
+
+    def in_full(self) -> "Judgement":
+        """With all the traits and bounds that a first look leaves out."""
+        full = self.question.in_full()
+        return self if full is self.question else replace(self, question=full)
 
 
 def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
@@ -52,7 +60,8 @@ def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) ->
             judgement = _judge_both(
                 question, [worker.run(question.case, OFF, timeout), *replies], timeout
             )
-        if judgement.verdict is Verdict.WRONG_VALUE and not isinstance(question, GraphQuestion):
+        is_wrong = judgement.verdict is Verdict.WRONG_VALUE and judgement.comparison
+        if is_wrong and not isinstance(question, GraphQuestion):
             # Its heap may not have been dirtied, which leaves it to chance where junk shows.
             again = judge(judgement.question, worker, timeout)
             judgement = again if again.verdict is Verdict.WRONG_VALUE else judgement
@@ -66,7 +75,8 @@ def _both(worker: Worker) -> tuple[Optimization, ...]:
 
 def _judge_both(question: Question, replies: Sequence[Reply], timeout: float) -> Judgement:
     judgement = _judge_as_asked(question, replies, timeout)
-    if judgement.verdict.is_finding and (full := question.in_full()) is not question:
+    is_by_bounds = judgement.verdict in _BY_BOUNDS and judgement.comparison
+    if is_by_bounds and (full := question.in_full()) is not question:
         return _judge_as_asked(full, replies, timeout)
     return judgement
 

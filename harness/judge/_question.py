@@ -74,8 +74,12 @@ class FirstLook(Question):
         super().__init__(case, _for_first_look(profile))
         self._profile = profile
 
-    def in_full(self) -> Question:
+    @cached_property
+    def _full(self) -> Question:
         return Question(self.case, self._profile)
+
+    def in_full(self) -> Question:
+        return self._full
 
 
 @cache

@@ -38,6 +38,7 @@ def make_variant(
     history: Iterable[Case] = (),
     blamed: Blame | None = None,
 ) -> Variant:
+    failure = failure.in_full()
     question, worker = failure.question, trials.worker
     expectations = [evaluation.outputs for evaluation in question.evaluations]
     expected = [[example_of(output) for output in run] for run in expectations]

@@ -46,7 +46,7 @@ class GraphTriage(BaseTriage):
         return outcome
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
-        failure = outcome.judgement
+        failure = outcome.judgement = outcome.judgement.in_full()
         if failure.verdict is Verdict.HANG and not matching(
             keys, failure.symptom, failure.question
         ):

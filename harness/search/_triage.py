@@ -49,6 +49,12 @@ def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[
     return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
 
 
+def _candidates(failure: Judgement, keys: list[Key]) -> list[Key]:
+    """A first look has every trait but that of overflow, so it is most often enough."""
+    found = matching(keys, failure.symptom, failure.question)
+    return found or matching(keys, failure.symptom, failure.question.in_full())
+
+
 def hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
     return [k.trigger for k in keys if k.symptom.verdict is Verdict.HANG and k.status != "flaky"]
 
@@ -141,7 +147,7 @@ class Triage(BaseTriage):
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         """A finding explains a failure only if undoing its trigger cures it."""
         failure, undone = outcome.judgement, []
-        while candidates := matching(keys, failure.symptom, failure.question):
+        while candidates := _candidates(failure, keys):
             key = next((key for key in candidates if key not in undone), None)
             if key and len(candidates) == 1 and self._is_trusted(key):
                 outcome.keys.append(key)
@@ -160,13 +166,13 @@ class Triage(BaseTriage):
             failure = left
 
         if failure.verdict is Verdict.HANG:
-            variant, settled = self._investigate_hang(failure, keys)
+            variant, settled = self._investigate_hang(failure.in_full(), keys)
             if failure is outcome.judgement and settled.verdict is not Verdict.HANG:
                 outcome.judgement = settled  # it was only slow
                 if settled.verdict.is_finding:
                     self._explain(outcome, keys)
         else:
-            variant = self._investigate(failure, keys)
+            variant = self._investigate(failure.in_full(), keys)
         if variant:
             outcome.keys.append(variant.key)
             outcome.new = variant
