@@ -119,7 +119,8 @@ def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Term
         if began - saved_at > pause:
             spent = time.thread_time()
             folder.write(campaign.snapshot())
-            saved_at, cost = began, time.thread_time() - spent
+            # The first save also compiles templates and writes every known finding.
+            saved_at, cost = began, (time.thread_time() - spent) * math.isfinite(saved_at)
             for variant in unsaved:
                 terminal.found(variant)
             unsaved = []
