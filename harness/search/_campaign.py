@@ -63,12 +63,13 @@ class Campaign:
 
     def run(self, pool: Pool) -> Iterator[Tick]:
         running: dict[Future[UnitResult], Unit] = {}
+        cut_short: list[tuple[Unit, UnitResult]] = []
         overtime = 0.0
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
             # However short the budget, a run goes on a little for something to say.
-            if not (self.report.totals.cases or self.report.faults) and not running:
+            if not (self.report.totals.cases or self.report.faults or running or cut_short):
                 overtime = min(max(_LEAST_SECONDS - seconds_left, 0), _MOST_OVERTIME)
             seconds_left += overtime
             if self.interrupted or -seconds_left > _OVERDUE_SECONDS:
@@ -79,10 +80,26 @@ class Campaign:
             if not running:
                 break
             wait(running, _TICK_SECONDS, FIRST_COMPLETED)
-            done = [future for future in running if future.done()]
-            found = [self._absorb(running.pop(future), future) for future in done]
+            ended = [
+                _ended(running.pop(future), future) for future in list(running) if future.done()
+            ]
+            cut_short += [(unit, result) for unit, result in ended if result.is_cut_short]
+            found = [
+                self._absorb(unit, result) for unit, result in ended if not result.is_cut_short
+            ]
             yield Tick([variant for variant in found if variant])
+        # Half shrunk, a failure that another job has found too would pass for a second bug.
+        for unit, result in cut_short:
+            if not self._repeats_news(unit, result) and (new := self._absorb(unit, result)):
+                yield Tick([new])
         self.report.finished = not self.interrupted
+
+    def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
+        since = self._variants[unit.scope.op].keys() - set(unit.keys)
+        new = result.new
+        return new is not None and any(
+            k.op == new.op and k.symptom.covers(new.symptom) for k in since
+        )
 
     def _next(self, seconds_left: float) -> Unit | None:
         taken = self._schedule.take()
@@ -95,13 +112,7 @@ class Campaign:
         keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
         return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn)
 
-    def _absorb(self, unit: Unit, future: Future[UnitResult]) -> Variant | None:
-        try:
-            result = UnitResult(unit.start) if future.cancelled() else future.result()
-        except BrokenExecutor:
-            raise OpdiffError(
-                "one of opdiff's job processes was killed; go on with --resume"
-            ) from None
+    def _absorb(self, unit: Unit, result: UnitResult) -> Variant | None:
         op, new = unit.scope.op, result.new
         variants = self._variants[op]
         tally = self.report.graphs or self.report.operators[op]
@@ -127,6 +138,13 @@ class Campaign:
             not tally.judged,
         )
         return new if is_news else None
+
+
+def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
+    try:
+        return unit, UnitResult(unit.start) if future.cancelled() else future.result()
+    except BrokenExecutor:
+        raise OpdiffError("one of opdiff's job processes was killed; go on with --resume") from None
 
 
 def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:

@@ -76,6 +76,7 @@ class UnitRunner:
                 ahead, singly = [], True
             if time.monotonic() - started > unit.slice_seconds and not ahead:
                 break
+        result.is_cut_short = result.new is not None and hunt.triage.out_of_time()
         hunt.conclude(unit, result)
         result.tally.seconds = time.monotonic() - started
         return result

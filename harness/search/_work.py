@@ -27,5 +27,6 @@ class UnitResult:
     operators: dict[str, Tally] = field(default_factory=dict)  # those within its graphs
     explained: Counter[Key] = field(default_factory=Counter)
     new: Variant | None = None
+    is_cut_short: bool = False  # the run ended while `new` was being shrunk
     traits: set[str] = field(default_factory=set)
     faults: list[Fault] = field(default_factory=list)

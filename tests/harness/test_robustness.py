@@ -4,7 +4,10 @@ import errno
 import os
 import signal
 import subprocess
+import time
+from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +20,11 @@ from opdiff.backends._worker.values import decode, encode
 from opdiff.core._dtypes import DTYPES
 from opdiff.core._expectation import Satisfies
 from opdiff.judge._compare import compare
+from opdiff.reports._store import read_report
 from opdiff.search import _campaign, _units
+from opdiff.search._campaign import Campaign
+from opdiff.search._known import KnownState
+from opdiff.search._work import UnitResult
 
 RESHAPE = ("--op", "Reshape", "--seed", 1, "--jobs", 1)
 FAULTY = ("fuzz", "--backend", "planted:reshape_scalar_has_rank_1", "--op", "Reshape", "--seed", 1)
@@ -194,3 +201,25 @@ def test_a_predicate_sees_all_outputs():
         "agree",
         "wrong-value",
     ]
+
+
+@pytest.mark.parametrize("cut_short_first", [True, False])
+def test_a_half_shrunk_copy_of_another_job_s_finding_is_left_for_a_resumed_run(
+    opdiff, cut_short_first
+):
+    opdiff(*FAULTY, "--examples", 200, "--jobs", 1)
+    report = read_report(Path("opdiff-report"))
+    ((whole,),) = (finding.variants for finding in report.findings)
+    half = whole.model_copy(update={"trigger": ["dtype=int4", "rank>=3"]})
+    results = [UnitResult(1, new=whole), UnitResult(1, new=half, is_cut_short=True)]
+    report.findings, report.progress = [], {}
+    campaign = Campaign(report, KnownState(), time.monotonic())
+
+    def submit(unit):
+        campaign.interrupted = True
+        (future := Future()).set_result(results.pop(-cut_short_first))
+        return future
+
+    list(campaign.run(SimpleNamespace(slots=2, submit=submit, interrupt=lambda: None)))
+    assert [finding.variants for finding in campaign.snapshot().findings] == [[whole]]
+    assert sorted(place for _, place in report.progress["Reshape"].unfinished) == [0, 1]
