@@ -113,7 +113,7 @@ def _with_quantized_operands(g: Sketch, call: Call, x: Tensor, code: _Code) -> C
             continue
         if has_weights and slot == 2:  # a bias is stored in the units of the products
             scale = np.asarray(
-                code.scale.flat[0] * weights.scale * g.pick((1,) * 7 + (2,)), x.dtype
+                next(code.scale.flat, 1) * weights.scale * g.pick((1,) * 7 + (2,)), x.dtype
             )
             zero = np.zeros(scale.shape, np.int32) if g.chance(60) else None
             weights = _Code(DTYPES["int32"], scale, zero, y.rank - 1 if scale.ndim else None)
