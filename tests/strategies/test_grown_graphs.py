@@ -25,6 +25,7 @@ from opdiff.strategies._graphs._finish import finished
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._graphs._sketch import Sketch
 from opdiff.strategies._motifs import MOTIFS
+from opdiff.strategies._motifs._quantized import _Code, _with_quantized_operands
 
 PROFILE = PrecisionProfile()
 
@@ -143,3 +144,14 @@ def test_a_motif_with_no_near_miss_is_rewritten(name, rewrite, worker):
         return rewrites(model, worker, 30) or []
 
     assert any(text.startswith(rewrite) for seed in range(40) for text in seen(seed))
+
+
+def test_a_quantized_bias_is_drawn_beside_data_that_has_no_scales():
+    scope = GraphScope.of(["DequantizeLinear", "Gemm", "QuantizeLinear"], [], [])
+    g = scope.sketch(0, PrecisionProfile())
+    x, bias = g.leaf(np.ones((0, 2), np.float32), "input"), g.weight(2, dtype=np.dtype("float32"))
+    code = _Code(np.dtype("uint8"), np.ones(0, np.float32), None, axis=0)
+    call = _with_quantized_operands(
+        g, g.call("Gemm", x, g.weight(2, 2, dtype=x.dtype), bias), x, code
+    )
+    assert call.operands[2].shape == (2,)
