@@ -28,14 +28,14 @@ def _run(model, x):
     return session.run(None, {"x": x})[0]
 
 
-def floor(count):
+def floor(count, clock=time.process_time):
     """CPU seconds to build, load and run one small model, on one thread, optimizations on."""
     x = np.ones((1, 2, 4, 4), np.float32)
     _run(_model(x.shape, kernel_shape=[2, 2]), x)
-    started = time.process_time()
+    started = clock()
     for _ in range(count):
         _run(_model(x.shape, kernel_shape=[2, 2]), x)
-    return (time.process_time() - started) / count
+    return (clock() - started) / count
 
 
 def plain_way(count=500):

@@ -52,7 +52,7 @@ def _floor_on(core, count):
     floor(count)
 
 
-def cores(cases=5000, rounds=2):
+def cores(cases=3000, rounds=3):
     """The floor's own gain says what the machine's second core is worth."""
     if len(CORES) < 2:
         print("There is only one core.")

@@ -86,7 +86,8 @@ class Rig:
             started = time.perf_counter()
             self.run_block(scope, block, keys)
             cost.seconds += time.perf_counter() - started
-            cost.floors.append(floor(_FLOOR_RUNS))  # by turns, since a machine's speed drifts
+            # By turns and by the same clock, since a shared machine's speed drifts.
+            cost.floors.append(floor(_FLOOR_RUNS, time.perf_counter))
         self._cost = Cost()
         return cost
 
