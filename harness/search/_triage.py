@@ -45,8 +45,14 @@ def _could_cause(key: Key, symptom: Symptom) -> bool:
 
 def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[Key]:
     """The findings that may explain a failure, the most specific first."""
-    found = [k for k in keys if _could_cause(k, symptom) and k.trigger <= question.traits]
+    found = [k for k in keys if k.trigger <= question.traits and _could_cause(k, symptom)]
     return sorted(found, key=lambda key: (key.symptom != symptom, -len(key.trigger)))
+
+
+def _narrows(key: Key, wider: Key) -> bool:
+    """Whether it is the other, or is known and only needs more. An empty trigger has no undoing."""
+    is_nested = bool(wider.trigger) and wider.trigger <= key.trigger
+    return key is wider or (is_nested and key.status == "known" and key.symptom == wider.symptom)
 
 
 def _candidates(failure: Judgement, keys: list[Key]) -> list[Key]:
@@ -146,21 +152,26 @@ class Triage(BaseTriage):
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         """A finding explains a failure only if undoing its trigger cures it."""
-        failure, undone = outcome.judgement, []
+        failure, undone = outcome.judgement, set[Key]()
         while candidates := _candidates(failure, keys):
             key = next((key for key in candidates if key not in undone), None)
-            if key and len(candidates) == 1 and self._is_trusted(key):
+            if key is None:
+                outcome.keys.append(candidates[0])
+                return
+            # Undoing the widest of nested triggers undoes them all, and changes the least.
+            root = min((k for k in candidates if _narrows(key, k)), key=lambda k: len(k.trigger))
+            if all(_narrows(other, root) for other in candidates) and self._is_trusted(root):
                 outcome.keys.append(key)
                 return
-            neighbour = key and self._undoer.undo(failure.question, key.trigger)
-            if key is None or neighbour is None:
-                outcome.keys.append(key or candidates[0])
+            neighbour = self._undoer.undo(failure.question, root.trigger)
+            if neighbour is None:
+                outcome.keys.append(key)
                 return
-            undone.append(key)
+            undone.update(other for other in candidates if _narrows(other, root))
             left = self._judge(neighbour, keys)
             if left.symptom != failure.symptom:
                 outcome.keys.append(key)
-            self._cures[key] = self._cures[key] + 1 if left.symptom != failure.symptom else 0
+            self._cures[root] = self._cures[root] + 1 if left.symptom != failure.symptom else 0
             if not left.verdict.is_finding:
                 return
             failure = left
