@@ -38,7 +38,8 @@ def junit_xml(report: Report, folder: Path) -> str:
     for finding in report.findings:
         head = finding.variants[0]
         replay = replay_command(folder / finding.path, head, report.backend)
-        text = f"{failure_text(head, report.backend)}\n\nreplay: {replay}"
+        text = "" if finding.is_only_replayed else f"{failure_text(head, report.backend)}\n\n"
+        text += f"replay: {replay}"
         if finding.fails(report.plan.strict):
             add(head.op, finding.id, "failure", description(finding), text)
         else:

@@ -121,6 +121,11 @@ class Finding(BaseModel):
     cases: int
     variants: list[Variant] = Field(min_length=1)
 
+    @property
+    def is_only_replayed(self) -> bool:
+        """There may be thousands of these, so pages leave their evidence to their folders."""
+        return self.status == "known" and not self.cases
+
     def fails(self, strict: bool) -> bool:
         if self.status == "flaky":
             return self.verdict is Verdict.CRASH
