@@ -13,7 +13,7 @@ from typing import Any
 
 from opdiff._cli._conclusion import conclude
 from opdiff._cli._resume import resumed_report, resumed_settings
-from opdiff._settings import Settings, load_settings
+from opdiff._settings import Settings
 from opdiff.backends._client import Worker
 from opdiff.backends._supervisor import Supervisor
 from opdiff.core._errors import OpdiffError
@@ -24,9 +24,8 @@ from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
 from opdiff.reports._terminal import Terminal
 from opdiff.search._campaign import Campaign
 from opdiff.search._executors import LocalPool, Pool
-from opdiff.search._known import load_known, replay_known
+from opdiff.search._known import in_parts, load_known
 from opdiff.search._schedule import block_size
-from opdiff.search._trials import Trials
 from opdiff.search._units import Setup
 from opdiff.strategies._coverage import uncovered_note
 from opdiff.strategies._scope import scopes
@@ -36,8 +35,14 @@ _CHECKPOINT_SECONDS = 2
 _SAVING_SHARE, _NEWS_SHARE = 60, 10
 
 
-def run(options: dict[str, Any], resume: bool, started: float, early: Supervisor | None) -> int:
-    settings, terminal, earlier = load_settings(options), Terminal(), None
+def run(
+    settings: Settings,
+    options: dict[str, Any],
+    resume: bool,
+    started: float,
+    early: Supervisor | None,
+) -> int:
+    terminal, earlier = Terminal(), None
     if resume and (settings.out / REPORT_FILE).exists():
         earlier = read_report(settings.out)
         settings = resumed_settings(earlier, options)
@@ -51,14 +56,15 @@ def run(options: dict[str, Any], resume: bool, started: float, early: Supervisor
     with start_worker(settings.backend_spec, early) as worker:
         report = _new_report(settings, plan, worker.record())
         report = resumed_report(earlier, report, settings.out) if earlier else report
-        ops = [GRAPH] if plan.graphs else plan.ops
-        state = replay_known(known, ops, Trials(worker, settings.timeout))
-        campaign = Campaign(report, state, started)
         setup = Setup(worker.spec, settings.timeout, report.seed, known if plan.graphs else {})
-        with (
-            _stopping_on_signals(campaign),
-            contextlib.closing(_pool(settings, setup, worker)) as pool,
-        ):
+        pool = _pool(settings, setup, worker)
+        try:
+            state = pool.replay(in_parts(known, [GRAPH] if plan.graphs else plan.ops))
+            campaign = Campaign(report, state, started)
+        except BaseException:
+            pool.close()
+            raise
+        with _stopping_on_signals(campaign), contextlib.closing(pool):
             terminal.begin(report, pool.slots)
             if note := uncovered_note(plan.ops if settings.op else None):
                 terminal.say(note, "yellow")

@@ -77,7 +77,7 @@ class Worker:
         self.close()
 
     def _start(self, supervisor: Supervisor) -> None:
-        self._supervisor, self._log, self._control = supervisor, supervisor.log, supervisor.control
+        self.supervisor, self._log, self._control = supervisor, supervisor.log, supervisor.control
         try:
             hello = self._greeting(self._control)
             if "error" in hello:
@@ -109,7 +109,7 @@ class Worker:
         if self._child:
             self._child.close()
             self._child = None
-        self._supervisor.close()
+        self.supervisor.close()
 
     @property
     def is_fresh(self) -> bool:
@@ -230,7 +230,7 @@ class Worker:
             return 0
 
     def _spawn(self) -> socket.socket:
-        if self._supervisor.process.poll() is not None:  # something killed it too
+        if self.supervisor.has_ended:  # something killed it too
             self.close()
             self._start(Supervisor(self.spec))
         self._log.truncate(0)
@@ -249,8 +249,7 @@ class Worker:
         except (EOFError, OSError):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
-            self._supervisor.process.kill()
-            return self._supervisor.process.wait()
+            return self.supervisor.kill()
         finally:
             if child:
                 child.close()

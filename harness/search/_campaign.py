@@ -3,20 +3,19 @@
 import math
 import time
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from opdiff.core._dtypes import dtype_name
-from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._report import GraphTally, Plan, Report, Tally
-from opdiff.search._executors import Pool
+from opdiff.search._executors import Pool, result_of
 from opdiff.search._grouping import group
 from opdiff.search._known import KnownState
 from opdiff.search._merge import add_fault, add_variant
 from opdiff.search._schedule import Schedule
 from opdiff.search._units import GRACE_SECONDS
-from opdiff.search._work import Unit, UnitResult
+from opdiff.search._work import Probes, Unit, UnitResult
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import Scope, scopes
 
@@ -50,6 +49,7 @@ class Campaign:
         for variant in (*earlier, *known.live):
             self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
         report.fixed = known.fixed
+        self._probes: dict[str, Probes] = {op: {} for op in self._scopes}
         for op, scope in self._scopes.items():
             if isinstance(scope, Scope):
                 report.operators.setdefault(op, _untried(scope))
@@ -110,13 +110,16 @@ class Campaign:
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
         keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
-        return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn)
+        return Unit(
+            self._scopes[op], block, start, stop, keys, seconds_left, turn, dict(self._probes[op])
+        )
 
     def _absorb(self, unit: Unit, result: UnitResult) -> Variant | None:
         op, new = unit.scope.op, result.new
         variants = self._variants[op]
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
+        self._probes[op] |= result.probes
         for name, part in result.operators.items():
             self.report.operators.setdefault(name, Tally()).add(part)
         is_news = new is not None and new.key not in variants and not new.known
@@ -141,10 +144,7 @@ class Campaign:
 
 
 def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
-    try:
-        return unit, UnitResult(unit.start) if future.cancelled() else future.result()
-    except BrokenExecutor:
-        raise OpdiffError("one of opdiff's job processes was killed; go on with --resume") from None
+    return unit, UnitResult(unit.start) if future.cancelled() else result_of(future)
 
 
 def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -12,6 +13,7 @@ import distributed
 from opdiff.backends._client import BackendFacts, Worker
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.judge._transformed import start_worker
+from opdiff.search._known import KnownFindings, KnownState
 from opdiff.search._units import Setup, UnitRunner
 from opdiff.search._work import Unit, UnitResult
 
@@ -26,8 +28,7 @@ class DaskPool:
     """The scheduler runs a unit again if its worker dies; a unit's cases are the same anywhere."""
 
     def __init__(self, address: str, setup: Setup, worker: Worker) -> None:
-        self._setup, self._facts = setup, worker.facts
-        worker.close()
+        self._setup, self._worker, self._facts = setup, worker, worker.facts
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we report its errors
         try:
             self._client: Any = distributed.Client(  # type: ignore[no-untyped-call]
@@ -51,6 +52,11 @@ class DaskPool:
         elif now - self._staffed_at > _NO_WORKERS_SECONDS:
             raise OpdiffError(f"the dask cluster has had no worker for {_NO_WORKERS_SECONDS} s")
         return max(self._threads, 1)
+
+    def replay(self, parts: Iterable[KnownFindings]) -> KnownState:
+        with self._worker:
+            runner = UnitRunner(self._setup, self._worker, lambda: False)
+            return KnownState.joined(map(runner.replay, parts))
 
     def submit(self, unit: Unit) -> Future[UnitResult]:
         future = Future[UnitResult]()

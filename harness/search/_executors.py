@@ -1,26 +1,42 @@
 """Where units of work run: in a thread of this process, or in processes of their own."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from functools import partial
 from multiprocessing import connection
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from opdiff.backends._client import Worker
+from opdiff.backends._supervisor import Supervisor
+from opdiff.core._errors import OpdiffError
 from opdiff.judge._transformed import start_worker
+from opdiff.search._known import KnownFindings, KnownState
 from opdiff.search._units import Setup, UnitRunner
 from opdiff.search._work import Unit, UnitResult
+
+Result = TypeVar("Result")
 
 
 class Pool(Protocol):
     @property
     def slots(self) -> int:
         """How many units to keep submitted."""
+
+    def replay(self, parts: Iterable[KnownFindings]) -> KnownState:
+        """Comes before any unit."""
 
     def submit(self, unit: Unit) -> Future[UnitResult]: ...
 
@@ -31,47 +47,71 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    """One job uses the campaign's own worker; more than one each start theirs."""
+    """One job uses the campaign's own worker; more than one each have theirs."""
 
     def __init__(self, setup: Setup, jobs: int, worker: Worker) -> None:
         self.slots = jobs
         self._executor: Executor
         self._run: Callable[[Unit], UnitResult]
+        self._replay: Callable[[KnownFindings], KnownState]
         self._signal: Any
         if jobs == 1:
             self._signal = threading.Event()
             self._executor = ThreadPoolExecutor(1)
-            self._run = UnitRunner(setup, worker, self._signal.is_set).run
+            runner = UnitRunner(setup, worker, self._signal.is_set)
+            self._run, self._replay = runner.run, runner.replay
             self.interrupt = self._signal.set
             return
-        worker.close()
+        worker.refresh()
         # A pipe, since it also closes when this process is killed outright.
         listener, self._signal = multiprocessing.Pipe(duplex=False)
         # Forking saves each job a second of imports; macOS's system libraries do not survive it.
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        pipe = listener, self._signal
-        self._executor = ProcessPoolExecutor(jobs, context, _start_job, (setup, *pipe))
-        self._run = _run_in_job
+        forks = sys.platform == "linux"
+        context = multiprocessing.get_context("fork" if forks else "spawn")
+        start = partial(_start_job, setup, worker.supervisor if forks else None)
+        self._executor = ProcessPoolExecutor(jobs, context, start, (listener, self._signal))
+        self._run, self._replay = _run_in_job, _replay_in_job
         self.interrupt = self._signal.close
 
+    def replay(self, parts: Iterable[KnownFindings]) -> KnownState:
+        with _ctrl_c_held_back():
+            futures = [self._executor.submit(self._replay, part) for part in parts]
+        return KnownState.joined(map(result_of, futures))
+
     def submit(self, unit: Unit) -> Future[UnitResult]:
-        # A job inherits the mask, so that Ctrl-C cannot catch it while it is still starting.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
+        with _ctrl_c_held_back():
             return self._executor.submit(self._run, unit)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def close(self) -> None:
         self.interrupt()
         self._executor.shutdown(cancel_futures=True)
 
 
+def result_of(future: Future[Result]) -> Result:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        raise OpdiffError("one of opdiff's job processes was killed; go on with --resume") from None
+
+
+@contextlib.contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A job inherits the mask, so that Ctrl-C cannot catch it while it is still starting."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 _job: dict[str, Any] = {}
 
 
 def _start_job(
-    setup: Setup, listener: connection.Connection, signaller: connection.Connection
+    setup: Setup,
+    original: Supervisor | None,
+    listener: connection.Connection,
+    signaller: connection.Connection,
 ) -> None:
     signaller.close()
     # A signal to the whole process group is for the campaign to act on.
@@ -89,13 +129,22 @@ def _start_job(
         os._exit(1)  # the worker sees its socket close, and follows
 
     threading.Thread(target=watch, daemon=True).start()
-    _job.update(setup=setup, interrupted=interrupted.is_set)
+    _job.update(setup=setup, original=original, interrupted=interrupted.is_set)
+
+
+def _runner() -> UnitRunner:
+    if "runner" not in _job:
+        setup: Setup = _job["setup"]
+        worker = start_worker(setup.backend, Supervisor(setup.backend, _job["original"]))
+        _job["runner"] = UnitRunner(setup, worker, _job["interrupted"])
+    runner: UnitRunner = _job["runner"]
+    return runner
 
 
 def _run_in_job(unit: Unit) -> UnitResult:
     received = time.monotonic()
-    if "runner" not in _job:
-        setup: Setup = _job["setup"]
-        _job["runner"] = UnitRunner(setup, start_worker(setup.backend), _job["interrupted"])
-    runner: UnitRunner = _job["runner"]
-    return runner.run(unit, received)
+    return _runner().run(unit, received)
+
+
+def _replay_in_job(known: KnownFindings) -> KnownState:
+    return _runner().replay(known)

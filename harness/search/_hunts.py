@@ -35,6 +35,8 @@ class Hunt(Protocol):
     @property
     def triage(self) -> BaseTriage: ...
 
+    def begin(self, unit: Unit) -> None: ...
+
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
         """The case of this name. With `one_run`, it has just one set of inputs."""
 
@@ -52,6 +54,10 @@ class OperatorHunt:
     def __init__(self, trials: Trials, sampler: Sampler) -> None:
         self.triage, self._sampler = Triage(trials), sampler
         self._slow_sizes: dict[str, float] = {}
+
+    def begin(self, unit: Unit) -> None:
+        assert isinstance(unit.scope, Scope)
+        self._sampler.probes[unit.scope] |= unit.probes
 
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
         """Against the clock, sizes that have proved slow on this backend are drawn seldom."""
@@ -87,12 +93,16 @@ class OperatorHunt:
     def conclude(self, unit: Unit, result: UnitResult) -> None:
         assert isinstance(unit.scope, Scope)
         result.tally.no_kernel = self._sampler.without_kernel(unit.scope)
+        result.probes = dict(self._sampler.probes[unit.scope])
 
 
 class GraphHunt:
     def __init__(self, trials: Trials, sampler: Sampler, known: LiveKnown) -> None:
         self.triage, self._sampler = GraphTriage(trials, known), sampler
         self._tally, self._rewrites = GraphTally(), Counter[str]()
+
+    def begin(self, unit: Unit) -> None:
+        self._tally, self._rewrites = GraphTally(), Counter()
 
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
         assert isinstance(unit.scope, GraphScope)
@@ -125,4 +135,4 @@ class GraphHunt:
 
     def conclude(self, unit: Unit, result: UnitResult) -> None:
         self._tally.rewrites = dict(self._rewrites)
-        result.tally, self._tally, self._rewrites = self._tally, GraphTally(), Counter()
+        result.tally = self._tally

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
+from typing import Self
 
 from opdiff.backends._worker.adapter import Optimization
 from opdiff.core._errors import OpdiffError
@@ -18,12 +19,14 @@ from opdiff.search._evidence import make_variant
 from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
 from opdiff.search._trials import Trials
 
+KnownFindings = dict[Path, KnownFinding]
+
 TRIES_IF_INTERMITTENT = 30
+_HANGS_IF_INTERMITTENT = 3  # each costs a wait
+_VARIANTS_IN_A_PART = 30
 
 
-def load_known(
-    folders: Iterable[Path] = (), ops: Collection[str] | None = None
-) -> dict[Path, KnownFinding]:
+def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None) -> KnownFindings:
     """The known findings that opdiff ships, and those in the user's folders or files.
 
     With `ops`, the shipped ones of other operators are not read. A user's always are, so that a
@@ -34,7 +37,11 @@ def load_known(
         lines = {f'op = "{op}"' for op in ops}
         shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
     own = (path for folder in folders for path in known_files(folder))
-    return {path: read_known(path) for path in (*shipped, *own)}
+    paths = {path: read_text(path) for path in (*shipped, *own)}
+    by_text: dict[str, KnownFinding] = {}
+    for path, text in paths.items():
+        by_text[text] = by_text.get(text) or read_known(path)
+    return {path: by_text[text] for path, text in paths.items()}
 
 
 def known_files(folder: Path) -> list[Path]:
@@ -50,11 +57,19 @@ class KnownState:
     live: list[Variant] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
 
+    @classmethod
+    def joined(cls, states: Iterable[Self]) -> Self:
+        whole = cls()
+        for state in states:
+            whole.live += state.live
+            whole.fixed += state.fixed
+        return whole
+
 
 class LiveKnown:
     """Replays an operator's known findings only when they are first needed."""
 
-    def __init__(self, known: dict[Path, KnownFinding], trials: Trials) -> None:
+    def __init__(self, known: KnownFindings, trials: Trials) -> None:
         self.fixed: list[Fixed] = []
         self._known, self._trials = known, trials
         self._variants: dict[str, dict[Key, Variant]] = {}
@@ -67,7 +82,24 @@ class LiveKnown:
         return self._variants[op]
 
 
-def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Trials) -> KnownState:
+def in_parts(known: KnownFindings, ops: Collection[str]) -> list[KnownFindings]:
+    """Those of these operators, to be replayed by several jobs. Copies stay together."""
+    parts: list[KnownFindings] = []
+    homes: dict[str, KnownFindings] = {}
+    room = 0
+    for path, finding in known.items():
+        if finding.op not in ops:
+            continue
+        if (content := finding.variants[0].content) not in homes:
+            if room <= 0:
+                parts.append({})
+                room = _VARIANTS_IN_A_PART
+            homes[content], room = parts[-1], room - len(finding.variants)
+        homes[content][path] = finding
+    return parts
+
+
+def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> KnownState:
     """Only a variant whose reproducer still fails in the same way may explain anything."""
     wanted, facts = set(ops), trials.worker.facts
     findings = {path: f for path, f in known.items() if f.op in wanted and f.applies_to(facts)}
@@ -75,7 +107,7 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
     distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
     for path, finding in findings.items():
         for order, stored in enumerate(finding.variants):
-            distinct.setdefault(stored.model_dump_json(), (path, order, stored))
+            distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
     judgements = _replay([(path, stored) for path, _, stored in entries], trials)
     state, blames = KnownState(), dict[tuple[str, Symptom], Blame]()
@@ -95,7 +127,7 @@ def replay_known(known: dict[Path, KnownFinding], ops: Iterable[str], trials: Tr
         state.live.append(variant)
     verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
     for path, finding in findings.items():
-        own = {verdicts[stored.model_dump_json()] for stored in finding.variants}
+        own = {verdicts[stored.content] for stored in finding.variants}
         by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
         if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
@@ -152,10 +184,16 @@ def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
 
 
 def _alone(stored: KnownVariant, question: Question, trials: Trials) -> Judgement:
-    judge = trials.judge if stored.verdict is Verdict.HANG else trials.judge_fully
+    """A race may hang as often as it shows its symptom, so it is not given the whole time limit."""
+    is_brief = stored.verdict is Verdict.HANG or stored.intermittent
+    judge = trials.judge if is_brief else trials.judge_fully
+    tries, hangs = (
+        (TRIES_IF_INTERMITTENT, _HANGS_IF_INTERMITTENT) if stored.intermittent else (1, 1)
+    )
     judgement = judge(question)
-    for _ in range(TRIES_IF_INTERMITTENT if stored.intermittent else 1):
-        if _shows(stored, judgement):
+    for _ in range(tries):
+        hangs -= judgement.verdict is Verdict.HANG
+        if _shows(stored, judgement) or not hangs:
             break
         trials.worker.refresh()
         judgement = judge(question)

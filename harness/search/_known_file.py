@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -116,6 +117,11 @@ class KnownVariant(_Strict):
             model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
             runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
         )
+
+    @cached_property
+    def content(self) -> str:
+        """The same for a copy."""
+        return self.model_dump_json()
 
     @property
     def symptom(self) -> Symptom:

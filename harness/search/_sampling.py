@@ -9,6 +9,7 @@ from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._schemas import schema_of
 from opdiff.oracles._trace import TracedCase
 from opdiff.search._trials import Trials
+from opdiff.search._work import Probes
 from opdiff.strategies._choices import Choices
 from opdiff.strategies._graphs._dice import Dice
 from opdiff.strategies._graphs._finish import finished
@@ -26,8 +27,7 @@ class Sampler:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
         self._has_hung = False
-        # By signature: the number of the first probe that ran, or None.
-        self._supported: dict[Scope, dict[tuple[int, str, int], int | None]] = defaultdict(dict)
+        self.probes: dict[Scope, Probes] = defaultdict(dict)
         self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
         self._has_node: dict[tuple[str, int, DType], bool] = {}
         self._opsets: dict[int, bool] = {}
@@ -82,7 +82,7 @@ class Sampler:
         """The versions and dtypes that the probes so far found unsupported."""
         return [
             (version, dtype)
-            for (version, dtype, opset), probe in self._supported[scope].items()
+            for (version, dtype, opset), probe in self.probes[scope].items()
             if probe is None and opset == scope.signature(Choices({"version": version}))["opset"]
         ]
 
@@ -101,7 +101,7 @@ class Sampler:
         )
 
     def _probe(self, scope: Scope, signature: Values, numbers: Iterable[int]) -> int | None:
-        supported = self._supported[scope]
+        supported = self.probes[scope]
         key = signature["version"], signature["dtype"], signature["opset"]
 
         def runs(number: int) -> bool:

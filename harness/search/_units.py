@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from opdiff.backends._client import Stopped, Worker
 from opdiff.backends._spec import BackendSpec
@@ -15,8 +14,7 @@ from opdiff.core._finding import GRAPH
 from opdiff.core._report import Fault
 from opdiff.judge._question import Question
 from opdiff.search._hunts import GraphHunt, Hunt, OperatorHunt
-from opdiff.search._known import LiveKnown
-from opdiff.search._known_file import KnownFinding
+from opdiff.search._known import KnownFindings, KnownState, LiveKnown, replay_known
 from opdiff.search._sampling import Sampler
 from opdiff.search._trials import Trials
 from opdiff.search._work import Unit, UnitResult
@@ -30,7 +28,7 @@ class Setup:
     timeout: float
     seed: int
     # For graphs, which may meet any operator's. They are replayed only then.
-    known: dict[Path, KnownFinding] = field(default_factory=dict, compare=False)
+    known: KnownFindings = field(default_factory=dict, compare=False)
 
 
 class UnitRunner:
@@ -42,6 +40,12 @@ class UnitRunner:
         sampler = Sampler(self._trials)
         self._operators = OperatorHunt(self._trials, sampler)
         self._graphs = GraphHunt(self._trials, sampler, LiveKnown(setup.known, self._trials))
+
+    def replay(self, known: KnownFindings) -> KnownState:
+        worker = self._trials.worker
+        worker.should_stop = self.interrupted
+        ops = {finding.op for finding in known.values()}
+        return replay_known(known, ops, Trials(worker, self._setup.timeout))
 
     def run(self, unit: Unit, received: float | None = None) -> UnitResult:
         """Returns early with a new finding, so that it reaches the disk and the other jobs.
@@ -57,6 +61,7 @@ class UnitRunner:
         hunt = self._graphs if unit.scope.op == GRAPH else self._operators
         hunt.triage.seconds_left = seconds_left
         self._trials.worker.should_stop = lambda: seconds_left() < -0.5
+        hunt.begin(unit)
         result = UnitResult(unit.start)
         ahead: list[Question] = []  # the next cases, drawn but not yet run
         singly = False  # after a fault of ours, so that it is laid to the right case

@@ -8,6 +8,9 @@ from opdiff.core._report import Fault, Tally
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import Scope
 
+# By version, dtype and opset: the number of the first probe that ran, or None.
+Probes = dict[tuple[int, str, int], int | None]
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -18,6 +21,7 @@ class Unit:
     keys: list[Key]  # the findings so far that may explain its failures
     seconds_left: float
     slice_seconds: float  # it hands back what it has after this long
+    probes: Probes = field(default_factory=dict)  # those that any job has made for its scope
 
 
 @dataclass
@@ -29,4 +33,5 @@ class UnitResult:
     new: Variant | None = None
     is_cut_short: bool = False  # the run ended while `new` was being shrunk
     traits: set[str] = field(default_factory=set)
+    probes: Probes = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)

@@ -52,11 +52,9 @@ def _start(control: socket.socket, settings: dict[str, Any]) -> None:
     forks = _thread_count() <= threads
     names = ("name", "version", "provider", "levels", "computes_in")
     facts = {name: getattr(adapter, name) for name in names}
-    wire.send(
-        control, {**facts, "forks": forks, "cpu": machine.cpu(), "versions": machine.versions()}
-    )
+    hello = {**facts, "forks": forks, "cpu": machine.cpu(), "versions": machine.versions()}
     gc.freeze()  # or each child would copy every page that the collector walks
-    _supervise(control, adapter if forks else None)
+    _supervise(control, adapter if forks else None, hello)
 
 
 def _thread_count() -> int:
@@ -65,24 +63,47 @@ def _thread_count() -> int:
     return threading.active_count()
 
 
-def _supervise(control: socket.socket, adapter: Adapter | None) -> None:
-    child = None
+def _supervise(control: socket.socket, adapter: Adapter | None, hello: dict[str, Any]) -> None:
+    wire.send(control, hello)
+    child, clones = None, []
     try:
         while True:
-            command, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            command, descriptors, _, _ = socket.recv_fds(control, 1, 2)
             if not command:
                 return
             if command == wire.REAP:
                 status, child = _end(child), None
                 wire.send(control, status)
                 continue
-            child = os.fork()
-            if child == 0:
+            if (pid := os.fork()) == 0:
                 control.close()
+                if command == wire.CLONE:
+                    _become_clone(adapter, hello, *descriptors)
                 _become_child(adapter, descriptors[0], command == wire.SPAWN_DIRTY)
-            os.close(descriptors[0])
+            if command == wire.CLONE:
+                clones.append(pid)
+            else:
+                child = pid
+            for descriptor in descriptors:
+                os.close(descriptor)
     finally:
         _end(child)
+        for pid in clones:
+            os.waitpid(pid, 0)
+
+
+def _become_clone(
+    adapter: Adapter | None, hello: dict[str, Any], descriptor: int, log: int
+) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        os.set_inheritable(descriptor, False)
+        _supervise(socket.socket(fileno=descriptor), adapter, hello)
+    finally:
+        os._exit(0)
 
 
 def _become_child(adapter: Adapter | None, descriptor: int, dirty: bool) -> NoReturn:

@@ -11,8 +11,9 @@ _HEADER = struct.Struct("!Q")
 _PROTOCOL = 4
 _CHUNK = 100_000
 
-# What opdiff asks of the supervisor. The first two come with a socket for the new child.
-SPAWN, SPAWN_DIRTY, REAP = b"s", b"d", b"r"
+# What opdiff asks of the supervisor. The first two come with a socket for the new child, and the
+# last with a socket and a log for the new supervisor.
+SPAWN, SPAWN_DIRTY, REAP, CLONE = b"s", b"d", b"r", b"c"
 
 
 def send(channel: socket.socket, message: object) -> None:
