@@ -33,9 +33,11 @@ def element_positions(shape: tuple[int, ...], indices: Array, axis: int) -> Arra
 def tuple_positions(indices: Array, sizes: tuple[int, ...]) -> Array:
     """Each index tuple as one position in the indexed axes, laid end to end."""
     lengths = np.array(sizes, np.int64)
-    require(((indices >= -lengths) & (indices < lengths)).all(), "an index is out of range")
+    from_front = np.where(indices < 0, indices + lengths, indices)
+    outside = (from_front < 0) | (from_front >= lengths)
+    require(not np.count_nonzero(outside), "an index is out of range")
     steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
-    return np.asarray((np.where(indices < 0, indices + lengths, indices) * steps).sum(axis=-1))
+    return np.asarray(from_front @ steps)
 
 
 @oracle("GatherND", newest=29)

@@ -98,13 +98,22 @@ def batch_normalization(
     y = [normalized(batch_mean, batch_var, *one_pass)]
     if "inference" in modes:
         y.append(normalized(mean, var))
-    running_var = [running(var, batch_var, *one_pass)]
-    if ctx.version < 14:
-        # Ruling running-variance: only version 14 settles on N, and frameworks used N - 1.
-        running_var.append(running(var, average(squares, count - 1)))
-    # Ruling saved-variance: it is there "to speed up gradient computation", in any form.
-    saved_var = exactly(np.zeros(shape, x.dtype), unspecified=True)
-    return OneOf(y), running(mean, batch_mean), OneOf(running_var), statistic(batch_mean), saved_var
+    results: list[Expectation] = [OneOf(y), *[Unspecified("not asked for")] * 4]
+    wanted = {slot for slot, is_wanted in enumerate(ctx.wanted) if is_wanted}
+    if 1 in wanted:
+        results[1] = running(mean, batch_mean)
+    if 2 in wanted:
+        running_var = [running(var, batch_var, *one_pass)]
+        if ctx.version < 14:
+            # Ruling running-variance: only version 14 settles on N, and frameworks used N - 1.
+            running_var.append(running(var, average(squares, count - 1)))
+        results[2] = OneOf(running_var)
+    if 3 in wanted:
+        results[3] = statistic(batch_mean)
+    if 4 in wanted:
+        # Ruling saved-variance: it is there "to speed up gradient computation", in any form.
+        results[4] = exactly(np.zeros(shape, x.dtype), unspecified=True)
+    return tuple(results)
 
 
 def _modes(ctx: Context, training_mode: int, is_test: int) -> set[str]:

@@ -102,13 +102,12 @@ class Choices:
 
     def mood(self, weights: Mapping[T, int]) -> T:
         """A draw that only sways the odds of later choices, so it is not itself recorded."""
-        total, ticket = sum(weights.values()), None
-        for option, weight in weights.items():
-            if ticket is None:
-                if self._source is None or weight == total:
-                    return option
-                ticket = self._source(total)
-            ticket -= weight
+        first = next(iter(weights))
+        if self._source is None or (total := sum(weights.values())) == weights[first]:
+            return first
+        ticket = self._source(total)
+        for option in weights:
+            ticket -= weights[option]
             if ticket < 0:
                 return option
         raise AssertionError("the ticket is below the total")

@@ -76,7 +76,7 @@ def tuple_indices(d: Draft, tuples: Shape, indexed: Shape, distinct: bool) -> Ar
             positions = rng.choice(places, count, replace=not distinct)
     indices = np.zeros((count, len(indexed)), np.int64)
     if count and indexed:
-        indices = np.stack(np.unravel_index(positions, indexed), axis=-1)
+        indices.T[:] = np.unravel_index(positions, indexed)
     return _written(d, indices, indexed, rng).reshape((*tuples, len(indexed)))
 
 
