@@ -18,4 +18,4 @@ def block(text: str, language: str = "text") -> str:
 
 
 def _longest_run(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
+    return max(map(len, re.findall("``*", text)), default=0)  # far quicker than `+

@@ -59,8 +59,8 @@ def run(
         setup = Setup(worker.spec, settings.timeout, report.seed, known if plan.graphs else {})
         pool = _pool(settings, setup, worker)
         try:
-            state = pool.replay(in_parts(known, [GRAPH] if plan.graphs else plan.ops))
-            campaign = Campaign(report, state, started)
+            parts = in_parts(known, [GRAPH] if plan.graphs else plan.ops, settings.jobs or _cores())
+            campaign = Campaign(report, pool.replay(parts), started)
         except BaseException:
             pool.close()
             raise
@@ -110,8 +110,11 @@ def _pool(settings: Settings, setup: Setup, worker: Worker) -> Pool:
         except ImportError as error:
             raise OpdiffError(f"--dask needs opdiff's `dask` extra: {error}") from None
         return DaskPool(settings.dask, setup, worker)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return LocalPool(setup, settings.jobs or cores or 1, worker)
+    return LocalPool(setup, settings.jobs or _cores(), worker)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal) -> None:

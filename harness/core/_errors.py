@@ -18,7 +18,9 @@ class NoOracle(OpdiffError):
 
 def one_line(text: object, limit: int = 400) -> str:
     """Text from elsewhere, made safe for a single line of a terminal or a log."""
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
+    line = " ".join(str(text).split())
+    if not line.isprintable():
+        line = "".join(c if c.isprintable() else "?" for c in line)
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 

@@ -9,7 +9,7 @@ from opdiff.core._errors import one_line
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._compare import Comparison, compare_outputs
-from opdiff.judge._question import GraphQuestion, Question
+from opdiff.judge._question import Question
 
 # The verdicts that wider bounds could overturn.
 _BY_BOUNDS = (Verdict.WRONG_VALUE, Verdict.IMPRECISE, Verdict.DISPUTED)
@@ -60,11 +60,6 @@ def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) ->
             judgement = _judge_both(
                 question, [worker.run(question.case, OFF, timeout), *replies], timeout
             )
-        is_wrong = judgement.verdict is Verdict.WRONG_VALUE and judgement.comparison
-        if is_wrong and not isinstance(question, GraphQuestion):
-            # Its heap may not have been dirtied, which leaves it to chance where junk shows.
-            again = judge(judgement.question, worker, timeout)
-            judgement = again if again.verdict is Verdict.WRONG_VALUE else judgement
         judgements.append(judgement)
     return judgements
 

@@ -15,7 +15,7 @@ from opdiff.search._known import KnownState
 from opdiff.search._merge import add_fault, add_variant
 from opdiff.search._schedule import Schedule
 from opdiff.search._units import GRACE_SECONDS
-from opdiff.search._work import Probes, Unit, UnitResult
+from opdiff.search._work import Keys, Probes, Unit, UnitResult
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import Scope, scopes
 
@@ -48,6 +48,7 @@ class Campaign:
         earlier = [variant for finding in report.findings for variant in finding.variants]
         for variant in (*earlier, *known.live):
             self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
+        self._keys = {op: Keys(variants) for op, variants in self._variants.items()}
         report.fixed = known.fixed
         self._probes: dict[str, Probes] = {op: {} for op in self._scopes}
         for op, scope in self._scopes.items():
@@ -64,7 +65,7 @@ class Campaign:
     def run(self, pool: Pool) -> Iterator[Tick]:
         running: dict[Future[UnitResult], Unit] = {}
         cut_short: list[tuple[Unit, UnitResult]] = []
-        overtime = 0.0
+        overtime, found = 0.0, list[Variant]()
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
@@ -79,20 +80,21 @@ class Campaign:
                     running[pool.submit(unit)] = unit
             if not running:
                 break
+            yield Tick(found)  # only now, so that the jobs are at work while it is saved
             wait(running, _TICK_SECONDS, FIRST_COMPLETED)
             ended = [
                 _ended(running.pop(future), future) for future in list(running) if future.done()
             ]
             cut_short += [(unit, result) for unit, result in ended if result.is_cut_short]
-            found = [
-                self._absorb(unit, result) for unit, result in ended if not result.is_cut_short
-            ]
-            yield Tick([variant for variant in found if variant])
+            whole = ((unit, result) for unit, result in ended if not result.is_cut_short)
+            found = [new for unit, result in whole if (new := self._absorb(unit, result))]
         # Half shrunk, a failure that another job has found too would pass for a second bug.
         for unit, result in cut_short:
             if not self._repeats_news(unit, result) and (new := self._absorb(unit, result)):
-                yield Tick([new])
+                found.append(new)
         self.report.finished = not self.interrupted
+        if found:
+            yield Tick(found)
 
     def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
         since = self._variants[unit.scope.op].keys() - set(unit.keys)
@@ -109,7 +111,7 @@ class Campaign:
         stop = self._schedule.stop_of(block)
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
-        keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
+        keys, turn = self._keys[op], min(share, _LONGEST_TURN)
         return Unit(
             self._scopes[op], block, start, stop, keys, seconds_left, turn, dict(self._probes[op])
         )
@@ -126,6 +128,7 @@ class Campaign:
         if new:
             new.found_after = round(time.monotonic() - self._origin, 2)
             add_variant(variants, new)
+            self._keys[op] = Keys(variants)
         for key, count in result.explained.items():
             variants[key].cases += count
         for fault in result.faults:

@@ -1,5 +1,6 @@
 """Finds known findings, and replays them to learn which still hold."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import resources
@@ -23,7 +24,7 @@ KnownFindings = dict[Path, KnownFinding]
 
 TRIES_IF_INTERMITTENT = 30
 _HANGS_IF_INTERMITTENT = 3  # each costs a wait
-_VARIANTS_IN_A_PART = 30
+_LEAST_IN_A_PART = 30  # each part costs a fresh process, and a search for the optimizers at fault
 
 
 def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None) -> KnownFindings:
@@ -82,18 +83,18 @@ class LiveKnown:
         return self._variants[op]
 
 
-def in_parts(known: KnownFindings, ops: Collection[str]) -> list[KnownFindings]:
-    """Those of these operators, to be replayed by several jobs. Copies stay together."""
+def in_parts(known: KnownFindings, ops: Collection[str], jobs: int) -> list[KnownFindings]:
+    """Those of these operators, in a few parts for each job. Copies stay together."""
+    wanted = {path: finding for path, finding in known.items() if finding.op in ops}
+    size = max(_LEAST_IN_A_PART, sum(len(f.variants) for f in wanted.values()) // (4 * jobs) + 1)
     parts: list[KnownFindings] = []
     homes: dict[str, KnownFindings] = {}
     room = 0
-    for path, finding in known.items():
-        if finding.op not in ops:
-            continue
+    for path, finding in wanted.items():
         if (content := finding.variants[0].content) not in homes:
             if room <= 0:
                 parts.append({})
-                room = _VARIANTS_IN_A_PART
+                room = size
             homes[content], room = parts[-1], room - len(finding.variants)
         homes[content][path] = finding
     return parts
@@ -110,13 +111,12 @@ def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> Kn
             distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
     judgements = _replay([(path, stored) for path, _, stored in entries], trials)
-    state, blames = KnownState(), dict[tuple[str, Symptom], Blame]()
+    state, blames = KnownState(), defaultdict[tuple[str, Symptom], list[Blame]](list)
     for (path, order, stored), judgement in zip(entries, judgements, strict=True):
         if not _shows(stored, judgement):
             continue
         finding = findings[path]
-        kind = finding.op, stored.symptom
-        blamed = blames[kind] = _blame(stored, judgement, trials, blames.get(kind))
+        blamed = _blame(stored, judgement, trials, blames[finding.op, stored.symptom])
         if stored.optimizer and not blamed.optimizers:
             continue  # with no optimizer to turn off, it would explain another's failures
         variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
@@ -136,14 +136,16 @@ def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> Kn
     return state
 
 
-def _blame(stored: KnownVariant, failure: Judgement, trials: Trials, last: Blame | None) -> Blame:
-    """`last` is that of an earlier variant with this symptom, which most often holds again."""
+def _blame(stored: KnownVariant, failure: Judgement, trials: Trials, alike: list[Blame]) -> Blame:
+    """`alike` gathers those of the variants with this symptom, of which one often holds again."""
     worker, wait = trials.worker, trials.usual_wait
-    names = tuple(last.optimizers if last else ())
-    if last and names and cures(Optimization("all", names), failure, worker, wait):
-        return last
+    for earlier in reversed(alike):
+        if cures(Optimization("all", tuple(earlier.optimizers)), failure, worker, wait):
+            return earlier
     # An optimizer's name may differ from release to release, so it is only a hint.
-    return blame(failure, worker, wait, stored.optimizer.split("+") if stored.optimizer else [])
+    found = blame(failure, worker, wait, stored.optimizer.split("+") if stored.optimizer else [])
+    alike += [found] if found.optimizers else []
+    return found
 
 
 def _shows(stored: KnownVariant, judgement: Judgement) -> bool:

@@ -4,6 +4,8 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
 
 from opdiff.backends._client import Stopped
 from opdiff.core._case import Case
@@ -11,7 +13,7 @@ from opdiff.core._finding import Key, Variant
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement
-from opdiff.judge._question import Question
+from opdiff.judge._question import GraphQuestion, Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._shrink import Shrinker, generated
 from opdiff.search._trials import Trials
@@ -62,7 +64,8 @@ def _candidates(failure: Judgement, keys: list[Key]) -> list[Key]:
 
 
 def hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
-    return [k.trigger for k in keys if k.symptom.verdict is Verdict.HANG and k.status != "flaky"]
+    hang = Verdict.HANG
+    return [k.trigger for k in keys if k.symptom.verdict is hang and k.status != "flaky"]
 
 
 def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], bool]:
@@ -73,7 +76,11 @@ def _off_limits(failure: Judgement, keys: list[Key]) -> Callable[[Question], boo
         if status != "flaky"
         and (symptom.covers(failure.symptom) or symptom.verdict is Verdict.HANG)
     ]
-    return lambda question: any(trigger <= question.traits for trigger in triggers)
+    return partial(_has_one, triggers)
+
+
+def _has_one(triggers: list[frozenset[str]], question: Question) -> bool:
+    return any(trigger <= question.traits for trigger in triggers)
 
 
 class BaseTriage:
@@ -98,22 +105,33 @@ class BaseTriage:
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
-        if hang_triggers(keys):
-            return [self._judge(questions[0], keys)]
+        if triggers := hang_triggers(keys):
+            first = questions[0]
+            questions = list(takewhile(lambda q: not _has_one(triggers, q), questions))
+            if not questions:
+                return [self.trials.judge_briefly(first)]
         return self.trials.judge_many(questions)
 
     def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
-        outcome = Outcome(judgement)
+        outcome = Outcome(self._on_dirty_heap(judgement, keys))
         if judgement.verdict.is_finding:
             self._explain(outcome, keys)
         self._history.append(judgement.question.case)
         return outcome
 
+    def _on_dirty_heap(self, first: Judgement, keys: list[Key]) -> Judgement:
+        """In a batch a node's heap may not be dirtied, which leaves to chance where junk shows."""
+        is_wrong = first.verdict is Verdict.WRONG_VALUE and first.comparison
+        if not is_wrong or isinstance(first.question, GraphQuestion) or _candidates(first, keys):
+            return first
+        again = self.trials.judge(first.question)
+        return again if again.verdict is Verdict.WRONG_VALUE else first
+
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
         raise NotImplementedError
 
     def _judge(self, question: Question, keys: list[Key]) -> Judgement:
-        if any(trigger <= question.traits for trigger in hang_triggers(keys)):
+        if _has_one(hang_triggers(keys), question):
             return self.trials.judge_briefly(question)
         return self.trials.judge(question)
 

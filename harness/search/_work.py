@@ -1,7 +1,10 @@
 """The unit of work: some numbered cases of one scope, and what came of them."""
 
+import pickle
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 from opdiff.core._finding import Key, Variant
 from opdiff.core._report import Fault, Tally
@@ -10,6 +13,23 @@ from opdiff.strategies._scope import Scope
 
 # By version, dtype and opset: the number of the first probe that ran, or None.
 Probes = dict[tuple[int, str, int], int | None]
+
+
+class Keys(list[Key]):
+    """A list that never changes, so that it is pickled and unpickled once for all its units."""
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(list(self))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], list[Key]], tuple[bytes]]:
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(maxsize=256)
+def _unpickled(pickled: bytes) -> list[Key]:
+    keys: list[Key] = pickle.loads(pickled)
+    return keys
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """What is done for speed changes no result."""
 
+import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,15 @@ from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
 from opdiff.core._dtypes import DTYPES, STRING, onnx_code
 from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._finding import Key
 from opdiff.core._protos import declaration, tensor_proto
+from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import judge_many
 from opdiff.judge._question import FirstLook, Question
-from opdiff.search._known import load_known
+from opdiff.search._known import in_parts, load_known, replay_known
+from opdiff.search._known_file import KnownFinding, KnownVariant
+from opdiff.search._trials import Trials
+from opdiff.search._work import Keys
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
@@ -62,3 +69,78 @@ def test_copies_of_a_known_finding_are_one_finding_and_each_is_fixed(opdiff):
     assert (known["status"], known["cases"]) == ("known", finding["cases"])
     fixed = fuzz("sound", "--known", "opdiff-known")["fixed"]
     assert {entry["name"] for entry in fixed} == {path.stem, "copy"}
+
+
+@pytest.mark.parametrize("jobs", [1, 2, 64])
+def test_each_known_finding_is_in_one_part_and_a_copy_beside_it(jobs):
+    known = load_known()
+    first = next(iter(known))
+    known[Path("copy")] = known[first]
+    parts = in_parts(known, {finding.op for finding in known.values()}, jobs)
+    assert sorted(path for part in parts for path in part) == sorted(known)
+    assert {first, Path("copy")} <= parts[0].keys()
+    assert 1 < len(parts) <= 4 * jobs
+
+
+def test_keys_reach_a_job_as_they_were_sent():
+    keys = [Key("Pad", Symptom(Verdict.HANG), frozenset([str(n)]), "known") for n in range(3)]
+    for count in (0, 2, 3, 2):
+        assert pickle.loads(pickle.dumps(Keys(keys[:count]))) == keys[:count]
+
+
+def test_a_known_race_that_hangs_is_given_up_after_a_few_tries(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    case = node_case("y = Reshape(a, b)", 14, floats([1]), np.array([1]))
+    crash = KnownVariant.of(Symptom(Verdict.CRASH), ["dtype=float32"], case)
+    crash.intermittent = True
+    with Worker(BackendSpec("unruly:hangs_and_counts")) as worker:
+        name = worker.facts.name
+        known = KnownFinding(format=1, op="Reshape", backend=name, why="A race.", variants=[crash])
+        state = replay_known({Path("race.toml"): known}, ["Reshape"], Trials(worker, 0.5))
+    assert state.live == state.fixed == []
+    assert 1 <= len(Path("hangs.txt").read_text().split()) <= 3
+
+
+def test_a_backend_is_loaded_once_for_all_jobs(opdiff):
+    Path("mine.py").write_text(
+        "from planted import sound as backend\n"
+        "with open('loads.txt', 'a') as file:\n    print('loaded', file=file)\n"
+    )
+    options = ("--op", "Reshape", "--examples", 300, "--jobs", 3, "--seed", 1)
+    assert opdiff("fuzz", "--backend", "mine:backend", *options).status == 0
+    assert read_json("opdiff-report")["totals"]["cases"] == 300
+    assert Path("loads.txt").read_text().split() == ["loaded"] * (
+        1 if sys.platform == "linux" else 4
+    )
+
+
+def test_narrower_copies_of_a_known_finding_hide_no_other_bug_and_make_no_news(opdiff):
+    def fuzz(*faults):
+        Path("mine.py").write_text(f"import planted\nbackend = planted.{'__'.join(faults)}\n")
+        shutil.rmtree("__pycache__", ignore_errors=True)
+        options = ("--op", "ScatterND", "--examples", 400, "--seed", 1, "--jobs", 1)
+        opdiff("fuzz", "--backend", "mine:backend", "--known", "known", *options)
+        return read_json("opdiff-report")["findings"]
+
+    Path("known").mkdir()
+    (finding,) = fuzz("scatter_min_as_max")
+    opdiff("accept", Path("opdiff-report", finding["path"]), "--why", "Min.", "--known", "known")
+    (path,) = Path("known").iterdir()
+    for number, trait in enumerate(["dtype=float32", "version>=18"]):
+        narrower = path.read_text().replace("trigger = [", f'trigger = ["{trait}", ')
+        path.with_stem(f"narrower-{number}").write_text(narrower)
+    findings = fuzz("scatter_min_as_max")
+    assert [each["status"] for each in findings] == ["known"] * 3
+    assert sum(each["cases"] for each in findings) == finding["cases"]
+    both = fuzz("scatter_min_as_max", "scatter_add_loses_duplicates")
+    assert [each["status"] for each in both] == ["new", *["known"] * 3]
+
+
+def test_a_known_finding_that_no_case_met_is_listed_with_its_folder(opdiff):
+    opdiff("fuzz", "--op", "BatchNormalization", "--examples", 1, "--seed", 1, "--jobs", 1)
+    unmet = [each for each in read_json("opdiff-report")["findings"] if not each["cases"]]
+    page = Path("opdiff-report/index.html").read_text()
+    assert page.count("No case of this run met it") == len(unmet) > 0
+    for finding in unmet:
+        assert f"{finding['path']}/repro.py" in page
+        assert Path("opdiff-report", finding["path"], "repro.py").is_file()

@@ -116,3 +116,10 @@ def recording(call):
     with open(f"seen-{os.getpid()}.txt", "a") as file:
         print(call.version, call.inputs[0].dtype, [v.shape for v in call.inputs], file=file)
     return compute(call)
+
+
+@backend
+def hangs_and_counts(call):
+    with open("hangs.txt", "a") as file:
+        print(os.getpid(), file=file)
+    time.sleep(600)
