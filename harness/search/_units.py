@@ -66,6 +66,7 @@ class UnitRunner:
         ahead: list[Question] = []  # the next cases, drawn but not yet run
         singly = False  # after a fault of ours, so that it is laid to the right case
         while result.reached < unit.stop and not result.new and seconds_left() > GRACE_SECONDS:
+            place = result.reached
             try:
                 self._run_batch(hunt, unit, result, ahead, 1 if singly else self._trials.batch_size)
             except Stopped:
@@ -79,7 +80,9 @@ class UnitRunner:
                     result.faults.append(Fault(op=unit.scope.op, error=text, traceback=trace))
                     result.reached += 1
                 ahead, singly = [], True
-            if time.monotonic() - started > unit.slice_seconds and not ahead:
+            # A slow fault uses up the slice, and the next unit would only meet it again.
+            is_due = time.monotonic() - started > unit.slice_seconds and result.reached > place
+            if is_due and not ahead:
                 break
         result.is_cut_short = result.new is not None and hunt.triage.out_of_time()
         hunt.conclude(unit, result)

@@ -5,6 +5,7 @@ import platform
 import shlex
 import shutil
 import sys
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -175,6 +176,16 @@ def test_a_fault_in_opdiff_is_no_verdict_on_the_runtime(opdiff, monkeypatch):
     assert (ran.status, report["findings"]) == (2, [])
     assert "fault in opdiff itself, on Reshape: ZeroDivisionError" in ran.err
     assert report["totals"]["cases"] > 80
+
+
+def test_a_fault_in_opdiff_that_outlasts_a_job_s_turn_is_reported_too(opdiff, monkeypatch):
+    def slow_and_broken(*_):
+        time.sleep(0.6)
+        raise ZeroDivisionError
+
+    monkeypatch.setattr("opdiff.search._hunts.OperatorHunt.record", slow_and_broken)
+    ran = opdiff("fuzz", *SOUND, "--op", "Reshape", "--examples", 1, "--time", 60, *QUICK)
+    assert "fault in opdiff itself, on Reshape: ZeroDivisionError" in ran.err
 
 
 def test_strict_fails_on_disputed(opdiff, tmp_path):
