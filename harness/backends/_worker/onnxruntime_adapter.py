@@ -73,12 +73,14 @@ class OnnxRuntime:
         return self._provider.session(model, options, optimization.without)
 
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
-        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        with tempfile.TemporaryFile() as file:  # one with a name would outlive a crash
             try:
-                self._session(model, optimization, optimized_model_filepath=file.name)
+                path = f"/dev/fd/{file.fileno()}"
+                self._session(model, optimization, optimized_model_filepath=path)
             except Exception:
-                if not os.path.getsize(file.name):  # it may be saved, and only then refused
+                if not os.fstat(file.fileno()).st_size:  # it may be saved, and only then refused
                     raise
+            file.seek(0)
             return file.read()
 
     def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
