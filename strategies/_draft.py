@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import TypeProto, numpy_helper
 
-from opdiff.core._dtypes import DTYPES, DType, dtype_name
+from opdiff.core._dtypes import DTYPES, STRING, DType, dtype_name
 from opdiff.core._schemas import Schema
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Choices, Role
@@ -18,7 +18,9 @@ from opdiff.strategies._values import KINDS, MIXED, PLACES, Recipe, fill, seeded
 
 T = TypeVar("T")
 _SWEEP_PART = 8192
+_BLENDING = ("Col2Im", "GridSample", "Resize", "Upsample")
 _PLACE_ODDS = dict.fromkeys(PLACES, 1)
+_MIXED_PLACE_ODDS = _PLACE_ODDS | {"all": 3, "scattered": 3}
 
 # Odds of each of KINDS. A node's operands lean the same way, so that small integers stay exact.
 _THEMES = {
@@ -43,10 +45,11 @@ def dtype_odds(dtypes: Iterable[DType]) -> dict[str, int]:
 
 
 @cache
-def _special_odds(dtype: DType, edgy: bool) -> dict[str | None, int]:
+def _special_odds(dtype: DType, edgy: bool, moves: bool) -> dict[str | None, int]:
     edges = list(specials(dtype))
     weights: dict[str | None, int] = {None: len(edges)}
-    return weights | dict.fromkeys(edges, int(edgy)) | {MIXED: len(edges) // 2 * edgy}
+    mixed = 2 * len(edges) if moves else len(edges) // 2
+    return weights | dict.fromkeys(edges, int(edgy)) | {MIXED: mixed * edgy}
 
 
 @dataclass(eq=False, slots=True)
@@ -98,7 +101,9 @@ class Draft(Shapes):
         self._allowed = allowed
         self._seed = choices.integer("seed", 0, 2**24, role=Role.SEED)
         self._theme = _KIND_ODDS[choices.mood(_THEMES)]
-        self._edgy = choices.sometimes(22)
+        # What takes strings mostly moves its data, so one edge value does not swamp the others.
+        self._moves = not small and STRING in schema.data.dtype_set and op not in _BLENDING
+        self._edgy = choices.sometimes(45 if self._moves else 22)
         super().__init__(choices, dtype, handed, small)
 
     def has(self, attribute: str) -> bool:
@@ -204,8 +209,9 @@ class Draft(Shapes):
         """Free values by a recipe of named choices, without making them an operand."""
         choose = self.choices
         kind = choose.pick(f"{name} values", self._theme)
-        special = choose.pick(f"{name} special", _special_odds(dtype, self._edgy))
-        place = choose.pick(f"{name} place", _PLACE_ODDS) if special else PLACES[0]
+        special = choose.pick(f"{name} special", _special_odds(dtype, self._edgy, self._moves))
+        places = _MIXED_PLACE_ODDS if special == MIXED else _PLACE_ODDS
+        place = choose.pick(f"{name} place", places) if special else PLACES[0]
         start = self._seed % 8 + sum(o.size for o in self.operands if o and o.freedom != "fixed")
         return fill(Recipe(kind, special, place, start, nonnegative), dtype, shape, self.rng)
 
