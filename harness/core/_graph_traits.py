@@ -13,7 +13,7 @@ import numpy as np
 from onnx import ModelProto, defs
 
 from opdiff.core._case import Case, fed_inputs
-from opdiff.core._dtypes import DType, bit_width, dtype_name, is_float, is_integer
+from opdiff.core._dtypes import DType, bit_width, dtype_name, float_info, is_float, is_integer
 from opdiff.core._expectation import example_of
 from opdiff.core._nodes import nested, reads, subgraphs, working_nodes
 from opdiff.core._schemas import NEWEST_OPSET, schema_of
@@ -67,10 +67,13 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
     found.update(["input with a default"] if overridable else [])
     found.update([HAS_SUBGRAPH] if len(nodes) > len(graph.node) else [])
     found.update(["declared inner shapes"] if graph.value_info else [])
+    scales = {s.node.output[0]: s.inputs[1] for s in steps if s.node.op_type == "DequantizeLinear"}
     for step in steps:
         op, node = step.node.op_type, step.node
         fixed = [name in constants for name in node.input]
         own = [*_setting_traits(step), *_operand_traits(step, fixed)]
+        if op in _WEIGHTED and len(node.input) == 3 and all(name in scales for name in node.input):
+            own += _bias_traits(*(np.ravel(example_of(scales[name])) for name in node.input))  # type: ignore[arg-type]
         for name in node.output:
             own += ["also an output"] if name in returned and readers[name] else []
             own += ["several readers"] if readers[name] > 1 else []
@@ -173,6 +176,16 @@ def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[str]:
                 yield "0 in shape"
             if name.endswith("scale") and "Linear" in op and widened(value).min() <= 1e-6:
                 yield "scale not positive" if widened(value).min() <= 0 else "tiny scale"
+
+
+def _bias_traits(data: Array, weights: Array, bias: Array) -> list[str]:
+    """Of their scales. Quantizers store a bias in the units of the products."""
+    if data.size != 1 or (weights.size != bias.size and 1 not in (weights.size, bias.size)):
+        return []
+    rounding = 2 * float(float_info(bias.dtype).eps)
+    with np.errstate(all="ignore"):
+        is_usual = np.allclose(widened(bias), widened(data) * widened(weights), rounding, 0)
+    return [] if is_usual else ["bias in other units"]
 
 
 def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[str]:

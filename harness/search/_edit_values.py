@@ -134,7 +134,9 @@ def spelled_out(net: Net, known: Known) -> Iterator[Net]:
 
 def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
     """In a graph, a node's first operand is best an input, and the others initializers."""
-    first = {node.input[0] for node in net.nodes if node.input}
+    # Where the order is free, the data is what another node has made, wherever it stands.
+    led = (n for n in net.nodes if n.op_type not in COMMUTATIVE or net.leaves.keys() >= {*n.input})
+    first = {node.input[0] for node in led if node.input}
     for name in tensors(net):
         leaf = net.leaves[name]
         best = (

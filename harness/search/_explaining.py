@@ -50,12 +50,14 @@ class Explainer:
         if len(tries) > 1:  # a large graph may well have two bugs in it
             tries.append(("+".join(name for name, _ in tries), tries[0][1]))
         for names, key in tries:
-            families = set(map(family_of, names.split("+")))
-            kin = (name for name in self._trials.worker.optimizers if family_of(name) in families)
-            without = Optimization("all", tuple(kin))
-            if cures(without, failure, self._trials.worker, self._trials.usual_wait):
+            if self.is_cured_without(names, failure):
                 return key
         return by_optimizer.get("")
+
+    def is_cured_without(self, optimizers: str, failure: Judgement) -> bool:
+        families, worker = set(map(family_of, optimizers.split("+"))), self._trials.worker
+        kin = tuple(name for name in worker.optimizers if family_of(name) in families)
+        return cures(Optimization("all", kin), failure, worker, self._trials.usual_wait)
 
     def doubts(self, key: Key, failure: Judgement) -> bool:
         """Whether to reduce a failure that a finding explains, in case it is another bug.

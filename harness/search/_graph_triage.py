@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from opdiff.backends._client import Stopped
 from opdiff.core._finding import GRAPH, Key, Variant
@@ -122,14 +123,26 @@ class GraphTriage(BaseTriage):
         def off_limits(smaller: Judgement) -> bool:
             return self._explainer.explanation(smaller, keys) is not None
 
-        reduced = Reducer(failure, self.trials, off_limits, self.out_of_time).reduce(is_explained)
+        def reduce() -> Judgement | None:
+            explained.clear()
+            reduced = reducer.reduce(is_explained)
+            if reduced and not explained:
+                is_explained(reduced)  # under the widest bounds it may be a milder failure
+            return reduced
+
+        reducer = Reducer(failure, self.trials, off_limits, self.out_of_time)
+        reduced = reduce()
+        # A part of one fusion's pattern may be the whole of another's, with a bug of its own.
+        if explained and (names := explained[0].symptom.optimizer) and failure.symptom.optimized:
+            is_theirs = partial(self._explainer.is_cured_without, names)
+            if not is_theirs(failure):
+                reducer.insist(lambda smaller: not is_theirs(smaller))
+                reduced = reduce()
         if explained:
             return explained[0]
         if reduced is None:
             outcome.judgement = _overruled(outcome.judgement, Verdict.AGREE, "")
             return None
-        if is_explained(reduced):  # under the widest bounds it may be a milder failure
-            return explained[0]
         # Memory that a kernel leaves unwritten shows only beside certain nodes.
         is_graph = isinstance(reduced.question, GraphQuestion)
         alone = is_graph and lone_failure(reduced, self.trials.worker, self.trials.usual_wait)

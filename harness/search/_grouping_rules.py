@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from opdiff.core._finding import GRAPH, Variant
-from opdiff.core._graph_traits import is_structure, names_a_cause
+from opdiff.core._graph_traits import is_structure, names_a_cause, operators_in
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Symptom, Verdict, family_of
 from opdiff.oracles._registry import own_traits
@@ -138,6 +138,9 @@ def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) ->
     if one.error and two.error:
         return one.error == two.error or same_cause
     wired_alike = mine.settings <= theirs.settings or theirs.settings <= mine.settings
+    # A pattern may be spelt in several ways, but one oddity of it is one bug.
+    ops = [{op for trait in o.settings for op in operators_in(trait)} for o in (mine, theirs)]
+    wired_alike |= bool(mine.features) and mine.features == theirs.features and ops[0] == ops[1]
     is_like = wired_alike and mine.features <= theirs.features
     return same_cause or (is_like and (one.covers(two) or two.covers(one)))
 

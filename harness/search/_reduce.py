@@ -11,17 +11,29 @@ from opdiff.backends._worker.adapter import ALL, OFF
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._graph_traits import is_wiring
 from opdiff.core._net import Net
+from opdiff.core._nodes import nested
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._question import GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.oracles._trace import traced, traces_of
-from opdiff.search._edit_nodes import CUTS, NODE_EDITS, Edit, Known, tidied
+from opdiff.search._edit_nodes import (
+    CUTS,
+    NODE_EDITS,
+    Edit,
+    Known,
+    bypass,
+    earlier_end,
+    fillers,
+    later_start,
+    tidied,
+)
 from opdiff.search._edit_shapes import SHAPE_EDITS
 from opdiff.search._edit_values import SETTING_EDITS, made_up_values, plainer_values
 from opdiff.search._trials import Trials
 
 _MOST_TRIES = 1500
 _MOST_HANGS = 24  # each of these costs a wait
+_REWIRING = (earlier_end, later_start, bypass, fillers)
 _VALUE_EDITS = (made_up_values, plainer_values)
 
 
@@ -52,6 +64,8 @@ class Reducer:
         self._hasty = True
         self._seen: set[int] = set()
         self._stuck: dict[Edit, _Step] = {}  # where each edit last began
+        self._sound: set[int] = set()  # wirings that node edits have made, and that then passed
+        self._holds: Callable[[Judgement], bool] = lambda failure: True
         self._hangs = 0
         self._before_tidying: _Step | None = None
 
@@ -76,6 +90,12 @@ class Reducer:
                 break
         return self._finished()
 
+    def insist(self, holds: Callable[[Judgement], bool]) -> None:
+        """Goes back to the last case of which this holds, and from then on takes only such."""
+        while len(self._steps) > 1 and not holds(self.best):
+            self._steps.pop()
+        self._holds, self._seen, self._stuck = holds, set(), {}
+
     def with_made_up_values(self) -> Judgement | None:
         """For a case whose values are a user's, and whose reduction may have run out of time."""
         self._round(_VALUE_EDITS)
@@ -89,7 +109,7 @@ class Reducer:
     def _finished(self) -> Judgement | None:
         self._before_tidying = self._steps[-1]
         self._seen.clear()
-        self._try(tidied(self._steps[-1].net), is_cut=False)
+        self._try(tidied(self._steps[-1].net))
         sure = (reconsidered(step.failure, THOROUGH) for step in reversed(self._steps))
         return next((failure for failure in sure if failure.verdict.is_finding), None)
 
@@ -103,7 +123,7 @@ class Reducer:
             checked = self._trials.judge(self.best.question.with_effort(USUAL))
             if checked.symptom != self.best.symptom:
                 del self._steps[count:]
-                self._hasty, self._seen, self._stuck = False, set(), {}
+                self._hasty, self._seen, self._stuck, self._sound = False, set(), {}, set()
                 return self._round(edits)
         return len(self._steps) > count
 
@@ -116,19 +136,24 @@ class Reducer:
         while again and not self._spent():
             again, step = False, self._steps[-1]
             for net in islice(edit(step.net, step.known), tried, None):
-                if self._spent() or (again := self._try(net, edit in CUTS)):
+                if self._spent() or (again := self._try(net, edit)):
                     break
                 tried += 1
 
-    def _try(self, net: Net, is_cut: bool) -> bool:
+    def _try(self, net: Net, edit: Edit | None = None) -> bool:
+        net = net.pruned()
+        # Optimizers match wiring, so plainer shapes and values seldom give it a second chance.
+        wiring = _wiring(net) if edit in _REWIRING and self.best.symptom.optimized else None
+        if wiring in self._sound:
+            return False
         try:
-            case = traced(net := net.pruned(), self._profile)
+            case = traced(net, self._profile)
             question = self._trials.ask(case)
         except (InvalidCase, NoOracle):
             return False
         inputs = [getattr(v, "tobytes", v.__repr__)() for run in case.inputs for v in run]
         identity = hash((case.model.SerializeToString(), case.threads, *inputs))
-        if identity in self._seen or not net.nodes or self._is_odder(question):
+        if identity in self._seen or not net.nodes:
             return False
         self._seen.add(identity)
         judge = (
@@ -141,7 +166,11 @@ class Reducer:
         else:
             judgement = judge(question)
         self._hangs += judgement.verdict is Verdict.HANG
-        if not self._fails_alike(judgement, is_cut) or not is_valid(case.model):
+        if wiring is not None and judgement.verdict is Verdict.AGREE:
+            self._sound.add(wiring)
+        if not self._fails_alike(judgement, edit in CUTS) or self._is_odder(question):
+            return False
+        if not is_valid(case.model) or not self._holds(judgement):
             return False
         is_single = not isinstance(self.best.question, GraphQuestion)
         if is_single and self._off_limits(judgement):
@@ -169,6 +198,11 @@ class Reducer:
             return old.verdict not in (Verdict.CRASH, Verdict.HANG)
         milder = (new.verdict, old.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
         return (milder or new.verdict is old.verdict) and unnamed(new.error) == unnamed(old.error)
+
+
+def _wiring(net: Net) -> int:
+    nodes = [(node.op_type, *node.input, "", *node.output) for node in nested(net.nodes)]
+    return hash((*nodes, net.outputs, *((name, leaf.source) for name, leaf in net.leaves.items())))
 
 
 def is_valid(model: onnx.ModelProto) -> bool:

@@ -154,7 +154,7 @@ def _some_operator(g: Sketch) -> str:
 def quantized_around(g: Sketch) -> None:
     op = _some_operator(g)
     x, code = _dequantized_data(g, _ranks_for(op))
-    if g.chance(12):  # where two quantized parts of a model meet
+    if g.chance(25 if g.wanted else 12):  # where two quantized parts of a model meet
         code = _requantized(g, code, x)
         x = code.round_trip(g, x)
     for more in (g.chance(25), False):

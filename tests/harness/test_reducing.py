@@ -1,0 +1,77 @@
+"""Reducing a graph's failure keeps to the bug that it has."""
+
+import numpy as np
+import pytest
+from helpers import floats, graph_case
+
+from opdiff.backends._client import Worker
+from opdiff.backends._spec import BackendSpec
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.core._net import INPUT, Net
+from opdiff.judge._question import ask
+from opdiff.search._edit_values import plainer_sources
+from opdiff.search._graph_triage import GraphTriage
+from opdiff.search._grouping import group
+from opdiff.search._known import LiveKnown
+from opdiff.search._trials import Trials
+
+
+def normalization(start, end):
+    """Its epsilon has more axes than the data."""
+    graph = f"""(float[2] x) => (float[?,?] y)
+    <float two = {{2}}, float[1,1] eps = {{0.25}}, float[2] s = {{2,3}}, float[2] b = {{1,0}}> {{
+        {start} q = Pow(d, two) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) r = Sqrt(e)
+        n = Div(d, r) {end} }}"""
+    return graph_case(graph, 13, floats([1, 4]))
+
+
+@pytest.fixture(scope="module")
+def variants():
+    """Of two fusions that lose an axis. One's pattern lies inside the other's."""
+    rms = normalization("d = Neg(x)", "y = Mul(n, s)")
+    layer = normalization(
+        "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "t = Mul(n, s) y = Add(t, b)"
+    )
+    with Worker(BackendSpec()) as worker:
+        trials = Trials(worker, 30)
+        triage = GraphTriage(trials, LiveKnown({}, trials))
+        inner = triage.examine(rms, []).new
+        outer = triage.examine(layer, [inner.key]).new
+        again = triage.examine(layer, [inner.key, outer.key])
+    assert (again.keys, again.new) == ([outer.key], None)
+    return inner, outer
+
+
+def test_a_fusion_s_bug_is_not_laid_to_another_whose_pattern_is_a_part_of_its_own(variants):
+    inner, outer = variants
+    assert inner.symptom.optimizer == "SimplifiedLayerNormFusion"
+    assert outer.symptom.optimizer.startswith("LayerNormFusion")
+    assert {"Add: constant adds axes", "Sub -> Pow"} <= set(outer.trigger)
+    assert len(group(variants)) == 2
+
+
+@pytest.mark.parametrize(("oddities", "findings"), [(["type float64"], 1), ([], 2)])
+def test_one_oddity_of_a_pattern_is_one_finding_however_that_is_wired(variants, oddities, findings):
+    wirings = (["Sub -> Div", "Sub -> Pow"], ["Sub -> Div.B", "Sub -> Pow"])
+    spelt = [variants[1].model_copy(update={"trigger": each + oddities}) for each in wirings]
+    assert len(group(spelt)) == findings
+
+
+def test_a_constant_that_comes_first_stays_a_constant():
+    graph = "(float[1] x) => (float[1] y) <float c = {2}> { t = Neg(x) y = Add(c, t) }"
+    net = Net.of(graph_case(graph, 13, floats([1])))
+    assert [n for n in plainer_sources(net, []) if n.leaves["c"].source == INPUT] == []
+
+
+@pytest.mark.parametrize(("scale", "is_odd"), [(0.03, False), (0.0301, True), (0.06, True)])
+def test_a_bias_whose_scale_is_not_that_of_the_products_is_an_oddity(scale, is_odd):
+    case = graph_case(
+        f"""(uint8[1,1] a, uint8[1,1] b, int32[1] c) => (float[1,1] y)
+        <float s = {{0.1}}, float t = {{0.3}}, float u = {{{scale}}}> {{
+            x = DequantizeLinear(a, s) w = DequantizeLinear(b, t) bias = DequantizeLinear(c, u)
+            y = Gemm(x, w, bias) }}""",
+        13,
+        *[np.ones((1, 1), np.uint8)] * 2,
+        np.ones(1, np.int32),
+    )
+    assert ("Gemm: bias in other units" in ask(case, PrecisionProfile()).traits) is is_odd
