@@ -50,14 +50,18 @@ class Explainer:
         if len(tries) > 1:  # a large graph may well have two bugs in it
             tries.append(("+".join(name for name, _ in tries), tries[0][1]))
         for names, key in tries:
-            if self.is_cured_without(names, failure):
+            if cures(self._without(names), failure, self._trials.worker, self._trials.usual_wait):
                 return key
         return by_optimizer.get("")
 
-    def is_cured_without(self, optimizers: str, failure: Judgement) -> bool:
-        families, worker = set(map(family_of, optimizers.split("+"))), self._trials.worker
-        kin = tuple(name for name in worker.optimizers if family_of(name) in families)
-        return cures(Optimization("all", kin), failure, worker, self._trials.usual_wait)
+    def persists_without(self, optimizers: str, failure: Judgement) -> bool:
+        """Whether it fails just the same. Another symptom would be of a bug that it had hidden."""
+        left = self._trials.judge(failure.question, self._without(optimizers))
+        return left.symptom == failure.symptom
+
+    def _without(self, optimizers: str) -> Optimization:
+        families, names = set(map(family_of, optimizers.split("+"))), self._trials.worker.optimizers
+        return Optimization("all", tuple(name for name in names if family_of(name) in families))
 
     def doubts(self, key: Key, failure: Judgement) -> bool:
         """Whether to reduce a failure that a finding explains, in case it is another bug.

@@ -134,9 +134,9 @@ class GraphTriage(BaseTriage):
         reduced = reduce()
         # A part of one fusion's pattern may be the whole of another's, with a bug of its own.
         if explained and (names := explained[0].symptom.optimizer) and failure.symptom.optimized:
-            is_theirs = partial(self._explainer.is_cured_without, names)
-            if not is_theirs(failure):
-                reducer.insist(lambda smaller: not is_theirs(smaller))
+            persists = partial(self._explainer.persists_without, names)
+            if persists(failure):
+                reducer.insist(persists)
                 reduced = reduce()
         if explained:
             return explained[0]
