@@ -93,5 +93,7 @@ def lrn_traits(
     squares = x.astype(np.float64) ** 2 * alpha / size
     passed = np.cumsum(squares, 1)[:, : -((size + 1) // 2)]
     base = (bias + _window_sums(squares, size))[:, (size + 1) // 2 :]
-    if (~((passed <= 4 * base) & np.isfinite(passed)) & ~np.isnan(base)).any():
+    largest = np.finfo(np.float64 if x.dtype == np.float64 else np.float32).max
+    in_range = passed <= float(largest) * min(abs(alpha) / size or 1, 1)  # before scaling too
+    if (~((passed <= 4 * base) & in_range) & ~np.isnan(base)).any():
         yield "larger channels before the window"

@@ -5,6 +5,8 @@ import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
 from opdiff.core._errors import InvalidCase
+from opdiff.core._expectation import PrecisionProfile
+from opdiff.judge._question import ask
 
 SQUARE = [[[0, 0], [0, 0]]]
 SCORES = [[-1, -2], [-3, -4], [-5, -6]]
@@ -135,3 +137,10 @@ def test_layer_statistics():
 def test_an_invalid_case_is_refused(case, problem):
     with pytest.raises(InvalidCase, match=problem):
         expectations(case)
+
+
+@pytest.mark.parametrize(("first", "is_spoilt"), [(1e20, True), (1e19, False)])
+def test_a_square_that_overflows_spoils_a_running_sum_beside_a_larger_one_too(first, is_spoilt):
+    x = floats([[[[first]], [[1e21]]]])
+    traits = ask(node_case("y = LRN<size=1>(a)", 13, x), PrecisionProfile()).traits
+    assert ("larger channels before the window" in traits) is is_spoilt
