@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import OFF, Optimization, Run
+from .adapter import ALL, OFF, Optimization, Run
 from .onnxruntime_limits import DECLARED_LIMITS
 from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
 from .onnxruntime_providers import CPU, Provider
@@ -57,7 +57,8 @@ class OnnxRuntime:
         _limits()
         if self.provider == CPU:
             with contextlib.suppress(Exception):
-                self._session(_IDENTITY, OFF)
+                for optimization in (OFF, ALL):
+                    self.load(_IDENTITY, optimization, 1, ["x"])([np.zeros((), np.float32)])
 
     def _options(self, level: str, threads: int = 1) -> Any:
         options = self._provider.options()
