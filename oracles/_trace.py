@@ -125,6 +125,8 @@ def _problem(
     too_many = len(named) > len(formals) and not (formals and formals[-1].variadic)
     if too_many or not all(there or formal.optional or formal.variadic for formal, there in given):
         return "has the wrong number of inputs"
+    if any(schema.input(slot).variadic for slot, there in enumerate(named) if not there):
+        return "omits one of its variadic inputs"
     shared: dict[str, DType] = {}
     for slot, dtype in ((slot, dtype) for slot, dtype in enumerate(dtypes) if dtype is not None):
         formal = schema.input(slot)
