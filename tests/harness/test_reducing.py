@@ -6,9 +6,11 @@ from helpers import floats, graph_case
 
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
+from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._net import INPUT, Net
 from opdiff.judge._question import ask
+from opdiff.oracles._trace import traced
 from opdiff.search._edit_values import plainer_sources
 from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._grouping import group
@@ -55,6 +57,13 @@ def test_one_oddity_of_a_pattern_is_one_finding_however_that_is_wired(variants, 
     wirings = (["Sub -> Div", "Sub -> Pow"], ["Sub -> Div.B", "Sub -> Pow"])
     spelt = [variants[1].model_copy(update={"trigger": each + oddities}) for each in wirings]
     assert len(group(spelt)) == findings
+
+
+@pytest.mark.parametrize("node", ['Sum(x, "", x)', 'Concat<axis=0>("", x)'])
+def test_an_edit_may_not_omit_one_of_a_list_of_inputs(node):
+    net = Net.of(graph_case(f"(float[1] x) => (float[?] y) {{ y = {node} }}", 13, floats([1])))
+    with pytest.raises(InvalidCase, match="omits one"):
+        traced(net, PrecisionProfile())
 
 
 def test_a_constant_that_comes_first_stays_a_constant():
