@@ -33,6 +33,7 @@ from opdiff.core._values import Array, widened
 
 OVERFLOW_ON_THE_WAY = "an intermediate may overflow"
 # What it takes to notice that a kernel has written over an operand.
+THREADED = "threads>1"
 READ_AGAIN = "an operand is read again"
 # Integer attributes that count something. The rest are switches.
 _QUANTITY = re.compile(
@@ -260,7 +261,7 @@ def session_traits(case: Case) -> Iterator[str]:
     if len({tuple(getattr(value, "shape", None) for value in run) for run in case.inputs}) > 1:
         yield "shape changes between runs"
     if case.threads > 1:
-        yield "threads>1"
+        yield THREADED
 
 
 def formal_input(step: Step, slot: int) -> Parameter:

@@ -10,7 +10,7 @@ from itertools import takewhile
 from opdiff.backends._client import Stopped
 from opdiff.core._case import Case
 from opdiff.core._finding import Key, Variant
-from opdiff.core._traits import OVERFLOW_ON_THE_WAY
+from opdiff.core._traits import OVERFLOW_ON_THE_WAY, THREADED
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import GraphQuestion, Question
@@ -42,7 +42,9 @@ def _could_cause(key: Key, symptom: Symptom) -> bool:
     # Which output an overflow reaches, and in which configuration, is chance.
     both_imprecise = key.symptom.verdict is symptom.verdict is Verdict.IMPRECISE
     overflows = both_imprecise and OVERFLOW_ON_THE_WAY in key.trigger
-    return key.status != "flaky" and (overflows or key.symptom.covers(symptom))
+    # So is the signal that a race dies of.
+    races = key.symptom.verdict is symptom.verdict is Verdict.CRASH and THREADED in key.trigger
+    return key.status != "flaky" and (overflows or races or key.symptom.covers(symptom))
 
 
 def matching(keys: Iterable[Key], symptom: Symptom, question: Question) -> list[Key]:

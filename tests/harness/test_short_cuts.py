@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from opdiff.judge._judge import judge_many
 from opdiff.judge._question import FirstLook, Question
 from opdiff.search._known import in_parts, load_known, replay_known
 from opdiff.search._known_file import KnownFinding, KnownVariant
+from opdiff.search._triage import matching
 from opdiff.search._trials import Trials
 from opdiff.search._work import Keys
 
@@ -80,6 +82,14 @@ def test_each_known_finding_is_in_one_part_and_a_copy_beside_it(jobs):
     assert sorted(path for part in parts for path in part) == sorted(known)
     assert {first, Path("copy")} <= parts[0].keys()
     assert 1 < len(parts) <= 4 * jobs
+
+
+@pytest.mark.parametrize(("trait", "explains"), [("threads>1", True), ("dtype=float32", False)])
+def test_only_a_crash_that_needs_threads_explains_another_signal(trait, explains):
+    case = replace(node_case("y = Neg(a)", 13, floats([1])), threads=4)
+    key = Key("Neg", Symptom(Verdict.CRASH, error="killed by SIGSEGV"), frozenset([trait]), "known")
+    other = Symptom(Verdict.CRASH, error="killed by SIGFPE")
+    assert matching([key], other, Question(case, PrecisionProfile())) == [key] * explains
 
 
 def test_keys_reach_a_job_as_they_were_sent():
