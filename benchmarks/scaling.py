@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from baselines import floor
@@ -52,7 +53,7 @@ def _floor_on(core, count):
     floor(count)
 
 
-def cores(cases=3000, rounds=3):
+def cores(cases=2000, seconds=20, rounds=3):
     """The floor's own gain says what the machine's second core is worth."""
     if len(CORES) < 2:
         print("There is only one core.")
@@ -64,13 +65,25 @@ def cores(cases=3000, rounds=3):
                 lambda: pool.starmap(_floor_on, [(c, 8000 // jobs) for c in CORES[:jobs]])
             )
 
-    row = table("Round", "One core, s", "Two cores, s", "Gain", "The floor's gain")
+    def on_one_and_two(*budget):
+        return [fuzz(*_FIVE, *budget, "--jobs", jobs, cores=CORES[:jobs]) for jobs in (1, 2)]
+
+    row = table(
+        "Round",
+        f"Cases in {seconds} s, one core",
+        "Two cores",
+        "Gain",
+        f"Seconds for {5 * cases:,} cases, one core",
+        "Two cores",
+        "Gain",
+        "The floor's gain",
+    )
     for number in range(1, rounds + 1):
-        one, two = (
-            fuzz(*_FIVE, "--examples", cases, "--jobs", jobs, cores=CORES[:jobs]).seconds
-            for jobs in (1, 2)
-        )
-        row(number, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", f"{floors(1) / floors(2):.2f}")
+        few, many = (run.report["totals"]["cases"] for run in on_one_and_two("--time", seconds))
+        long, short = (run.seconds for run in on_one_and_two("--examples", cases))
+        counts = f"{few:,}", f"{many:,}", f"{many / few:.2f}"
+        times = f"{long:.1f}", f"{short:.1f}", f"{long / short:.2f}"
+        row(number, *counts, *times, f"{floors(1) / floors(2):.2f}")
 
 
 def length(cases=1000):
@@ -82,9 +95,17 @@ def length(cases=1000):
 
 
 def known(count=1000):
-    row = table("Known findings", "Seconds for one case each", "Cases in the default minute")
-    with tempfile.TemporaryDirectory() as scratch:
+    """Side by side, with two jobs each, since the machine drifts by more than is to be measured."""
+    row = table("", "Those shipped", f"And {count:,} more", "Ratio")
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         write_known(folder := Path(scratch, "known"), count, FIRST_FIVE)
-        for title, options in (("those shipped", ()), (f"and {count:,} more", ("--known", folder))):
-            least, usual = fuzz(*_FIVE, *options, "--examples", 1), fuzz(*_FIVE, *options)
-            row(title, f"{least.seconds:.1f}", f"{usual.report['totals']['cases']:,}")
+        for cases in (1, 8000):  # the second is about what two cores do in the default minute
+            options = (*_FIVE, "--examples", cases, "--jobs", 2)
+            runs = [pool.submit(fuzz, *options, *more) for more in ((), ("--known", folder))]
+            few, many = (run.result().cpu_seconds for run in runs)
+            row(
+                f"CPU seconds for {5 * cases:,} cases",
+                f"{few:.1f}",
+                f"{many:.1f}",
+                f"{many / few:.2f}",
+            )
