@@ -1,5 +1,6 @@
 """What a distinct model costs, in multiples of the floor, and where that time goes."""
 
+import os
 import statistics
 from collections import defaultdict
 
@@ -22,16 +23,25 @@ def _cells(costs):
     return f"{seconds / models * 1e3:.2f}", f"{floors / models:.1f}", *shown
 
 
-def _whole_command(options, models):
-    """Its CPU time, start-up and report included, as cells of the same table."""
-    before = floor(2000)
-    run = fuzz(*options, "--seed", 1, "--jobs", 1, cores=CORES[-1:])
-    each = run.cpu_seconds / models(run.report)
-    return (
-        f"{each * 1e3:.2f}",
-        f"{2 * each / (before + floor(2000)):.1f}",
-        *[""] * (len(STAGES) + 1),
-    )
+def _floor_on_last_core():
+    """The cores of a virtual machine drift apart."""
+    os.sched_setaffinity(0, CORES[-1:])
+    try:
+        return floor(4000)
+    finally:
+        os.sched_setaffinity(0, CORES)
+
+
+def _whole_command(options, models, rounds=3):
+    """Its CPU time, start-up and report included, as cells of the same table: the median round."""
+    floors, results = [_floor_on_last_core()], []
+    for _ in range(rounds):
+        run = fuzz(*options, "--seed", 1, "--jobs", 1, cores=CORES[-1:])
+        floors.append(_floor_on_last_core())
+        each = run.cpu_seconds / models(run.report)
+        results.append((each / statistics.mean(floors[-2:]), each))
+    ratio, each = statistics.median_low(results)
+    return f"{each * 1e3:.2f}", f"{ratio:.1f}", *[""] * (len(STAGES) + 1)
 
 
 def first_five(cases=4000):

@@ -25,7 +25,7 @@ ALWAYS_QUICK = 256
 TOO_SLOW = "too large for this backend to finish in time"
 _CONFIRMING_SECONDS = 1.8  # shrinking leaves this much
 _HISTORY = 8
-_CURES_TO_TRUST, _TRUSTED_TO_A_CHECK, _PASSES_TO_A_FAILURE = 8, 8, 4
+_CURES_TO_TRUST, _TRUSTED_TO_A_CHECK, _PASSES_TO_A_FAILURE = 8, 16, 4
 # Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
 _REPEATS = (True, False, True)
 
