@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 
 from onnx import ModelProto, parser
 
+from opdiff.backends._junk import junk_for
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._supervisor import Supervisor
 from opdiff.backends._worker import values, wire
@@ -149,8 +150,7 @@ class Worker:
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
         requests = [
-            (_request(case), each, place % _DIRTY_EVERY == 0 or _is_graph(case))
-            for place, (case, each) in enumerate(cases)
+            (_request(case), each, _junk(case, place)) for place, (case, each) in enumerate(cases)
         ]
         answers = self._exchange(requests, timeout)
         return [_replies(of_one_case) for of_one_case in answers]
@@ -170,11 +170,11 @@ class Worker:
 
     def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
         request = {"ask": what, "model": model.SerializeToString()}
-        ((answer,),) = self._exchange([(request, [optimization], True)], timeout)
+        ((answer,),) = self._exchange([(request, [optimization], junk_for(model))], timeout)
         return answer[1] if isinstance(answer, tuple) and answer[0] == "told" else None
 
     def _exchange(
-        self, cases: list[tuple[dict[str, Any], Sequence[Optimization], bool]], timeout: float
+        self, cases: list[tuple[dict[str, Any], Sequence[Optimization], int]], timeout: float
     ) -> list[list[Any]]:
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
@@ -265,6 +265,10 @@ def _doze(child: socket.socket, seconds: float) -> None:
     poll = select.poll()
     poll.register(child, select.POLLHUP)
     poll.poll(seconds * 1000)
+
+
+def _junk(case: Case, place: int) -> int:
+    return junk_for(case.model) if place % _DIRTY_EVERY == 0 or _is_graph(case) else 0
 
 
 def _is_graph(case: Case) -> bool:

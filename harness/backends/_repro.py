@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from onnx import TensorProto
 
 from opdiff.backends._client import BackendFacts
+from opdiff.backends._junk import junk_for
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._worker.module_adapter import keywords
 from opdiff.backends._worker.runtimes import RUNTIMES
@@ -67,6 +68,7 @@ def repro_script(
         predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
         symptom=symptom,
         timeout=timeout,
+        junk=hex(junk_for(case.model)),
         threads=case.threads,
         provider=facts.provider,
         module=(spec.transform or spec.name).split(":")

@@ -5,9 +5,6 @@ from __future__ import annotations
 import ctypes
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
-# malloc fills with the complement of its low byte. In any float that is NaN, which shows even where
-# unwritten memory is only multiplied by 0.
-_ALL_BITS_SET = 0x100
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda setting, value: 0)
 
 
@@ -17,6 +14,6 @@ def keep_freed_memory() -> None:
     _mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
-def fill_with_junk(is_on: bool) -> None:
-    """All that malloc hands out from now on."""
-    _mallopt(_M_PERTURB, _ALL_BITS_SET * is_on)
+def fill_with_junk(junk: int) -> None:
+    """All that malloc hands out from now on, and all that is freed. With 0, nothing."""
+    _mallopt(_M_PERTURB, junk)

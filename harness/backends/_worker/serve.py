@@ -21,9 +21,9 @@ def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
             requests = wire.receive(channel)
         except (EOFError, ConnectionError):
             return
-        for request, configurations, dirty in requests:
+        for request, configurations, junk in requests:
             if dirty_heap:
-                heap.fill_with_junk(dirty)
+                heap.fill_with_junk(junk)
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
             for optimization in configurations:
                 answer = _answer(adapter, Optimization(*optimization), **request)
