@@ -45,22 +45,21 @@ def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
 
 
 def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) -> list[Judgement]:
-    """The same verdicts, sooner. Those after a crash or a hang are left out."""
-    # With optimizations off, a respelled graph would only repeat the work of its original.
-    short = [bool(worker.facts.levels) and question.is_respelled for question in questions]
-    plans = [
-        (q.case, (ALL,) if s else _both(worker)) for q, s in zip(questions, short, strict=True)
+    """Sooner than one by one. Those after a crash or a hang are left out."""
+    both = _both(worker)
+    plans = [(ALL,) if q.is_optimized_first and ALL in both else both for q in questions]
+    batch = [(question.case, plan) for question, plan in zip(questions, plans, strict=True)]
+    replies = worker.run_many(batch, timeout)
+    judgements = [_judge_both(*pair, timeout) for pair in zip(questions, replies, strict=False)]
+    owed = [
+        place
+        for place, judgement in enumerate(judgements)
+        if plans[place] != both and judgement.verdict is not Verdict.AGREE
     ]
-    judgements = []
-    for question, is_short, replies in zip(
-        questions, short, worker.run_many(plans, timeout), strict=False
-    ):
-        judgement = _judge_both(question, replies, timeout)
-        if is_short and judgement.verdict is not Verdict.AGREE:
-            judgement = _judge_both(
-                question, [worker.run(question.case, OFF, timeout), *replies], timeout
-            )
-        judgements.append(judgement)
+    while owed:
+        for plain in worker.run_many([(questions[place].case, (OFF,)) for place in owed], timeout):
+            place = owed.pop(0)
+            judgements[place] = _judge_both(questions[place], [*plain, *replies[place]], timeout)
     return judgements
 
 

@@ -32,6 +32,8 @@ _EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 class Question:
     """Of one operator."""
 
+    is_optimized_first = False  # in a batch, it then runs unoptimized only if that does not agree
+
     def __init__(self, case: Case, profile: PrecisionProfile) -> None:
         self.case = case
         self.evaluations = [evaluate(case.model, inputs, profile) for inputs in case.inputs]
@@ -43,10 +45,6 @@ class Question:
     @property
     def may_be_refused(self) -> bool:
         return any(allows_refusal(output) for e in self.evaluations for output in e.outputs)
-
-    @property
-    def is_respelled(self) -> bool:
-        return isinstance(self.case, TracedCase) and self.case.is_respelled
 
     def place_of(self, output: int) -> str:
         return f"output {self.evaluations[0].slots[output]}"
@@ -94,6 +92,8 @@ class GraphQuestion(Question):
         self.case, self.traces = case, traces_of(case, profile)
         self._spreads = [Spread(case.model, trace, profile) for trace in self.traces]
         self._effort = USUAL
+        # With optimizations off, it would only repeat the work of its original.
+        self.is_optimized_first = isinstance(case, TracedCase) and case.is_respelled
         names = [info.name for info in case.model.graph.output]
         self.evaluations = [
             _evaluation(trace, [framed(trace.values[name]) for name in names])

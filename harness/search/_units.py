@@ -104,7 +104,7 @@ class UnitRunner:
             ):
                 cases.append(hunt.draw(unit, self._name(unit, place), place + 1 == unit.stop))
                 place += len(cases[-1].inputs)
-            ahead += (self._trials.ask(case, first_look=True) for case in cases)
+            ahead += (hunt.ask(case, unit) for case in cases)
         for judgement in hunt.triage.judge_many(ahead, unit.keys):
             outcome = hunt.record(judgement, unit, result)
             verdicts = outcome.judgement.verdicts

@@ -49,6 +49,48 @@ def test_a_result_that_misses_the_first_look_is_judged_in_full():
     assert judgement.verdict == "agree"
 
 
+def test_a_failure_has_the_same_symptom_whichever_configuration_is_run_first():
+    known = load_known(ops=["AveragePool", "BatchNormalization"]).values()
+    cases = [v.case() for finding in known for v in finding.variants if not v.intermittent]
+    symptoms = {False: [], True: []}
+    with Worker(BackendSpec()) as worker:
+        for order, found in symptoms.items():
+            questions = [Question(case, PrecisionProfile()) for case in cases]
+            for question in questions:
+                question.is_optimized_first = order
+            while len(found) < len(cases):
+                found += [j.symptom for j in judge_many(questions[len(found) :], worker, 30)]
+    assert symptoms[True] == symptoms[False]
+    assert {(s.verdict, s.optimized) for s in symptoms[True]} >= {
+        ("crash", False),
+        ("wrong-value", True),
+    }
+
+
+def test_a_bug_that_the_optimizer_hides_is_still_met_late_in_a_run(opdiff, monkeypatch):
+    Path("sitecustomize.py").write_text(
+        "import onnxruntime\n"
+        "run = onnxruntime.InferenceSession.run\n"
+        "def refused(self, *arguments):\n"
+        "    assert int(self.get_session_options().graph_optimization_level)\n"
+        "    return run(self, *arguments)\n"
+        "onnxruntime.InferenceSession.run = refused\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    options = ("--op", "Neg", "--dtype", "float32", "--opset", 13, "--seed", 1, "--jobs", 1)
+    assert opdiff("fuzz", *options, "--examples", 500, "--no-known").status == 1
+    assert 100 + 50 < read_json("opdiff-report")["totals"]["verdicts"]["rejected"] < 100 + 120
+
+
+@pytest.mark.parametrize("name", ["lstm-no-features", "qlinearconv-no-channels"])
+def test_unwritten_memory_always_shows_in_floats_and_in_quantized_sums(name):
+    (known,) = (k for path, k in load_known().items() if path.stem.startswith(name))
+    question = Question(known.variants[0].case(), PrecisionProfile())
+    with Worker(BackendSpec()) as worker:
+        verdicts = {judge_many([question], worker, 30)[0].verdict for _ in range(10)}
+    assert verdicts == {"wrong-value"}
+
+
 def test_only_the_shipped_known_findings_of_other_operators_are_left_unread():
     everything = load_known()
     assert load_known(ops={known.op for known in everything.values()}).keys() == everything.keys()
