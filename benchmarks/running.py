@@ -41,7 +41,6 @@ class Run:
     report: dict
     seconds: float
     cpu_seconds: float  # of all its processes
-    peak_mib: float  # of the largest of them
 
 
 def fuzz(*options, out=None, cores=CORES):
@@ -54,7 +53,7 @@ def fuzz(*options, out=None, cores=CORES):
         if os.waitstatus_to_exitcode(status) not in (0, 1):
             sys.exit(f"opdiff fuzz {' '.join(map(str, options))} failed")
         report = json.loads(Path(out or scratch, "report.json").read_text())
-    return Run(report, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Run(report, seconds, usage.ru_utime + usage.ru_stime)
 
 
 def table(*headings):

@@ -15,6 +15,11 @@ from many_known import write_known
 from running import CORES, FIRST_FIVE, fuzz, start_fuzz, table
 
 _FIVE = ("--op", ",".join(FIRST_FIVE), "--seed", 1)
+_PRINT_PEAK = """
+import resource, subprocess, sys
+assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode in (0, 1)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def _seconds(work):
@@ -87,11 +92,19 @@ def cores(cases=2000, seconds=20, rounds=3):
 
 
 def length(cases=1000):
+    def measured(count):
+        # A process inherits its parent's peak, so it is started by a small one.
+        with tempfile.TemporaryDirectory() as out:
+            command = ["-m", "opdiff", "fuzz", *_FIVE, "--examples", count, "--out", out]
+            launch = [sys.executable, "-c", _PRINT_PEAK, sys.executable, *map(str, command)]
+            started, kib = time.monotonic(), int(subprocess.check_output(launch))
+        return time.monotonic() - started, kib / 1024
+
     row = table("Cases", "Seconds beyond start-up", "Largest process, MiB")
-    runs = [fuzz(*_FIVE, "--examples", count) for count in (1, cases, 10 * cases)]
-    for run in runs[1:]:
-        seconds = run.seconds - runs[0].seconds
-        row(f"{run.report['totals']['cases']:,}", f"{seconds:.1f}", f"{run.peak_mib:.0f}")
+    start_up, _ = measured(1)
+    for count in (cases, 10 * cases):
+        seconds, mib = measured(count)
+        row(f"{5 * count:,}", f"{seconds - start_up:.1f}", f"{mib:.0f}")
 
 
 def known(count=1000):
