@@ -139,11 +139,7 @@ def plainer_sources(net: Net, known: Known) -> Iterator[Net]:
     first = {node.input[0] for node in led if node.input}
     for name in tensors(net):
         leaf = net.leaves[name]
-        best = (
-            INPUT
-            if name in first or (len(net.nodes) == 1 and not is_list(name, net))
-            else INITIALIZER
-        )
+        best = INPUT if name in first or len(net.nodes) == 1 else INITIALIZER
         sources = [best, *[INITIALIZER] * (leaf.source != INPUT)]
         for source in sources[: sources.index(leaf.source)] if leaf.source in sources else sources:
             yield with_leaves(net, {name: Leaf(leaf.values[:1], source)})

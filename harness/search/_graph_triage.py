@@ -17,6 +17,7 @@ from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import trigger_of
 from opdiff.search._triage import BaseTriage, Outcome, matching
 from opdiff.search._trials import Trials
+from opdiff.search._twins import TwinTriage
 
 
 class GraphTriage(BaseTriage):
@@ -25,6 +26,8 @@ class GraphTriage(BaseTriage):
     def __init__(self, trials: Trials, known: LiveKnown) -> None:
         super().__init__(trials)
         self._known, self._explainer = known, Explainer(trials, known)
+        self._twins = TwinTriage(trials)
+        self._twins.seconds_left = lambda: self.seconds_left()
 
     def judge_many(self, questions: Sequence[Question], keys: list[Key]) -> list[Judgement]:
         glances = [question.with_effort(GLANCE) for question in questions]
@@ -152,10 +155,15 @@ class GraphTriage(BaseTriage):
         if self.out_of_time() and failure.verdict in found:
             raise Stopped  # half reduced, it would pass for a second bug
         try:
-            outcome.new = self._variant(reduced, failure)
+            twin = None if is_graph else self._twin(reduced, keys)
+            outcome.new = twin or self._variant(reduced, failure)
         finally:
             self.trials.worker.refresh()
         return outcome.new.key
+
+    def _twin(self, reduced: Judgement, keys: list[Key]) -> Variant | None:
+        op = reduced.question.evaluations[0].steps[0].node.op_type
+        return self._twins.twin_of(reduced, [*self._known.of(op), *(k for k in keys if k.op == op)])
 
     def _variant(self, reduced: Judgement, failure: Judgement) -> Variant:
         if reduced.verdict is Verdict.HANG and reduced is not failure:
