@@ -21,7 +21,7 @@ from opdiff.core._step import Step
 from opdiff.core._traits import formal_input, session_traits
 from opdiff.core._values import Array, widened
 
-HAS_SUBGRAPH = "has a subgraph"
+HAS_SUBGRAPH, EMPTY_TENSOR = "has a subgraph", "empty tensor"
 COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
 _WEIGHTED = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -209,7 +209,7 @@ def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[str]:
 def _type_traits(step: Step) -> Iterator[str]:
     for value in map(example_of, (*step.inputs, *step.outputs)):
         if isinstance(value, np.ndarray) and not value.size:
-            yield "empty tensor"
+            yield EMPTY_TENSOR
     data = () if step.node.op_type in _COUNTING else (*step.inputs[:1], *step.outputs[:1])
     for value in map(example_of, data):
         if isinstance(value, np.ndarray) and (kind := type_class(value.dtype)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from opdiff.core._finding import GRAPH, Variant
-from opdiff.core._graph_traits import is_structure, names_a_cause, operators_in
+from opdiff.core._graph_traits import EMPTY_TENSOR, is_structure, names_a_cause, operators_in
 from opdiff.core._traits import OVERFLOW_ON_THE_WAY, READ_AGAIN
 from opdiff.core._verdict import Symptom, Verdict, family_of
 from opdiff.oracles._registry import own_traits
@@ -38,6 +38,10 @@ _CAUSES = {OVERFLOW_ON_THE_WAY, READ_AGAIN}
 _OFF_VALUES = {Verdict.WRONG_VALUE, Verdict.IMPRECISE}
 # One slip in handling an attribute gives any of these, depending on the numbers.
 _MISCOMPUTED = {Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.REJECTED, Verdict.IMPRECISE}
+# Every pattern of a pass for quantized graphs has these.
+_QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
+# A full stop that only some versions of an operator write, or names that the runtime has made up.
+_ERROR_ENDING = re.compile(r"\.$|(?<=does not exist:).*")
 
 
 @dataclass(frozen=True)
@@ -133,16 +137,20 @@ def _same_rewrite(one: Symptom, two: Symptom, mine: Outline, theirs: Outline) ->
         return False
     if (one.verdict is Verdict.CRASH) != (two.verdict is Verdict.CRASH):
         return False
-    # One unchecked condition gives each fused operator an error of its own.
-    same_cause = any(map(names_a_cause, mine.features)) and mine.features <= theirs.features
-    if one.error and two.error:
-        return one.error == two.error or same_cause
     wired_alike = mine.settings <= theirs.settings or theirs.settings <= mine.settings
-    # A pattern may be spelt in several ways, but one oddity of it is one bug.
     ops = [{op for trait in o.settings for op in operators_in(trait)} for o in (mine, theirs)]
+    has_oddities = mine.features <= theirs.features
+    if has_oddities and EMPTY_TENSOR in mine.features and ops[0] & ops[1] - _QUANTIZERS:
+        return True  # how a pattern fails on it depends on the other lengths
+    same_cause = has_oddities and any(map(names_a_cause, mine.features))
+    if one.error and two.error:
+        # One unchecked condition gives each fused operator an error of its own.
+        return same_cause or _ERROR_ENDING.sub("", one.error) == _ERROR_ENDING.sub("", two.error)
+    if one.error or two.error:  # with another pattern, it takes the very same oddities
+        return same_cause and (wired_alike or mine.features == theirs.features)
+    # A pattern may be spelt in several ways, but one oddity of it is one bug.
     wired_alike |= bool(mine.features) and mine.features == theirs.features and ops[0] == ops[1]
-    is_like = wired_alike and mine.features <= theirs.features
-    return same_cause or (is_like and (one.covers(two) or two.covers(one)))
+    return same_cause or (wired_alike and has_oddities and (one.covers(two) or two.covers(one)))
 
 
 def _alike(mine: Outline, theirs: Outline) -> bool:
