@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import takewhile
 
 from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import Optimization
@@ -49,8 +50,13 @@ class Explainer:
         tries = [(name, key) for name, key in by_optimizer.items() if name]
         if len(tries) > 1:  # a large graph may well have two bugs in it
             tries.append(("+".join(name for name, _ in tries), tries[0][1]))
+        sure = {k.symptom.optimizer for k in candidates if k.trigger <= failure.question.traits}
         for names, key in tries:
-            if cures(self._without(names), failure, self._trials.worker, self._trials.usual_wait):
+            # With only the error to go by, an earlier pass may have made what this one trips on.
+            if self._is_cured(failure, self._without(names)) and (
+                key.symptom.optimizer in sure
+                or not self._is_cured(failure, self._without_those_before(names))
+            ):
                 return key
         return by_optimizer.get("")
 
@@ -62,6 +68,14 @@ class Explainer:
     def _without(self, optimizers: str) -> Optimization:
         families, names = set(map(family_of, optimizers.split("+"))), self._trials.worker.optimizers
         return Optimization("all", tuple(name for name in names if family_of(name) in families))
+
+    def _without_those_before(self, optimizers: str) -> Optimization:
+        """In the order that they are blamed in."""
+        these, names = self._without(optimizers).without, self._trials.worker.optimizers
+        return Optimization("all", tuple(takewhile(lambda name: name not in these, names)))
+
+    def _is_cured(self, failure: Judgement, optimization: Optimization) -> bool:
+        return cures(optimization, failure, self._trials.worker, self._trials.usual_wait)
 
     def doubts(self, key: Key, failure: Judgement) -> bool:
         """Whether to reduce a failure that a finding explains, in case it is another bug.

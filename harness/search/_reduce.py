@@ -8,6 +8,7 @@ import onnx
 
 from opdiff.backends._error_text import unnamed
 from opdiff.backends._worker.adapter import ALL, OFF
+from opdiff.core._dtypes import DTYPES
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._graph_traits import is_wiring
 from opdiff.core._net import Net
@@ -35,6 +36,7 @@ _MOST_TRIES = 1500
 _MOST_HANGS = 24  # each of these costs a wait
 _REWIRING = (earlier_end, later_start, bypass, fillers)
 _VALUE_EDITS = (made_up_values, plainer_values)
+_STEERING = {DTYPES[name] for name in ("int32", "int64", "bool")}  # indices, lengths, conditions
 
 
 @dataclass(frozen=True)
@@ -194,10 +196,17 @@ class Reducer:
         if not new.verdict.is_finding or new.optimized != old.optimized:
             return False
         # What lies after the fault may turn a wrong shape into an error, or the like.
-        if is_cut and new.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE, Verdict.WRONG_VALUE):
+        if is_cut and _may_derail(judgement):
             return old.verdict not in (Verdict.CRASH, Verdict.HANG)
         milder = (new.verdict, old.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
         return (milder or new.verdict is old.verdict) and unnamed(new.error) == unnamed(old.error)
+
+
+def _may_derail(failure: Judgement) -> bool:
+    """Whether a later node could make another symptom of it. Wrong data only gives wrong data."""
+    if failure.verdict is Verdict.WRONG_VALUE:
+        return getattr(failure.got, "dtype", None) in _STEERING
+    return failure.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)
 
 
 def _wiring(net: Net) -> int:
