@@ -35,7 +35,9 @@ def chain_of_moves(g: Sketch) -> None:
 def chain_of_reshapes(g: Sketch) -> None:
     x = g.data(empty_percent=25)
     for _ in range(g.pick((2, 2, 3))):
-        x = g.drawn(g.one_of("Reshape Reshape Reshape Squeeze Unsqueeze Flatten"), x)
+        # Merging the nodes may make a 0 copy a length, where it was meant as it stands.
+        zeros = {"allowzero": 1, "inferred": False} if not x.value.size and g.chance(50) else {}
+        x = g.drawn(g.one_of("Reshape Reshape Reshape Squeeze Unsqueeze Flatten"), x, None, **zeros)
 
 
 @motif("Cast", ANY, dtypes=NUMBERS | {"float16": 30}, nodes=8, weight=3)
