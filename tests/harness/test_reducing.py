@@ -1,5 +1,8 @@
 """Reducing a graph's failure keeps to the bug that it has."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import floats, graph_case
@@ -9,12 +12,15 @@ from opdiff.backends._spec import BackendSpec
 from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import PrecisionProfile
 from opdiff.core._net import INPUT, Net
+from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._question import ask
 from opdiff.oracles._trace import traced
+from opdiff.search import _explaining
 from opdiff.search._edit_values import plainer_sources
 from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._grouping import group
 from opdiff.search._known import LiveKnown
+from opdiff.search._reduce import _may_derail
 from opdiff.search._trials import Trials
 
 
@@ -57,6 +63,72 @@ def test_one_oddity_of_a_pattern_is_one_finding_however_that_is_wired(variants, 
     wirings = (["Sub -> Div", "Sub -> Pow"], ["Sub -> Div.B", "Sub -> Pow"])
     spelt = [variants[1].model_copy(update={"trigger": each + oddities}) for each in wirings]
     assert len(group(spelt)) == findings
+
+
+def respelt(variant, trigger, error=""):
+    verdict = Verdict.REJECTED if error else Verdict.WRONG_SHAPE
+    symptom = replace(variant.symptom, verdict=verdict, error=error)
+    return variant.model_copy(update={"trigger": trigger, "symptom": symptom})
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "findings"),
+    [
+        ("Reshape -> Reshape", "Flatten -> Reshape", 1),
+        ("DequantizeLinear -> Conv", "DequantizeLinear -> MatMul", 2),
+    ],
+)
+def test_a_pattern_that_fails_in_two_ways_on_an_empty_tensor_is_one_finding(
+    variants, one, other, findings
+):
+    refused = respelt(variants[0], [one, "empty tensor"], "cannot reshape")
+    misshapen = respelt(variants[0], [other, "empty tensor", "type float64"])
+    assert len(group([refused, misshapen])) == findings
+
+
+@pytest.mark.parametrize(
+    ("errors", "findings"),
+    [
+        (("Bad zero point", "Bad zero point."), 1),
+        (("Input does not exist: a_q", "Input does not exist: b_dq"), 1),
+        (("Bad zero point", "Bad scale"), 2),
+    ],
+)
+def test_errors_that_differ_only_in_their_ending_are_one_finding(variants, errors, findings):
+    wirings = (["Conv -> Relu"], ["Gemm -> Clip"])
+    assert len(group(list(map(respelt, [variants[0]] * 2, wirings, errors)))) == findings
+
+
+@pytest.mark.parametrize(
+    ("verdict", "dtype", "may"),
+    [
+        (Verdict.WRONG_VALUE, np.float32, False),
+        (Verdict.WRONG_VALUE, np.uint8, False),
+        (Verdict.WRONG_VALUE, np.int64, True),
+        (Verdict.WRONG_SHAPE, np.float32, True),
+    ],
+)
+def test_wrong_data_is_not_taken_for_the_cause_of_another_symptom(verdict, dtype, may):
+    assert _may_derail(SimpleNamespace(verdict=verdict, got=np.ones(1, dtype))) is may
+
+
+@pytest.mark.parametrize(
+    ("culprits", "is_explained"), [({"Late"}, True), ({"Early", "Late"}, False)]
+)
+def test_an_error_alone_does_not_explain_what_an_earlier_pass_brought_about(
+    variants, monkeypatch, culprits, is_explained
+):
+    symptom = Symptom(Verdict.REJECTED, error="No such input", optimized=True)
+    update = {"symptom": replace(symptom, optimizer="Late")}
+    keys = [
+        variants[0].model_copy(update=update | {"trigger": [t]}).key for t in ("A -> B", "C -> D")
+    ]
+    case = graph_case("(float[1] x) => (float[1] y) { t = Neg(x) y = Abs(t) }", 13, floats([1]))
+    question = ask(case, PrecisionProfile())
+    failure = SimpleNamespace(question=question, symptom=symptom, verdict=symptom.verdict)
+    trials = SimpleNamespace(worker=SimpleNamespace(optimizers=["Early", "Late"]), usual_wait=1)
+    monkeypatch.setattr(_explaining, "cures", lambda how, *_: bool(culprits & set(how.without)))
+    assert (_explaining.Explainer(trials, None).explanation(failure, keys) in keys) is is_explained
 
 
 @pytest.mark.parametrize("node", ['Sum(x, "", x)', 'Concat<axis=0>("", x)'])
