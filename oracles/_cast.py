@@ -103,7 +103,7 @@ def to_float(numbers: Array, dtype: DType, saturate: bool = False) -> Array:
     # Ruling tiny-floats: those of under 8 bits always saturate.
     if bit_width(dtype) < 8 + saturate:
         return np.asarray(np.clip(rounded, -largest, largest)).astype(dtype)
-    return np.where(np.abs(rounded) > largest, rounded * np.inf, rounded).astype(dtype)
+    return np.where(np.abs(rounded) > largest, np.copysign(np.inf, rounded), rounded).astype(dtype)
 
 
 def _without_rounding(x: Array) -> Array:
