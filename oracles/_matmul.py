@@ -8,11 +8,11 @@ import numpy as np
 from opdiff.core._dtypes import DTYPES, integer_range, is_float, is_integer
 from opdiff.core._expectation import Expectation, Unspecified, Within, settled
 from opdiff.core._step import Step
-from opdiff.core._traits import broadcast_traits, count_traits
+from opdiff.core._traits import broadcast_traits, count_traits, saturation_traits
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import Approx, exactly, working_precision
 from opdiff.oracles._registry import Context, oracle, require, traits
-from opdiff.oracles._requantize import accumulated, centred, requantized, saturation_traits
+from opdiff.oracles._requantize import accumulated, centred, requantized
 
 Shape = tuple[int, ...]
 _BLOCK = 2**20  # elements
@@ -148,8 +148,10 @@ def _lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
     if parameter.ndim == 1:
         parameter = np.expand_dims(parameter, summed)
     # Ruling per-column: QLinearMatMul's text calls the number of columns K.
-    fits = _broadcast(parameter.shape, matrix.shape) == matrix.shape
-    require(fits and parameter.shape[summed] == 1, "a scale or zero point has the wrong shape")
+    lines = list(matrix.shape)
+    lines[summed] = 1
+    # The text does not broadcast them over a batch, so a runtime may refuse that.
+    require(list(parameter.shape) == lines, "a scale or zero point has the wrong shape")
     return parameter
 
 

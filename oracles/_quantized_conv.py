@@ -7,11 +7,12 @@ import numpy as np
 
 from opdiff.core._expectation import OneOf, Within
 from opdiff.core._step import Step
+from opdiff.core._traits import saturation_traits
 from opdiff.core._values import Array
 from opdiff.oracles._bounds import exactly
 from opdiff.oracles._convolution import IMPLIES, conv_layouts, conv_traits, filters, grouped
 from opdiff.oracles._registry import Context, oracle, require, traits
-from opdiff.oracles._requantize import accumulated, centred, requantized, saturation_traits
+from opdiff.oracles._requantize import accumulated, centred, requantized
 from opdiff.oracles._windows import Layout, cell_numbers, picked
 
 

@@ -1,7 +1,5 @@
 """What the quantized operators share: zero points, and rounding to a quantized type."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from opdiff.core._dtypes import DTYPES, bit_width, integer_range, is_integer
@@ -97,14 +95,3 @@ def quantized(steps: Approx, zero_point: Array, *others: Array, saturate: bool =
             unknown = unknown | np.isnan(numbers)
     also = [o for o in (low, high, *map(store, others)) if o.tobytes() != value.tobytes()]
     return Within(value, np.where(unknown, np.inf, 0 if is_integer(dtype) else ANY_ZERO), also=also)
-
-
-def saturation_traits(x: Array, w: Array) -> Iterator[str]:
-    """x86's 8-bit multiply-add clips the sum of two neighbouring products to 16 bits.
-
-    It takes x unsigned and w signed, before their zero points are taken off.
-    """
-    if x.size and w.size and is_integer(x.dtype) and w.dtype == np.int8:
-        largest = int(x.max()) + 128 * (x.dtype == np.int8)
-        if 2 * largest * max(int(w.max()), -int(w.min())) > 32767:
-            yield "two products may pass 16 bits"

@@ -18,7 +18,7 @@ from opdiff.core._expectation import example_of
 from opdiff.core._nodes import nested, reads, subgraphs, working_nodes
 from opdiff.core._schemas import NEWEST_OPSET, schema_of
 from opdiff.core._step import Step
-from opdiff.core._traits import formal_input, session_traits
+from opdiff.core._traits import formal_input, saturation_traits, session_traits
 from opdiff.core._values import Array, widened
 
 HAS_SUBGRAPH, EMPTY_TENSOR = "has a subgraph", "empty tensor"
@@ -67,13 +67,13 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
     found.update(["input with a default"] if overridable else [])
     found.update([HAS_SUBGRAPH] if len(nodes) > len(graph.node) else [])
     found.update(["declared inner shapes"] if graph.value_info else [])
-    scales = {s.node.output[0]: s.inputs[1] for s in steps if s.node.op_type == "DequantizeLinear"}
+    coded = {s.node.output[0]: s.inputs for s in steps if s.node.op_type == "DequantizeLinear"}
     for step in steps:
         op, node = step.node.op_type, step.node
         fixed = [name in constants for name in node.input]
         own = [*_setting_traits(step), *_operand_traits(step, fixed)]
-        if op in _WEIGHTED and len(node.input) == 3 and all(name in scales for name in node.input):
-            own += _bias_traits(*(np.ravel(example_of(scales[name])) for name in node.input))  # type: ignore[arg-type]
+        if op in _WEIGHTED:
+            own += _quantized_product_traits([coded.get(name) for name in node.input])
         for name in node.output:
             own += ["also an output"] if name in returned and readers[name] else []
             own += ["several readers"] if readers[name] > 1 else []
@@ -176,6 +176,14 @@ def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[str]:
                 yield "0 in shape"
             if name.endswith("scale") and "Linear" in op and widened(value).min() <= 1e-6:
                 yield "scale not positive" if widened(value).min() <= 0 else "tiny scale"
+
+
+def _quantized_product_traits(operands: list[Any]) -> Iterator[str]:
+    """Each operand is the inputs of the DequantizeLinear that gives it, or None."""
+    if all(operands[:2]):
+        yield from saturation_traits(*(np.asarray(example_of(own[0])) for own in operands[:2]))
+    if len(operands) == 3 and all(operands):
+        yield from _bias_traits(*(np.ravel(np.asarray(example_of(own[1]))) for own in operands))
 
 
 def _bias_traits(data: Array, weights: Array, bias: Array) -> list[str]:

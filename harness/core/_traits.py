@@ -274,3 +274,14 @@ def _formal_input(op: str, domain: str, schema: Schema, slot: int) -> Parameter:
     newest, formal = schema_of(op, NEWEST_OPSET, domain).inputs, schema.input(slot)
     is_renamed = slot < len(newest) == len(schema.inputs)
     return replace(formal, name=newest[slot].name) if is_renamed else formal
+
+
+def saturation_traits(x: Array, w: Array) -> Iterator[str]:
+    """x86's 8-bit multiply-add clips the sum of two neighbouring products to 16 bits.
+
+    It takes x unsigned and w signed, before their zero points are taken off.
+    """
+    if x.size and w.size and is_integer(x.dtype) and w.dtype == np.int8:
+        largest = int(x.max()) + 128 * (x.dtype == np.int8)
+        if 2 * largest * max(int(w.max()), -int(w.min())) > 32767:
+            yield "two products may pass 16 bits"

@@ -156,3 +156,16 @@ def test_a_bias_whose_scale_is_not_that_of_the_products_is_an_oddity(scale, is_o
         np.ones(1, np.int32),
     )
     assert ("Gemm: bias in other units" in ask(case, PrecisionProfile()).traits) is is_odd
+
+
+@pytest.mark.parametrize(("code", "is_odd"), [(129, False), (130, True)])
+def test_codes_whose_products_may_saturate_once_fused_are_an_oddity(code, is_odd):
+    case = graph_case(
+        """(uint8[1,2] a, int8[2,1] b) => (float[1,1] y) <float s = {0.1}> {
+            x = DequantizeLinear(a, s) w = DequantizeLinear(b, s) y = MatMul(x, w) }""",
+        13,
+        np.full((1, 2), code, np.uint8),
+        np.full((2, 1), 127, np.int8),
+    )
+    traits = ask(case, PrecisionProfile()).traits
+    assert ("MatMul: two products may pass 16 bits" in traits) is is_odd
