@@ -1,18 +1,21 @@
 """Settings: `[tool.opdiff]` in pyproject.toml, overridden by options."""
 
+import contextlib
+import difflib
 import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+from humanfriendly import InvalidSize, parse_size
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec, parse_options
+from opdiff.core._errors import OpdiffError
 from opdiff.core._files import read_toml, validated
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_BYTES = {"m": 1 << 20, "g": 1 << 30}
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
@@ -29,10 +32,10 @@ def _duration(value: object) -> float:
 
 
 def _memory(value: object) -> int:
-    match = re.fullmatch(_NUMBER + "([mg])i?b?", str(value).strip().lower())
-    if not match or not float(match[1]):
-        raise ValueError(f"{value!r} is not a size such as 500M or 4G")
-    return int(float(match[1]) * _BYTES[match[2]])
+    with contextlib.suppress(InvalidSize):
+        if (size := parse_size(str(value), binary=True)) >= 1 << 20:
+            return size
+    raise ValueError(f"{value!r} is not a size such as 500M or 4G")
 
 
 def _shard(value: object) -> tuple[int, int]:
@@ -102,9 +105,9 @@ class Settings(BaseModel):
 
 
 def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
-    """The nearest pyproject.toml's settings, under an `earlier` run's, under the options given."""
+    """The settings file's, under an `earlier` run's, under the options given."""
     given = {key: value for key, value in options.items() if value not in (None, [], ())}
-    stored = _stored(Path.cwd()) | dict(earlier or {})
+    stored = _stored() | dict(earlier or {})
     if "time" in given or "examples" in given:  # one budget replaces the other
         stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
     if "backend" in given or "transform" in given:  # and so does one thing to test
@@ -116,15 +119,34 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     return validated(Settings, stored | given, "bad option")
 
 
-def _stored(start: Path) -> dict[str, Any]:
-    for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        if path.is_file():
-            break
-    else:
+def settings_file() -> Path | None:
+    """The nearest pyproject.toml that has `[tool.opdiff]`."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if not (path := folder / "pyproject.toml").is_file():
+            continue
+        tables = _table_names(read_toml(path))
+        if "tool.opdiff" in tables:
+            return path
+        # To pass over a misspelt one would be to test the default backend in place of the user's.
+        if near := next(filter(_is_near_miss, tables), None):
+            raise OpdiffError(f"{path} has [{near}]; did you mean [tool.opdiff]?")
+    return None
+
+
+def _table_names(data: dict[str, Any]) -> list[str]:
+    tables = {name: table for name, table in data.items() if isinstance(table, dict)}
+    tools = (name for name in tables if name.lower() in ("tool", "tools"))
+    return [*tables, *(f"{tool}.{name}" for tool in tools for name in tables[tool])]
+
+
+def _is_near_miss(table: str) -> bool:
+    return bool(difflib.get_close_matches(table.lower().split(".")[-1], ["opdiff"], cutoff=0.8))
+
+
+def _stored() -> dict[str, Any]:
+    if not (path := settings_file()):
         return {}
-    tools = read_toml(path).get("tool", {})
-    table = tools.get("opdiff", {}) if isinstance(tools, dict) else {}
+    folder, table = path.parent, read_toml(path)["tool"]["opdiff"]
     if isinstance(table, dict):
         table = {key.replace("-", "_"): value for key, value in table.items()}
     settings = validated(Settings, table, f"{path} [tool.opdiff]")

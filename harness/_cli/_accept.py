@@ -3,14 +3,21 @@
 import shlex
 from pathlib import Path
 
+import tomlkit
 from packaging.version import InvalidVersion, Version
 
 from opdiff._settings import load_settings
 from opdiff.core._errors import OpdiffError
-from opdiff.core._files import write_atomically
+from opdiff.core._files import read_text, rewrite, write_atomically
 from opdiff.core._folder import read_case
 from opdiff.reports._store import read_finding
-from opdiff.search._known_file import KNOWN_FORMAT, KnownFinding, KnownVariant, read_known
+from opdiff.search._known_file import (
+    KNOWN_FORMAT,
+    KnownFinding,
+    KnownVariant,
+    read_known,
+    toml_text,
+)
 
 _DEFAULT_FOLDER = Path("opdiff-known")
 
@@ -37,8 +44,9 @@ def run(path: Path, why: str, link: str, folder: Path | None) -> int:
         variants=variants,
     )
     if target.exists():  # someone may have edited it, so it is added to and not replaced
-        known = _extended(read_known(target), known, target)
-    write_atomically(target, known.to_toml().encode())
+        rewrite(target, _extended(target, known))
+    else:
+        write_atomically(target, known.to_toml().encode())
     print(f"wrote {target}")
     if folder not in configured:
         print(f"use it with --known {shlex.quote(str(folder))}, or as `known` in [tool.opdiff]")
@@ -61,13 +69,20 @@ def _from_release(version: str) -> list[str]:
         return []
 
 
-def _extended(old: KnownFinding, new: KnownFinding, path: Path) -> KnownFinding:
+def _extended(path: Path, new: KnownFinding) -> str:
+    """The file's text with what is new put in. Its comments and its layout stay."""
+    old, document = read_known(path), tomlkit.parse(read_text(path))
     if (old.backend, old.provider) != (new.backend, new.provider):
         raise OpdiffError(f"{path}: already there for {old.backend}; choose another --known")
     seen = [(variant.symptom, variant.trigger) for variant in old.variants]
-    old.variants += [v for v in new.variants if (v.symptom, v.trigger) not in seen]
-    if old.releases:
-        old.releases += [text for text in new.releases if text not in old.releases]
-    old.why = old.why if new.why in old.why else f"{old.why}\n{new.why}"
-    old.link = old.link or new.link
-    return old
+    for variant, table in zip(new.variants, tomlkit.parse(new.to_toml())["variants"], strict=True):
+        if (variant.symptom, variant.trigger) not in seen:
+            document["variants"].append(table)
+    for text in new.releases if old.releases else ():
+        if text not in old.releases:
+            document["releases"].append(text)
+    if new.why not in old.why:
+        document["why"] = toml_text(f"{old.why}\n{new.why}")
+    if new.link and not old.link:
+        document["link"] = new.link
+    return tomlkit.dumps(document)

@@ -12,7 +12,7 @@ from opdiff._settings import load_settings
 from opdiff.backends._releases import parse_release
 from opdiff.backends._spec import ONNXRUNTIME
 from opdiff.core._errors import OpdiffError, one_line
-from opdiff.core._files import read_text, write_atomically
+from opdiff.core._files import read_text, rewrite
 from opdiff.core._folder import read_case
 from opdiff.reports._layout import FINDING_FILE
 from opdiff.reports._store import folders_in, read_finding
@@ -43,7 +43,7 @@ def run(
         if write and history.spans():
             document = tomlkit.parse(read_text(Path(history.name)))  # which keeps its comments
             document["releases"] = history.ranges()
-            write_atomically(Path(history.name), tomlkit.dumps(document).encode())
+            rewrite(Path(history.name), tomlkit.dumps(document))
     if all(o is Outcome.UNJUDGED for history in histories for o in history.outcomes.values()):
         raise OpdiffError("none of these releases can run it")
     return 0

@@ -3,9 +3,9 @@
 import atexit
 import contextlib
 import gc
-import os
 from typing import Any
 
+from opdiff.backends._worker.heap import keep_freed_memory
 from opdiff.core._errors import OpdiffError
 
 # Allocations between collections. Imports and batches of cases make many objects, and few cycles.
@@ -23,7 +23,7 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
         settings, supervisor = load_settings(options), None
         # Errors wait for their turn, and a release is not installed until the options are checked.
         with contextlib.suppress(OpdiffError):
-            if not (resume or settings.backend_spec.release):
+            if not (resume or settings.backend_spec.cached_release):
                 supervisor = Supervisor(settings.backend_spec)
                 stack.callback(supervisor.close)
         from opdiff._cli import _fuzz
@@ -34,7 +34,4 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
 
 def tune_memory() -> None:
     gc.set_threshold(_COLLECT_EVERY)
-    if os.name == "posix":
-        from opdiff.backends._worker.heap import keep_freed_memory
-
-        keep_freed_memory()
+    keep_freed_memory()

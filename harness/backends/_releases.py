@@ -1,6 +1,5 @@
 """Environments that hold one release of onnxruntime each, built with uv and kept for next time."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -9,10 +8,13 @@ import sys
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
+from platformdirs import user_cache_path
+from uv import find_uv_bin
 
 from opdiff.core._errors import OpdiffError, one_line
 
 OLDEST = Version("1.16")
+PINNED = Version("1.32.0")  # the one that the shipped known findings were last checked on
 _READY = "opdiff-ready"  # written last, so that a build that was cut short is done again
 _NO_NETWORK = re.compile(
     r"(?i)failed to (fetch|download)|error sending request|network|offline|dns"
@@ -31,16 +33,15 @@ def parse_release(text: str) -> Version:
 
 def python_with(release: Version) -> str:
     """Safe to call from several processes at once: one builds, and the others wait for it."""
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("OPDIFF_CACHE") or Path(cache, "opdiff")).absolute()
+    root = Path(os.environ.get("OPDIFF_CACHE") or user_cache_path("opdiff")).absolute()
     home = root / f"onnxruntime-{release}"
     python = home / "bin" / "python"
     if (home / _READY).exists() and python.exists():
         return str(python)
+    from filelock import FileLock  # slow to import, and seldom needed here
+
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with (root / f"{home.name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(root / f"{home.name}.lock"):
             if not ((home / _READY).exists() and python.exists()):
                 _build(release, home)
     except OSError as error:
@@ -91,21 +92,13 @@ def _failure(task: str, said: str) -> OpdiffError:
 
 
 def _uv(*arguments: str, given: str = "") -> "subprocess.CompletedProcess[str]":
-    try:
-        from uv import find_uv_bin
-    except ImportError:
-        program = shutil.which("uv")
-    else:
-        program = find_uv_bin()
-    if not program:
-        raise OpdiffError("a release by name needs uv: install opdiff's `releases` extra")
     # The user's own project must not pin what goes in here, but their index still holds.
     environment = {
         k: v for k, v in os.environ.items() if not re.match("UV_(CONSTRAINT|OVERRIDE)", k)
     }
     if (index := environment.get("PIP_INDEX_URL")) and "UV_INDEX_URL" not in environment:
         environment.setdefault("UV_DEFAULT_INDEX", index)
-    command = [program, *arguments, "--quiet", "--color", "never"]
+    command = [find_uv_bin(), *arguments, "--quiet", "--color", "never"]
     return subprocess.run(
         command, input=given, capture_output=True, text=True, env=environment, cwd="/"
     )

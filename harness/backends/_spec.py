@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import find_spec
 
 from packaging.version import Version
 
-from opdiff.backends._releases import parse_release, python_with
+from opdiff.backends._releases import PINNED, parse_release, python_with
 from opdiff.backends._worker.runtimes import RUNTIMES
-from opdiff.core._errors import OpdiffError, unknown_name
+from opdiff.core._errors import OpdiffError, require_posix, unknown_name
 
 ONNXRUNTIME = "onnxruntime"
 _MODULE_AND_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -29,6 +30,7 @@ class BackendSpec:
     transform: str | None = None  # a tool to test in place of a runtime
 
     def __post_init__(self) -> None:
+        require_posix()
         runtime, tested = self.runtime, self.transform or self.name
         if runtime not in (ONNXRUNTIME, *RUNTIMES) and not _MODULE_AND_NAME.fullmatch(runtime):
             raise unknown_name("backend", runtime, [ONNXRUNTIME, *RUNTIMES, "module:Name"])
@@ -52,9 +54,18 @@ class BackendSpec:
     def release(self) -> Version | None:
         return parse_release(self.name.partition("==")[2].strip()) if "==" in self.name else None
 
+    @property
+    def cached_release(self) -> Version | None:
+        """The release that runs in an environment of its own, if any does."""
+        if self.release:
+            return None if self.release == _installed_release() else self.release
+        is_default = self.name == ONNXRUNTIME and not (self.python or self.transform)
+        # By the module, since a user's own build may be in a package of any name, or in none.
+        return PINNED if is_default and not find_spec(ONNXRUNTIME) else None
+
     def interpreter(self) -> str:
-        if self.release and self.release != _installed_release():
-            return python_with(self.release)
+        if release := self.cached_release:
+            return python_with(release)
         if self.python is None:
             return sys.executable
         path = os.path.expanduser(self.python)

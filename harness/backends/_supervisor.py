@@ -22,8 +22,6 @@ class Supervisor:
 
     def __init__(self, spec: BackendSpec, original: "Supervisor | None" = None) -> None:
         """A copy of an `original`, which a forked job has inherited, need load nothing."""
-        if os.name != "posix":
-            raise OpdiffError("opdiff needs Linux or macOS; on Windows, run it in WSL")
         self.spec, python = spec, spec.interpreter()
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self.control, theirs = socket.socketpair()

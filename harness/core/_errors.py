@@ -1,6 +1,8 @@
 """The errors that opdiff raises on purpose."""
 
 import difflib
+import os
+import sys
 from collections.abc import Iterable
 
 
@@ -14,6 +16,11 @@ class InvalidCase(OpdiffError):
 
 class NoOracle(OpdiffError):
     """opdiff cannot work out the right result, which is not to say that there is none."""
+
+
+def require_posix() -> None:
+    if sys.platform == "win32" or os.name != "posix":
+        raise OpdiffError("Linux or macOS is needed; on Windows, run opdiff in WSL")
 
 
 def one_line(text: object, limit: int = 400) -> str:

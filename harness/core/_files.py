@@ -1,9 +1,9 @@
 """Reading the text files that people edit, and writing files so that none is ever half there."""
 
-import codecs
 import contextlib
-import io
+import json
 import os
+import secrets
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,9 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with a byte-order mark as Windows saves it, with any line ends."""
     try:
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig").read()
+        return path.read_text(json.detect_encoding(path.read_bytes()))
     except OSError as error:
         raise OpdiffError(f"{path}: {error.strerror}") from None
     except UnicodeError:
@@ -62,7 +60,7 @@ def validated(model: type[Model], data: object, where: object) -> Model:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.opdiff-partial")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.opdiff-partial")
     try:
         if not os.path.isdir(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,3 +70,10 @@ def write_atomically(path: Path, content: bytes) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise OpdiffError(f"cannot write {path}: {error.strerror}") from None
+
+
+def rewrite(path: Path, text: str) -> None:
+    """Replaces the content of a user's file, which keeps its permissions and any link to it."""
+    mode = path.stat().st_mode
+    write_atomically(path.resolve(), text.encode())
+    path.chmod(mode)

@@ -182,13 +182,13 @@ class KnownFinding(_Strict):
         for fields in (data, *data["variants"]):
             for key, value in fields.items():
                 if isinstance(value, str):
-                    fields[key] = _toml_text(str(value))
+                    fields[key] = toml_text(str(value))
             if "runs" in fields:
                 fields["runs"] = _toml_runs(fields["runs"])
         return tomlkit.dumps(data)
 
 
-def _toml_text(text: str) -> String:
+def toml_text(text: str) -> String:
     """Text of several lines is written as it reads, where TOML can hold it so."""
     if "\n" in text and "\r" not in text:
         with contextlib.suppress(InvalidStringError):

@@ -1,0 +1,3 @@
+"""Whether a run passes. Private to opdiff."""
+
+__all__: list[str] = []
