@@ -1,21 +1,17 @@
 """What the tests of operators and of graphs share."""
 
-from collections import Counter
 from collections.abc import Callable
+from typing import NoReturn
 
 import pytest
 from hypothesis import HealthCheck, Phase, Verbosity, settings
 
 from opdiff import _api
-from opdiff._pytest_plugin import AFTER_CALL
 from opdiff.core._case import Case
 from opdiff.core._errors import OpdiffError
-from opdiff.core._finding import GRAPH
-from opdiff.core._verdict import Verdict
-from opdiff.reports._text import fixed_line, summary_line, verdict_counts
-from opdiff.search._grouping import group
+from opdiff.judge._judge import Judgement
 
-Check = Callable[[Case], None]
+Check = Callable[[Case | Judgement], None]
 _PROFILE = settings()
 SETTINGS = settings(
     deadline=None,  # each case has a time limit of its own
@@ -27,31 +23,21 @@ SETTINGS = settings(
 )
 
 
-def checker(request: pytest.FixtureRequest, terms: _api.Terms, op: str, title: str) -> Check:
-    """Fails on a new finding, and says at the test's end what all of its cases amount to."""
-    session, counts = _api.session_for(terms), Counter[Verdict]()
-    try:
-        known = group(session.known.of(op).values())
-    except OpdiffError as error:
-        pytest.exit(f"opdiff: {error}", returncode=2)
-    fixed = [fixed_line(entry) for entry in session.known.fixed if entry.op == op]
-    # Those of graphs are too many to list before they are met.
-    _api.remarks.update(
-        dict.fromkeys([*map(summary_line, known if op != GRAPH else ()), *fixed], 0)
-    )
+def stop_run(request: pytest.FixtureRequest, error: OpdiffError) -> NoReturn:
+    """Not by `pytest.exit`, whose message is lost under xdist."""
+    request.session.shouldstop = f"opdiff: {error}"
+    raise pytest.fail.Exception(f"opdiff: {error}", pytrace=False) from None
 
-    def check(case: Case) -> None:
-        verdict, failure = _api.check(case, terms)
-        counts[verdict] += 1
-        if failure:
+
+def checker(request: pytest.FixtureRequest, terms: _api.Terms, op: str, title: str) -> Check:
+    """Fails on a new finding."""
+    try:
+        _api.begin_test(terms, op, title)
+    except OpdiffError as error:
+        stop_run(request, error)
+
+    def check(case: Case | Judgement) -> None:
+        if failure := _api.check(case, terms)[1]:
             pytest.fail(failure, pytrace=False)
 
-    def conclude() -> None:
-        _api.remarks[f"{title}: {verdict_counts(counts)}"] = 0
-        if fixed and terms.strict:
-            pytest.fail("\n".join(fixed), pytrace=False)
-        if not any(verdict.is_judged for verdict in counts):
-            pytest.skip(f"the backend supports no case of {title}")
-
-    request.node.stash[AFTER_CALL] = conclude
     return check

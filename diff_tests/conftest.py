@@ -3,21 +3,21 @@
 import pytest
 
 from opdiff import _api
-from opdiff._pytest_plugin import PREFIX
-from opdiff._settings import load_settings
+from opdiff._pytest_plugin import options_of
+from opdiff._settings import describe_settings, load_settings
 from opdiff.core._errors import OpdiffError
+from opdiff.diff_tests._checking import stop_run
 
 
 @pytest.fixture(scope="session")
-def terms(pytestconfig: pytest.Config) -> _api.Terms:
-    options = vars(pytestconfig.option).items()
+def terms(request: pytest.FixtureRequest) -> _api.Terms:
+    options = options_of(request.config)
     try:
-        chosen = load_settings(
-            {k.removeprefix(PREFIX): v for k, v in options if k.startswith(PREFIX)}
-        )
+        chosen = load_settings(options)
         known = None if chosen.no_known else tuple(chosen.known)
         terms = _api.Terms(chosen.backend_spec, chosen.timeout, known, chosen.strict)
         _api.session_for(terms)
     except OpdiffError as error:
-        pytest.exit(f"opdiff: {error}", returncode=2)
+        stop_run(request, error)
+    _api.record.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
     return terms

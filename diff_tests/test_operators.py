@@ -40,3 +40,5 @@ def test_agrees(
     sampler = _api.session_for(terms).sampler
     for number in range(1, 1 + variants):
         check(sampler.draw(example.scope, f"{example.values}/{number}", {}))
+    for probe in sampler.failed_probes(example.scope):
+        check(probe)

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import math
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,8 +13,9 @@ from humanfriendly import InvalidSize, parse_size
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec, parse_options
-from opdiff.core._errors import OpdiffError
+from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._files import read_toml, validated
+from opdiff.core._report import Plan
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
@@ -103,6 +105,11 @@ class Settings(BaseModel):
             self.transform,
         )
 
+    def plan(self, **asked: Any) -> Plan:
+        """With what every command that judges has in common."""
+        known = None if self.no_known else list(map(str, self.known))
+        return Plan(**{"ops": [], **asked}, strict=self.strict, timeout=self.timeout, known=known)
+
 
 def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
     """The settings file's, under an `earlier` run's, under the options given."""
@@ -117,6 +124,18 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     if "==" in str(given.get("backend")):
         stored.pop("python", None)
     return validated(Settings, stored | given, "bad option")
+
+
+def describe_settings(options: Mapping[str, Any]) -> str:
+    """One line that names the backend and the settings file, or what is wrong with them."""
+    try:
+        spec = load_settings(options).backend_spec
+    except OpdiffError as error:
+        return one_line(error, limit=1000)
+    is_default = spec.name == ONNXRUNTIME and not spec.transform
+    words = ["--backend", ONNXRUNTIME] * is_default + spec.arguments()
+    file = settings_file() or "none, as no pyproject.toml has [tool.opdiff]"
+    return one_line(f"{shlex.join(words).removeprefix('--')}; settings file: {file}", limit=1000)
 
 
 def settings_file() -> Path | None:

@@ -1,7 +1,7 @@
 """Runs a model's nodes through the oracles."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import filterfalse
@@ -51,17 +51,21 @@ def evaluate(
     profile: PrecisionProfile,
     *,
     nominal: bool = False,
+    filed: Mapping[str, Expectation] | None = None,
 ) -> Evaluation:
     """Raises InvalidCase if the model or inputs are invalid, and NoOracle if we cannot tell.
 
     With `nominal`, a node is fed one right value of an inexact result, so bounds no longer hold.
+    `filed` has the values of the initializers that are external data.
     """
     evaluator = Evaluator(model, profile, nominal, subject_of(model))
     names = [info.name for info in fed_inputs(model.graph)]
     if len(names) != len(inputs):
         raise InvalidCase(f"the model has {len(names)} inputs, but {len(inputs)} were given")
     with np.errstate(all="ignore"):
-        outputs = evaluator.graph(model.graph, dict(zip(names, inputs, strict=True)), ())
+        outputs = evaluator.graph(
+            model.graph, {**(filed or {}), **dict(zip(names, inputs, strict=True))}, ()
+        )
     evaluation = evaluator.evaluation
     evaluation.outputs = outputs
     evaluation.slots = [evaluator.slots.get(id(output), 0) for output in outputs]
@@ -100,13 +104,13 @@ class Evaluator:
         self.slots: dict[int, int] = {}  # by the identity of a result
         self.nominal, self.subject = nominal, subject
         self.profile = profile
-        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.opsets = opsets_of(model)
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
     def graph(
         self, graph: GraphProto, outer: _Values, inside: tuple[str, ...]
     ) -> list[Expectation]:
-        values = outer | {tensor.name: to_array(tensor) for tensor in graph.initializer}
+        values = outer | {t.name: to_array(t) for t in graph.initializer if not t.external_data}
         for node in graph.node:
             values.update(zip(node.output, self.call(node, graph, values, inside), strict=False))
         if missing := [info.name for info in graph.output if info.name not in values]:
@@ -123,7 +127,11 @@ class Evaluator:
             raise InvalidCase(f"{node.op_type}: nothing makes its input {name}") from None
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             bound = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-            return self.graph(function_body(function, node), bound, (*inside, "function"))
+            outer, self.opsets = self.opsets, self.opsets | opsets_of(function)
+            try:
+                return self.graph(function_body(function, node), bound, (*inside, "function"))
+            finally:
+                self.opsets = outer
         return self.node(node, graph, inputs, values, inside)
 
     def node(
@@ -207,6 +215,10 @@ def _as_array(result: Expectation) -> Expectation:
     if isinstance(result, _SCALARS):
         return np.array(result, object if isinstance(result, str) else None)
     return result
+
+
+def opsets_of(importer: ModelProto | FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in importer.opset_import}
 
 
 def _domain(name: str) -> str:

@@ -6,15 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 from onnx.numpy_helper import to_array
 
 from opdiff.core._case import Case, FiledCase, fed_inputs
 from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._expectation import Expectation, PrecisionProfile, Unspecified, example_of
-from opdiff.core._net import Net
-from opdiff.core._nodes import subgraphs
+from opdiff.core._net import INITIALIZER, Leaf, Net
+from opdiff.core._nodes import reads, subgraphs
 from opdiff.core._schemas import Schema
 from opdiff.core._step import Step
 from opdiff.core._values import Value
@@ -34,6 +34,7 @@ class Trace:
     values: dict[str, Expectation] = field(default_factory=dict)  # of the top graph
     steps: list[Step] = field(default_factory=list)  # of every node that ran, inner ones first
     updated_in_place: set[str] = field(default_factory=set)
+    no_oracle: str = ""  # why the profile's stand-in was needed, if it was
     # The first evaluations of its spread, kept only if a respelled graph will want them too.
     samples: dict[int, tuple[dict[str, Expectation], bool]] | None = None
 
@@ -48,11 +49,14 @@ class TracedCase(FiledCase):
 
     traces: Sequence[Trace]
     profile: PrecisionProfile
-    is_respelled: bool = False  # it computes just what another case does, in other words
 
 
 class _Unknown(Exception):
     """A node's input is unspecified, and so its results are."""
+
+
+class _TooLarge(NoOracle):
+    """No stand-in should be asked for it either."""
 
 
 class Tracer(Evaluator):
@@ -60,6 +64,7 @@ class Tracer(Evaluator):
 
     def __init__(self, model: ModelProto, profile: PrecisionProfile) -> None:
         super().__init__(model, profile, nominal=True, subject=None)
+        self._no_oracle = ""
 
     def is_under_test(self, op: str, plumbing: bool) -> bool:
         return op != "Constant"
@@ -81,7 +86,7 @@ class Tracer(Evaluator):
             node.op_type in SIZED_BY_VALUES
             and least_size(node.op_type, inputs) > self.most_elements
         ):
-            raise NoOracle(f"no oracle for a result of over {self.most_elements:,} elements")
+            raise _TooLarge(f"no oracle for a result of over {self.most_elements:,} elements")
 
     def node(
         self,
@@ -92,11 +97,27 @@ class Tracer(Evaluator):
         inside: tuple[str, ...],
     ) -> list[Expectation]:
         try:
-            return super().node(node, graph, inputs, values, inside)
+            try:
+                return super().node(node, graph, inputs, values, inside)
+            except NoOracle as error:
+                if not self.profile.stand_in or isinstance(error, _TooLarge):
+                    raise
+                self._no_oracle = self._no_oracle or str(error)
+                return self.profile.stand_in(self._alone(node, values))
         except _Unknown as unknown:
             return [Unspecified(str(unknown))] * len(node.output)
         except _MISFITS as error:
             raise InvalidCase(f"{node.op_type}: its operands do not fit: {error}") from None
+
+    def _alone(self, node: NodeProto, values: Mapping[str, Expectation]) -> ModelProto:
+        """With all that it reads as constants, since some kernels take nothing else."""
+        given = {name: self.known(values[name]) for name in reads(node)}
+        if not all(isinstance(value, np.ndarray) for value in given.values()):
+            raise _Unknown(self._no_oracle)
+        leaves = {name: Leaf((value,), INITIALIZER) for name, value in given.items()}
+        model = Net(self.opsets, (node,), leaves, ()).model([{}])
+        model.graph.output.extend(ValueInfoProto(name=name) for name in node.output if name)
+        return model
 
     def follow(self, nodes: Sequence[NodeProto], values: Mapping[str, Expectation]) -> Trace:
         """The trace of these nodes, from the values that they start with."""
@@ -108,6 +129,7 @@ class Tracer(Evaluator):
                 results = self.call(node, _NO_GRAPH, trace.values, ())
                 trace.values.update(zip(node.output, results, strict=False))
         trace.values.pop("", None)
+        trace.no_oracle, self._no_oracle = self._no_oracle, ""
         return trace
 
 

@@ -1,9 +1,10 @@
 """The progress and the result of checking a model."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 from opdiff.core._errors import one_line
 from opdiff.core._report import Report
@@ -17,23 +18,23 @@ _QUIET_SECONDS = 3
 class CheckTerminal:
     """Progress comes from a thread of its own, since one step may take long."""
 
-    def __init__(self, report: Report, nodes: int) -> None:
+    def __init__(self, report: Report) -> None:
         assert report.model
         self._report, self._model, self._say = report, report.model, Terminal().say
-        self._say(
-            one_line(f"checking {self._model.path} on {report.backend}: {nodes:,} nodes", 2000)
-        )
-        self._say(inputs_line(self._model))
         self._stage, self._done = "starting", threading.Event()
-        self._thread = threading.Thread(target=self._show_progress, daemon=True)
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+    @contextlib.contextmanager
+    def showing(self, nodes: int) -> Iterator[None]:
+        title = f"checking {self._model.path} on {self._report.backend}: {nodes:,} nodes"
+        self._say(one_line(title, 2000))
+        self._say(inputs_line(self._model))
+        thread = threading.Thread(target=self._show_progress, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._done.set()
+            thread.join()
 
     def progress(self, stage: str) -> None:
         self._stage = stage

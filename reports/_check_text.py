@@ -26,6 +26,8 @@ def finding_lines(finding: Finding, model: ModelCheck) -> list[str]:
         releases = " or ".join(known.releases) or "all"
         lines.append(f"known finding: {known.name}; releases that have it: {releases}")
         lines.append(f"why: {known.why} {known.link}")
+        if not known.own:
+            lines.append("that opdiff knows it excuses nothing: only your own --known does")
     else:
         lines.append("new finding: no known finding explains it")
     if head.blame and not head.blame.workaround and head.trigger:
@@ -51,7 +53,7 @@ def coverage_lines(report: Report) -> list[str]:
         counts = Counter(node.op for node in group.nodes).most_common(_MOST_NAMES)
         kinds = ", ".join(f"{count} {op}" for op, count in counts)
         lines.append(f"not judged, as {group.reason} ({kinds}): {_listed(group.nodes)}")
-    lines += (f"not judged: {text}" for text in dict.fromkeys(model.unjudged))
+    lines += (f"not judged: {text}" for text in dict.fromkeys([*model.not_run, *model.unjudged]))
     lines += (
         f"wrong, but could not be cut out: {text}" for text in dict.fromkeys(model.unexplained)
     )
@@ -66,6 +68,12 @@ def conclusion(report: Report) -> str:
         return "the runtime gets this model wrong"
     if not totals.judged:
         return "nothing can be said of this model"
+    if not report.finished:
+        return "the check did not finish"
+    if model.not_run:
+        return (
+            "no fault in what was judged, which is not the whole model: the runtime does not run it"
+        )
     if report.findings or model.notes:
         return "some results are imprecise or disputed"
     if totals.judged < totals.cases or model.unjudged:

@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opdiff.core._report import Report
+from opdiff.findings.gate import gate
 from opdiff.reports import _check_text, _figures, _text
 from opdiff.reports._drawing import draw
 
@@ -26,5 +27,11 @@ def environment() -> Environment:
 def html_page(report: Report, folder: Path) -> str:
     template = environment().get_template("index.html.jinja")
     return template.render(
-        report=report, folder=folder, text=_text, figures=_figures, draw=draw, checked=_check_text
+        report=report,
+        decision=gate(report),
+        folder=folder,
+        text=_text,
+        figures=_figures,
+        draw=draw,
+        checked=_check_text,
     )

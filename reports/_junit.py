@@ -1,10 +1,12 @@
-"""junit.xml: a test for each operator and for each finding."""
+"""junit.xml: a test for each operator, each finding, and each other reason that the gate has."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from opdiff.core._errors import one_line
 from opdiff.core._report import Report
+from opdiff.core._verdict import Verdict
+from opdiff.findings.gate import WRONG, gate
 from opdiff.reports._text import (
     description,
     failure_text,
@@ -16,7 +18,7 @@ from opdiff.reports._text import (
 
 
 def junit_xml(report: Report, folder: Path) -> str:
-    root = Element("testsuites", name="opdiff")
+    root, decision = Element("testsuites", name="opdiff"), gate(report)
     suite = SubElement(root, "testsuite", name=one_line(f"opdiff: {report.backend}"))
 
     def add(op: str, name: str, outcome: str = "", message: str = "", text: str = "") -> Element:
@@ -32,7 +34,8 @@ def junit_xml(report: Report, folder: Path) -> str:
         return case
 
     for op, tally in report.operators.items():
-        case = add(op, op, "" if tally.judged else "skipped", "no case could be judged")
+        why = "no case agrees" if tally.judged else "no case could be judged"
+        case = add(op, op, "" if Verdict.AGREE in tally.verdicts else "skipped", why)
         case.set("time", f"{tally.seconds:.2f}")
         SubElement(case, "system-out").text = verdict_counts(tally.verdicts)
     for finding in report.findings:
@@ -40,16 +43,15 @@ def junit_xml(report: Report, folder: Path) -> str:
         replay = replay_command(folder / finding.path, head, report.backend)
         text = "" if finding.is_only_replayed else f"{failure_text(head, report.backend)}\n\n"
         text += f"replay: {replay}"
-        if finding.fails(report.plan.strict):
+        if decision.fails(finding):
             add(head.op, finding.id, "failure", description(finding), text)
         else:
             add(head.op, finding.id, "skipped", summary_line(finding), text)
-    for problem in report.model.unexplained if report.model else ():
-        add("model", "the model as a whole", "failure", problem)
-    for fixed in report.fixed:
-        add(fixed.op, fixed.name, "failure" if report.plan.strict else "", fixed_line(fixed))
-    for fault in report.faults:
-        add(fault.op, "fault in opdiff", "error", fault.error, fault.traceback)
+    for fixed in () if report.plan.strict else report.fixed:
+        add(fixed.op, fixed_line(fixed))
+    for reason in decision.others:
+        outcome = "failure" if reason.status == WRONG else "error"
+        add(reason.about, reason.text, outcome, reason.text, reason.detail)
 
     for element in (root, suite):
         element.set("tests", str(len(suite)))

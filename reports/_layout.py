@@ -1,7 +1,11 @@
 """Which files a report's folder holds."""
 
+from itertools import count
+from pathlib import Path
+
 from pydantic import BaseModel
 
+from opdiff.core._files import write_atomically
 from opdiff.core._finding import Finding, Variant
 from opdiff.core._report import REPORT_FORMAT, BackendRecord
 from opdiff.reports._issue import issue_text
@@ -30,6 +34,27 @@ def finding_files(finding: Finding, variant: Variant, backend: BackendRecord) ->
         "issue.md": issue_text(variant, backend).encode(),
         FINDING_FILE: record.encode() + b"\n",
     }
+
+
+def save_alone(finding: Finding, backend: BackendRecord, root: Path) -> Path:
+    """Writes a finding with no report around it. A folder with other content is left as it is."""
+    files = finding_files(finding, finding.variants[0], backend)
+    for number in count(1):
+        folder = root / (finding.path + f"-{number}" * (number > 1))
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            if all(_holds(folder / name, content) for name, content in files.items()):
+                break
+        else:
+            for name, content in files.items():
+                write_atomically(folder / name, content)
+            break
+    return folder
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
 
 
 def is_rendered(name: str) -> bool:

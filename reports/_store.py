@@ -5,53 +5,97 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from typing import Self
+
+from filelock import FileLock, Timeout
 
 from opdiff.core._errors import OpdiffError
-from opdiff.core._files import check_format, read_text, validated, write_atomically
+from opdiff.core._files import check_format, read_text, validated
 from opdiff.core._finding import Variant
 from opdiff.core._folder import find_folders
 from opdiff.core._report import REPORT_FORMAT, Report
 from opdiff.reports._layout import FINDING_FILE, StoredFinding, finding_files, is_rendered
+from opdiff.reports._owned import OwnedFiles
 from opdiff.reports._pages import PAGES
 
 REPORT_FILE = "report.json"
+_LOCK_FILE = ".opdiff.lock"
+_LOCK_SECONDS = 0.3  # the jobs of a run that was just killed may hold the lock for a moment
 
 
 class ReportFolder:
-    """It replaces or deletes only the files that report.json lists as opdiff's."""
+    """Has one writer at a time, whose first report sets the last one aside."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._written: dict[str, bytes] = {}
-        self._owned: set[str] = set()
+        self._lock = FileLock(path / _LOCK_FILE, timeout=_LOCK_SECONDS)
+        self._last: Report | None = None
+        self._listed: set[str] = set()  # in report.json, as opdiff's
         # By a variant's folder: the variant, what else its files were made from, and the files.
         self._made: dict[str, tuple[Variant, list[str], dict[str, bytes]]] = {}
-        if (path / REPORT_FILE).exists():
+
+    def __enter__(self) -> Self:
+        self._new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise OpdiffError(
+                f"another run is writing to {self.path}; wait for it, or choose another --out"
+            ) from None
+        except OSError as error:
+            raise OpdiffError(f"cannot write {self.path}: {error.strerror}") from None
+        try:
+            self._files = OwnedFiles(self.path)
+            self._read_last()
+            self._refuse_foreign(PAGES)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        (self.path / _LOCK_FILE).unlink(missing_ok=True)
+        self._lock.release()
+        with contextlib.suppress(OSError):  # a run that wrote nothing leaves nothing
+            for folder in self._new_folders:
+                folder.rmdir()
+
+    def _read_last(self) -> None:
+        if (self.path / REPORT_FILE).exists():
             try:
-                self._owned = set(filter(_stays_inside, read_record(path).files))
+                self._last = read_record(self.path)
             except OpdiffError as error:
                 raise OpdiffError(f"will not overwrite {error}") from None
-        self._refuse_foreign(PAGES)
+            self._listed = set(filter(_stays_inside, self._last.files))
+
+    def resume(self) -> Report | None:
+        """The last report, which is then carried on in its place."""
+        last, self._last = self._last, None
+        return last and read_report(self.path)
 
     def write(self, report: Report) -> None:
         """report.json only ever points at reproducers that are whole."""
+        if last := self._last:
+            is_worth_keeping = bool(last.totals.judged or last.findings)
+            self._files.set_aside([*sorted(self._listed), REPORT_FILE], is_worth_keeping)
+            self._last, self._listed = None, set()
         reproducers, copies = self._reproducers(report)
         pages = {name: render(report, self.path).encode() for name, render in PAGES.items()}
         wanted = {*reproducers, *copies, *PAGES}
-        if added := wanted - self._owned:
+        if added := wanted - self._listed:
             self._refuse_foreign(added)
             self._claim(added, report)
-        self._put(reproducers)
-        report.files = sorted(self._owned)
+        self._files.put(reproducers)
         self._put_record(report)
-        self._put(copies | pages)
-        if stale := self._owned - wanted:
-            self._remove(stale)
-            report.files = sorted(self._owned)
+        self._files.put(copies | pages)
+        if stale := self._listed - wanted:
+            self._files.remove(stale)
+            self._listed -= stale
             self._put_record(report)
+        self._files.save_digests()
 
     def _refuse_foreign(self, names: Iterable[str]) -> None:
-        for name in sorted(set(names) - self._owned):
+        for name in sorted(set(names) - self._listed):
             if (self.path / name).exists():
                 raise OpdiffError(
                     f"will not overwrite {self.path / name}, which opdiff did not write; "
@@ -60,32 +104,16 @@ class ReportFolder:
 
     def _claim(self, names: set[str], report: Report) -> None:
         """Lists files before they exist, so that a killed run leaves none unaccounted for."""
-        self._owned |= names
+        self._listed |= names
         if (self.path / REPORT_FILE).exists():
-            earlier = read_record(self.path)
+            self._put_record(read_record(self.path))
         else:
-            earlier = report.model_copy(update={"findings": [], "operators": {}, "progress": {}})
-        self._put_record(earlier.model_copy(update={"files": sorted(self._owned)}))
+            empty = {"findings": [], "operators": {}, "progress": {}, "finished": False}
+            self._put_record(report.model_copy(update=empty))
 
     def _put_record(self, report: Report) -> None:
-        write_atomically(self.path / REPORT_FILE, report.model_dump_json(indent=1).encode() + b"\n")
-
-    def _put(self, files: dict[str, bytes]) -> None:
-        for name, content in files.items():
-            if self._written.get(name) != content:
-                write_atomically(self.path / name, content)
-                self._written[name] = content
-
-    def _remove(self, names: set[str]) -> None:
-        root = self.path.resolve()
-        for name in names:
-            self._written.pop(name, None)
-            with contextlib.suppress(OSError):  # a folder stays if the user has put a file in it
-                if (root / name).parent.resolve().is_relative_to(root):
-                    (root / name).unlink(missing_ok=True)
-                    for folder in PurePosixPath(name).parents[:-1]:
-                        (root / folder).rmdir()
-        self._owned -= names
+        report.files = sorted(self._listed)
+        self._files.put({REPORT_FILE: report.model_dump_json(indent=1).encode() + b"\n"})
 
     def _reproducers(self, report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
         """Each variant's folder, and the copies that put the smallest of several under findings/.
@@ -156,11 +184,19 @@ def read_report(path: Path) -> Report:
 
 
 def folders_in(path: Path) -> list[Path]:
-    """The test folders that a path stands for. Of a report, those of its findings."""
-    record = report_file(path)
-    if record.name != REPORT_FILE or not record.is_file():
+    """The test folders that a path stands for. Of a report, those of all its variants."""
+    if not is_report(path):
         return find_folders(path)
-    return [record.parent / finding.path for finding in read_record(record).findings]
+    home = report_file(path).parent
+    return [
+        home / name
+        for finding in read_record(path).findings
+        for name in (finding.path, *(variant.path for variant in finding.variants[1:]))
+    ]
+
+
+def is_report(path: Path) -> bool:
+    return report_file(path).name == REPORT_FILE and report_file(path).is_file()
 
 
 def read_finding(folder: Path) -> StoredFinding:

@@ -5,6 +5,7 @@ from pathlib import Path
 from opdiff.core._finding import Finding
 from opdiff.core._report import GraphTally, ModelCheck, Report
 from opdiff.core._verdict import Verdict
+from opdiff.findings.gate import PASSED, gate
 from opdiff.reports._check_text import conclusion, coverage_lines, finding_lines, inputs_line
 from opdiff.reports._figures import rewrite_groups
 from opdiff.reports._markdown import block, code
@@ -21,18 +22,17 @@ _IN_FULL = 10  # GitHub cuts a summary off at 1 MiB
 
 
 def summary_markdown(report: Report, folder: Path) -> str:
-    totals = report.totals
+    totals, decision = report.totals, gate(report)
     parts = [
         f"# opdiff: {finding_counts(report)}",
         f"{code(str(report.backend))}: {totals.cases:,} cases in {report.seconds:.0f} s, "
-        f"{totals.judged:,} of them judged, seed {report.seed}."
-        + ("" if report.finished else " **The run did not finish.**"),
+        f"{totals.judged:,} of them judged, seed {report.seed}. "
+        + ("**Passed.**" if decision.status == PASSED else "**Failed.**"),
     ]
+    remarks = [*(reason.text for reason in decision.others), *report.backend.notes]
+    parts += ["\n".join(f"- {code(text)}" for text in remarks)] if remarks else []
     parts += _checked(report, report.model) if report.model else []
-    if report.faults:
-        lines = (f"- {code(f'{fault.op}: {fault.error}')}" for fault in report.faults)
-        parts += ["## Faults in opdiff itself", "\n".join(lines)]
-    if failing := report.failing:
+    if failing := decision.failing:
         parts.append("## New")
         for finding in failing[:_IN_FULL]:
             head = finding.variants[0]
@@ -43,7 +43,7 @@ def summary_markdown(report: Report, folder: Path) -> str:
     if report.fixed:
         lines = (f"- {code(f'{fixed.op}: {fixed.name}')}" for fixed in report.fixed)
         parts += ["## Fixed", "\n".join(lines)]
-    rest = [finding for finding in report.findings if not finding.fails(report.plan.strict)]
+    rest = [finding for finding in report.findings if not decision.fails(finding)]
     parts += _listed("New, but not failing", [f for f in rest if f.status != "known"])
     parts += _listed("Known", [f for f in rest if f.status == "known"])
     parts += _rewrites(report.graphs) if report.graphs else []

@@ -15,6 +15,7 @@ from opdiff.core._errors import one_line
 from opdiff.core._finding import Variant
 from opdiff.core._report import Report, Totals
 from opdiff.core._verdict import Verdict
+from opdiff.findings.gate import gate
 from opdiff.reports._text import (
     failure_text,
     finding_counts,
@@ -87,12 +88,15 @@ class Terminal:
             self.say(f"[{report.seconds:.0f} s] {totals.cases:,} cases: {counts}")
 
     def result(self, report: Report, folder: Path) -> None:
+        decision = gate(report)
         # The worst comes last, where the eye lands.
-        for finding in reversed([f for f in report.findings if f.status != "known"]):
+        for finding in reversed(
+            [f for f in report.findings if f.status != "known" or decision.fails(f)]
+        ):
             head = finding.variants[0]
             title, _, rest = failure_text(head, report.backend).partition("\n")
             self.say()
-            self.say(title, "bold red" if finding.fails(report.plan.strict) else "bold yellow")
+            self.say(title, "bold red" if decision.fails(finding) else "bold yellow")
             self.say(rest + "\n")
             if more := len(finding.variants) - 1:
                 self.say(f"and {more} more variant{'s' * (more > 1)} of it", "dim")

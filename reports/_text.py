@@ -8,6 +8,7 @@ from opdiff.core._errors import one_line
 from opdiff.core._finding import Finding, Variant
 from opdiff.core._report import BackendRecord, Fixed, GraphTally, Report
 from opdiff.core._verdict import Verdict
+from opdiff.findings.gate import gate
 
 
 def verdict_words(variant: Variant) -> str:
@@ -23,7 +24,7 @@ def headline(variant: Variant, backend: BackendRecord) -> str:
 
 def needs(variant: Variant) -> str:
     if variant.status == "flaky":
-        return "unknown: it did not repeat in a fresh process"
+        return ", ".join([*variant.trigger, "earlier runs in the same process, or chance"])
     return ", ".join(variant.trigger) or "nothing in particular"
 
 
@@ -120,9 +121,12 @@ def rewrite_share(graphs: GraphTally) -> str:
 
 
 def finding_counts(report: Report) -> str:
-    failing, known = len(report.failing), sum(f.status == "known" for f in report.findings)
-    counts = [f"{failing} new finding{'s' * (failing != 1)}"]
-    if others := len(report.findings) - failing - known:
+    decision = gate(report)
+    rest = [finding for finding in report.findings if not decision.fails(finding)]
+    failing, known = len(decision.failing), sum(finding.status == "known" for finding in rest)
+    word = "new" if all(finding.status != "known" for finding in decision.failing) else "failing"
+    counts = [f"{failing} {word} finding{'s' * (failing != 1)}"]
+    if others := len(rest) - known:
         counts.append(f"{others} not failing")
     counts += [f"{known} known"] if known else []
     counts += [f"{len(report.fixed)} fixed"] if report.fixed else []

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from opdiff._settings import load_settings
 from opdiff.core._errors import OpdiffError
 from opdiff.core._files import read_text, rewrite, write_atomically
-from opdiff.core._folder import read_case
+from opdiff.core._folder import read_case, read_history
 from opdiff.reports._store import read_finding
 from opdiff.search._known_file import (
     KNOWN_FORMAT,
@@ -54,11 +54,16 @@ def run(path: Path, why: str, link: str, folder: Path | None) -> int:
 
 
 def _variant(folder: Path) -> KnownVariant:
-    variant = read_finding(folder).variant
+    variant, history = read_finding(folder).variant, read_history(folder)
     if not variant.trigger:
-        kind = "is flaky" if variant.status == "flaky" else "has no trigger"
-        raise OpdiffError(f"{folder}: {kind}, so accepting it would silence all of {variant.op}")
-    return KnownVariant.of(variant.symptom, variant.trigger, read_case(folder))
+        kind = "is flaky, with" if variant.status == "flaky" else "has"
+        raise OpdiffError(
+            f"{folder}: {kind} no trigger, so accepting it would silence all of {variant.op}"
+        )
+    if history.before:
+        raise OpdiffError(f"{folder}: is flaky, and a known finding cannot hold the earlier cases")
+    case = read_case(folder, checked=False)
+    return KnownVariant.of(variant.symptom, variant.trigger, case, history.tries)
 
 
 def _from_release(version: str) -> list[str]:

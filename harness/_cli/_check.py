@@ -2,67 +2,81 @@
 
 import contextlib
 import re
-import signal
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from opdiff._settings import load_settings
+from opdiff._cli._conclusion import conclude
+from opdiff._cli._signals import Interrupted, Signals
+from opdiff._cli._starting import started_worker, unstarted_record
+from opdiff._settings import Settings, load_settings
 from opdiff.check._cutting import Cutter
+from opdiff.check._inputs import Feeds
 from opdiff.check._model import Model
-from opdiff.check._run import check, inputs_for, record_for
+from opdiff.check._run import check, inputs_for
 from opdiff.core._errors import OpdiffError
 from opdiff.core._folder import data_sets_in, model_in
-from opdiff.core._report import Plan, Report
-from opdiff.judge._transformed import start_worker
+from opdiff.core._report import ModelCheck, Report
+from opdiff.findings.gate import gate
 from opdiff.reports._check_terminal import CheckTerminal
 from opdiff.reports._store import REPORT_FILE, ReportFolder
-from opdiff.search._known import LiveKnown, load_known
+from opdiff.search._known import load_known
 from opdiff.search._trials import Trials
 
 # A runtime holds the weights, their packed form, and at times a rewritten copy.
 _COPIES_OF_THE_WEIGHTS = 4
 
 
-def run(path: Path, given: list[str], dims: list[str], options: dict[str, Any]) -> int:
+def run(
+    path: Path,
+    given: list[str],
+    dims: list[str],
+    partial: bool,
+    options: dict[str, Any],
+    signals: Signals,
+) -> int:
     started, settings = time.monotonic(), load_settings(options)
-    lengths, seed, file = _lengths(dims), settings.seed or 0, _model_file(path)
+    lengths, file = _lengths(dims), _model_file(path)
     if not given and not lengths and data_sets_in(path):
         given = [str(path)]
     _spare(settings.out, [file, *(Path(text.rpartition("=")[2]) for text in given)])
-    known = {} if settings.no_known else load_known(settings.known)
-    folder = ReportFolder(settings.out)
-    with _scratch() as scratch:
-        model = Model(file, scratch)
-        runs = inputs_for(model, given, lengths, seed)
-        memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
-        with start_worker(replace(settings.backend_spec, memory=memory)) as worker:
-            folders = None if settings.no_known else list(map(str, settings.known))
-            report = Report(
-                opdiff=metadata.version("opdiff"),
-                seed=seed,
-                backend=worker.record(),
-                plan=Plan(ops=[], strict=settings.strict, timeout=settings.timeout, known=folders),
-                started=datetime.now(UTC).isoformat(timespec="seconds"),
-                model=record_for(model, runs, made_up=not given),
-            )
-            trials = Trials(worker, settings.timeout + model.weights.largest / 1e7)
-            with CheckTerminal(report, model.node_count) as terminal:
-                check(
-                    model, runs, Cutter(trials, LiveKnown(known, trials)), report, terminal.progress
-                )
-    report.seconds, report.finished = time.monotonic() - started, True
-    folder.write(report)
+    plan = settings.plan(partial=partial)
+    report = Report.begin(unstarted_record(settings.backend_spec), plan, settings.seed or 0)
+    report.model = ModelCheck(path=str(file), inputs=[], runs=0, made_up=not given)
+    terminal = CheckTerminal(report)
+    with ReportFolder(settings.out) as folder:
+        with (
+            contextlib.suppress(Interrupted),
+            tempfile.TemporaryDirectory(prefix="opdiff-") as scratch,
+        ):
+            with signals.interruptible():
+                model = Model(file, Path(scratch))
+                runs = inputs_for(model, given, lengths, report.model, report.seed)
+            _check(model, runs, settings, report, terminal, signals)
+            report.finished = True
+        report.seconds = time.monotonic() - started
+        folder.write(report)
     terminal.result(settings.out)
-    if report.exit_status == 2:
-        raise OpdiffError(f"no node of {file} could be judged on {report.backend}")
-    return report.exit_status
+    return conclude(gate(report))
+
+
+def _check(
+    model: Model,
+    runs: list[Feeds],
+    settings: Settings,
+    report: Report,
+    terminal: CheckTerminal,
+    signals: Signals,
+) -> None:
+    known = {} if settings.no_known else load_known(settings.known)
+    memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
+    with started_worker(replace(settings.backend_spec, memory=memory), signals) as worker:
+        report.backend = worker.record()
+        cutter = Cutter(Trials(worker, settings.timeout + model.weights.largest / 1e7), known)
+        with terminal.showing(model.node_count), signals.interruptible():
+            check(model, runs, cutter, report, terminal.progress)
 
 
 def _lengths(dims: list[str]) -> dict[str, int]:
@@ -83,21 +97,10 @@ def _model_file(path: Path) -> Path:
 
 
 def _spare(out: Path, paths: list[Path]) -> None:
-    """A new report replaces the reproducers of the last one, which may be what is checked."""
+    """A new report sets aside the reproducers of the last one, which may be what is checked."""
     homes = [(out / name).resolve() for name in ("findings", "variants")]
     for path in paths if (out / REPORT_FILE).exists() else ():
         if any(path.resolve().is_relative_to(home) for home in homes):
             raise OpdiffError(
-                f"{path} is in the report that would be replaced; choose another --out"
+                f"{path} is in the report that would be set aside; choose another --out"
             )
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    """It holds a copy of the weights, so it goes even if the run is ended."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        with tempfile.TemporaryDirectory(prefix="opdiff-") as folder:
-            yield Path(folder)
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -8,12 +8,15 @@ import typer
 
 app = typer.Typer(
     help="Finds where an ONNX runtime computes an operator wrongly, and shrinks each case.\n\n"
-    "Exit status: 0 nothing new, 1 new findings, 2 could not do the job.",
+    "Exit status: 1 if something is wrong and not accepted, or else 2 if the job was not done "
+    "in full, or else 0.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+_FINISH_WHAT_THEY_WRITE = ("fuzz", "replay", "check", "report")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -22,6 +25,11 @@ def _option(metavar: str, text: str) -> Any:
 
 def _switch(name: str, text: str) -> Any:
     return typer.Option(name, help=text, show_default=False)
+
+
+def _without(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Leaves those of a command's parameters that are settings."""
+    return {name: value for name, value in options.items() if name not in names}
 
 
 Backend = Annotated[
@@ -65,11 +73,14 @@ def _top(
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
+    elif context.invoked_subcommand not in _FINISH_WHAT_THEY_WRITE:
+        context.with_resource(context.obj.interruptible())
     return 2
 
 
 @app.command()
 def fuzz(
+    context: typer.Context,
     backend: Backend = None,
     python: Python = None,
     provider: Provider = None,
@@ -101,11 +112,12 @@ def fuzz(
     started = monotonic()  # `--time` counts the imports too
     from opdiff._cli._head_start import run
 
-    return run(options, options.pop("resume"), started)
+    return run(_without(options, "context", "resume"), resume, started, context.obj)
 
 
 @app.command()
 def replay(
+    context: typer.Context,
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Test folders or reports.")
     ],
@@ -121,16 +133,19 @@ def replay(
     no_known: NoKnown = None,
     strict: Strict = None,
     verbose: Annotated[bool, _switch("--verbose", "Show each failure in full.")] = False,
+    out: Annotated[Path | None, _option("DIR", "Write a report of those that fail.")] = None,
 ) -> int:
     """Judge findings, or any ONNX test folders, against the oracles."""
     options = dict(locals())
     from opdiff._cli._replay import run
 
-    return run(options.pop("paths"), options.pop("verbose"), options)
+    options = _without(options, "context", "paths", "verbose", "out")
+    return run(paths, verbose, out, options, context.obj)
 
 
 @app.command()
 def check(
+    context: typer.Context,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model or test folder.")],
     inputs: Annotated[
         list[str] | None,
@@ -150,12 +165,16 @@ def check(
     no_known: NoKnown = None,
     strict: Strict = None,
     out: Out = None,
+    partial: Annotated[
+        bool, _switch("--partial", "Pass although some nodes could not be judged.")
+    ] = False,
 ) -> int:
     """Find the nodes of your own model that the runtime gets wrong, and cut them out."""
     options = dict(locals())
     from opdiff._cli._check import run
 
-    return run(options.pop("model"), options.pop("inputs") or [], options.pop("dim") or [], options)
+    options = _without(options, "context", "model", "inputs", "dim", "partial")
+    return run(model, inputs or [], dim or [], partial, options, context.obj)
 
 
 @app.command()
@@ -174,7 +193,7 @@ def export(
     options = dict(locals())
     from opdiff._cli._export import run
 
-    return run(options.pop("out"), options)
+    return run(out, _without(options, "out"))
 
 
 @app.command()
@@ -234,7 +253,7 @@ def compare(
         list[Path], typer.Argument(metavar="REPORT REPORT...", help="Oldest first.")
     ],
     strict: Annotated[
-        bool, _switch("--strict", "Also fail on imprecise and disputed findings, and lost support.")
+        bool, _switch("--strict", "Also fail on imprecise and disputed findings.")
     ] = False,
     as_json: Annotated[bool, _switch("--json", "Print JSON.")] = False,
     out: Annotated[Path | None, _option("DIR", "Write an HTML scoreboard there.")] = None,

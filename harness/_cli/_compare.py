@@ -5,7 +5,9 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+from opdiff._cli._conclusion import conclude
 from opdiff.core._errors import OpdiffError, one_line
+from opdiff.findings.gate import gate
 from opdiff.reports._scoreboard import write_scoreboard
 from opdiff.reports._store import read_record, report_file
 from opdiff.reports._text import description
@@ -30,14 +32,14 @@ def run(paths: list[Path], strict: bool, as_json: bool, out: Path | None) -> int
             [(report_file(path).parent, report) for path, report in reports], out
         )
         print(f"scoreboard: {page}", file=sys.stderr if as_json else sys.stdout)
-    # The last report is the present, so only its news fails.
-    return int(any(f.fails(strict) for f in changes.new) or (strict and bool(changes.lost_support)))
+    # The last report is the present, so only it is gated.
+    new.plan.strict = strict
+    return conclude(gate(new, baseline=old))
 
 
 def _as_data(changes: Changes) -> dict[str, object]:
     findings = {name: [f.id for f in found] for name, found in changes.findings.items()}
-    lost = [{"op": op, "version": v, "dtypes": dtypes} for op, v, dtypes in changes.lost_support]
-    return {**findings, "lost_support": lost}
+    return {**findings, "lost_support": [lost._asdict() for lost in changes.lost_support]}
 
 
 def _print(changes: Changes) -> None:
@@ -47,5 +49,5 @@ def _print(changes: Changes) -> None:
         for finding in findings:
             print("  " + one_line(f"{finding.id}: {description(finding)}"))
     print(f"lost support: {len(changes.lost_support)}")
-    for op, version, dtypes in changes.lost_support:
-        print("  " + one_line(f"{op}-{version}: {', '.join(dtypes)}"))
+    for lost in changes.lost_support:
+        print("  " + one_line(lost))

@@ -41,9 +41,10 @@ def run(out: Path, options: dict[str, Any]) -> int:
             for name, content in files.items():
                 write_atomically(out / names[-1] / name, content)
     if short := [f"{op} ({len(names)})" for op, names in written.items() if len(names) < count]:
-        print(f"fewer than {count} cases have one right result: {', '.join(short)}")
+        listed = ", ".join(short)
+        print(f"fewer than {count} cases have a sharp tolerance and one right result: {listed}")
     if not (total := sum(map(len, written.values()))):
-        raise OpdiffError("no case has one right result, so none can be exported")
+        raise OpdiffError("no case has a sharp tolerance around one right result")
     index = {
         "format": _FORMAT,
         "opdiff": metadata.version("opdiff"),

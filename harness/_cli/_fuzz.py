@@ -3,24 +3,21 @@
 import contextlib
 import math
 import os
-import secrets
-import signal
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 from opdiff._cli._conclusion import conclude
 from opdiff._cli._resume import resumed_report, resumed_settings
+from opdiff._cli._signals import Interrupted, Signals
+from opdiff._cli._starting import started_worker, unstarted_record
 from opdiff._settings import Settings
 from opdiff.backends._client import Worker
 from opdiff.backends._supervisor import Supervisor
 from opdiff.core._errors import OpdiffError
 from opdiff.core._finding import GRAPH, Variant
-from opdiff.core._report import BackendRecord, Plan, Report
-from opdiff.judge._transformed import start_worker
-from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report
+from opdiff.core._report import Plan, Report
+from opdiff.findings.gate import gate
+from opdiff.reports._store import ReportFolder
 from opdiff.reports._terminal import Terminal
 from opdiff.search._campaign import Campaign
 from opdiff.search._executors import LocalPool, Pool
@@ -28,6 +25,7 @@ from opdiff.search._known import in_parts, load_known
 from opdiff.search._schedule import block_size
 from opdiff.search._units import Setup
 from opdiff.strategies._coverage import uncovered_note
+from opdiff.strategies._registry import parse_operator
 from opdiff.strategies._scope import scopes
 
 _DEFAULT_SECONDS = 60
@@ -41,45 +39,51 @@ def run(
     resume: bool,
     started: float,
     early: Supervisor | None,
+    signals: Signals,
 ) -> int:
-    terminal, earlier = Terminal(), None
-    if resume and (settings.out / REPORT_FILE).exists():
-        earlier = read_report(settings.out)
-        settings = resumed_settings(earlier, options)
-    elif resume:
-        terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
-    plan = _plan(settings)
-    known = (
-        {} if settings.no_known else load_known(settings.known, None if plan.graphs else plan.ops)
-    )
-    folder = ReportFolder(settings.out)
-    with start_worker(settings.backend_spec, early) as worker:
-        report = _new_report(settings, plan, worker.record())
-        report = resumed_report(earlier, report, settings.out) if earlier else report
-        setup = Setup(worker.spec, settings.timeout, report.seed, known if plan.graphs else {})
-        pool = _pool(settings, setup, worker)
+    terminal = Terminal()
+    with ReportFolder(settings.out) as folder, contextlib.ExitStack() as stack:
+        if earlier := folder.resume() if resume else None:
+            settings = resumed_settings(earlier, options)
+        elif resume:
+            terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
+        plan, spec = _plan(settings), settings.backend_spec
+        ops = None if plan.graphs else plan.ops
+        known = {} if settings.no_known else load_known(settings.known, ops)
+        fresh = Report.begin(unstarted_record(spec), plan, settings.seed)
+        report = earlier or fresh
         try:
-            parts = in_parts(known, [GRAPH] if plan.graphs else plan.ops, settings.jobs or _cores())
-            campaign = Campaign(report, pool.replay(parts), started)
-        except BaseException:
-            pool.close()
-            raise
-        with _stopping_on_signals(campaign), contextlib.closing(pool):
+            worker = stack.enter_context(started_worker(spec, signals, early))
+            fresh.backend = worker.record()
+            report = resumed_report(earlier, fresh, settings.out) if earlier else fresh
+            setup = Setup(spec, settings.timeout, report.seed, known if plan.graphs else {})
+            pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
+            parts = in_parts(known, ops or [GRAPH], settings.jobs or _cores())
+            with signals.interruptible():
+                campaign = Campaign(report, pool.replay(parts), started)
+        except Interrupted:
+            report.finished = False
+            folder.write(report)
+        else:
             terminal.begin(report, pool.slots)
             if note := uncovered_note(plan.ops if settings.op else None):
                 terminal.say(note, "yellow")
             try:
                 with terminal:
-                    _follow(campaign, pool, folder, terminal)
+                    _follow(campaign, pool, folder, terminal, signals)
+            except OpdiffError as error:  # what was found until then still counts
+                report.not_done.append(str(error))
             finally:
                 folder.write(campaign.snapshot())
-    return conclude(report, settings.out, terminal)
+    terminal.result(report, settings.out)
+    return conclude(gate(report))
 
 
 def _plan(settings: Settings) -> Plan:
     found = scopes(settings.op, settings.dtype, settings.opset)
-    return Plan(
+    return settings.plan(
         ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
+        named=sorted(set(map(parse_operator, settings.op))),
         graphs=settings.graphs,
         dtypes=sorted(found[0].dtypes),
         opsets=sorted(found[0].opsets),
@@ -87,19 +91,6 @@ def _plan(settings: Settings) -> Plan:
         seconds=settings.time or (None if settings.examples else _DEFAULT_SECONDS),
         shard=settings.shard,
         block=block_size(settings.examples),
-        strict=settings.strict,
-        timeout=settings.timeout,
-        known=None if settings.no_known else list(map(str, settings.known)),
-    )
-
-
-def _new_report(settings: Settings, plan: Plan, backend: BackendRecord) -> Report:
-    return Report(
-        opdiff=metadata.version("opdiff"),
-        seed=secrets.randbelow(2**31) if settings.seed is None else settings.seed,
-        backend=backend,
-        plan=plan,
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
     )
 
 
@@ -117,7 +108,9 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal) -> None:
+def _follow(
+    campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal, signals: Signals
+) -> None:
     """Saving takes at most a sixtieth of a run, or a tenth while there is news."""
     unsaved: list[Variant] = []
     saved_at, cost = -math.inf, 0.0
@@ -134,16 +127,4 @@ def _follow(campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Term
                 terminal.found(variant)
             unsaved = []
         terminal.progress(campaign.report)
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(campaign: Campaign) -> Iterator[None]:
-    def stop(*_: object) -> None:
-        campaign.interrupted = True
-
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        campaign.interrupted = signals.came

@@ -5,6 +5,7 @@ import contextlib
 import gc
 from typing import Any
 
+from opdiff._cli._signals import Signals
 from opdiff.backends._worker.heap import keep_freed_memory
 from opdiff.core._errors import OpdiffError
 
@@ -12,7 +13,7 @@ from opdiff.core._errors import OpdiffError
 _COLLECT_EVERY = 50_000
 
 
-def run(options: dict[str, Any], resume: bool, started: float) -> int:
+def run(options: dict[str, Any], resume: bool, started: float, signals: Signals) -> int:
     """The backend loads on one core while onnx, which takes a second, loads on another."""
     with contextlib.ExitStack() as stack:
         stack.callback(gc.set_threshold, *gc.get_threshold())
@@ -29,7 +30,7 @@ def run(options: dict[str, Any], resume: bool, started: float) -> int:
         from opdiff._cli import _fuzz
 
         atexit.register(gc.freeze)  # a last collection would take a quarter of a second
-        return _fuzz.run(settings, options, resume, started, supervisor)
+        return _fuzz.run(settings, options, resume, started, supervisor, signals)
 
 
 def tune_memory() -> None:

@@ -1,27 +1,26 @@
 """`opdiff report`."""
 
-import sys
 from pathlib import Path
 
 from opdiff._cli._conclusion import conclude
 from opdiff.core._errors import OpdiffError
+from opdiff.findings.gate import gate
 from opdiff.reports._store import REPORT_FILE, ReportFolder, read_report, report_file
 from opdiff.reports._terminal import Terminal
-from opdiff.search._merge import merge, missing_shards
+from opdiff.search._merge import merge
 
 
 def run(folders: list[Path], out: Path) -> int:
-    files = {file.resolve(): file for folder in folders for file in _reports_in(folder, out)}
-    reports = {file.parent: read_report(file) for file in files.values()}
-    merged = merge(reports)
-    if len(reports) == 1:  # only rendered again, so it can still be resumed
-        (merged,) = (
-            report.model_copy(update={"findings": merged.findings}) for report in reports.values()
-        )
-    ReportFolder(out).write(merged)
-    if missing := missing_shards(merged):
-        print(f"opdiff: the report lacks shard {', '.join(missing)}", file=sys.stderr)
-    return conclude(merged, out, Terminal())
+    with ReportFolder(out) as folder:
+        files = {file.resolve(): file for path in folders for file in _reports_in(path, out)}
+        reports = {file.parent: read_report(file) for file in files.values()}
+        merged = merge(reports)
+        if len(reports) == 1:  # only rendered again, so it can still be resumed
+            (alone,) = reports.values()
+            merged.plan, merged.progress, merged.shards = alone.plan, alone.progress, alone.shards
+        folder.write(merged)
+    Terminal().result(merged, out)
+    return conclude(gate(merged))
 
 
 def _reports_in(path: Path, out: Path) -> list[Path]:

@@ -16,7 +16,7 @@ def resumed_settings(earlier: Report, options: dict[str, Any]) -> Settings:
         **{flag.removeprefix("--").replace("-", "_"): value for flag, value in flags},
         "option": earlier.backend.options,
         "seed": earlier.seed,
-        "op": plan.ops,
+        "op": plan.named or plan.ops,
         "graphs": plan.graphs,
         "dtype": plan.dtypes,
         "opset": plan.opsets,
@@ -35,13 +35,18 @@ def resumed_report(earlier: Report, fresh: Report, folder: Path) -> Report:
     """The earlier report under the new budget, if the run is otherwise the same."""
     if earlier.model:
         raise OpdiffError(f"cannot resume {folder}: it is the check of a model")
+    if earlier.plan.replayed:
+        raise OpdiffError(f"cannot resume {folder}: it is the report of a replay")
     if earlier.shards:
         raise OpdiffError(f"cannot resume {folder}: it is a merged report; resume its shards")
+    plan = fresh.plan.model_copy(update={"block": earlier.plan.block, "named": earlier.plan.named})
+    if not (earlier.progress or earlier.findings):  # it ended before its first case
+        return fresh.model_copy(update={"plan": plan})
     for name, was in _identity(earlier).items():
         if was != (now := _identity(fresh)[name]):
             raise OpdiffError(f"cannot resume {folder}: its {name} was {was}, and is now {now}")
-    plan = fresh.plan.model_copy(update={"block": earlier.plan.block})
-    return earlier.model_copy(update={"plan": plan, "finished": False})
+    restarted = {"plan": plan, "finished": False, "missing_shards": [], "not_done": []}
+    return earlier.model_copy(update=restarted)
 
 
 def _identity(report: Report) -> dict[str, object]:

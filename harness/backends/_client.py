@@ -7,17 +7,18 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from onnx import ModelProto, parser
 
 from opdiff.backends._junk import junk_for
+from opdiff.backends._past import Past, Recorder
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._supervisor import Supervisor
 from opdiff.backends._worker import values, wire
-from opdiff.backends._worker.adapter import ALL, Optimization
+from opdiff.backends._worker.adapter import ALL, OFF, Optimization
 from opdiff.core._case import Case, FiledCase, fed_inputs
 from opdiff.core._dtypes import dtype_name, parse_dtype
 from opdiff.core._errors import OpdiffError, one_line
@@ -33,7 +34,10 @@ _LONG_QUEUE, _QUICKEST_SECONDS = 2, 0.0003
 # get it, the heap holds what they have left, which shows unwritten memory nearly as well.
 _DIRTY_EVERY = 8
 _LOG_BYTES = 1 << 20
-_ANY_MODEL = '<ir_version: 7, opset_import: ["" : 13]> g (float x) => (float y) { y = Relu(x) }'
+_OVER_MEMORY = "over the memory limit"
+_ANY_MODEL = (
+    '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+)
 
 
 class Stopped(Exception):
@@ -57,6 +61,11 @@ class Reply:
     outputs: list[list[Value]] = field(default_factory=list)
     overwritten_inputs: list[str] = field(default_factory=list)
     overwrote_output: bool = False
+    past: Past | None = None
+
+    @property
+    def is_over_memory(self) -> bool:
+        return self.status == "crash" and self.cause == _OVER_MEMORY
 
 
 class Worker:
@@ -67,9 +76,33 @@ class Worker:
         self.spec = spec
         self.should_stop: Callable[[], bool] = lambda: False
         self._child: socket.socket | None = None
-        self._pid = self._runs = 0
+        self._pid = self._runs = self._sent = 0
+        self._recorder = Recorder()
         self._dirty_heap = True  # so that memory which a kernel leaves unwritten shows
         self._start(started if started and started.spec == spec else Supervisor(spec))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What its user may not expect. Raises OpdiffError if the backend refuses an option."""
+        notes = []
+        if (release := self.spec.cached_release) and not self.spec.release:
+            notes.append(
+                f"no onnxruntime is installed here, so this is release {release} from opdiff's "
+                "cache; install a build of your own to test that"
+            )
+        if self.spec.options:
+            model = parser.parse_model(_ANY_MODEL)
+            answer = self._ask("check_options", model, OFF, _IMPORT_SECONDS)
+            self.refresh()
+            refusal, unchecked = answer or ("the backend dies of it", [])
+            if refusal:
+                raise OpdiffError(f"bad --option: {one_line(refusal)}")
+            notes += (
+                f"--option {key} was passed on unchecked: {self.facts.name} would not say if it "
+                "were misspelt"
+                for key in unchecked
+            )
+        return notes
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +163,7 @@ class Worker:
             options=dict(self.spec.options),
             cpu=self._cpu,
             versions=self._versions,
+            notes=self.notes,
         )
 
     def refresh(self, *, dirty_heap: bool = True) -> None:
@@ -153,7 +187,8 @@ class Worker:
             (_request(case), each, _junk(case, place)) for place, (case, each) in enumerate(cases)
         ]
         answers = self._exchange(requests, timeout)
-        return [_replies(of_one_case) for of_one_case in answers]
+        pasts = self._recorder.record([request for request, _, _ in requests], self._sent)
+        return list(map(_replies, answers, pasts))
 
     def rewritten(
         self, model: ModelProto, optimization: Optimization, timeout: float
@@ -182,7 +217,9 @@ class Worker:
         answers: list[list[Any]] = [[]]
         inbox = wire.Inbox(child)
         try:
-            wire.send(child, [(request, list(map(tuple, each)), d) for request, each, d in cases])
+            self._sent = wire.send(
+                child, [(request, list(map(tuple, each)), d) for request, each, d in cases]
+            )
             while len(answers) <= len(cases):
                 # Waking for each answer would cost more, and no case is quicker than this.
                 if inbox.is_empty and (left := len(cases) - len(answers)) > _LONG_QUEUE:
@@ -217,7 +254,7 @@ class Worker:
             before, now = now, time.monotonic()
             timeout -= min(now - before, 5 * _TICK_SECONDS)
             if self._resident_bytes() > self.spec.memory:
-                return Reply("crash", "over the memory limit", f"{self.spec.memory >> 20} MiB")
+                return Reply("crash", _OVER_MEMORY, f"{self.spec.memory >> 20} MiB")
             if self.should_stop():
                 raise Stopped
         return Reply("timeout")
@@ -234,6 +271,7 @@ class Worker:
             self.close()
             self._start(Supervisor(self.spec))
         self._log.truncate(0)
+        self._recorder = Recorder()
         self._child, theirs = socket.socketpair()
         with theirs:
             command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
@@ -286,21 +324,21 @@ def _request(case: Case) -> dict[str, Any]:
     }
 
 
-def _replies(answers: list[Any]) -> list[Reply]:
+def _replies(answers: list[Any], past: Past) -> list[Reply]:
     """Equal answers give the very same reply, which then need be judged only once."""
-    first = _reply(answers[0])
-    return [first, *(first if answer == answers[0] else _reply(answer) for answer in answers[1:])]
+    first = _reply(answers[0], past)
+    return [first, *(first if a == answers[0] else _reply(a, past) for a in answers[1:])]
 
 
-def _reply(answer: Any) -> Reply:
+def _reply(answer: Any, past: Past) -> Reply:
     if isinstance(answer, Reply):
-        return answer
+        return replace(answer, past=past)
     status, *rest = answer
     if status != "ran":
-        return Reply(status, *rest)
+        return replace(Reply(status, *rest), past=past)
     runs, overwritten_inputs, overwrote_output = rest
     outputs = [[values.decode(output) for output in run] for run in runs]
-    return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output)
+    return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output, past)
 
 
 def _death(status: int) -> str:

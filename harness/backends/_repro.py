@@ -17,7 +17,7 @@ from opdiff.backends._junk import junk_for
 from opdiff.backends._spec import BackendSpec
 from opdiff.backends._worker.module_adapter import keywords
 from opdiff.backends._worker.runtimes import RUNTIMES
-from opdiff.core._case import Case, fed_inputs
+from opdiff.core._case import Case, History
 from opdiff.core._dtypes import is_complex, is_float, onnx_code
 from opdiff.core._expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core._model_text import parsable_text
@@ -46,6 +46,7 @@ def repro_script(
     spec: BackendSpec,
     facts: BackendFacts,
     timeout: float,
+    history: History,
 ) -> str:
     """All text from the model or the runtime goes in as a Python literal, never as code."""
     text = parsable_text(case.model)
@@ -56,18 +57,28 @@ def repro_script(
         for inputs, outputs in zip(case.inputs, expectations, strict=True)
     ]
     rules = [[o for o in outputs if isinstance(o, Satisfies)] for outputs in expectations]
-    values = [*case.inputs[0], *expectations[0]]
+    before = [
+        (
+            base64.b64encode(each.model.SerializeToString()),
+            [_value(list(run)) for run in each.inputs],
+        )
+        for each in history.before
+    ]
+    # opdiff runs a case once in each configuration, and the script in one alone.
+    tries = history.tries * (2 if facts.levels and history.tries > 1 else 1)
+    values = [*case.inputs[0], *expectations[0], *(v for c in history.before for v in c.inputs[0])]
     arrays = map(example_of, values)
     return _template().render(
         model_text=text,
         model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
-        names=[info.name for info in fed_inputs(case.model.graph)],
+        before=before,
+        tries=tries,
         runs=runs,
         slots=list(slots),
         rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
         predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
         symptom=symptom,
-        timeout=timeout,
+        timeout=timeout + (len(before) + tries) // 20,
         junk=hex(junk_for(case.model)),
         threads=case.threads,
         provider=facts.provider,

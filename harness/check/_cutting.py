@@ -1,14 +1,17 @@
 """Cuts a fault out of a model, and reduces it to an ordinary finding."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from onnx import NodeProto
 
 from opdiff.backends._worker.adapter import Optimization
 from opdiff.check._model import name_of
+from opdiff.core._case import NO_HISTORY
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError
-from opdiff.core._finding import GRAPH, Key, Variant
+from opdiff.core._finding import GRAPH, Key, Known, Variant
 from opdiff.core._net import Net
 from opdiff.core._nodes import nested
 from opdiff.core._verdict import Verdict
@@ -18,7 +21,8 @@ from opdiff.judge._question import GraphQuestion
 from opdiff.oracles._trace import traced
 from opdiff.search._evidence import make_variant
 from opdiff.search._explaining import Explainer
-from opdiff.search._known import LiveKnown
+from opdiff.search._history import HistorySearch, is_steady
+from opdiff.search._known import KnownFindings, LiveKnown
 from opdiff.search._reduce import Reducer
 from opdiff.search._reduced_trigger import trigger_of
 from opdiff.search._trials import Trials
@@ -39,18 +43,23 @@ class Cut:
 
 
 class Cutter:
-    def __init__(self, trials: Trials, known: LiveKnown) -> None:
+    def __init__(self, trials: Trials, known: KnownFindings) -> None:
         self.trials, self.variants = trials, dict[Key, Variant]()
-        self._known, self._explainer = known, Explainer(trials, known)
+        self.unrepeated: list[str] = []  # failures that were seen, and then not again
+        # Only the user's own excuse a finding, so those are asked first.
+        own = {path: finding for path, finding in known.items() if finding.is_own}
+        self._known = [LiveKnown(own, trials), LiveKnown(known, trials)]
+        self._explainer = Explainer(trials, self._known[-1])
 
     def cut(self, net: Net, only: Optimization | None = None) -> Cut | None:
         """None if these nodes are right after all. Raises NoOracle if that cannot be told."""
-        if not self._judge(net, only).verdict.is_finding:
+        if not (first := self._judge(net, only).verdict).is_finding:
             return None
         if net.nbytes > MOST_BYTES:
             raise OpdiffError(f"{name_of(net.nodes[-1])} is wrong, but too large to be cut out")
         failure = self._narrowed(self._judge(replace(net, weights=None), only))
         if not failure.verdict.is_finding:
+            self.note_unrepeated(first, net.nodes)
             return None
         nodes = list(failure.question.case.model.graph.node)
         is_graph = isinstance(failure.question, GraphQuestion)
@@ -60,16 +69,21 @@ class Cutter:
             if not (reduced := reducer.reduce(lambda smaller: self._earlier(smaller) is not None)):
                 return None
             nodes = list(reducer.named.nodes) if is_graph else nodes
-            key = self._earlier(reduced) or self._add(reduced, key)
+            key = self._earlier(reduced) or self._add(reduced, failure)
         assert key
         blame = self.variants[key].blame
         own = frozenset((node.op_type, *node.output) for node in nested(nodes))
         return Cut(key, failure.verdict, own, tuple(blame.optimizers if blame else ()))
 
+    def note_unrepeated(self, verdict: Verdict, nodes: Sequence[NodeProto]) -> None:
+        if verdict.fails(strict=False):
+            where = f"{'the nodes up to ' * (len(nodes) > 1)}{name_of(nodes[-1])}"
+            self.unrepeated.append(f"flaky: {verdict} at {where}, and not when run again")
+
     def _judge(self, net: Net, only: Optimization | None) -> Judgement:
         trials = self.trials
         try:
-            question = trials.ask(traced(net, trials.worker.facts.profile))
+            question = trials.ask(traced(net, trials.any_node))
         except InvalidCase as error:
             raise NoOracle(f"it cannot be run apart from the model: {error}") from None
         if only:
@@ -93,13 +107,29 @@ class Cutter:
         key = self._explainer.explanation(failure, self.variants)
         return key if key in self.variants else None
 
-    def _add(self, reduced: Judgement, key: Key | None) -> Key:
+    def _add(self, reduced: Judgement, unreduced: Judgement) -> Key:
         reduced = self._reducer(reduced).with_made_up_values() or reduced
-        is_graph = isinstance(reduced.question, GraphQuestion)
-        key = self._explainer.explanation(reduced, self._known.of(GRAPH) if is_graph else ()) or key
+        key, known = self._known_behind(reduced, unreduced)
         trigger = sorted(key.trigger) if key else trigger_of(reduced, self.trials)
-        variant = make_variant(reduced, self.trials, trigger)
+        if key or reduced.verdict is Verdict.HANG or is_steady(reduced, self.trials):
+            variant = make_variant(reduced, self.trials, trigger)
+        else:  # earlier cases would be other parts of the user's model
+            history = HistorySearch(reduced, self.trials, lambda: False).shortest(
+                with_earlier=False
+            )
+            variant = make_variant(reduced, self.trials, [], "flaky", history=history or NO_HISTORY)
         if key:
-            variant.status, variant.known = "known", self._known.of(key.op)[key].known
+            variant.status, variant.known = "known", known
         self.variants.setdefault(key or variant.key, variant)
         return key or variant.key
+
+    def _known_behind(
+        self, reduced: Judgement, whole: Judgement
+    ) -> tuple[Key | None, Known | None]:
+        """A graph has too many traits to go by until it is reduced."""
+        failures = [reduced] if isinstance(whole.question, GraphQuestion) else [reduced, whole]
+        for known, failure in product(self._known, failures):
+            keys = known.of(GRAPH) if isinstance(failure.question, GraphQuestion) else ()
+            if key := Explainer(self.trials, known).explanation(failure, keys):
+                return key, known.of(key.op)[key].known
+        return None, None

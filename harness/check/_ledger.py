@@ -9,7 +9,7 @@ from opdiff.check._cutting import Cut
 from opdiff.check._model import name_of
 from opdiff.core._finding import Key
 from opdiff.core._nodes import given_names, nested
-from opdiff.core._report import NodeName, PassedOver, Tally
+from opdiff.core._report import NEVER_RAN, NodeName, PassedOver, Tally
 from opdiff.core._step import Step, data_type
 from opdiff.core._verdict import Verdict
 
@@ -57,7 +57,7 @@ class Ledger:
             entry = _Entry(self._name(inner), verdict, reason)
             if place and verdict.is_judged:
                 is_idle = step is None and inner.op_type != "Constant"
-                own = (Verdict.UNSPECIFIED, "it never ran") if is_idle else (Verdict.AGREE, "")
+                own = (Verdict.UNSPECIFIED, NEVER_RAN) if is_idle else (Verdict.AGREE, "")
                 entry = _Entry(entry.node, *own)
             if step:
                 entry = replace(entry, version=step.schema.version, dtype=data_type(step))

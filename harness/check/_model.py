@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto, checker, inliner, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, checker, shape_inference
 
+from opdiff.check._inlining import inlined
 from opdiff.check._limits import check_nesting
 from opdiff.check._model_file import read_model
 from opdiff.check._weights import Weights, dense
@@ -13,6 +14,7 @@ from opdiff.core._errors import InvalidCase, OpdiffError, one_line
 from opdiff.core._nodes import nested, reads
 from opdiff.core._report import NodeName
 from opdiff.core._values import Array
+from opdiff.oracles._evaluate import opsets_of
 
 
 class Model:
@@ -24,7 +26,8 @@ class Model:
             # Protobuf frees no part of a message until all of it goes.
             self.proto = ModelProto.FromString(whole.SerializeToString())
             del whole
-            self.flat = _inlined(self.proto)
+            self.flat = inlined(self.proto)
+            self.weights.settle(self.flat)
             graph = self.flat.graph
             self.constants = self.constants_of(graph)
             self.nodes = in_order(graph, {*self.constants, *(info.name for info in graph.input)})
@@ -32,10 +35,7 @@ class Model:
             raise self.invalid(error) from None
         except OpdiffError as error:
             raise OpdiffError(f"{path}: {error}") from None
-        self.opsets = {
-            "" if entry.domain == "ai.onnx" else entry.domain: entry.version
-            for entry in self.flat.opset_import
-        }
+        self.opsets = opsets_of(self.flat)
 
     def constants_of(self, graph: GraphProto) -> dict[str, Array]:
         constants = {tensor.name: self.weights.array(tensor) for tensor in graph.initializer}
@@ -60,14 +60,6 @@ class Model:
 
     def invalid(self, problem: object) -> OpdiffError:
         return OpdiffError(f"{self.path}: not a valid ONNX model: {problem}")
-
-
-def _inlined(model: ModelProto) -> ModelProto:
-    """The nodes inside a local function can be seen only once they are written out."""
-    try:
-        return inliner.inline_local_functions(model) if model.functions else model
-    except (checker.ValidationError, RuntimeError) as error:
-        raise InvalidCase(one_line(error)) from None
 
 
 def name_of(node: NodeProto) -> NodeName:

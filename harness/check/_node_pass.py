@@ -4,9 +4,10 @@ import contextlib
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, TypeProto, helper
 
 from opdiff.backends._client import Reply
 from opdiff.backends._worker.adapter import OFF
@@ -14,11 +15,13 @@ from opdiff.check._cutting import Cutter
 from opdiff.check._ledger import Ledger
 from opdiff.check._model import in_order, name_of
 from opdiff.check._state import State
+from opdiff.core._case import FiledCase
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core._expectation import Satisfies, allows_refusal
 from opdiff.core._nodes import nested, reads, renamed, subgraphs
+from opdiff.core._report import NOT_TAKEN, RANDOM
 from opdiff.core._verdict import Verdict
-from opdiff.judge._kernels import node_verdict
+from opdiff.judge._kernels import node_verdict, same
 from opdiff.oracles._sizes import SIZED_BY_VALUES
 from opdiff.oracles._trace import Trace, Tracer
 
@@ -26,10 +29,13 @@ _SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
 # The oracles need some ten copies of a tensor in float64, but for the operands of these.
 _MOST_JUDGED_ELEMENTS = 2**24
 _FRUGAL = re.compile("Gather|Slice|Shape|Size|MatMul|Gemm")
+_FAILED = {"error": Verdict.REJECTED, "crash": Verdict.CRASH}
 _QUICK_ELEMENTS = 2**16  # no sound runtime takes long over so few
 
 
 class NodePass:
+    _case: FiledCase  # the nodes in hand, with all their results exposed
+
     def __init__(
         self, state: State, cutter: Cutter, ledger: Ledger, tick: Callable[[], None]
     ) -> None:
@@ -62,7 +68,7 @@ class NodePass:
         taken = branches.pop("then_branch" if condition else "else_branch")
         (idle,) = branches.values()
         for inner in _with_names(idle.g.node, self._ledger.names_in(node, idle)):
-            self._ledger.pass_over(inner, "it is in a branch that is not taken")
+            self._ledger.pass_over(inner, NOT_TAKEN)
         self._ledger.enter(node)
         names, constants = self._ledger.names_in(node, taken), state.model.constants_of(taken.g)
         state.values.update({names[name]: value for name, value in constants.items()})
@@ -91,8 +97,11 @@ class NodePass:
     def _run(self, nodes: Sequence[NodeProto]) -> None:
         state = self._state
         try:
-            case = state.exposed(nodes)
-            reply = self._trials.worker.run(case, OFF, self._trials.timeout)
+            case = self._case = state.exposed(nodes)
+            reply = self._run_case()
+            if reply.status in _FAILED and (again := self._run_case()).status == "ran":
+                self._cutter.note_unrepeated(_FAILED[reply.status], nodes)
+                reply = again
         except InvalidCase as error:  # such as a map, whose type is not known
             reply = Reply("unsupported", str(error))
         if reply.status == "ran" and len(reply.outputs[0]) == len(case.model.graph.output):
@@ -115,6 +124,17 @@ class NodePass:
                 else:
                     self._ledger.pass_over(node, "it follows a node that could not be run")
 
+    def _run_case(self) -> Reply:
+        return self._trials.worker.run(self._case, OFF, self._trials.timeout)
+
+    def _is_flaky(self, node: NodeProto) -> bool:
+        """Whether the same run again feeds it the same values, and yet it gives others."""
+        values, reply = self._state.values, self._run_case()
+        names = (info.name for info in self._case.model.graph.output)
+        again = dict(zip(names, next(iter(reply.outputs), ()), strict=False))
+        changed = {name for name, value in again.items() if not same(value, values[name])}
+        return changed.isdisjoint(reads(node)) and not changed.isdisjoint(node.output)
+
     def _judge_together(self, nodes: Sequence[NodeProto]) -> None:
         """A node was wrong among these but right alone, so it may take several to go wrong."""
         state, self._right_alone = self._state, False
@@ -134,14 +154,18 @@ class NodePass:
             )
 
     def _judge(self, node: NodeProto, refusal: Reply | None) -> None:
-        state, trace = self._state, None
+        state, trace, stands_in = self._state, None, False
         try:
             trace = self._trace(node)
             verdict, reason = self._verdict(node, trace, refusal)
         except NoOracle as error:
             reason = re.sub("^no oracle", "there is no oracle", str(error))
             verdict = Verdict.UNSPECIFIED
-            if refusal:
+            if refusal is None:
+                stands_in = self._can_stand_in(node)
+            elif refusal.status == "crash" and not refusal.is_over_memory:
+                verdict = self._crash(node)
+            else:
                 verdict, reason = Verdict.UNSUPPORTED, f"{reason}, and the runtime cannot run it"
         except InvalidCase as error:
             if refusal and refusal.status != "unsupported":
@@ -151,14 +175,33 @@ class NodePass:
             # The nodes after it can still be judged, on what it should have given.
             right = {name: trace.examples.get(name) for name in node.output if name}
             state.values.update({name: v for name, v in right.items() if v is not None})
-        is_random = trace and any(isinstance(trace.values.get(n), Satisfies) for n in node.output)
-        if verdict is not Verdict.AGREE or is_random:
+        is_random = trace is not None and _is_random(trace)
+        reason = RANDOM if is_random and verdict is Verdict.UNSPECIFIED else reason
+        if is_random or not (verdict is Verdict.AGREE or stands_in):
             state.set_apart([node])
         elif state.is_constant(node):
             state.constants.update(node.output)
         state.done += [node] if state.values.keys() >= set(filter(None, node.output)) else []
         state.refused |= refusal is not None
         self._ledger.record(node, verdict, one_line(reason, 160), trace.steps if trace else ())
+
+    def _can_stand_in(self, node: NodeProto) -> bool:
+        """Whether its unoptimized result can be held against the optimized model."""
+        values = map(self._state.values.get, (*reads(node), *filter(None, node.output)))
+        return all(isinstance(v, np.ndarray) and v.size <= _MOST_JUDGED_ELEMENTS for v in values)
+
+    def _crash(self, node: NodeProto) -> Verdict:
+        """Of a node that has no oracle, and so has results of no known type."""
+        net = self._state.part([node])
+        net = replace(net, types={**dict.fromkeys(net.outputs, TypeProto()), **net.types})
+        cut = None
+        with contextlib.suppress(NoOracle):
+            cut = self._cutter.cut(net, only=OFF)
+        if cut:
+            self._ledger.blame(cut, [node])
+        else:
+            self._cutter.note_unrepeated(Verdict.CRASH, [node])
+        return Verdict.CRASH
 
     def _trace(self, node: NodeProto) -> Trace:
         values = self._state.values
@@ -177,12 +220,17 @@ class NodePass:
             return Verdict.UNSUPPORTED, f"the runtime does not support it: {refusal.cause}"
         elif any(allows_refusal(trace.values[name]) for name in node.output if name):
             return Verdict.UNSPECIFIED, "it may be invalid, and the runtime refuses it"
-        elif (refusal.status == "timeout" or "memory" in refusal.cause) and _is_large(trace):
+        elif (refusal.status == "timeout" or refusal.is_over_memory) and _is_large(trace):
             return Verdict.UNSUPPORTED, "it takes longer than --timeout, or more than --memory"
         # Its neighbours may have handed it more digits than they returned, so it is run alone.
         cut = self._cutter.cut(state.part([node]), only=OFF)
         if cut is None and refusal:
-            return Verdict.UNSUPPORTED, f"the runtime refused it, but not twice: {refusal.cause}"
+            if refusal.status == "crash":
+                self._cutter.note_unrepeated(Verdict.CRASH, [node])
+            return Verdict.UNSUPPORTED, f"the runtime refused it, but not alone: {refusal.cause}"
+        if cut is None and not _is_random(trace) and self._is_flaky(node):
+            self._cutter.note_unrepeated(verdict, [node])
+            return verdict, ""
         if cut:
             self._ledger.blame(cut, list(filter(cut.holds, nested([node]))) or [node])
         self._right_alone |= cut is None and not subgraphs(node)
@@ -191,6 +239,10 @@ class NodePass:
 
 def _with_names(nodes: Iterable[NodeProto], names: dict[str, str]) -> list[NodeProto]:
     return [renamed(node, lambda name: names.get(name, name)) for node in nodes]
+
+
+def _is_random(trace: Trace) -> bool:
+    return any(isinstance(result, Satisfies) for step in trace.steps for result in step.outputs)
 
 
 def _is_large(trace: Trace) -> bool:

@@ -6,7 +6,7 @@ and find the rewrite at fault. The outputs are judged last, for what only the wh
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from onnx import NodeProto
 
@@ -70,10 +70,16 @@ class RewritePass:
         if reply.status != "timeout" and not self._ledger.places and (problem := model.objection()):
             raise model.invalid(problem)
         is_whole = self._state.values.keys() >= set(self._outputs) and not self._state.refused
-        if reply.status in ("error", "crash") and is_whole and not self._ledger.places:
+        is_crash = reply.status == "crash" and not reply.is_over_memory
+        problem = f"the runtime does not run the model as a whole: {cause}"
+        if any(key.symptom.verdict.fails(strict=False) for key in self._ledger.places):
+            self._record.unjudged.append(problem)
+        elif reply.status == "error" and is_whole:
             self._report(f"each node runs, but the model is refused: {cause}", OFF, lambda _: False)
+        elif is_crash:
+            self._report(f"the model ends the process: {cause}", OFF, lambda _: False)
         else:
-            self._record.unjudged.append(f"the runtime does not run the model as a whole: {cause}")
+            self._record.not_run.append(problem)
 
     def _differing(self, reply: Reply) -> dict[str, Value]:
         """The outputs that are not just what the judged nodes led to."""
@@ -121,33 +127,40 @@ class RewritePass:
 
     def _judge_outputs(self, optimization: Optimization, reply: Reply) -> None:
         setting = "with optimizations on, " * (optimization != OFF)
-        if reply.status == "timeout" or "memory" in reply.cause:
-            self._record.unjudged.append(f"{setting}it passes --timeout or --memory")
+        if reply.status == "timeout" or reply.is_over_memory:
+            self._record.not_run.append(f"{setting}the model passes --timeout or --memory")
         elif reply.status != "ran":
             problem = f"{setting}the model is refused: {one_line(reply.detail or reply.cause)}"
             self._report(problem, optimization, lambda again: again.status == "ran")
-        elif doubtful := self._doubtful(reply):
-            names = ", ".join(map(repr, doubtful))
-            nodes, sources = needed(self._state.done, doubtful)
-            if (
-                not self._state.apart.isdisjoint(sources)
-                or doubtful.keys() - self._state.values.keys()
-            ):
+        else:
+            doubtful = self._doubtful(reply)
+            beyond = [name for name in doubtful if self._is_beyond_judging(name)]
+            if beyond:
                 reason = "depends on a node that is wrong, random or not judged"
-                self._record.unjudged.append(f"{setting}the output {names} {reason}")
-            elif (verdict := self._verdict(nodes, doubtful, CAREFUL)).is_finding:
-                self._report(
-                    f"{setting}the output {names} is {verdict}",
-                    optimization,
-                    lambda again: (
-                        again.status == "ran"
-                        and not self._verdict(nodes, self._got(again, doubtful), USUAL).is_finding
-                    ),
-                    is_mild=not verdict.fails(strict=False),
+                self._record.unjudged.append(f"{setting}the output {_listed(beyond)} {reason}")
+            if rest := {name: value for name, value in doubtful.items() if name not in beyond}:
+                self._judge_from_the_inputs(
+                    rest, optimization, f"{setting}the output {_listed(rest)}"
                 )
-            elif not verdict.is_judged:
-                reason = "may be anything, once the errors of its nodes are added up"
-                self._record.unjudged.append(f"{setting}the output {names} {reason}")
+
+    def _is_beyond_judging(self, name: str) -> bool:
+        _, sources = needed(self._state.done, [name])
+        return name not in self._state.values or not self._state.apart.isdisjoint(sources)
+
+    def _judge_from_the_inputs(
+        self, got: dict[str, Value], optimization: Optimization, subject: str
+    ) -> None:
+        def is_cured(again: Reply) -> bool:
+            is_run = again.status == "ran"
+            return is_run and not self._verdict(nodes, self._got(again, got), USUAL).is_finding
+
+        nodes, _ = needed(self._state.done, got)
+        if (verdict := self._verdict(nodes, got, CAREFUL)).is_finding:
+            is_mild = not verdict.fails(strict=False)
+            self._report(f"{subject} is {verdict}", optimization, is_cured, is_mild)
+        elif not verdict.is_judged:
+            reason = "may be anything, once the errors of its nodes are added up"
+            self._record.unjudged.append(f"{subject} {reason}")
 
     def _doubtful(self, reply: Reply) -> dict[str, Value]:
         """The outputs that the errors of their last few nodes do not account for."""
@@ -167,7 +180,7 @@ class RewritePass:
         }
 
     def _verdict(self, nodes: Sequence[NodeProto], got: dict[str, Value], effort: int) -> Verdict:
-        key, profile = (len(nodes), *got), self._worker.facts.profile
+        key, profile = (len(nodes), *got), self._cutter.trials.any_node
         if not nodes:
             return Verdict.UNSPECIFIED
         try:
@@ -203,6 +216,10 @@ class RewritePass:
 
             problem += f"; way round: {workaround(guilty(self._worker.optimizers, cures), 'off')}"
         (self._record.notes if is_mild else self._record.unexplained).append(problem)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 def _is_alike(one: Reply, other: Reply) -> bool:

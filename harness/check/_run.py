@@ -26,50 +26,55 @@ Progress = Callable[[str], None]
 
 
 def inputs_for(
-    model: Model, given: Sequence[str], dims: Mapping[str, int], seed: int
+    model: Model, given: Sequence[str], dims: Mapping[str, int], record: ModelCheck, seed: int
 ) -> list[Feeds]:
-    if not given:
-        return [InputMaker(model, dims, seed).inputs()]
-    if dims:
+    """Also describes them in the record."""
+    if given and dims:
         raise OpdiffError("--dim is for inputs that are made up, and --inputs gives them")
-    return given_inputs(given, model.proto.graph)
-
-
-def record_for(model: Model, runs: Sequence[Feeds], made_up: bool) -> ModelCheck:
-    inputs = [f"{name} {type_text(value)}" for name, value in runs[0].items()]
-    return ModelCheck(path=str(model.path), inputs=inputs, runs=len(runs), made_up=made_up)
+    graph = model.proto.graph
+    runs = given_inputs(given, graph) if given else [InputMaker(model, dims, seed).inputs()]
+    record.inputs = [f"{name} {type_text(value)}" for name, value in runs[0].items()]
+    record.runs = len(runs)
+    return runs
 
 
 def check(
     model: Model, runs: Sequence[Feeds], cutter: Cutter, report: Report, progress: Progress
 ) -> None:
-    """Fills in the report."""
+    """Fills in the report, with what there is so far if it is interrupted."""
     assert report.model
-    ledger, total = Ledger(), model.node_count
-    for feeds in runs:
-        state, started = State(model, feeds), time.monotonic()
-        try:
-            NodePass(
-                state, cutter, ledger, lambda: progress(f"node {ledger.seen:,} of {total:,}")
-            ).run()
-        except InvalidCase as error:
-            raise _not_runnable(model, error, report.model.made_up) from None
-        # Whole, it takes no longer than it did in parts, but for loading and optimizing it.
-        timeout = (
-            cutter.trials.timeout * (2 + model.weights.size / 2e8) + time.monotonic() - started
-        )
-        RewritePass(state, cutter, ledger, report.model, timeout).run(
-            lambda done, count: progress(f"optimized, part {done + 1:,} of {count:,}")
-        )
-    report.operators, report.model.passed_over = ledger.tallies(), ledger.passed_over()
-    for key, places in ledger.places.items():
-        cutter.variants[key].cases = len(places)
-    report.findings = group(cutter.variants[key] for key in ledger.places)
-    for key, places in ledger.places.items():
-        variant = cutter.variants[key]
-        finding = next(f for f in report.findings if any(v is variant for v in f.variants))
-        place = Place(finding=finding.id, nodes=places, data_left=_data_left(variant))
-        report.model.places.append(place)
+    ledger = Ledger()
+    try:
+        for feeds in runs:
+            _check_once(State(model, feeds), cutter, ledger, report.model, progress)
+    finally:
+        report.operators, report.model.passed_over = ledger.tallies(), ledger.passed_over()
+        report.model.unexplained += cutter.unrepeated
+        for key, places in ledger.places.items():
+            cutter.variants[key].cases = len(places)
+        report.findings = group(cutter.variants[key] for key in ledger.places)
+        for key, places in ledger.places.items():
+            variant = cutter.variants[key]
+            finding = next(f for f in report.findings if any(v is variant for v in f.variants))
+            place = Place(finding=finding.id, nodes=places, data_left=_data_left(variant))
+            report.model.places.append(place)
+
+
+def _check_once(
+    state: State, cutter: Cutter, ledger: Ledger, record: ModelCheck, progress: Progress
+) -> None:
+    model, started, total = state.model, time.monotonic(), state.model.node_count
+    try:
+        NodePass(
+            state, cutter, ledger, lambda: progress(f"node {ledger.seen:,} of {total:,}")
+        ).run()
+    except InvalidCase as error:
+        raise _not_runnable(model, error, record.made_up) from None
+    # Whole, it takes no longer than it did in parts, but for loading and optimizing it.
+    timeout = cutter.trials.timeout * (2 + model.weights.size / 2e8) + time.monotonic() - started
+    RewritePass(state, cutter, ledger, record, timeout).run(
+        lambda done, count: progress(f"optimized, part {done + 1:,} of {count:,}")
+    )
 
 
 def _not_runnable(model: Model, error: InvalidCase, made_up: bool) -> OpdiffError:

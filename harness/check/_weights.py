@@ -11,18 +11,20 @@ from typing import BinaryIO
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx.external_data_helper import load_external_data_for_tensor
 from onnx.numpy_helper import from_array, to_array
 
 from opdiff.check._limits import check_size
 from opdiff.check._model_file import is_lfs_pointer
 from opdiff.core._dtypes import STRING, bit_width, dtype_of, is_float, is_integer
 from opdiff.core._errors import InvalidCase, OpdiffError, one_line
-from opdiff.core._nodes import subgraphs
+from opdiff.core._nodes import nested, subgraphs
 from opdiff.core._values import Array
 
 _FILE = "weights"
 _LEAST_BYTES = 4096  # shape inference has to see shapes, axes and the like
 _CHUNK = 1 << 24
+_MOST_READ_WHOLE = 1 << 30  # protobuf's limit is twice that, and a part holds more than these
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -53,6 +55,28 @@ class Weights:
             )
         self._stubs[id(array)] = array, tensor
         return array
+
+    def settle(self, model: ModelProto) -> None:
+        """Readies a copy of the model, with its functions written out, for judging in parts.
+
+        A large Constant becomes an initializer, which can stay in the file. The oracles read a
+        loop's body and other attributes whole, so those get their data back.
+        """
+        for graph in _run_node_by_node(model.graph):
+            for node in [node for node in graph.node if _is_filed_constant(node)]:
+                graph.initializer.append(node.attribute[0].t)
+                graph.initializer[-1].name = node.output[0]
+                graph.node.remove(node)
+        needed = [tensor for tensor in _read_whole(model) if tensor.external_data]
+        if (size := sum(map(_byte_size, needed))) > _MOST_READ_WHOLE:
+            raise OpdiffError(
+                f"its loops and attributes hold {size >> 20:,} MiB of weights, and the limit is "
+                f"{_MOST_READ_WHOLE >> 20:,}; make them initializers of the main graph"
+            )
+        for tensor in needed:
+            load_external_data_for_tensor(tensor, str(self.folder))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
     def stub(self, array: object) -> TensorProto | None:
         return self._stubs[id(array)][1] if id(array) in self._stubs else None
@@ -141,23 +165,35 @@ def _mismatch(tensor: TensorProto, found: str) -> InvalidCase:
 
 
 def _tensors(model: ModelProto) -> Iterator[tuple[TensorProto, bool]]:
-    """Each tensor, and whether it may leave the model: the oracles read a loop's body whole."""
-
-    def of_graph(graph: GraphProto, may_move: bool) -> Iterator[tuple[TensorProto, bool]]:
-        yield from ((tensor, may_move) for tensor in graph.initializer)
+    """Each tensor, and whether it may leave the model, which a sparse one may not."""
+    nodes = _all_nodes(model)
+    for graph in (model.graph, *(body for node in nodes for body in subgraphs(node))):
+        yield from ((tensor, True) for tensor in graph.initializer)
         for sparse in graph.sparse_initializer:
             yield from ((sparse.values, False), (sparse.indices, False))
-        yield from of_nodes(graph.node, may_move)
+    for node in nodes:
+        yield from ((a.t, node.op_type == "Constant") for a in node.attribute if a.HasField("t"))
 
-    def of_nodes(nodes: Iterable[NodeProto], may_move: bool) -> Iterator[tuple[TensorProto, bool]]:
-        for node in nodes:
-            yield from ((a.t, False) for a in node.attribute if a.HasField("t"))
-            for body in subgraphs(node):
-                yield from of_graph(body, may_move and node.op_type == "If")
 
-    yield from of_graph(model.graph, True)
-    for function in model.functions:
-        yield from of_nodes(function.node, False)
+def _all_nodes(model: ModelProto) -> list[NodeProto]:
+    return list(nested([*model.graph.node, *(n for f in model.functions for n in f.node)]))
+
+
+def _run_node_by_node(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and the branches of its Ifs."""
+    yield graph
+    for body in [body for node in graph.node if node.op_type == "If" for body in subgraphs(node)]:
+        yield from _run_node_by_node(body)
+
+
+def _read_whole(model: ModelProto) -> list[TensorProto]:
+    filed = [tensor for graph in _run_node_by_node(model.graph) for tensor in graph.initializer]
+    staying = set(map(id, filed))
+    return [tensor for tensor, _ in _tensors(model) if id(tensor) not in staying]
+
+
+def _is_filed_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and any(a.t.external_data for a in node.attribute[:1])
 
 
 def dense(sparse: SparseTensorProto) -> Array:

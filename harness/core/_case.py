@@ -33,6 +33,20 @@ class FiledCase(Case):
     folder: Path | None = None  # where the model's external data is, if it has any
 
 
+@dataclass(frozen=True)
+class History:
+    """What a flaky failure needs of a fresh process."""
+
+    before: tuple[Case, ...] = ()  # these are run first
+    tries: int = 1  # then the case itself, until it fails
+
+    def __bool__(self) -> bool:
+        return bool(self.before) or self.tries > 1
+
+
+NO_HISTORY = History()
+
+
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """The graph inputs that a caller must supply."""
     defaults = {tensor.name for tensor in graph.initializer}

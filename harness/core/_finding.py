@@ -80,6 +80,7 @@ class Known(BaseModel):
     why: str
     link: str = ""
     releases: list[str] = []  # that have it, as ranges; none for all
+    own: bool = False  # from the user's own files, not shipped with opdiff
 
 
 class Variant(BaseModel):
@@ -93,6 +94,7 @@ class Variant(BaseModel):
     trigger: list[str]
     # The part of the trigger that the operator's simplest case has too.
     conditions: list[str] = []
+    traits: list[str] = []  # all that its reproducer has, unless it is known
     blame: Blame | None = None
     status: Status
     known: Known | None = None
@@ -125,8 +127,3 @@ class Finding(BaseModel):
     def is_only_replayed(self) -> bool:
         """There may be thousands of these, so pages leave their evidence to their folders."""
         return self.status == "known" and not self.cases
-
-    def fails(self, strict: bool) -> bool:
-        if self.status == "flaky":
-            return self.verdict is Verdict.CRASH
-        return self.status == "new" and self.verdict.fails(strict)

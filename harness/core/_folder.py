@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TypeProto, ValueInfoProto, helper, numpy_helper
 
-from opdiff.core._case import Case, fed_inputs
+from opdiff.core._case import NO_HISTORY, Case, History, fed_inputs
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._values import Value, type_text
@@ -20,6 +20,7 @@ MODEL_FILE = "model.onnx"
 # The format has no place for how a model is run, so that goes in a file of our own.
 _SESSION_FILE = "session.json"
 _SESSION_FORMAT = 1
+_BEFORE = "ran_before"
 
 _CODECS: dict[str, tuple[Any, Any, Any]] = {
     "tensor_type": (onnx.TensorProto, numpy_helper.from_array, numpy_helper.to_array),
@@ -30,7 +31,9 @@ _CODECS: dict[str, tuple[Any, Any, Any]] = {
 _UNREADABLE = (OSError, DecodeError, ValueError, TypeError, KeyError, onnx.checker.ValidationError)
 
 
-def folder_files(case: Case, outputs: Sequence[Sequence[Value]]) -> dict[str, bytes]:
+def folder_files(
+    case: Case, outputs: Sequence[Sequence[Value]], history: History = NO_HISTORY
+) -> dict[str, bytes]:
     """The content of each file of a case's folder, by relative path."""
     graph = case.model.graph
     files = {MODEL_FILE: case.model.SerializeToString()}
@@ -43,9 +46,12 @@ def folder_files(case: Case, outputs: Sequence[Sequence[Value]]) -> dict[str, by
                 if value is not None or _kind(info.type) == "optional_type":
                     proto = _CODECS[_kind(info.type)][1](value, info.name)
                     files[f"test_data_set_{run}/{role}_{slot}.pb"] = proto.SerializeToString()
-    if case.threads > 1:
-        session = {"format": _SESSION_FORMAT, "threads": case.threads}
+    if case.threads > 1 or history.tries > 1:
+        session = {"format": _SESSION_FORMAT, "threads": case.threads, "tries": history.tries}
         files[_SESSION_FILE] = json.dumps(session).encode()
+    for place, earlier in enumerate(history.before):
+        unjudged = [[None] * len(earlier.model.graph.output)] * len(earlier.inputs)
+        files |= {f"{_BEFORE}/{place}/{k}": v for k, v in folder_files(earlier, unjudged).items()}
     return files
 
 
@@ -59,7 +65,8 @@ def find_folders(path: Path) -> list[Path]:
         return [path]
     if model_in(path):
         return [path]
-    below = sorted({model.parent for model in path.rglob("*.onnx") if model_in(model.parent)})
+    homes = {model.parent for model in path.rglob("*.onnx") if model_in(model.parent)}
+    below = sorted(h for h in homes if h.parent.name != _BEFORE or h.parent.parent not in homes)
     if not below:
         raise OpdiffError(f"{path}: no {MODEL_FILE} in it or below it")
     return below
@@ -87,7 +94,14 @@ def read_case(path: Path, *, checked: bool = True) -> Case:
     if infos and not data_sets:
         raise OpdiffError(f"{folder}: no test_data_set_0 folder with the model's inputs")
     runs = tuple(_read_inputs(data_set, infos) for data_set in data_sets)
-    return Case(model, runs or ((),), _read_threads(folder / _SESSION_FILE))
+    return Case(model, runs or ((),), _session_number(folder, "threads"))
+
+
+def read_history(path: Path) -> History:
+    folder = path.parent if path.is_file() else path
+    earlier = sorted((home for home in folder.glob(f"{_BEFORE}/*") if model_in(home)), key=_number)
+    cases = tuple(read_case(home, checked=False) for home in earlier)
+    return History(cases, _session_number(folder, "tries"))
 
 
 def data_sets_in(folder: Path) -> list[Path]:
@@ -146,13 +160,13 @@ def check_fits(path: Path, value: Value, info: ValueInfoProto) -> None:
         raise OpdiffError(f"{path}: holds {type_text(value)}, but input {info.name!r} is {wanted}")
 
 
-def _read_threads(path: Path) -> int:
-    if not path.exists():
+def _session_number(folder: Path, key: str) -> int:
+    if not (path := folder / _SESSION_FILE).exists():
         return 1
     try:
         session = json.loads(path.read_bytes())
         if session["format"] > _SESSION_FORMAT:
             raise OpdiffError(f"{path}: format {session['format']} needs a newer opdiff")
-        return int(session["threads"])
+        return max(int(session.get(key, 1)), 1)
     except _UNREADABLE as error:
         raise OpdiffError(f"{path}: cannot be read: {one_line(error)}") from None

@@ -1,7 +1,12 @@
 """The record of a run: the content of report.json."""
 
+import secrets
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import Self
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -10,6 +15,9 @@ from opdiff.core._verdict import Verdict
 
 REPORT_FORMAT = 1
 _MOST_REASONS = 40
+# Why a node of a user's model has nothing to be judged.
+NOT_TAKEN, NEVER_RAN = "it is in a branch that is not taken", "it never ran"
+RANDOM = "it draws at random"
 
 
 class Cpu(BaseModel):
@@ -25,6 +33,7 @@ class BackendRecord(BaseModel):
     options: dict[str, str] = {}
     cpu: Cpu | None = None
     versions: dict[str, str] = {}  # of the system, Python and the packages around the runtime
+    notes: list[str] = []  # what its user may not expect of how it was set up
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -34,6 +43,9 @@ class Plan(BaseModel):
     """What a run was asked to do."""
 
     ops: list[str]  # with `graphs`, none stands for all
+    named: list[str] = []  # the operators that were asked for by name
+    replayed: list[str] = []  # the paths that `replay` was given
+    partial: bool = False  # `check` may leave nodes unjudged
     graphs: bool = False
     dtypes: list[str] = []
     opsets: list[int] = []
@@ -151,6 +163,11 @@ class PassedOver(BaseModel):
     reason: str
     nodes: list[NodeName]
 
+    @property
+    def is_gap(self) -> bool:
+        """Whether these nodes had a right result on these inputs, and yet were not judged."""
+        return self.reason not in (NOT_TAKEN, NEVER_RAN, RANDOM)
+
 
 class Place(BaseModel):
     """Where a finding is in a user's model. It is kept out of the finding, which may be posted."""
@@ -173,6 +190,7 @@ class ModelCheck(BaseModel):
     unjudged: list[str] = []
     unexplained: list[str] = []
     notes: list[str] = []
+    not_run: list[str] = []  # why the runtime did not run it, where no finding says why
 
 
 class Progress(BaseModel):
@@ -191,9 +209,14 @@ class Report(BaseModel):
     started: str
     seconds: float = 0
     finished: bool = False
+    missing_shards: list[str] = []  # from `report`, as "I/N"
+    has_unfinished_shard: bool = False
+    not_done: list[str] = []  # other work that was asked for, and why it was not done
     # In a run of graphs, an operator counts each that it is in, unless others made that one fail.
     operators: dict[str, Tally] = {}
     graphs: GraphTally | None = None
+    # The cases judged of each type and opset that was asked for by name: "float16", "opset 13".
+    judged_by_filter: dict[str, int] = {}
     model: ModelCheck | None = None
     findings: list[Finding] = []
     fixed: list[Fixed] = []
@@ -203,6 +226,17 @@ class Report(BaseModel):
     shards: list[tuple[int, int, int]] = []
     # All that opdiff wrote in the report's folder, and so all that it may ever delete there.
     files: list[str] = Field(default=[], repr=False)
+
+    @classmethod
+    def begin(cls, backend: BackendRecord, plan: Plan, seed: int | None = 0) -> Self:
+        """With no seed, it gets a fresh one."""
+        return cls(
+            opdiff=_release(),
+            seed=secrets.randbelow(2**31) if seed is None else seed,
+            backend=backend,
+            plan=plan,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -215,22 +249,18 @@ class Report(BaseModel):
         return [self.graphs] if self.graphs else list(self.operators.values())
 
     @property
-    def failing(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.fails(self.plan.strict)]
+    def was_cut_short(self) -> bool:
+        """Whether a run ended early, as against a shard's being absent."""
+        return self.has_unfinished_shard if self.missing_shards else not self.finished
 
-    @property
-    def exit_status(self) -> int:
-        # A run with more shards than cases leaves some with nothing to do.
-        idle_shard = (
-            self.finished
-            and self.plan.shard[1] > 1
-            and not any(p.next_block for p in self.progress.values())
-        )
-        if self.faults or not (self.totals.judged or self.failing or idle_shard):
-            return 2
-        if self.model and (self.model.unexplained or (self.plan.strict and self.model.notes)):
-            return 1
-        return 1 if self.failing or (self.plan.strict and self.fixed) else 0
+    def count_filters(self, more: Mapping[str, int]) -> None:
+        for name, count in more.items():
+            self.judged_by_filter[name] = self.judged_by_filter.get(name, 0) + count
+
+
+@cache
+def _release() -> str:
+    return metadata.version("opdiff")
 
 
 def _sum(tallies: Iterable[Tally]) -> Totals:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from opdiff.backends._client import Reply, Worker
 from opdiff.backends._worker.adapter import ALL, OFF, Optimization
+from opdiff.core._case import Case
 from opdiff.core._errors import one_line
 from opdiff.core._values import Value
 from opdiff.core._verdict import Symptom, Verdict
@@ -46,21 +47,14 @@ def judge(question: Question, worker: Worker, timeout: float) -> Judgement:
 
 def judge_many(questions: Sequence[Question], worker: Worker, timeout: float) -> list[Judgement]:
     """Sooner than one by one. Those after a crash or a hang are left out."""
-    both = _both(worker)
-    plans = [(ALL,) if q.is_optimized_first and ALL in both else both for q in questions]
-    batch = [(question.case, plan) for question, plan in zip(questions, plans, strict=True)]
-    replies = worker.run_many(batch, timeout)
-    judgements = [_judge_both(*pair, timeout) for pair in zip(questions, replies, strict=False)]
-    owed = [
-        place
-        for place, judgement in enumerate(judgements)
-        if plans[place] != both and judgement.verdict is not Verdict.AGREE
-    ]
-    while owed:
-        for plain in worker.run_many([(questions[place].case, (OFF,)) for place in owed], timeout):
-            place = owed.pop(0)
-            judgements[place] = _judge_both(questions[place], [*plain, *replies[place]], timeout)
-    return judgements
+    replies = worker.run_many([(question.case, _both(worker)) for question in questions], timeout)
+    return [_judge_both(*pair, timeout) for pair in zip(questions, replies, strict=False)]
+
+
+def run_unjudged(cases: Sequence[Case], worker: Worker, timeout: float) -> None:
+    """As `judge` would run them, for the state that they leave in the process."""
+    while cases:
+        cases = cases[len(worker.run_many([(case, _both(worker)) for case in cases], timeout)) :]
 
 
 def _both(worker: Worker) -> tuple[Optimization, ...]:
@@ -77,7 +71,7 @@ def _judge_both(question: Question, replies: Sequence[Reply], timeout: float) ->
 
 def _judge_as_asked(question: Question, replies: Sequence[Reply], timeout: float) -> Judgement:
     first, *second = replies
-    judgement = _judge_widely(question, first, timeout)
+    judgement = _judge_plain(question, first, timeout)
     # A model with no kernel may still run once the optimizer has removed the node: no fault there.
     is_open = first.status == "ran" and not judgement.verdict.fails(strict=False)
     if is_open and second and second[0] is not first:
@@ -92,7 +86,7 @@ def judge_under(
 ) -> Judgement:
     """In one configuration. Any but OFF is for a model that runs unoptimized."""
     reply = worker.run(question.case, optimization, timeout)
-    return (_judge_widely if optimization == OFF else _judge_optimized)(question, reply, timeout)
+    return (_judge_plain if optimization == OFF else _judge_optimized)(question, reply, timeout)
 
 
 def reconsidered(failure: Judgement, effort: int) -> Judgement:
@@ -108,9 +102,16 @@ def judge_reply(question: Question, reply: Reply) -> Judgement:
     return _judge_widely(question, reply, 0)
 
 
+def _judge_plain(question: Question, reply: Reply, timeout: float) -> Judgement:
+    # With no oracle, a model may be invalid or slow by rights. It may still not end the process.
+    if question.no_oracle and (reply.status in ("error", "timeout") or reply.is_over_memory):
+        reply = Reply("unsupported", question.no_oracle)
+    return _judge_widely(question, reply, timeout)
+
+
 def _judge_optimized(question: Question, reply: Reply, timeout: float) -> Judgement:
     if reply.status == "unsupported":  # it has just run, so this is no limit
-        reply = Reply("error", reply.detail or reply.cause)
+        reply = Reply("error", reply.detail or reply.cause, past=reply.past)
     judgement = _judge_widely(question, reply, timeout)
     return replace(judgement, symptom=replace(judgement.symptom, optimized=True))
 
@@ -129,7 +130,7 @@ def _judge_widely(question: Question, reply: Reply, timeout: float) -> Judgement
 def _judge_reply(question: Question, reply: Reply, timeout: float) -> Judgement:
     def whole(verdict: Verdict, message: str, where: str = "", error: str = "") -> Judgement:
         verdicts = [verdict] * len(question.evaluations)
-        return Judgement(question, Symptom(verdict, where, error), verdicts, message)
+        return Judgement(question, Symptom(verdict, where, error), verdicts, message, reply=reply)
 
     match reply.status:
         case "timeout":

@@ -37,7 +37,7 @@ class Examined:
 
 def examine_nodes(question: GraphQuestion, worker: Worker, timeout: float) -> Examined:
     """With optimizations off and every value exposed, judges each node on what it was fed."""
-    case, profile = question.case, worker.facts.profile
+    case, profile = question.case, question.profile
     model = _exposed(case.model, question.traces[0])
     reply = worker.run(Case(model, case.inputs, case.threads), OFF, timeout)
     names = [info.name for info in model.graph.output]

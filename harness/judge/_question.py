@@ -32,11 +32,12 @@ _EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 class Question:
     """Of one operator."""
 
-    is_optimized_first = False  # in a batch, it then runs unoptimized only if that does not agree
+    no_oracle = ""  # why some node has none, if the runtime itself stands in for it
 
     def __init__(self, case: Case, profile: PrecisionProfile) -> None:
-        self.case = case
-        self.evaluations = [evaluate(case.model, inputs, profile) for inputs in case.inputs]
+        self.case, self.profile = case, profile
+        filed = case.traces[0].values if isinstance(case, TracedCase) and case.folder else {}
+        self.evaluations = [evaluate(case.model, run, profile, filed=filed) for run in case.inputs]
 
     @cached_property
     def traits(self) -> frozenset[str]:
@@ -70,11 +71,11 @@ class FirstLook(Question):
 
     def __init__(self, case: Case, profile: PrecisionProfile) -> None:
         super().__init__(case, _for_first_look(profile))
-        self._profile = profile
+        self.profile = profile
 
     @cached_property
     def _full(self) -> Question:
-        return Question(self.case, self._profile)
+        return Question(self.case, self.profile)
 
     def in_full(self) -> Question:
         return self._full
@@ -90,10 +91,13 @@ class GraphQuestion(Question):
 
     def __init__(self, case: Case, profile: PrecisionProfile) -> None:
         self.case, self.traces = case, traces_of(case, profile)
-        self._spreads = [Spread(case.model, trace, profile) for trace in self.traces]
+        self.no_oracle = next(filter(None, (trace.no_oracle for trace in self.traces)), "")
+        if self.no_oracle and isinstance(case, TracedCase):
+            profile = case.profile
+        # A graph that needs no stand-in must not be reduced to one that does.
+        self.profile = profile if self.no_oracle else replace(profile, stand_in=None)
+        self._spreads = [Spread(case.model, trace, self.profile) for trace in self.traces]
         self._effort = USUAL
-        # With optimizations off, it would only repeat the work of its original.
-        self.is_optimized_first = isinstance(case, TracedCase) and case.is_respelled
         names = [info.name for info in case.model.graph.output]
         self.evaluations = [
             _evaluation(trace, [framed(trace.values[name]) for name in names])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, checker
@@ -31,7 +32,10 @@ class _TransformWorker(Worker):
         self, cases: Sequence[tuple[Case, Sequence[Optimization]]], timeout: float
     ) -> list[list[Reply]]:
         answered = zip(cases, super().run_many(cases, timeout), strict=False)
-        return [[self._evaluated(case, reply) for reply in own] for (case, _), own in answered]
+        return [
+            [replace(self._evaluated(case, reply), past=reply.past) for reply in own]
+            for (case, _), own in answered
+        ]
 
     def _evaluated(self, case: Case, reply: Reply) -> Reply:
         if reply.status != "ran":

@@ -10,10 +10,11 @@ from packaging.version import Version
 from opdiff.backends._client import Worker
 from opdiff.backends._releases import newest_below
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
-from opdiff.core._case import Case
+from opdiff.core._case import NO_HISTORY, Case, History
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import Question
+from opdiff.search._history import After
 from opdiff.search._known import TRIES_IF_INTERMITTENT
 from opdiff.search._trials import Trials
 
@@ -32,10 +33,11 @@ class Reproducer:
     case: Case
     symptom: Symptom | None  # None if any failure counts
     intermittent: bool = False
+    history: History = NO_HISTORY
 
 
 @dataclass
-class History:
+class Timeline:
     """Of one bug, which has it wherever any of its reproducers shows it."""
 
     name: str
@@ -59,7 +61,7 @@ class History:
 
 
 def bisect(
-    histories: Sequence[History],
+    timelines: Sequence[Timeline],
     releases: Sequence[Version],
     spec: BackendSpec,
     timeout: float,
@@ -68,25 +70,25 @@ def bisect(
     """With no `releases`: the last of each minor release, and then the patches before a change."""
     questions: dict[int, Question] = {}
 
-    def attempt(release: Version, chosen: Sequence[History]) -> None:
+    def attempt(release: Version, chosen: Sequence[Timeline]) -> None:
         progress(release)
         with Worker(replace(spec, name=f"{ONNXRUNTIME}=={release}")) as worker:
             trials = Trials(worker, timeout)
-            for history in chosen:
-                outcomes = (_outcome(r, questions, trials) for r in history.reproducers)
-                history.outcomes[release] = _most_telling(outcomes)
+            for timeline in chosen:
+                outcomes = (_outcome(r, questions, trials) for r in timeline.reproducers)
+                timeline.outcomes[release] = _most_telling(outcomes)
 
     coarse = sorted(releases or _minor_releases())
     for release in coarse:
-        attempt(release, histories)
+        attempt(release, timelines)
     for older, newer in () if releases else zip([None, *coarse], coarse, strict=False):
-        changed = [h for h in histories if _has(h, newer) != _has(h, older)]
+        changed = [h for h in timelines if _has(h, newer) != _has(h, older)]
         for release in _patches_before(newer) if changed else ():
             attempt(release, changed)
 
 
-def _has(history: History, release: Version | None) -> bool:
-    return release is not None and history.outcomes[release] is Outcome.HAS
+def _has(timeline: Timeline, release: Version | None) -> bool:
+    return release is not None and timeline.outcomes[release] is Outcome.HAS
 
 
 def _minor_releases() -> Iterator[Version]:
@@ -115,10 +117,12 @@ def _most_telling(outcomes: Iterator[Outcome]) -> Outcome:
 
 
 def _outcome(reproducer: Reproducer, questions: dict[int, Question], trials: Trials) -> Outcome:
-    if id(reproducer) not in questions:
-        questions[id(reproducer)] = trials.ask(reproducer.case)
+    question = questions.get(id(reproducer))
+    if question is None or question.no_oracle:  # each release stands in for itself
+        question = questions[id(reproducer)] = trials.ask_stored(reproducer.case)
+    trials = After(trials, reproducer.history) if reproducer.history else trials
     for _ in range(TRIES_IF_INTERMITTENT if reproducer.intermittent else 1):
-        judgement = trials.judge_fully(questions[id(reproducer)])
+        judgement = trials.judge_fully(question)
         if judgement.verdict.is_finding:
             return Outcome.HAS if _is_alike(reproducer.symptom, judgement) else Outcome.OTHER
     return Outcome.PASSES if judgement.verdict is Verdict.AGREE else Outcome.UNJUDGED

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdiff.core._dtypes import dtype_name
 from opdiff.core._finding import GRAPH, Key, Variant
@@ -50,6 +50,7 @@ class Campaign:
             self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
         self._keys = {op: Keys(variants) for op, variants in self._variants.items()}
         report.fixed = known.fixed
+        report.count_filters(dict.fromkeys(_named_filters(plan), 0))
         self._probes: dict[str, Probes] = {op: {} for op in self._scopes}
         for op, scope in self._scopes.items():
             if isinstance(scope, Scope):
@@ -69,8 +70,7 @@ class Campaign:
         while True:
             self.report.seconds = time.monotonic() - self._origin
             seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
-            # However short the budget, a run goes on a little for something to say.
-            if not (self.report.totals.cases or self.report.faults or running or cut_short):
+            if not (running or cut_short) and self._is_owed_a_case():
                 overtime = min(max(_LEAST_SECONDS - seconds_left, 0), _MOST_OVERTIME)
             seconds_left += overtime
             if self.interrupted or -seconds_left > _OVERDUE_SECONDS:
@@ -96,11 +96,17 @@ class Campaign:
         if found:
             yield Tick(found)
 
+    def _is_owed_a_case(self) -> bool:
+        """However short the budget, a run goes on a little for one of each named operator."""
+        report = self.report
+        named = (report.operators[op] for op in report.plan.named if op in self._scopes)
+        return not report.faults and not (report.totals.cases and all(t.cases for t in named))
+
     def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
         since = self._variants[unit.scope.op].keys() - set(unit.keys)
         new = result.new
         return new is not None and any(
-            k.op == new.op and k.symptom.covers(new.symptom) for k in since
+            k.status != "known" and k.op == new.op and k.symptom.covers(new.symptom) for k in since
         )
 
     def _next(self, seconds_left: float) -> Unit | None:
@@ -121,6 +127,10 @@ class Campaign:
         variants = self._variants[op]
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
+        self.report.count_filters(result.judged_by_filter)
+        self.report.not_done += (
+            [result.unsettled] if result.unsettled and not self.interrupted else []
+        )
         self._probes[op] |= result.probes
         for name, part in result.operators.items():
             self.report.operators.setdefault(name, Tally()).add(part)
@@ -154,6 +164,17 @@ def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:
     if plan.graphs:
         return [GraphScope.of(plan.ops, plan.dtypes, plan.opsets)]
     return scopes(plan.ops, plan.dtypes, plan.opsets)
+
+
+def _named_filters(plan: Plan) -> Iterator[str]:
+    """Each type and opset, but for one that none of the operators has."""
+    found = scopes(plan.ops, plan.dtypes, plan.opsets) if plan.dtypes or plan.opsets else []
+    for dtype in plan.dtypes:
+        if not all(replace(scope, dtypes=frozenset([dtype])).is_empty for scope in found):
+            yield dtype
+    for opset in plan.opsets:
+        if not all(replace(scope, opsets=frozenset([opset])).is_empty for scope in found):
+            yield f"opset {opset}"
 
 
 def _untried(scope: Scope) -> Tally:

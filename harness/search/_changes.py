@@ -3,22 +3,19 @@
 from dataclasses import dataclass
 from itertools import product
 
-from opdiff.core._finding import GRAPH, Finding
+from opdiff.core._finding import GRAPH, Finding, Variant
 from opdiff.core._report import Report, Tally
-from opdiff.core._verdict import Verdict
+from opdiff.findings.baseline import Lost, covers, lost_support, was_there
 from opdiff.search._grouping_rules import same_bug
-
-# Support counts as lost if so many refusals in a row had less than this chance before.
-_BY_CHANCE = 1e-4
 
 
 @dataclass(frozen=True)
 class Changes:
-    new: list[Finding]
+    new: list[Finding]  # each with only those of its variants that are new
     fixed: list[Finding]
     shared: list[Finding]
     not_tried: list[Finding]  # gone, but the later run did not test where it was
-    lost_support: list[tuple[str, int, list[str]]]
+    lost_support: list[Lost]
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
@@ -31,7 +28,7 @@ class Changes:
 
 
 def changes_between(old: Report, new: Report) -> Changes:
-    shared = [f for f in new.findings if any(_same(f, earlier) for earlier in old.findings)]
+    news = {f.id: [v for v in f.variants if not _is_old(v, old)] for f in new.findings}
     gone = [f for f in old.findings if not any(_same(f, later) for later in new.findings)]
     fixed_names = {entry.name for entry in new.fixed}
 
@@ -48,19 +45,17 @@ def changes_between(old: Report, new: Report) -> Changes:
         return any(verdict.is_judged for cell in cells for verdict in cell)
 
     return Changes(
-        new=[finding for finding in new.findings if finding not in shared],
+        new=[f.model_copy(update={"variants": news[f.id]}) for f in new.findings if news[f.id]],
         fixed=[finding for finding in gone if was_retried(finding)],
-        shared=shared,
+        shared=[finding for finding in new.findings if not news[finding.id]],
         not_tried=[finding for finding in gone if not was_retried(finding)],
-        lost_support=[
-            (op, version, dtypes)
-            for op, tally in old.operators.items()
-            # A graph that is unsupported does not say which of its nodes is.
-            if op in new.operators and not new.graphs
-            for version, row in tally.grid.items()
-            if (dtypes := [d for d in row if _lost(row[d], new.operators[op], version, d)])
-        ],
+        lost_support=lost_support(old, new),
     )
+
+
+def _is_old(variant: Variant, old: Report) -> bool:
+    names = (v.known.name for finding in old.findings for v in finding.variants if v.known)
+    return bool(variant.known and variant.known.name in names) or was_there(variant, old)
 
 
 def _same(one: Finding, other: Finding) -> bool:
@@ -71,17 +66,8 @@ def _same(one: Finding, other: Finding) -> bool:
     if heads[0].known and heads[1].known:
         return heads[0].known.name == heads[1].known.name
     pairs = product(one.variants, other.variants)
-    if any((a.op, a.symptom, a.trigger) == (b.op, b.symptom, b.trigger) for a, b in pairs):
+    if any(covers(a, b) or covers(b, a) for a, b in pairs):
         return True
     return any(same_bug(heads[0], v) for v in other.variants) or any(
         same_bug(heads[1], v) for v in one.variants
     )
-
-
-def _lost(before: dict[Verdict, int], now: Tally, version: int, dtype: str) -> bool:
-    after = now.grid.get(version, {}).get(dtype, {})
-    if not any(v.is_judged for v in before) or set(after) - {Verdict.UNSUPPORTED}:
-        return False
-    share_refused = (before.get(Verdict.UNSUPPORTED, 0) + 1) / (sum(before.values()) + 2)
-    refusals = after.get(Verdict.UNSUPPORTED, 0)
-    return (version, dtype) in now.no_kernel or share_refused**refusals < _BY_CHANCE

@@ -1,6 +1,6 @@
 """Turns a judged failure into a variant: what the reader sees, and the files of its folder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +8,21 @@ from onnx import numpy_helper, printer
 
 from opdiff.backends._repro import repro_script
 from opdiff.backends._worker.adapter import ALL
-from opdiff.core._case import Case, fed_inputs
+from opdiff.core._case import NO_HISTORY, History, fed_inputs
 from opdiff.core._dtypes import dtype_name, is_complex, is_float
 from opdiff.core._errors import one_line
 from opdiff.core._expectation import example_of, unspecified_elements
 from opdiff.core._finding import GRAPH, Blame, Cells, Evidence, Shown, Status, Variant
 from opdiff.core._folder import folder_files
 from opdiff.core._model_text import node_lines
+from opdiff.core._nodes import working_nodes
+from opdiff.core._step import Step
 from opdiff.core._values import Array, Value, element_texts, type_text, value_text, widened
 from opdiff.core._verdict import Verdict
 from opdiff.judge._blame import blame
 from opdiff.judge._compare import Comparison
 from opdiff.judge._judge import Judgement
-from opdiff.judge._question import GraphQuestion
+from opdiff.judge._question import GraphQuestion, Question
 from opdiff.search._drawings import drawings
 from opdiff.search._trials import Trials
 
@@ -35,7 +37,7 @@ def make_variant(
     trigger: Sequence[str],
     status: Status = "new",
     *,
-    history: Iterable[Case] = (),
+    history: History = NO_HISTORY,
     blamed: Blame | None = None,
 ) -> Variant:
     failure = failure.in_full()
@@ -46,8 +48,13 @@ def make_variant(
     if status != "flaky":
         blamed = blamed or blame(failure, worker, trials.usual_wait)
         evidence.before, evidence.after = drawings(failure, worker, trials.usual_wait)
-    files = folder_files(question.case, expected)
-    is_transformed = worker.spec.transform and failure.verdict is not Verdict.HANG
+    evidence.notes += _history_notes(history)
+    if question.no_oracle:
+        evidence.notes.append(
+            one_line(f"there is {question.no_oracle}, so what it gives unoptimized is expected")
+        )
+    files = folder_files(question.case, expected, history)
+    is_transformed = worker.spec.transform and failure.verdict is not Verdict.HANG and not history
     if is_transformed and (made := worker.rewritten(question.case.model, ALL, trials.usual_wait)):
         lines = "; ".join(line.strip() for line in node_lines(made))
         evidence.notes.append(one_line(f"it makes: {lines or 'no nodes'}", limit=2000))
@@ -59,10 +66,8 @@ def make_variant(
         worker.spec,
         worker.facts,
         trials.timeout,
+        history,
     ).encode()
-    for age, earlier in enumerate(history):
-        unjudged = [[None] * len(earlier.model.graph.output)] * len(earlier.inputs)
-        files |= {f"ran_before/{age}/{k}": v for k, v in folder_files(earlier, unjudged).items()}
     steps = [step for evaluation in question.evaluations for step in evaluation.steps]
     values = [*(value for step in steps for value in step.inputs), *expected[0]]
     values += [item for value in values if isinstance(value, list) for item in value]
@@ -73,17 +78,31 @@ def make_variant(
         symptom = replace(symptom, optimizer="+".join(blamed.optimizers))
     return Variant(
         op=GRAPH if is_graph else op,
-        ops=list(dict.fromkeys(step.node.op_type for step in steps)) if is_graph else [],
+        ops=_operators(question, steps) if is_graph else [],
         blame=blamed,
         version=steps[0].schema.version if steps and not is_graph else 0,
         dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
         symptom=symptom,
         trigger=list(trigger),
+        traits=[] if status == "known" else sorted(question.traits),
         status=status,
         size=(max(sizes, default=0), sum(sizes)),
         evidence=evidence,
         files=files,
     )
+
+
+def _operators(question: Question, steps: Sequence[Step]) -> list[str]:
+    """A node with no oracle has no step."""
+    nodes = working_nodes(question.case.model) if question.no_oracle else [s.node for s in steps]
+    return list(dict.fromkeys(node.op_type for node in nodes))
+
+
+def _history_notes(history: History) -> list[str]:
+    count = len(history.before)
+    parts = [f"the {count} case{'s' * (count != 1)} in ran_before/"] if count else []
+    parts += [f"this case, up to {history.tries:,} times"] if history.tries > 1 else []
+    return [f"to bring it back, one process runs {', and then '.join(parts)}"] * bool(parts)
 
 
 def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidence:
@@ -119,10 +138,11 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
             assert isinstance(failure.got, np.ndarray)
             cells = cells_of(expected, failure.got, comparison.differs)
             notes += _error_against_bound(comparison, expected, failure.got)
-    is_graph = isinstance(failure.question, GraphQuestion)
-    operators = dict.fromkeys(
-        step.node.op_type + f"-{step.schema.version}" * (not is_graph) for step in evaluation.steps
+    operators = list(
+        dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
     )
+    if isinstance(failure.question, GraphQuestion):
+        operators = _operators(failure.question, evaluation.steps)
     return Evidence(
         operator=", ".join(operators),
         setting=", ".join(setting),

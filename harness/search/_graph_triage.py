@@ -1,21 +1,23 @@
 """Decides what is behind a graph's failure: a kernel, a rewrite that was found before, or news."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from opdiff.backends._client import Stopped
-from opdiff.core._finding import GRAPH, Key, Variant
+from opdiff.core._case import History
+from opdiff.core._finding import GRAPH, Key, Status, Variant
 from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._kernels import examine_nodes, lone_failure, same
 from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
 from opdiff.search._evidence import make_variant
 from opdiff.search._explaining import Explainer, further_oddities
+from opdiff.search._history import After, is_steady
 from opdiff.search._known import LiveKnown
 from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import trigger_of
-from opdiff.search._triage import BaseTriage, Outcome, matching
+from opdiff.search._triage import BaseTriage, Outcome, has_failed, matching
 from opdiff.search._trials import Trials
 from opdiff.search._twins import TwinTriage
 
@@ -33,20 +35,26 @@ class GraphTriage(BaseTriage):
         glances = [question.with_effort(GLANCE) for question in questions]
         return super().judge_many(glances, [key for key in keys if key.op == GRAPH])
 
-    def identify(self, question: Question) -> Outcome:
+    def identify(self, question: Question, history: History) -> Outcome:
         """For a stored case: every node is judged, and a failure is blamed but not reduced."""
-        self.trials.worker.refresh()
-        outcome = Outcome(self.trials.judge_fully(question.with_effort(THOROUGH)))
-        failure = self._culprit(outcome, self.trials.timeout)
-        failure = self._lone_refusal(failure) or failure
+        question = question.with_effort(THOROUGH)
+        outcome = Outcome(After(self.trials, history).judge_fully(question))
+        failure = outcome.judgement
+        is_flaky = history and failure.verdict.is_finding and not is_steady(failure, self.trials)
+        if not is_flaky:
+            self.trials.worker.refresh()
+            failure = self._culprit(outcome, self.trials.timeout)
+            failure = self._lone_refusal(failure) or failure
         if failure.verdict.is_finding:
             outcome.judgement = replace(failure, verdicts=outcome.judgement.verdicts)
             is_graph = isinstance(failure.question, GraphQuestion)
             key = self._explainer.explanation(failure, self._known.of(GRAPH) if is_graph else ())
-            outcome.new = make_variant(failure, self.trials, sorted(key.trigger) if key else [])
+            trigger = sorted(key.trigger) if key else []
+            status: Status = "flaky" if is_flaky else "new"
+            variant = make_variant(failure, self.trials, trigger, status, history=history)
             if key:
-                outcome.new.status, outcome.new.known = "known", self._known.of(key.op)[key].known
-            outcome.keys = [outcome.new.key]
+                variant.status, variant.known = "known", self._known.of(key.op)[key].known
+            outcome.add(variant)
         return outcome
 
     def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
@@ -55,9 +63,10 @@ class GraphTriage(BaseTriage):
             keys, failure.symptom, failure.question
         ):
             self.trials.worker.refresh()
-            failure = outcome.judgement = self.trials.judge_within(
-                failure.question, self.seconds_left()
-            )
+            again = self.trials.judge_within(failure.question, self.seconds_left())
+            if self._ended_quickly(again) and self._report_flaky(failure, keys, outcome):
+                return
+            failure = outcome.judgement = again
         if failure.verdict is Verdict.IMPRECISE:
             failure = reconsidered(failure, USUAL)
             if not failure.verdict.is_finding:  # the other configuration may yet be wrong
@@ -72,6 +81,9 @@ class GraphTriage(BaseTriage):
             failure, key = alone, self._explainer.explanation(alone, keys)
         if key is None or self._explainer.doubts(key, failure):
             confirmed = self._confirmed(failure, outcome)
+            if confirmed and not key and not self._is_steady(confirmed):
+                self._report_flaky(confirmed, keys, outcome)
+                return
             key = self.investigate(confirmed, keys, outcome, doubted=key) if confirmed else None
         if key and key not in keys and not outcome.new:
             outcome.new = self._known.of(key.op)[key].model_copy()
@@ -151,27 +163,41 @@ class GraphTriage(BaseTriage):
         alone = is_graph and lone_failure(reduced, self.trials.worker, self.trials.usual_wait)
         if alone and (key := self._explainer.explanation(alone, keys)):
             return key
-        found = (key.symptom.verdict for key in keys if key.status != "known")
-        if self.out_of_time() and failure.verdict in found:
+        if self.out_of_time() and has_failed(keys, failure.verdict):
             raise Stopped  # half reduced, it would pass for a second bug
         try:
             twin = None if is_graph else self._twin(reduced, keys)
             outcome.new = twin or self._variant(reduced, failure)
+            if not outcome.new:
+                self._report_flaky(failure, keys, outcome)
+                return None
         finally:
             self.trials.worker.refresh()
         return outcome.new.key
+
+    def _is_steady(self, failure: Judgement) -> bool:
+        """A hang has just sat out its time limit in a fresh process."""
+        return failure.verdict is Verdict.HANG or is_steady(failure, self.trials)
+
+    def _shrunk(
+        self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
+    ) -> tuple[Judgement, list[str]]:
+        reduced = Reducer(failure, trials, lambda _: False, out_of_time).reduce(lambda _: False)
+        # Reducing does not show which traits of a single node matter.
+        is_sure = reduced and isinstance(reduced.question, GraphQuestion) and not out_of_time()
+        return reduced or failure, trigger_of(reduced, trials) if reduced and is_sure else []
 
     def _twin(self, reduced: Judgement, keys: list[Key]) -> Variant | None:
         op = reduced.question.evaluations[0].steps[0].node.op_type
         return self._twins.twin_of(reduced, [*self._known.of(op), *(k for k in keys if k.op == op)])
 
-    def _variant(self, reduced: Judgement, failure: Judgement) -> Variant:
+    def _variant(self, reduced: Judgement, failure: Judgement) -> Variant | None:
         if reduced.verdict is Verdict.HANG and reduced is not failure:
             reduced = self.trials.judge_within(reduced.question, self.seconds_left())
         for candidate in (c for c in (reduced, failure) if c.verdict.is_finding):
-            if candidate.verdict is Verdict.HANG or self._repeats(candidate):
+            if self._is_steady(candidate):
                 return make_variant(candidate, self.trials, trigger_of(candidate, self.trials))
-        return make_variant(failure, self.trials, [], "flaky", history=self._history)
+        return None
 
 
 def _overruled(judgement: Judgement, verdict: Verdict, reason: str) -> Judgement:

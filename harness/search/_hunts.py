@@ -11,7 +11,6 @@ from opdiff.core._report import GraphTally, Tally
 from opdiff.core._step import data_type
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
-from opdiff.judge._question import Question
 from opdiff.judge._rewrites import rewrites
 from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._known import LiveKnown
@@ -30,9 +29,6 @@ _TRAIT_SAMPLES = (10, 50)
 # Saving a graph's optimized form costs as much as running it, so after the first block one in
 # this many is looked at.
 _REWRITE_SAMPLE = 33
-# An optimizer leaves most single nodes alone, and then running one unoptimized is a mere repeat.
-# So after an operator's first cases that is done for those that do not agree, and one in so many.
-_ALWAYS_BOTH_WAYS, _BOTH_WAYS = 100, 5
 
 
 class Hunt(Protocol):
@@ -43,8 +39,6 @@ class Hunt(Protocol):
 
     def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
         """The case of this name. With `one_run`, it has just one set of inputs."""
-
-    def ask(self, case: Case, unit: Unit) -> Question: ...
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
         """Settles a first verdict, and counts it."""
@@ -75,13 +69,6 @@ class OperatorHunt:
             self._slow_sizes[scope.op] *= 1.02  # one slow moment must not shut them out for good
             return self.draw(unit, name + "'", one_run)
         return case
-
-    def ask(self, case: Case, unit: Unit) -> Question:
-        assert isinstance(case, GeneratedCase)
-        question = self.triage.trials.ask(case, first_look=True)
-        is_early = unit.block * unit.stop < _ALWAYS_BOTH_WAYS
-        question.is_optimized_first = not is_early and case.choices["seed"].value % _BOTH_WAYS > 0
-        return question
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
         case, outcome = generated(first), self.triage.settle(first, unit.keys)
@@ -121,9 +108,6 @@ class GraphHunt:
         assert isinstance(unit.scope, GraphScope)
         series, _, place = name.rpartition("/")
         return self._sampler.draw_graph(unit.scope, series, int(place), one_run)
-
-    def ask(self, case: Case, unit: Unit) -> Question:
-        return self.triage.trials.ask(case, first_look=True)
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> Outcome:
         outcome, trials = self.triage.settle(first, unit.keys), self.triage.trials

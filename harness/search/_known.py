@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from opdiff.backends._worker.adapter import Optimization
+from opdiff.core._case import History
 from opdiff.core._errors import OpdiffError
 from opdiff.core._files import read_text
 from opdiff.core._finding import Blame, Key, Known, Variant
@@ -17,6 +18,7 @@ from opdiff.judge._blame import blame, cures
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import Question
 from opdiff.search._evidence import make_variant
+from opdiff.search._history import After
 from opdiff.search._known_file import KnownFinding, KnownVariant, read_known
 from opdiff.search._trials import Trials
 
@@ -37,12 +39,13 @@ def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None)
     if ops is not None:
         lines = {f'op = "{op}"' for op in ops}
         shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
-    own = (path for folder in folders for path in known_files(folder))
+    own = [path for folder in folders for path in known_files(folder)]
     paths = {path: read_text(path) for path in (*shipped, *own)}
     by_text: dict[str, KnownFinding] = {}
     for path, text in paths.items():
         by_text[text] = by_text.get(text) or read_known(path)
-    return {path: by_text[text] for path, text in paths.items()}
+    known = {path: by_text[text] for path, text in paths.items()}
+    return known | {path: known[path].as_own() for path in own}
 
 
 def known_files(folder: Path) -> list[Path]:
@@ -122,7 +125,11 @@ def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> Kn
         variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
         variant.op, variant.order = finding.op, order
         variant.known = Known(
-            name=path.stem, why=finding.why, link=finding.link, releases=finding.releases
+            name=path.stem,
+            why=finding.why,
+            link=finding.link,
+            releases=finding.releases,
+            own=finding.is_own,
         )
         state.live.append(variant)
     verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
@@ -177,7 +184,7 @@ def _in_batches(questions: list[Question], trials: Trials) -> Iterator[Judgement
 
 def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
     try:
-        question = trials.ask(stored.case())
+        question = trials.ask_stored(stored.case())
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
     if missing := [trait for trait in stored.trigger if trait not in question.traits]:
@@ -187,6 +194,8 @@ def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
 
 def _alone(stored: KnownVariant, question: Question, trials: Trials) -> Judgement:
     """A race may hang as often as it shows its symptom, so it is not given the whole time limit."""
+    if stored.tries > 1:
+        return After(trials, History(tries=stored.tries), stored.verdict).judge(question)
     is_brief = stored.verdict is Verdict.HANG or stored.intermittent
     judge = trials.judge if is_brief else trials.judge_fully
     tries, hangs = (

@@ -82,6 +82,7 @@ class KnownVariant(_Strict):
     threads: int = Field(default=1, ge=1)
     # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
     intermittent: bool = False
+    tries: int = Field(default=1, ge=1)  # runs of it in one process, until it fails
     model: str = ""
     model_base64: str = ""  # for a model that the text syntax cannot hold
     runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
@@ -107,12 +108,14 @@ class KnownVariant(_Strict):
         return self
 
     @classmethod
-    def of(cls, symptom: Symptom, trigger: list[str], case: Case) -> Self:
+    def of(cls, symptom: Symptom, trigger: list[str], case: Case, tries: int = 1) -> Self:
         text = parsable_text(case.model)
         return cls(
             **vars(symptom),
             trigger=trigger,
             threads=case.threads,
+            intermittent=tries > 1,
+            tries=tries,
             model=text or "",
             model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
             runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
@@ -146,6 +149,17 @@ class KnownFinding(_Strict):
     why: str = Field(min_length=1)
     link: str = ""
     variants: list[KnownVariant] = Field(min_length=1)
+    _own: bool = False  # no key of the file
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is from the user's own folders."""
+        return self._own
+
+    def as_own(self) -> Self:
+        own = self.model_copy()
+        own._own = True
+        return own
 
     @field_validator("op")
     @classmethod

@@ -1,6 +1,7 @@
 """Puts together what separate jobs or shards have found."""
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from opdiff.core._errors import OpdiffError
@@ -33,7 +34,7 @@ def add_fault(faults: list[Fault], new: Fault) -> None:
 def merge(reports: Mapping[Path, Report]) -> Report:
     """One report, as if one run had done the work of all of them."""
     _check_mergeable(reports)
-    parts = sorted(reports.values(), key=_shards_of)
+    parts = sorted(reports.values(), key=lambda part: (bool(part.plan.replayed), _shards_of(part)))
     first = parts[0]
     merged = Report(
         opdiff=first.opdiff,
@@ -43,6 +44,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
         plan=first.plan.model_copy(
             update={
                 "ops": sorted({op for part in parts for op in part.plan.ops}),
+                "named": sorted({op for part in parts for op in part.plan.named}),
                 "strict": any(part.plan.strict for part in parts),
                 "shard": (1, 1),
             }
@@ -50,10 +52,15 @@ def merge(reports: Mapping[Path, Report]) -> Report:
         started=min(part.started for part in parts),
         seconds=max(part.seconds for part in parts),  # shards run side by side
         shards=[shard for part in parts for shard in _shards_of(part)],
+        missing_shards=_missing_shards(parts),
+        has_unfinished_shard=any(part.was_cut_short for part in parts),
+        not_done=list(dict.fromkeys(text for part in parts for text in part.not_done)),
     )
     variants: dict[Key, Variant] = {}
     for part in parts:
-        for op, tally in part.operators.items():
+        merged.count_filters(part.judged_by_filter)
+        # Replayed cases must not make up for an operator that no shard judged.
+        for op, tally in part.operators.items() if _is_counted(part, first) else ():
             merged.operators.setdefault(op, Tally()).add(tally)
         if part.graphs:
             merged.graphs = merged.graphs or GraphTally()
@@ -66,22 +73,35 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     still_there = {variant.known.name for variant in variants.values() if variant.known}
     fixed = {entry.name: entry for part in parts for entry in part.fixed}
     merged.fixed = [entry for name, entry in fixed.items() if name not in still_there]
-    merged.finished = all(part.finished for part in parts) and not missing_shards(merged)
+    merged.finished = not (merged.has_unfinished_shard or merged.missing_shards)
     return merged
 
 
-def missing_shards(report: Report) -> list[str]:
-    present = {(index, count) for _, index, count in _shards_of(report)}
-    counts = sorted({count for _, count in present})
-    return [f"{i}/{n}" for n in counts for i in range(1, n + 1) if (i, n) not in present]
+def _is_counted(part: Report, first: Report) -> bool:
+    return bool(part.plan.replayed) == bool(first.plan.replayed)
+
+
+def _missing_shards(parts: Iterable[Report]) -> list[str]:
+    """The parts may be of several runs, with other filters or seeds. Each must be whole."""
+    runs: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
+    for part in parts:
+        for _, index, count in _shards_of(part):
+            runs[repr((part.plan.ops, part.plan.dtypes, part.plan.opsets)), count][index] += 1
+    missing = {
+        (count, index)
+        for (_, count), present in runs.items()
+        for index in range(1, count + 1)
+        if present[index] < max(present.values())
+    }
+    return [f"{index}/{count}" for count, index in sorted(missing)]
 
 
 def _shards_of(report: Report) -> list[tuple[int, int, int]]:
-    return report.shards or [(report.seed, *report.plan.shard)]
+    return report.shards or ([] if report.plan.replayed else [(report.seed, *report.plan.shard)])
 
 
 def _check_mergeable(reports: Mapping[Path, Report]) -> None:
-    first_path, first = next(iter(reports.items()))
+    first_path, first = min(reports.items(), key=lambda item: bool(item[1].plan.replayed))
     seen: dict[object, Path] = {}
     for path, report in reports.items():
         tested = [(str(b), b.provider, b.options) for b in (report.backend, first.backend)]
@@ -93,7 +113,7 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
         plan = report.plan
         if report.model and len(reports) > 1:
             raise OpdiffError(f"{path} is the check of a model, which is no shard of a run")
-        if plan.graphs != first.plan.graphs:
+        if plan.graphs != first.plan.graphs and not plan.replayed:
             raise OpdiffError(f"only one of {first_path} and {path} is a run of graphs")
         scopes = [tuple(plan.ops)] if plan.graphs else plan.ops
         for work in ((op, *shard) for op in scopes for shard in _shards_of(report)):

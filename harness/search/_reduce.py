@@ -60,7 +60,7 @@ class Reducer:
         out_of_time: Callable[[], bool],
     ) -> None:
         self._trials, self._off_limits, self._out_of_time = trials, off_limits, out_of_time
-        self._profile, case = trials.worker.facts.profile, failure.question.case
+        self._profile, case = failure.question.profile, failure.question.case
         # Each is smaller than the last.
         self._steps = [_Step(failure, Net.of(case).pruned(), traces_of(case, self._profile))]
         self._hasty = True

@@ -49,7 +49,7 @@ def _is_filler(op: str, net: Net, failure: Judgement, trials: Trials) -> bool:
             other.op_type = "Sign" if op == "Abs" else "Abs"
             net = with_node(net, place, other)
     try:
-        question = trials.ask(traced(net, trials.worker.facts.profile))
+        question = trials.ask(traced(net, failure.question.profile))
     except (InvalidCase, NoOracle):
         return True
     # It may matter only for the values that it makes.

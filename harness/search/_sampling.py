@@ -2,11 +2,12 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from opdiff.core._dtypes import DType, dtype_name
 from opdiff.core._schemas import schema_of
+from opdiff.judge._judge import Judgement, judge_reply
 from opdiff.oracles._trace import TracedCase
 from opdiff.search._trials import Trials
 from opdiff.search._work import Probes
@@ -28,6 +29,7 @@ class Sampler:
         self._trials = trials
         self._has_hung = False
         self.probes: dict[Scope, Probes] = defaultdict(dict)
+        self._failed: dict[Scope, list[Judgement]] = defaultdict(list)
         self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
         self._has_node: dict[tuple[str, int, DType], bool] = {}
         self._opsets: dict[int, bool] = {}
@@ -48,6 +50,12 @@ class Sampler:
                 break
             signature = scope.signature(Choices({}, source))
         return scope.build({**signature, **fixed}, source)
+
+    def failed_probes(self, scope: Scope | GraphScope) -> Iterator[Judgement]:
+        """Each only once. A probe counts as no case, but what it gets wrong is a failure."""
+        failed = self._failed[scope] if isinstance(scope, Scope) else []
+        while failed:
+            yield failed.pop(0)
 
     def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> TracedCase:
         """Growing a graph costs more than all the rest, so every second is the last, respelled.
@@ -107,9 +115,13 @@ class Sampler:
         def runs(number: int) -> bool:
             source = random.Random(number).randrange if number else None
             probe = scope.build({**signature, **_PLAIN}, source)
-            status = self._trials.status_of(probe, briefly=self._has_hung)
-            self._has_hung |= status == "timeout"
-            return status != "unsupported"
+            reply = self._trials.run(probe, briefly=self._has_hung)
+            self._has_hung |= reply.status == "timeout"
+            is_under_test = scope in self._kernels  # a graph's nodes are probed in passing
+            if is_under_test and reply.status != "unsupported":
+                judgement = judge_reply(self._trials.ask(probe), reply)
+                self._failed[scope] += [judgement] if judgement.verdict.is_finding else []
+            return reply.status != "unsupported"
 
         if key not in supported:
             supported[key] = next(filter(runs, numbers), None)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.backends._client import Worker
-from opdiff.core._case import Case
+from opdiff.core._case import NO_HISTORY, Case, History
+from opdiff.core._errors import NoOracle
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.judge._judge import Judgement
 from opdiff.oracles._trace import TracedCase
@@ -12,7 +13,7 @@ from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._known import LiveKnown
 from opdiff.search._known_file import KnownFinding
 from opdiff.search._sampling import Sampler
-from opdiff.search._triage import Triage
+from opdiff.search._triage import BaseTriage, Triage
 from opdiff.search._trials import Trials
 from opdiff.strategies._scope import GeneratedCase
 
@@ -31,19 +32,36 @@ class Session:
         self._triage, self._graph_triage = Triage(self.trials), GraphTriage(self.trials, self.known)
         self._found: dict[Key, Variant] = {}
 
-    def check(self, case: Case) -> Checked:
+    def check(self, case: Case | Judgement) -> Checked:
         """A generated case that fails is shrunk. Any other is reported as it is."""
-        if isinstance(case, GeneratedCase):
-            op = case.scope.op
+        subject = case.question.case if isinstance(case, Judgement) else case
+        triage: BaseTriage
+        if isinstance(subject, GeneratedCase):
+            op, triage = subject.scope.op, self._triage
             variants = self.known.of(op) | {k: v for k, v in self._found.items() if k.op == op}
-            outcome = self._triage.examine(case, list(variants))
-        elif isinstance(case, TracedCase):
-            variants = self.known.of(GRAPH) | self._found
-            outcome = self._graph_triage.examine(case, list(variants))
+        elif isinstance(subject, TracedCase):
+            variants, triage = self.known.of(GRAPH) | self._found, self._graph_triage
         else:
-            variants, outcome = {}, self._graph_triage.identify(self.trials.ask(case))
+            return self.replay(subject)
+        if isinstance(case, Judgement):
+            outcome = triage.settle(case, list(variants))
+        else:
+            outcome = triage.examine(case, list(variants))
         if outcome.new:
             variants[outcome.new.key] = outcome.new
-            if isinstance(case, GeneratedCase | TracedCase):
-                self._found.setdefault(outcome.new.key, outcome.new)
+            self._found.setdefault(outcome.new.key, outcome.new)
         return Checked(outcome.judgement, [variants[key] for key in outcome.keys])
+
+    def replay(
+        self, case: Case, history: History = NO_HISTORY, stored: Variant | None = None
+    ) -> Checked:
+        """Raises NoOracle if some node has none, unless the case fails all the same."""
+        question = self.trials.ask_stored(case)
+        outcome = self._graph_triage.identify(question, history)
+        if not (new := outcome.new):
+            if question.no_oracle:
+                raise NoOracle(question.no_oracle)
+            return Checked(outcome.judgement, [])
+        if stored and stored.op == new.op and not new.known:  # it is still that finding
+            new.trigger, new.conditions = stored.trigger, stored.conditions
+        return Checked(outcome.judgement, [new])

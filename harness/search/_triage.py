@@ -1,7 +1,7 @@
 """Decides, for each failure, whether a finding explains it or it is a new one."""
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import GraphQuestion, Question
 from opdiff.search._evidence import make_variant
+from opdiff.search._history import After, HistorySearch, is_steady
 from opdiff.search._shrink import Shrinker, generated
 from opdiff.search._trials import Trials
 from opdiff.search._trigger import Trigger, find_trigger
@@ -24,10 +25,11 @@ from opdiff.search._undo import Undoer
 ALWAYS_QUICK = 256
 TOO_SLOW = "too large for this backend to finish in time"
 _CONFIRMING_SECONDS = 1.8  # shrinking leaves this much
-_HISTORY = 8
 _CURES_TO_TRUST, _TRUSTED_TO_A_CHECK, _PASSES_TO_A_FAILURE = 8, 16, 4
-# Whether each try at repeating a failure has a dirtied heap, which brings out unwritten memory.
-_REPEATS = (True, False, True)
+
+
+class Unsettled(Stopped):
+    """The run ended while a failure that matches no finding was being looked into."""
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Outcome:
     # The findings behind the failure: first the one that explains it, then any that it hid.
     keys: list[Key] = field(default_factory=list)
     new: Variant | None = None
+
+    def add(self, new: Variant) -> None:
+        self.new = new
+        self.keys.append(new.key)
 
 
 def _could_cause(key: Key, symptom: Symptom) -> bool:
@@ -65,6 +71,16 @@ def _candidates(failure: Judgement, keys: list[Key]) -> list[Key]:
     return found or matching(keys, failure.symptom, failure.question.in_full())
 
 
+def _flaky_like(failure: Judgement, keys: list[Key]) -> Key | None:
+    alike = (k for k in keys if k.status == "flaky" and k.symptom.verdict is failure.verdict)
+    return next((key for key in alike if key.trigger <= failure.question.traits), None)
+
+
+def has_failed(keys: list[Key], verdict: Verdict) -> bool:
+    """Whether the run has a finding of this kind already, which is not a known one."""
+    return any(key.status != "known" and key.symptom.verdict is verdict for key in keys)
+
+
 def hang_triggers(keys: list[Key]) -> list[frozenset[str]]:
     hang = Verdict.HANG
     return [k.trigger for k in keys if k.symptom.verdict is hang and k.status != "flaky"]
@@ -91,7 +107,6 @@ class BaseTriage:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self.seconds_left: Callable[[], float] = lambda: math.inf
-        self._history: deque[Case] = deque(maxlen=_HISTORY)
 
     @property
     def hurried(self) -> bool:
@@ -115,11 +130,26 @@ class BaseTriage:
         return self.trials.judge_many(questions)
 
     def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
-        outcome = Outcome(self._on_dirty_heap(judgement, keys))
-        if judgement.verdict.is_finding:
-            self._explain(outcome, keys)
-        self._history.append(judgement.question.case)
+        outcome = Outcome(judgement)
+        try:
+            outcome.judgement = self._on_dirty_heap(judgement, keys)
+            if judgement.verdict.is_finding and not self._is_flaky_again(outcome, keys):
+                self._explain(outcome, keys)
+        except Stopped:
+            verdict = outcome.judgement.verdict  # a hang is only suspected until it is reported
+            is_failure = verdict.fails(strict=False) and verdict is not Verdict.HANG
+            if is_failure and not (_candidates(judgement, keys) or has_failed(keys, verdict)):
+                raise Unsettled(verdict) from None
+            raise
         return outcome
+
+    def _is_flaky_again(self, outcome: Outcome, keys: list[Key]) -> bool:
+        """One more run is the cheapest way to tell, where such a finding is there already."""
+        failure = outcome.judgement
+        key = _flaky_like(failure, keys)
+        if key and self._judge(failure.question, keys).verdict is Verdict.AGREE:
+            outcome.keys.append(key)
+        return bool(outcome.keys)
 
     def _on_dirty_heap(self, first: Judgement, keys: list[Key]) -> Judgement:
         """In a batch a node's heap may not be dirtied, which leaves to chance where junk shows."""
@@ -137,12 +167,38 @@ class BaseTriage:
             return self.trials.judge_briefly(question)
         return self.trials.judge(question)
 
-    def _repeats(self, failure: Judgement) -> bool:
-        for dirty_heap in _REPEATS:
-            self.trials.worker.refresh(dirty_heap=dirty_heap)
-            if self.trials.judge_fully(failure.question).verdict is failure.verdict:
-                return True
-        return False
+    def _report_flaky(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> bool:
+        """For a failure that is not steady. Only a hang, which was never sure, may be let go."""
+        if key := _flaky_like(failure, keys):
+            outcome.keys.append(key)
+            return True
+        search, trigger = HistorySearch(failure, self.trials, self.out_of_time), list[str]()
+        history = search.shortest()
+        if history and failure.verdict is Verdict.HANG:
+            patient = After(self.trials, history, Verdict.HANG)
+            failure = patient.judge_within(failure.question, self.seconds_left())
+            if failure.verdict is not Verdict.HANG:
+                return False
+        elif history:
+            failure, trigger = self._shrunk(failure, search.after(history), search.is_spent)
+        elif failure.verdict is Verdict.HANG:
+            return False
+        guess = history or search.best_guess()
+        outcome.add(variant := make_variant(failure, self.trials, trigger, "flaky", history=guess))
+        if not history:
+            variant.evidence.notes.append("it was seen once, and nothing tried has repeated it")
+        return True
+
+    def _shrunk(
+        self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
+    ) -> tuple[Judgement, list[str]]:
+        """A flaky failure and its trigger, which is left empty if there was no time to be sure."""
+        raise NotImplementedError
+
+    def _ended_quickly(self, retried: Judgement) -> bool:
+        """Whether a case that seemed to hang was not just slow."""
+        is_quick = self.trials.last_seconds < self.trials.brief_wait
+        return is_quick and retried.verdict is not Verdict.HANG
 
 
 class Triage(BaseTriage):
@@ -196,17 +252,33 @@ class Triage(BaseTriage):
                 return
             failure = left
 
-        if failure.verdict is Verdict.HANG:
-            variant, settled = self._investigate_hang(failure.in_full(), keys)
-            if failure is outcome.judgement and settled.verdict is not Verdict.HANG:
-                outcome.judgement = settled  # it was only slow
-                if settled.verdict.is_finding:
-                    self._explain(outcome, keys)
-        else:
-            variant = self._investigate(failure.in_full(), keys)
-        if variant:
-            outcome.keys.append(variant.key)
-            outcome.new = variant
+        try:
+            if failure.verdict is Verdict.HANG:
+                self._explain_hang(failure, keys, outcome)
+            else:
+                self._investigate(failure.in_full(), keys, outcome)
+        finally:
+            self.trials.worker.refresh()
+
+    def _explain_hang(self, suspect: Judgement, keys: list[Key], outcome: Outcome) -> None:
+        settled = self.trials.judge(suspect.question)
+        if not self._ended_quickly(settled):
+            variant, settled = self._investigate_hang(suspect.in_full(), keys)
+            if variant:
+                outcome.add(variant)
+        elif self._report_flaky(suspect.in_full(), keys, outcome):
+            return
+        if suspect is outcome.judgement and settled.verdict is not Verdict.HANG:
+            outcome.judgement = settled  # it was only slow
+            if settled.verdict.is_finding:
+                self._explain(outcome, keys)
+
+    def _shrunk(
+        self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
+    ) -> tuple[Judgement, list[str]]:
+        shrunk = Shrinker(failure, trials, lambda _: False, out_of_time).shrink()
+        trigger = find_trigger(shrunk, trials, lambda _: False, out_of_time)
+        return shrunk, [] if out_of_time() else trigger.needs + trigger.conditions
 
     def _minimal(self, failure: Judgement, keys: list[Key]) -> tuple[Judgement, Trigger]:
         shrunk = Shrinker(
@@ -227,18 +299,20 @@ class Triage(BaseTriage):
             )
         return variant
 
-    def _investigate(self, failure: Judgement, keys: list[Key]) -> Variant:
-        try:
-            if not self._repeats(failure):
-                return make_variant(failure, self.trials, [], "flaky", history=self._history)
-            shrunk, trigger = self._minimal(failure, keys)
-            if self.out_of_time() and any(key.symptom.covers(failure.symptom) for key in keys):
-                raise Stopped  # half shrunk, it would pass for a second bug
-            if not self._repeats(shrunk):
-                shrunk, trigger = failure, self._trigger(failure, keys)
-            return self._variant(shrunk, trigger)
-        finally:
-            self.trials.worker.refresh()
+    def _investigate(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> None:
+        if not is_steady(failure, self.trials):
+            self._report_flaky(failure, keys, outcome)
+            return
+        shrunk, trigger = self._minimal(failure, keys)
+        found = (key for key in keys if key.status != "known")
+        if self.out_of_time() and any(key.symptom.covers(failure.symptom) for key in found):
+            raise Stopped  # half shrunk, it would pass for a second bug
+        if is_steady(shrunk, self.trials):
+            outcome.add(self._variant(shrunk, trigger))
+        elif is_steady(failure, self.trials):
+            outcome.add(self._variant(failure, self._trigger(failure, keys)))
+        else:
+            self._report_flaky(failure, keys, outcome)
 
     def _investigate_hang(
         self, suspect: Judgement, keys: list[Key]

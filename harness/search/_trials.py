@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
-from opdiff.backends._client import Stopped, Worker
+from opdiff.backends._client import Reply, Stopped, Worker
 from opdiff.backends._worker.adapter import OFF, Optimization
 from opdiff.core._case import Case
 from opdiff.judge._judge import Judgement, judge, judge_many, judge_under
 from opdiff.judge._question import Question, ask
+from opdiff.judge._stand_in import stand_in
 
 _CONVINCING_SECONDS = 1.5
 _COLD_START_SECONDS = 2
@@ -20,6 +23,8 @@ class Trials:
     def __init__(self, worker: Worker, timeout: float) -> None:
         self.worker = worker
         self.timeout = timeout
+        # For stored cases and users' models, which may have nodes with no oracle.
+        self.any_node = replace(worker.facts.profile, stand_in=partial(stand_in, worker, timeout))
         self.last_seconds = 0.0
         self._slowest = 0.0
         self._median = 0.002
@@ -28,6 +33,9 @@ class Trials:
 
     def ask(self, case: Case, *, first_look: bool = False) -> Question:
         return ask(case, self.worker.facts.profile, first_look=first_look)
+
+    def ask_stored(self, case: Case) -> Question:
+        return ask(case, self.any_node)
 
     def judge(self, question: Question, only: Optimization | None = None) -> Judgement:
         """In every configuration, or `only` in one."""
@@ -93,13 +101,13 @@ class Trials:
         self._took(time.monotonic() - started, fresh)
         return judgement
 
-    def status_of(self, case: Case, briefly: bool) -> str:
-        """How a run with optimizations off ends, with no oracle asked."""
+    def run(self, case: Case, briefly: bool) -> Reply:
+        """With optimizations off, and no oracle asked."""
         fresh, started = self.worker.is_fresh, time.monotonic()
         wait = self._allowing_for_start(self.brief_wait if briefly else self.usual_wait)
-        status = self.worker.run(case, OFF, wait).status
+        reply = self.worker.run(case, OFF, wait)
         self._took(time.monotonic() - started, fresh)
-        return status
+        return reply
 
     def _allowing_for_start(self, wait: float) -> float:
         if self.worker.is_fresh:  # its first run may import or compile

@@ -13,6 +13,7 @@ from opdiff.core._step import data_type
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import Question
+from opdiff.search._history import is_steady
 from opdiff.search._triage import ALWAYS_QUICK, Triage, matching
 from opdiff.strategies._scope import GeneratedCase, Scope
 
@@ -36,7 +37,7 @@ class TwinTriage(Triage):
         is_same_bug = needed and needed <= reduced.question.traits
         if self.out_of_time() or not is_same_bug or shrunk.symptom != reduced.symptom:
             return None
-        return self._variant(shrunk, trigger) if self._repeats(shrunk) else None
+        return self._variant(shrunk, trigger) if is_steady(shrunk, self.trials) else None
 
     def _most_alike(self, question: Question) -> list[Question]:
         """Drawn cases, and the neighbours by which the best of them comes nearer still."""

@@ -12,12 +12,16 @@ from opdiff.core._case import Case
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core._finding import GRAPH
 from opdiff.core._report import Fault
+from opdiff.core._step import data_type
 from opdiff.judge._question import Question
+from opdiff.oracles._evaluate import opsets_of
 from opdiff.search._hunts import GraphHunt, Hunt, OperatorHunt
 from opdiff.search._known import KnownFindings, KnownState, LiveKnown, replay_known
 from opdiff.search._sampling import Sampler
+from opdiff.search._triage import Unsettled
 from opdiff.search._trials import Trials
 from opdiff.search._work import Unit, UnitResult
+from opdiff.strategies._scope import GeneratedCase
 
 GRACE_SECONDS = 4  # past the end of the run, to finish shrinking and confirming
 
@@ -37,7 +41,7 @@ class UnitRunner:
     def __init__(self, setup: Setup, worker: Worker, interrupted: Callable[[], bool]) -> None:
         self._setup, self.interrupted = setup, interrupted
         self._trials = Trials(worker, setup.timeout)
-        sampler = Sampler(self._trials)
+        self._sampler = sampler = Sampler(self._trials)
         self._operators = OperatorHunt(self._trials, sampler)
         self._graphs = GraphHunt(self._trials, sampler, LiveKnown(setup.known, self._trials))
 
@@ -69,6 +73,11 @@ class UnitRunner:
             place = result.reached
             try:
                 self._run_batch(hunt, unit, result, ahead, 1 if singly else self._trials.batch_size)
+            except Unsettled as failure:
+                result.unsettled = (
+                    f"time ran out while a {failure} of {unit.scope.op} was looked into"
+                )
+                break
             except Stopped:
                 break
             except Exception as error:
@@ -104,14 +113,28 @@ class UnitRunner:
             ):
                 cases.append(hunt.draw(unit, self._name(unit, place), place + 1 == unit.stop))
                 place += len(cases[-1].inputs)
-            ahead += (hunt.ask(case, unit) for case in cases)
+            ahead += (self._trials.ask(case, first_look=True) for case in cases)
+        for probe in self._sampler.failed_probes(unit.scope):
+            if new := hunt.triage.settle(probe, unit.keys).new:
+                result.new = new
+                return
         for judgement in hunt.triage.judge_many(ahead, unit.keys):
             outcome = hunt.record(judgement, unit, result)
             verdicts = outcome.judgement.verdicts
             if outcome.keys:
                 result.explained[outcome.keys[0]] += sum(v.is_finding for v in verdicts)
+            if (unit.scope.dtypes or unit.scope.opsets) and outcome.judgement.verdict.is_judged:
+                result.judged_by_filter.update(_filters_met(judgement.question, unit))
             result.new = outcome.new
             result.reached += len(verdicts)
             del ahead[0]
             if result.new:
                 return
+
+
+def _filters_met(question: Question, unit: Unit) -> set[str]:
+    case = question.case
+    dtypes = set(map(data_type, question.evaluations[0].steps))
+    dtypes.update([case.values["dtype"]] if isinstance(case, GeneratedCase) else [])
+    opsets = {opsets_of(case.model)[""]} & unit.scope.opsets
+    return {*(dtypes & unit.scope.dtypes), *(f"opset {opset}" for opset in opsets)}

@@ -49,9 +49,11 @@ class UnitResult:
     reached: int  # the first case that was not done
     tally: Tally = field(default_factory=Tally)
     operators: dict[str, Tally] = field(default_factory=dict)  # those within its graphs
+    judged_by_filter: Counter[str] = field(default_factory=Counter)
     explained: Counter[Key] = field(default_factory=Counter)
     new: Variant | None = None
     is_cut_short: bool = False  # the run ended while `new` was being shrunk
+    unsettled: str = ""  # the run ended before a failure could be called new or known
     traits: set[str] = field(default_factory=set)
     probes: Probes = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)

@@ -50,7 +50,7 @@ def finished(g: Sketch, dice: Dice, *, one_run: bool, respell: bool) -> TracedCa
             case = traced(_with_second_run(g.leaves, dice, net), g.profile, trace)
             if all(all_of_use(step.outputs) for step in case.traces[-1].steps):
                 return case
-    return replace(traced(net, g.profile, trace), is_respelled=respell)
+    return traced(net, g.profile, trace)
 
 
 def _as_nodes(g: Sketch, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:

@@ -12,22 +12,14 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import floats, node_case, read_json, run
+from helpers import floats, node_case, read_json, run, save_case
 
-from opdiff.core._folder import folder_files
 from opdiff.oracles._registry import ORACLES
 from opdiff.search._known import load_known
 from opdiff.strategies._registry import operator_names
 
 SOUND = ("--backend", "planted:sound")
 QUICK = ("--seed", 1, "--jobs", 1)
-
-
-def save(case, folder):
-    for name, content in folder_files(case, [[None] * len(case.model.graph.output)]).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    return folder
 
 
 def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
@@ -190,17 +182,17 @@ def test_a_fault_in_opdiff_that_outlasts_a_job_s_turn_is_reported_too(opdiff, mo
 
 def test_strict_fails_on_disputed(opdiff, tmp_path):
     node = 'y = AveragePool<kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1>(a)'
-    folder = save(node_case(node, 11, floats([[[1, 2, 3]]])), tmp_path / "a case é")
+    folder = save_case(node_case(node, 11, floats([[[1, 2, 3]]])), tmp_path / "a case é")
     assert opdiff("replay", folder, "--no-known").status == 0
     assert opdiff("replay", folder / "model.onnx", "--no-known", "--strict").status == 1
 
 
 def test_replay_gives_each_folder_its_line_and_ignores_stored_outputs(opdiff, tmp_path):
     case = node_case("y = AveragePool<kernel_shape=[2]>(a)", 11, floats([[[1, 2]]]))
-    (save(case, tmp_path / "all/good") / "test_data_set_0/output_0.pb").write_bytes(b"junk")
+    (save_case(case, tmp_path / "all/good") / "test_data_set_0/output_0.pb").write_bytes(b"junk")
     old = node_case("y = Relu(a)", 14, floats([1]))
     old.model.opset_import[0].version = 5
-    save(old, tmp_path / "all/other")
+    save_case(old, tmp_path / "all/other")
     ran = opdiff("replay", "all")
     assert (ran.status, ran.out) == (
         0,
@@ -225,7 +217,7 @@ def test_replay_gives_each_folder_its_line_and_ignores_stored_outputs(opdiff, tm
 )
 def test_a_damaged_case_is_named(opdiff, tmp_path, name, content, words):
     case = node_case("y = AveragePool<kernel_shape=[2]>(a)", 11, floats([[[1, 2]]]))
-    path = save(case, tmp_path / "case") / name
+    path = save_case(case, tmp_path / "case") / name
     path.unlink() if content is None else path.write_bytes(content)
     ran = opdiff("replay", "case")
     assert (ran.status, ran.err.count("\n")) == (2, 1)

@@ -8,11 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import floats, graph_case, read_json, run
+from helpers import floats, graph_case, read_json, run, save_case
 
 from opdiff import assert_agrees
-from opdiff.core._files import write_atomically
-from opdiff.core._folder import folder_files, read_case
+from opdiff.core._folder import read_case
 from opdiff.judge._blame import guilty
 from opdiff.search._known import load_known
 
@@ -109,9 +108,7 @@ def test_the_same_seed_gives_the_same_graphs_over_jobs_shards_and_a_resumed_run(
 
 
 def replayed(opdiff, case, *options):
-    for name, content in folder_files(case, [[None] * len(case.model.graph.output)]).items():
-        write_atomically(Path("case", name), content)
-    return opdiff("replay", "case", *options)
+    return opdiff("replay", save_case(case, "case"), *options)
 
 
 def test_a_known_kernel_bug_inside_a_graph_is_that_finding(opdiff):

@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from packaging.version import Version
 
 from opdiff import assert_agrees
-from opdiff.search._bisect import History, Outcome
+from opdiff.search._bisect import Outcome, Timeline
 
 QUICK = ("--jobs", 1, "--seed", 1)
 
@@ -171,5 +171,7 @@ def test_the_scoreboard_leads_from_each_cell_to_its_findings(opdiff):
 
 def test_a_bug_that_comes_back_has_a_span_for_each_time():
     outcomes = ["UNJUDGED", "HAS", "UNJUDGED", "HAS", "PASSES", "OTHER", "HAS"]
-    history = History("", [], {Version(f"1.{16 + n}"): Outcome[o] for n, o in enumerate(outcomes)})
-    assert history.ranges() == [">=1.17,<1.20", ">=1.22"]
+    timeline = Timeline(
+        "", [], {Version(f"1.{16 + n}"): Outcome[o] for n, o in enumerate(outcomes)}
+    )
+    assert timeline.ranges() == [">=1.17,<1.20", ">=1.22"]

@@ -18,7 +18,7 @@ def hunt(names, op, enough):
         for number in range(4000):
             if variants := session.check(session.sampler.draw(Scope(op), str(number), {})).variants:
                 found |= {variant.key: variant for variant in variants}
-                findings = [f for f in group(found.values()) if f.fails(False)]
+                findings = [f for f in group(found.values()) if f.verdict.fails(strict=False)]
                 if len(findings) >= enough:
                     return findings
     pytest.fail(f"not found: {names}")

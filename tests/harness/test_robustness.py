@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import subprocess
 import time
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import command, is_running, node_case, read_json, wait_until
+from helpers import is_running, node_case, read_json, start, wait_until
 
 from opdiff.backends._client import Worker
 from opdiff.backends._spec import BackendSpec
@@ -32,16 +31,6 @@ FAULTY = ("fuzz", "--backend", "planted:reshape_scalar_has_rank_1", "--op", "Res
 
 def verdicts():
     return [(f["verdict"], f["status"]) for f in read_json("opdiff-report")["findings"]]
-
-
-def start(folder, *arguments):
-    return subprocess.Popen(
-        command(*arguments),
-        cwd=folder,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        process_group=0,
-    )
 
 
 def has_finding(folder):
@@ -97,12 +86,12 @@ def test_a_runtime_that_eats_memory_is_stopped(opdiff):
     assert "over the memory limit: 200 MiB" in ran.out
 
 
-def test_a_crash_that_does_not_repeat_is_flaky_and_keeps_what_ran_before(opdiff):
+def test_a_crash_that_needs_earlier_runs_is_flaky_and_is_replayed_with_them(opdiff):
     options = ("--dtype", "float32", "--examples", 200, *RESHAPE)
     assert opdiff("fuzz", "--backend", "unruly:crashes_when_worn", *options).status == 1
     assert verdicts() == [("crash", "flaky")]
     (folder,) = Path("opdiff-report/findings").iterdir()
-    assert len(list(folder.glob("ran_before/*/model.onnx"))) == 8
+    assert opdiff("replay", folder, "--backend", "unruly:crashes_when_worn").status == 1
     assert "is flaky" in opdiff("accept", folder, "--why", "because").err
 
 

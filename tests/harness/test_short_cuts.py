@@ -49,25 +49,7 @@ def test_a_result_that_misses_the_first_look_is_judged_in_full():
     assert judgement.verdict == "agree"
 
 
-def test_a_failure_has_the_same_symptom_whichever_configuration_is_run_first():
-    known = load_known(ops=["AveragePool", "BatchNormalization"]).values()
-    cases = [v.case() for finding in known for v in finding.variants if not v.intermittent]
-    symptoms = {False: [], True: []}
-    with Worker(BackendSpec()) as worker:
-        for order, found in symptoms.items():
-            questions = [Question(case, PrecisionProfile()) for case in cases]
-            for question in questions:
-                question.is_optimized_first = order
-            while len(found) < len(cases):
-                found += [j.symptom for j in judge_many(questions[len(found) :], worker, 30)]
-    assert symptoms[True] == symptoms[False]
-    assert {(s.verdict, s.optimized) for s in symptoms[True]} >= {
-        ("crash", False),
-        ("wrong-value", True),
-    }
-
-
-def test_a_bug_that_the_optimizer_hides_is_still_met_late_in_a_run(opdiff, monkeypatch):
+def test_a_bug_that_the_optimizer_hides_is_met_in_every_case(opdiff, monkeypatch):
     Path("sitecustomize.py").write_text(
         "import onnxruntime\n"
         "run = onnxruntime.InferenceSession.run\n"
@@ -79,7 +61,7 @@ def test_a_bug_that_the_optimizer_hides_is_still_met_late_in_a_run(opdiff, monke
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     options = ("--op", "Neg", "--dtype", "float32", "--opset", 13, "--seed", 1, "--jobs", 1)
     assert opdiff("fuzz", *options, "--examples", 500, "--no-known").status == 1
-    assert 100 + 50 < read_json("opdiff-report")["totals"]["verdicts"]["rejected"] < 100 + 120
+    assert read_json("opdiff-report")["totals"]["verdicts"] == {"rejected": 500}
 
 
 @pytest.mark.parametrize("name", ["lstm-no-features", "qlinearconv-no-channels"])

@@ -10,6 +10,7 @@ import time
 from functools import lru_cache
 from pathlib import Path
 from string import ascii_lowercase
+from xml.etree import ElementTree
 
 import numpy as np
 from onnx import checker, helper, parser
@@ -18,6 +19,8 @@ from opdiff import Case
 from opdiff.core._dtypes import onnx_code
 from opdiff.core._errors import InvalidCase
 from opdiff.core._expectation import PrecisionProfile, example_of
+from opdiff.core._files import write_atomically
+from opdiff.core._folder import folder_files
 from opdiff.judge._compare import compare
 from opdiff.oracles._evaluate import evaluate
 from opdiff.strategies._scope import scopes
@@ -111,6 +114,33 @@ def run(words, cwd, **environment):
         text=True,
         timeout=600,
     )
+
+
+def start(folder, *arguments):
+    return subprocess.Popen(
+        command(*arguments),
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        process_group=0,
+    )
+
+
+def save_case(case, folder):
+    for name, content in folder_files(case, [[None] * len(case.model.graph.output)]).items():
+        write_atomically(Path(folder, name), content)
+    return Path(folder)
+
+
+def on(mock, ops="Abs", examples=100, seed=1):
+    """The options of a small, seeded run on one of `mocks`."""
+    budget = ("--examples", examples, "--seed", seed, "--jobs", 1)
+    return ("--backend", f"mocks:{mock}", "--op", ops, *budget)
+
+
+def junit_outcomes(folder):
+    suite = ElementTree.parse(Path(folder, "junit.xml")).getroot()
+    return int(suite.get("failures")), int(suite.get("errors"))
 
 
 def read_json(folder):

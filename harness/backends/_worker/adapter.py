@@ -8,6 +8,8 @@ from typing import Any, Callable, NamedTuple, Protocol
 from .values import decode
 
 Run = Callable[[list[Any]], list[Any]]
+# Why the options are refused, if they are, and the keys of which the runtime cannot tell.
+Checked = tuple[str, list[str]]
 
 
 class Optimization(NamedTuple):
@@ -40,11 +42,22 @@ class Adapter(Protocol):
     def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
         """The names of those that can be turned off, the most specific first. Likewise."""
 
+    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+        """Tries the user's options, on a model that any runtime has a kernel for."""
+
     def take(self, message: tuple[Any, ...]) -> Any:
         """An input in the form that the session wants."""
 
     def limit_behind(self, error: Exception) -> str | None:
         """The runtime's declared limit that an error stands for, or None if it is no such thing."""
+
+
+def error_of(attempt: Callable[[], object]) -> str:
+    try:
+        attempt()
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return ""
 
 
 class PlainAdapter:

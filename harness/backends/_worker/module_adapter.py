@@ -6,12 +6,13 @@ import ast
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
-from .adapter import Optimization, PlainAdapter, Run, Unusable
+from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable, error_of
 from .values import Unsupported
 
 
@@ -34,6 +35,16 @@ def keywords(options: dict[str, str]) -> dict[str, Any]:
     return values
 
 
+def check_keywords(function: Callable[..., Any], options: dict[str, Any]) -> Checked:
+    """By its signature. What only `**kwargs` takes may well be ignored."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # it is compiled, and has none
+        return "", list(options)
+    refusal = error_of(lambda: signature.bind_partial(None, **options))
+    return refusal, [key for key in options if key not in signature.parameters]
+
+
 class ModuleBackend(PlainAdapter):
     def __init__(self, spec: str, options: dict[str, str]) -> None:
         import onnx
@@ -45,6 +56,9 @@ class ModuleBackend(PlainAdapter):
         self._parse, self._read = onnx.ModelProto.FromString, onnx.load
         if (profile := getattr(self._backend, "computes_in", None)) is not None:
             self.computes_in = tuple((str(given), str(used)) for given, used in profile.items())
+
+    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+        return check_keywords(self._backend.prepare, self._options)
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]

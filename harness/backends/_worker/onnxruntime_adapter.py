@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import ALL, OFF, Optimization, Run
+from .adapter import ALL, OFF, Checked, Optimization, Run
 from .onnxruntime_limits import DECLARED_LIMITS
 from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
 from .onnxruntime_providers import CPU, Provider
@@ -83,6 +83,9 @@ class OnnxRuntime:
                     raise
             file.seek(0)
             return file.read()
+
+    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+        return self._provider.check(model)
 
     def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
         return optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import os
 from typing import Any
 
 import onnxruntime as ort
 
-from .adapter import Unusable
+from .adapter import Checked, Unusable, error_of
 
 CPU = "CPUExecutionProvider"
 # opdiff sets these itself, for each case.
@@ -53,6 +54,26 @@ class Provider:
         return ort.InferenceSession(
             model, options, *listed, enable_fallback=False, disabled_optimizers=set(without)
         )
+
+    def check(self, model: bytes) -> Checked:
+        """A session takes any entry. A provider checks its keys if it refuses a made-up one."""
+        entries = {key: text for key, text in self.entries.items() if key not in _OURS}
+
+        def refusal(entries: dict[str, str], own: dict[str, str]) -> str:
+            trial = copy.copy(
+                self
+            )  # with the fall-back on, so that no missing kernel is in the way
+            trial.entries, trial.own = entries, own
+            return error_of(lambda: trial._start(model))
+
+        if error := refusal(entries, self.own):
+            return error, []
+        is_strict = self.own and refusal(entries, {**self.own, "opdiff_made_up": "1"})
+        return "", [*entries, *(() if is_strict else self.own)]
+
+    def _start(self, model: bytes) -> None:
+        if self.name not in self.session(model, self.options(), ()).get_providers():
+            raise Unusable(f"{self.name} does not start with {', '.join(self.own)}")
 
 
 def _register(library: str) -> list[str]:

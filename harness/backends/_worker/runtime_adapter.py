@@ -6,7 +6,7 @@ import importlib
 import re
 from importlib import metadata
 
-from .adapter import Optimization, PlainAdapter, Run, Unusable
+from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable, error_of
 from .runtimes import RUNTIMES
 
 
@@ -28,6 +28,10 @@ class Runtime(PlainAdapter):
     ) -> Run:
         run: Run = self._runtime.module.start(model, names, self._options)
         return run
+
+    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+        """OpenVINO, which alone takes any, refuses a property that it does not know."""
+        return error_of(lambda: self.load(model, optimization, 1, [])), []
 
     def limit_behind(self, error: Exception) -> str | None:
         text = f"{type(error).__name__}: {error}"

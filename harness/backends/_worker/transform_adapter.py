@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import re
-
-from .adapter import Optimization, PlainAdapter, Run, Unusable
-from .module_adapter import imported, keywords
-from .values import Unsupported
-
-# How onnx.version_converter says that it has no conversion, or that there can be none. It refuses
-# by assertion, in other words for each operator.
-_NO_CONVERSION = re.compile(
-    r"No Adapter|No Op registered for|Sparse tensors not supported|version_converter/.*Assertion"
-)
+from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable
+from .converter_limits import is_refusal
+from .module_adapter import check_keywords, imported, keywords
 
 
 class Transform(PlainAdapter):
     def __init__(self, spec: str, options: dict[str, str]) -> None:
-        import onnx
+        import onnx.version_converter
 
         self.name, self._options, self._model = spec, keywords(options), onnx.ModelProto
         self._function, self.version = imported(spec)
         if not callable(self._function):
             raise Unusable(f"transform {spec!r} is not a function")
         self._read = onnx.load
+        self._is_converter = self._function is onnx.version_converter.convert_version
+
+    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+        return check_keywords(self._function, self._options)
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
@@ -40,8 +36,11 @@ class Transform(PlainAdapter):
         result = result[0] if isinstance(result, tuple) and result else result  # with a flag
         result = proto if result is None else result  # edited in place
         if not isinstance(result, self._model):
-            raise Unsupported(f"it returns a {type(result).__name__}, not a ModelProto")
+            raise TypeError(f"it returns a {type(result).__name__}, not a ModelProto")
         return result.SerializeToString()
 
     def limit_behind(self, error: Exception) -> str | None:
-        return "no conversion" if _NO_CONVERSION.search(str(error)) else super().limit_behind(error)
+        # Another tool that trips over the converter has itself refused nothing.
+        if self._is_converter and is_refusal(str(error)):
+            return "no conversion"
+        return super().limit_behind(error)

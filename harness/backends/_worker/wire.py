@@ -16,9 +16,10 @@ _CHUNK = 100_000
 SPAWN, SPAWN_DIRTY, REAP, CLONE = b"s", b"d", b"r", b"c"
 
 
-def send(channel: socket.socket, message: object) -> None:
+def send(channel: socket.socket, message: object) -> int:
     body = pickle.dumps(message, _PROTOCOL)
     channel.sendall(_HEADER.pack(len(body)) + body)
+    return len(body)
 
 
 def receive(channel: socket.socket) -> Any:

@@ -1,0 +1,102 @@
+"""Holds a report against an earlier one: which failures are not new, and what support is lost."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from opdiff.core._finding import Variant
+from opdiff.core._report import Report, Tally
+from opdiff.core._verdict import Verdict, family_of
+
+Cell = Mapping[Verdict, int]  # the verdicts of one version and dtype
+# More refusals than before are lost support if the same runtime had less than this chance of them.
+_BY_CHANCE = 1e-6
+
+
+class Lost(NamedTuple):
+    op: str
+    version: int
+    dtypes: list[str]
+    in_part: bool = False  # some cases are still judged
+
+    def __str__(self) -> str:
+        return f"{self.op}-{self.version}: {', '.join(self.dtypes)}" + " (in part)" * self.in_part
+
+
+def was_there(variant: Variant, baseline: Report) -> bool:
+    return any(covers(old, variant) for finding in baseline.findings for old in finding.variants)
+
+
+def covers(old: Variant, new: Variant) -> bool:
+    """Whether the new variant's case has the old one's trigger, and fails no worse.
+
+    The words of an error are not compared, since releases reword them.
+    """
+    before, now = old.symptom, new.symptom
+    is_milder = (before.verdict, now.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
+    return (
+        (old.op, before.where) == (new.op, now.where)
+        and (before.verdict is now.verdict or is_milder)
+        and (old.status != "flaky" or new.status == "flaky")
+        # Which configuration a flaky failure strikes in is chance.
+        and (before.optimized == now.optimized or new.status == "flaky")
+        and family_of(before.optimizer) == family_of(now.optimizer)
+        and set(old.trigger) <= {*new.traits, *new.trigger}
+    )
+
+
+def lost_support(old: Report, new: Report) -> list[Lost]:
+    if new.graphs:  # a graph that is unsupported does not say which of its nodes is
+        return []
+    # Other filters, or a user's model, give other cases, and so another share of refusals.
+    draws = [(r.plan.dtypes, r.plan.opsets, bool(r.graphs), r.plan.replayed) for r in (old, new)]
+    is_alike = draws[0] == draws[1] and bool(old.model) == bool(new.model)
+    return [
+        lost
+        for op, before in old.operators.items()
+        if op in new.operators
+        for lost in _lost_of(op, before, new.operators[op], is_alike)
+    ]
+
+
+def _lost_of(op: str, before: Tally, after: Tally, is_alike: bool) -> Iterator[Lost]:
+    cells = {
+        (version, dtype): (cell, after.grid.get(version, {}).get(dtype, {}))
+        for version, row in before.grid.items()
+        for dtype, cell in row.items()
+        if _is_judged(cell) and (version, dtype) not in before.no_kernel
+    }
+    # A short run has too few cases in each cell to tell, so they are also taken together.
+    is_worse = is_alike and _refuses_more(cells.values())
+    lost: dict[tuple[int, bool], list[str]] = {}
+    for (version, dtype), (then, now) in cells.items():
+        is_gone = not _is_judged(now) and (version, dtype) in after.no_kernel
+        is_more = (is_alike or not _is_judged(now)) and _refuses_more([(then, now)])
+        if is_gone or is_more or (is_worse and _refused_share(now) > _refused_share(then)):
+            lost.setdefault((version, _is_judged(now)), []).append(dtype)
+    return (Lost(op, version, dtypes, in_part) for (version, in_part), dtypes in lost.items())
+
+
+def _is_judged(cell: Cell) -> bool:
+    return any(verdict.is_judged for verdict in cell)
+
+
+def _refused_share(cell: Cell) -> float:
+    return cell.get(Verdict.UNSUPPORTED, 0) / (sum(cell.values()) or 1)
+
+
+def _refuses_more(pairs: Iterable[tuple[Cell, Cell]]) -> bool:
+    """By Fisher's exact test: the chance that so many of all the refusals fall in the later run."""
+    runs = list(zip(*pairs, strict=True)) or [(), ()]
+    then, now = (sum(sum(cell.values()) for cell in run) for run in runs)
+    earlier, later = (sum(cell.get(Verdict.UNSUPPORTED, 0) for cell in run) for run in runs)
+    refused = earlier + later
+    ways = (
+        _log_choose(now, n) + _log_choose(then, refused - n)
+        for n in range(later, 1 + min(now, refused))
+    )
+    return sum(math.exp(way - _log_choose(then + now, refused)) for way in ways) < _BY_CHANCE
+
+
+def _log_choose(count: int, taken: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(taken + 1) - math.lgamma(count - taken + 1)
