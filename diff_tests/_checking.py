@@ -36,8 +36,12 @@ def checker(request: pytest.FixtureRequest, terms: _api.Terms, op: str, title: s
     except OpdiffError as error:
         stop_run(request, error)
 
+    failure = None
+
     def check(case: Case | Judgement) -> None:
-        if failure := _api.check(case, terms)[1]:
+        nonlocal failure
+        # Hypothesis runs a failing example once more, and a flaky failure must show then too.
+        if failure := failure or _api.check(case, terms)[1]:
             pytest.fail(failure, pytrace=False)
 
     return check

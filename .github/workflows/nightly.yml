@@ -18,19 +18,22 @@ jobs:
         kind: [operators, graphs]
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      # The run's id is a fresh seed that all shards share. Findings are judged after merging.
+      # The run's id is a fresh seed that all shards share. Findings are judged after merging,
+      # so status 1 passes here, if it is opdiff's own: a failed set-up leaves no report.
       - name: Fuzz
         env:
           SHARD: ${{ matrix.shard }}/4
           GRAPHS: ${{ matrix.kind == 'graphs' && '--graphs' || '' }}
         run: |
-          ./run test -e nightly -- ${GRAPHS:+"$GRAPHS"} --shard "$SHARD" --seed "$GITHUB_RUN_ID" ||
-            [ $? -eq 1 ]
-      - uses: actions/upload-artifact@v4
+          status=0
+          ./run fuzz --time 1h --out reports/nightly ${GRAPHS:+"$GRAPHS"} \
+            --shard "$SHARD" --seed "$GITHUB_RUN_ID" || status=$?
+          [ "$status" -le 1 ] && [ -f reports/nightly/report.json ]
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.kind }}-${{ matrix.shard }}
@@ -52,48 +55,52 @@ jobs:
       actions: read
       contents: read
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-${{ matrix.kind }}-*
           path: shards
 
-      - name: Merge the shards
-        id: merge
-        run: |
-          status=0
-          ./run report shards --out reports/nightly || status=$?
-          echo "status=$status" >> "$GITHUB_OUTPUT"
-          cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
-          [ "$status" -le 1 ]
-
-      - name: Fetch the last night's report
+      # Any error here ends the job, or tonight's report would go on without the open findings.
+      - name: Fetch the last report
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          gh run list --workflow "$GITHUB_WORKFLOW" --branch "$GITHUB_REF_NAME" --status completed \
-            --limit 14 --json databaseId --jq '.[].databaseId' > earlier-runs
-          while read -r id; do
-            if gh run download "$id" --name "$REPORT" --dir last-night; then break; fi
-          done < earlier-runs
+          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=$REPORT&per_page=100" --jq '
+            [.artifacts[] | select(.expired | not)
+              | select(.workflow_run.head_repository_id == .workflow_run.repository_id)
+              | select(.workflow_run.head_branch == env.GITHUB_REF_NAME)]
+            | max_by(.created_at) | .workflow_run.id // empty')
+          if [ -n "$run" ]; then gh run download "$run" --name "$REPORT" --dir last-night; fi
 
-      - uses: actions/upload-artifact@v4
-        if: always()
+      # A fresh seed may not meet them. Those that still fail go into tonight's report.
+      - name: Replay its findings
+        run: |
+          if [ -d last-night ]; then
+            ./run replay last-night --out open || [ -f open/report.json ]
+          fi
+
+      - name: Merge, and gate on the result
+        run: |
+          parts=(shards)
+          if [ -d open ]; then parts+=(open); fi
+          ./run report "${parts[@]}" --out reports/nightly
+
+      - name: Summarize
+        if: ${{ !cancelled() && hashFiles('reports/nightly/report.json') != '' }}
+        run: |
+          cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
+          if [ -d last-night ]; then
+            printf '\n## Since the last report\n\n' >> "$GITHUB_STEP_SUMMARY"
+            { ./run compare last-night reports/nightly || true; } | sed 's/^/    /' >> "$GITHUB_STEP_SUMMARY"
+          fi
+
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() && hashFiles('reports/nightly/report.json') != '' }}
         with:
           name: ${{ env.REPORT }}
           path: reports/nightly
           overwrite: true
-
-      - name: Fail on anything new
-        env:
-          MERGE_STATUS: ${{ steps.merge.outputs.status }}
-        run: |
-          [ -f last-night/report.json ] || exit "$MERGE_STATUS"
-          status=0
-          ./run compare last-night reports/nightly > changes.txt || status=$?
-          cat changes.txt
-          { printf '\n## Since the last night\n\n'; sed 's/^/    /' changes.txt; } >> "$GITHUB_STEP_SUMMARY"
-          exit "$status"

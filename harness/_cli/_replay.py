@@ -10,7 +10,7 @@ from opdiff._cli._signals import Interrupted, Signals
 from opdiff._cli._starting import started_worker, unstarted_record
 from opdiff._settings import load_settings
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
-from opdiff.core._finding import Key, Variant
+from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.core._folder import read_case, read_history
 from opdiff.core._report import Report, Tally
 from opdiff.core._values import type_text
@@ -86,7 +86,8 @@ class _Replayer:
             print(one_line(f"{folder}: not judged: {error}", limit=2000))
             return False
         verdict = checked.judgement.verdict
-        tally = self._report.operators.setdefault("replayed", Tally())
+        ops = {step.node.op_type for step in checked.judgement.question.evaluations[0].steps}
+        tally = self._report.operators.setdefault(ops.pop() if len(ops) == 1 else GRAPH, Tally())
         tally.count(verdict, 0, "", checked.judgement.message)
         print(one_line(f"{folder}: {_outcome(checked)}", limit=2000))
         for variant in checked.variants:

@@ -54,6 +54,13 @@ def test_a_node_that_the_provider_does_not_take_never_passes_on_the_cpu(opdiff):
     assert report["backend"]["provider"] == "OpenVINOExecutionProvider"
     assert report["operators"]["Abs"]["verdicts"]["agree"] > 0
     assert report["operators"]["Det"]["verdicts"] == {"unsupported": 10}
+    ran = opdiff("fuzz", *provider, "--option", "devcie_type=CPU", "--op", "Abs", *QUICK)
+    assert (ran.status, "bad --option" in ran.err, "devcie_type" in ran.err) == (2, True, True)
+
+
+def test_openvino_refuses_a_misspelt_property(opdiff):
+    ran = opdiff("fuzz", "--backend", "openvino", "--option", "PERF_CUONT=YES", "--op", "Abs")
+    assert (ran.status, "PERF_CUONT" in ran.err) == (2, True)
 
 
 @pytest.mark.parametrize("transform", ["onnxslim:slim", "onnxscript.optimizer:optimize"])

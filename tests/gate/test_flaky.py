@@ -28,7 +28,7 @@ def replays(opdiff, folder, mock):
     ],
 )
 def test_it_fails_the_run_and_its_replay_and_its_script(opdiff, mock, verdict):
-    assert opdiff("fuzz", *on(mock, examples=500), "--dtype", "float32").status == 1
+    assert opdiff("fuzz", *on(mock, examples=800), "--dtype", "float32").status == 1
     finding, folder = only_finding()
     assert (finding["verdict"], finding["status"]) == (verdict, "flaky")
     assert finding["variants"][0]["size"][0] == 1

@@ -19,7 +19,7 @@ def test_one_wrong_node_of_120_is_named_alone_with_its_releases(opdiff):
     save(long_model(POOL))
     ran = opdiff("check", "model.onnx")
     report = read_json("opdiff-report")
-    assert (ran.status, places(report), report["totals"]["cases"]) == (0, [["secret_bad"]], 120)
+    assert (ran.status, places(report), report["totals"]["cases"]) == (1, [["secret_bad"]], 120)
     assert "known finding: averagepool-same-ignores-dilations; releases that have it: >=" in ran.out
     assert "the runtime gets this model wrong" in ran.out
     assert (
@@ -123,7 +123,7 @@ def test_nodes_with_no_oracle_are_passed_over_and_named(opdiff, node, counts, wo
     graph = f"(float[4] x) => (float[?] y) {{ a = Neg(x) b = {node}(a) y = Exp(b) }}"
     save(parsed(graph, mine=1, **{"com.microsoft": 1}))
     ran = opdiff("check", "model.onnx")
-    assert (ran.status, counts in ran.out, words in ran.out) == (0, True, True)
+    assert (ran.status, counts in ran.out, words in ran.out) == (2, True, True)
     assert f"the {node} that makes 'b'" in ran.out
     assert "not the whole model" in ran.out
 
@@ -204,7 +204,7 @@ def test_inputs_are_read_in_every_form(opdiff):
 def test_the_report_can_be_rendered_again(opdiff):
     save(long_model(POOL))
     opdiff("check", "model.onnx")
-    assert opdiff("report", "opdiff-report", "--out", "again").status == 0
+    assert opdiff("report", "opdiff-report", "--out", "again").status == 1
     assert json.dumps(read_json("again")["model"]) == json.dumps(
         read_json("opdiff-report")["model"]
     )

@@ -72,7 +72,7 @@ def test_compare_lists_new_fixed_shared_and_lost_support(opdiff):
 
     fuzz(opdiff, "less", "unruly:without_float64")
     ran = opdiff("compare", "old", "less")
-    assert (ran.status, opdiff("compare", "old", "less", "--strict").status) == (0, 1)
+    assert ran.status == 1
     assert "  Reshape-25: float64\n" in ran.out
 
     opdiff("fuzz", "--out", "other", "--op", "GatherND", "--examples", 5)
