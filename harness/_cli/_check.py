@@ -19,7 +19,7 @@ from opdiff.check._run import check, inputs_for
 from opdiff.core._errors import OpdiffError
 from opdiff.core._folder import data_sets_in, model_in
 from opdiff.core._report import ModelCheck, Report
-from opdiff.findings.gate import gate
+from opdiff.findings.gate import WRONG, gate
 from opdiff.reports._check_terminal import CheckTerminal
 from opdiff.reports._store import REPORT_FILE, ReportFolder
 from opdiff.search._known import load_known
@@ -55,7 +55,7 @@ def run(
                 model = Model(file, Path(scratch))
                 runs = inputs_for(model, given, lengths, report.model, report.seed)
             _check(model, runs, settings, report, terminal, signals)
-            report.finished = True
+            report.finished = not report.not_done
         report.seconds = time.monotonic() - started
         folder.write(report)
     terminal.result(settings.out)
@@ -76,7 +76,12 @@ def _check(
         report.backend = worker.record()
         cutter = Cutter(Trials(worker, settings.timeout + model.weights.largest / 1e7), known)
         with terminal.showing(model.node_count), signals.interruptible():
-            check(model, runs, cutter, report, terminal.progress)
+            try:
+                check(model, runs, cutter, report, terminal.progress)
+            except OpdiffError as error:
+                if gate(report).status != WRONG:
+                    raise
+                report.not_done.append(str(error))  # what was found until then still counts
 
 
 def _lengths(dims: list[str]) -> dict[str, int]:

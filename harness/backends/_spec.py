@@ -61,7 +61,9 @@ class BackendSpec:
             return None if self.release == _installed_release() else self.release
         is_default = self.name == ONNXRUNTIME and not (self.python or self.transform)
         # By the module, since a user's own build may be in a package of any name, or in none.
-        return PINNED if is_default and not find_spec(ONNXRUNTIME) else None
+        return (
+            PINNED if is_default and not getattr(find_spec(ONNXRUNTIME), "origin", None) else None
+        )
 
     def interpreter(self) -> str:
         if release := self.cached_release:

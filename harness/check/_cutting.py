@@ -10,7 +10,7 @@ from onnx import NodeProto
 from opdiff.backends._worker.adapter import Optimization
 from opdiff.check._model import name_of
 from opdiff.core._case import NO_HISTORY
-from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError
+from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._finding import GRAPH, Key, Known, Variant
 from opdiff.core._net import Net
 from opdiff.core._nodes import nested
@@ -45,7 +45,7 @@ class Cut:
 class Cutter:
     def __init__(self, trials: Trials, known: KnownFindings) -> None:
         self.trials, self.variants = trials, dict[Key, Variant]()
-        self.unrepeated: list[str] = []  # failures that were seen, and then not again
+        self.uncut: list[str] = []  # failures that were seen, but have no reproducer
         # Only the user's own excuse a finding, so those are asked first.
         own = {path: finding for path, finding in known.items() if finding.is_own}
         self._known = [LiveKnown(own, trials), LiveKnown(known, trials)]
@@ -56,7 +56,8 @@ class Cutter:
         if not (first := self._judge(net, only).verdict).is_finding:
             return None
         if net.nbytes > MOST_BYTES:
-            raise OpdiffError(f"{name_of(net.nodes[-1])} is wrong, but too large to be cut out")
+            self._note(first, net.nodes, "too large")
+            raise NoOracle(f"it has over {MOST_BYTES >> 20:,} MiB of data")
         failure = self._narrowed(self._judge(replace(net, weights=None), only))
         if not failure.verdict.is_finding:
             self.note_unrepeated(first, net.nodes)
@@ -76,9 +77,12 @@ class Cutter:
         return Cut(key, failure.verdict, own, tuple(blame.optimizers if blame else ()))
 
     def note_unrepeated(self, verdict: Verdict, nodes: Sequence[NodeProto]) -> None:
+        self._note(verdict, nodes, "flaky")
+
+    def _note(self, verdict: Verdict, nodes: Sequence[NodeProto], why: str) -> None:
         if verdict.fails(strict=False):
             where = f"{'the nodes up to ' * (len(nodes) > 1)}{name_of(nodes[-1])}"
-            self.unrepeated.append(f"flaky: {verdict} at {where}, and not when run again")
+            self.uncut.append(f"{why}: {verdict} at {where}")
 
     def _judge(self, net: Net, only: Optimization | None) -> Judgement:
         trials = self.trials

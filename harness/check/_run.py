@@ -49,7 +49,7 @@ def check(
             _check_once(State(model, feeds), cutter, ledger, report.model, progress)
     finally:
         report.operators, report.model.passed_over = ledger.tallies(), ledger.passed_over()
-        report.model.unexplained += cutter.unrepeated
+        report.model.unexplained += cutter.uncut
         for key, places in ledger.places.items():
             cutter.variants[key].cases = len(places)
         report.findings = group(cutter.variants[key] for key in ledger.places)

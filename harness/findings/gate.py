@@ -63,7 +63,9 @@ def _wrong(report: Report, baseline: Report | None) -> Iterator[Reason]:
             yield Reason(WRONG, finding.variants[0].op, finding.id, finding)
     if model := report.model:
         problems = dict.fromkeys([*model.unexplained, *(model.notes if strict else ())])
-        yield from (Reason(WRONG, "model", problem) for problem in problems)
+        old = baseline.model if baseline else None
+        accepted = [*old.unexplained, *old.notes] if old else []
+        yield from (Reason(WRONG, "model", text) for text in problems if text not in accepted)
     for fixed in report.fixed if strict else ():
         yield Reason(WRONG, fixed.op, f"the known finding {fixed.name} no longer reproduces")
     for lost in lost_support(baseline, report) if baseline else ():

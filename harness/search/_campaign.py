@@ -50,7 +50,8 @@ class Campaign:
             self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
         self._keys = {op: Keys(variants) for op, variants in self._variants.items()}
         report.fixed = known.fixed
-        report.count_filters(dict.fromkeys(_named_filters(plan), 0))
+        if not report.totals.cases:
+            report.count_filters(dict.fromkeys(_named_filters(plan), 0))
         self._probes: dict[str, Probes] = {op: {} for op in self._scopes}
         for op, scope in self._scopes.items():
             if isinstance(scope, Scope):

@@ -28,9 +28,9 @@ from opdiff.strategies._scope import Scope
 
 _PROFILE = PrecisionProfile()
 _DRAWS_TO_A_CASE = 20
-# An absolute tolerance stays this far below 1, and below an output's largest number.
-_MOST_ATOL = 1 / 64
-_MOST_RTOL = 1 / 4  # two units in the last place of the coarsest float8
+# A tolerance stays this far below the numbers, or within a few units in a coarse type's last place.
+_MOST_SHARE, _MOST_PLACES = 1 / 64, 4
+_MOST_RTOL = 1 / 4
 _MARGIN = 1.01  # a runner works its tolerance out in the output's own type
 
 
@@ -78,13 +78,13 @@ def _sharp_tolerance(values: list[Value], bounds: list[Array]) -> dict[str, floa
     size, least, most = np.concatenate([np.zeros((3, 0)), *parts], axis=1)
     if not least.any():
         return {"rtol": 0, "atol": 0}
-    ceiling = _MOST_ATOL * min(1, *(part[0].max(initial=0) or 1 for part in parts))
+    most_atol = _MOST_SHARE * min(1, *(part[0].max(initial=0) or 1 for part in parts))
     floor, found = least[size == 0].max(initial=0), []
     with np.errstate(all="ignore"):
         for atol in np.unique(np.maximum([0, *np.quantile(least, np.linspace(0, 1, 9))], floor)):
             rtol = ((least - atol) / size)[size > 0].max(initial=0)
             tolerance = _MARGIN * (atol + rtol * size)
-            if atol <= ceiling and rtol <= _MOST_RTOL and (tolerance <= most).all():
+            if atol <= most_atol and rtol <= _MOST_RTOL and (tolerance <= most).all():
                 found.append((np.nan_to_num(tolerance / most).mean(), rtol, atol))
     if not found:
         return None
@@ -98,11 +98,10 @@ def _elements(tensor: Array, bound: Array) -> Array:
         size = np.abs(widened(tensor) * 1.0).ravel()
     least = np.broadcast_to(bound, tensor.shape).ravel()
     if is_float(tensor.dtype) or is_complex(tensor.dtype):
-        info = float_info(tensor.dtype)
+        place = float(float_info(tensor.dtype).eps)
         # An exact element beside rounded ones is held as if it had been rounded once.
-        most = IMPRECISE_MULTIPLE * np.where(
-            least > ANY_ZERO, least, float(info.eps) * size + ANY_ZERO
-        )
+        most = IMPRECISE_MULTIPLE * np.where(least > ANY_ZERO, least, place * size + ANY_ZERO)
+        most = np.minimum(most, max(_MOST_SHARE, _MOST_PLACES * place) * (size.max(initial=0) or 1))
     else:
         most = np.floor(least) + 0.99
     return np.stack([size, least, most])[:, np.isfinite(size)]

@@ -16,9 +16,11 @@ _REFUSALS = (
     r"Unsupported (Input Type|Output Type|conversion|\w+ (direction|axes) for Version)",
     r"cannot be (downgraded|upgraded|represented|converted to attributes)",
     r"can't express|not representable in opset|cannot include Indices",
-    r"Attribute \w+ must (not )?have value",
+    r"Attribute \w+ must (not )?have value|must be '\w+' when converting",
     r"downgrade( to opset \d+ requires|: node )",
-    r"in opset \d+ (requires|supports only)|does not have broadcastable inputs",
+    r"in opset \d+ (requires|supports only)",
+    # Old opsets broadcast less, or not at all.
+    r"does not have broadcastable inputs|can only broadcast between|and neither's value is 1",
     # What the target has as an attribute or a rule must be known before the model runs.
     r"No initializer or constant input to|must be a constant or initializer",
     r"Dimension is a param instead of an int|Shape of input \d+ is not available",
