@@ -81,9 +81,6 @@ class GraphTriage(BaseTriage):
             failure, key = alone, self._explainer.explanation(alone, keys)
         if key is None or self._explainer.doubts(key, failure):
             confirmed = self._confirmed(failure, outcome)
-            if confirmed and not key and not self._is_steady(confirmed):
-                self._report_flaky(confirmed, keys, outcome)
-                return
             key = self.investigate(confirmed, keys, outcome, doubted=key) if confirmed else None
         if key and key not in keys and not outcome.new:
             outcome.new = self._known.of(key.op)[key].model_copy()
