@@ -2,7 +2,7 @@
 
 import pytest
 
-from opdiff import _api
+from opdiff import _api, _test_record
 from opdiff._pytest_plugin import options_of
 from opdiff._settings import describe_settings, load_settings
 from opdiff.core._errors import OpdiffError
@@ -19,5 +19,5 @@ def terms(request: pytest.FixtureRequest) -> _api.Terms:
         _api.session_for(terms)
     except OpdiffError as error:
         stop_run(request, error)
-    _api.record.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
+    _test_record.current.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
     return terms

@@ -5,21 +5,21 @@ import contextlib
 import logging
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from hypothesis import currently_in_test_context
 
+from opdiff import _test_record
+from opdiff._test_record import empty_report
 from opdiff.backends._spec import ONNXRUNTIME, BackendSpec
 from opdiff.core._case import Case
 from opdiff.core._errors import OpdiffError
 from opdiff.core._files import write_atomically
 from opdiff.core._finding import GRAPH, Finding
-from opdiff.core._report import BackendRecord, Plan, Report, Tally
+from opdiff.core._report import BackendRecord
 from opdiff.core._verdict import Verdict
 from opdiff.findings.gate import WRONG, gate
 from opdiff.judge._judge import Judgement
@@ -30,56 +30,12 @@ from opdiff.reports._text import (
     fixed_line,
     replay_command,
     summary_line,
-    verdict_counts,
 )
 from opdiff.search._grouping import group
 from opdiff.search._known import load_known
 from opdiff.search._session import Session
 
 FINDINGS_FOLDER = Path(".opdiff")
-
-
-@dataclass
-class Record:
-    """What the cases of one test have come to."""
-
-    # What did not fail it but belongs in pytest's summary, with how many cases each is about.
-    remarks: Counter[str] = field(default_factory=Counter)
-    verdicts: Counter[Verdict] = field(default_factory=Counter)
-    title: str = ""  # of a test of the suite
-    failures: list[str] = field(default_factory=list)  # that no case is the cause of
-
-    def ending(self) -> tuple[Literal["fail", "skip", "xfail"], str] | None:
-        """For a test that has raised nothing. It passes only if some case agrees."""
-        if self.failures:
-            return "fail", "\n".join(self.failures)
-        if not self.verdicts or Verdict.AGREE in self.verdicts:
-            return None
-        counts = verdict_counts(self.verdicts)
-        if any(verdict.is_judged for verdict in self.verdicts):
-            return "xfail", f"no case agrees: {counts}"
-        return "skip", f"no case could be judged: {counts}"
-
-
-record = Record()
-
-
-def take_record() -> Record:
-    """The one so far. The next test gets a new one."""
-    global record
-    taken, record = record, Record()
-    if taken.title:
-        taken.remarks[f"{taken.title}: {verdict_counts(taken.verdicts)}"] = 0
-    return taken
-
-
-def session_failure(verdicts: Mapping[str, int]) -> str:
-    """Why a pytest session whose tests had these verdicts fails, though none of them did."""
-    report = _report(BackendRecord(name="the backend", version=""), strict=False)
-    counts = {Verdict(name): count for name, count in verdicts.items()}
-    reasons = {verdict: {f"they were {verdict}": count} for verdict, count in counts.items()}
-    report.operators["all"] = Tally(verdicts=counts, reasons=reasons)
-    return "; ".join(reason.text for reason in gate(report).reasons)
 
 
 @dataclass(frozen=True)
@@ -140,7 +96,7 @@ def session_for(terms: Terms) -> Session:
     atexit.register(worker.close)
     for note in worker.notes:
         logging.getLogger("opdiff").warning("opdiff: %s", note)
-        record.remarks[note] = 0
+        _test_record.current.remarks[note] = 0
     return Session(worker, terms.timeout, known)
 
 
@@ -151,13 +107,13 @@ def check(case: Case | Judgement, terms: Terms) -> tuple[Verdict, str | None]:
     verdict = checked.judgement.verdict
     # Outside Hypothesis the caller has the one verdict in hand, and may be asserting just that.
     if isinstance(case, Case) and currently_in_test_context():
-        record.verdicts[verdict] += 1
+        _test_record.current.verdicts[verdict] += 1
     for variant in checked.variants:
-        report = _report(session.trials.worker.record(), terms.strict)
+        report = empty_report(session.trials.worker.record(), terms.strict)
         report.findings = (finding,) = group([variant])
         if gate(report).fails(finding):
             return verdict, _failure(finding, report.backend)
-        record.remarks[summary_line(finding)] += 1
+        _test_record.current.remarks[summary_line(finding)] += 1
     return verdict, None
 
 
@@ -165,20 +121,15 @@ def begin_test(terms: Terms, op: str, title: str) -> None:
     """Replays the known findings that a test of the suite may meet."""
     session = session_for(terms)
     known = group(session.known.of(op).values())
-    report = _report(session.trials.worker.record(), terms.strict)
+    report = empty_report(session.trials.worker.record(), terms.strict)
     report.fixed = [entry for entry in session.known.fixed if entry.op == op]
     # Those of graphs are too many to list before they are met.
     lines = [*map(summary_line, known if op != GRAPH else ()), *map(fixed_line, report.fixed)]
-    record.remarks.update(dict.fromkeys(lines, 0))
-    record.title = title
-    record.failures = [reason.text for reason in gate(report).reasons if reason.status == WRONG]
-
-
-def _report(backend: BackendRecord, strict: bool) -> Report:
-    """An empty one, for the gate."""
-    report = Report.begin(backend, Plan(ops=[], strict=strict))
-    report.finished = True
-    return report
+    _test_record.current.remarks.update(dict.fromkeys(lines, 0))
+    _test_record.current.title = title
+    _test_record.current.failures = [
+        reason.text for reason in gate(report).reasons if reason.status == WRONG
+    ]
 
 
 def _failure(finding: Finding, backend: BackendRecord) -> str:

@@ -77,9 +77,9 @@ def _is_our_suite(argument: object) -> bool:
 def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, None]:
     """Hypothesis calls a test's body many times, so only here is it known what they came to."""
     report = (yield).get_result()
-    if not (api := sys.modules.get("opdiff._api")) or call.when != "call":
+    if not (records := sys.modules.get("opdiff._test_record")) or call.when != "call":
         return
-    record = api.take_record()
+    record = records.take_record()
     # As properties of the test, they also reach JUnit XML and cross from xdist's workers.
     found = [(_REMARK, remark) for remark in record.remarks.items()]
     found += [(_VERDICT, (str(verdict), count)) for verdict, count in record.verdicts.items()]
@@ -107,7 +107,7 @@ class _Session:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._counts[_VERDICT] and session.exitstatus == 0:
-            from opdiff._api import session_failure
+            from opdiff._test_record import session_failure
 
             self._failure = session_failure(self._counts[_VERDICT])
             session.exitstatus = int(bool(self._failure))

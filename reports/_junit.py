@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from opdiff.core._errors import one_line
 from opdiff.core._report import Report
 from opdiff.core._verdict import Verdict
-from opdiff.findings.gate import WRONG, gate
+from opdiff.findings.gate import NOT_DONE, WRONG, gate
 from opdiff.reports._text import (
     description,
     failure_text,
@@ -15,6 +15,8 @@ from opdiff.reports._text import (
     summary_line,
     verdict_counts,
 )
+
+_OUTCOMES = {WRONG: "failure", NOT_DONE: "error"}
 
 
 def junit_xml(report: Report, folder: Path) -> str:
@@ -38,20 +40,20 @@ def junit_xml(report: Report, folder: Path) -> str:
         case = add(op, op, "" if Verdict.AGREE in tally.verdicts else "skipped", why)
         case.set("time", f"{tally.seconds:.2f}")
         SubElement(case, "system-out").text = verdict_counts(tally.verdicts)
+    outcomes = {r.finding.id: _OUTCOMES[r.status] for r in decision.reasons if r.finding}
     for finding in report.findings:
         head = finding.variants[0]
         replay = replay_command(folder / finding.path, head, report.backend)
         text = "" if finding.is_only_replayed else f"{failure_text(head, report.backend)}\n\n"
         text += f"replay: {replay}"
-        if decision.fails(finding):
-            add(head.op, finding.id, "failure", description(finding), text)
+        if finding.id in outcomes:
+            add(head.op, finding.id, outcomes[finding.id], description(finding), text)
         else:
             add(head.op, finding.id, "skipped", summary_line(finding), text)
     for fixed in () if report.plan.strict else report.fixed:
         add(fixed.op, fixed_line(fixed))
     for reason in decision.others:
-        outcome = "failure" if reason.status == WRONG else "error"
-        add(reason.about, reason.text, outcome, reason.text, reason.detail)
+        add(reason.about, reason.text, _OUTCOMES[reason.status], reason.text, reason.detail)
 
     for element in (root, suite):
         element.set("tests", str(len(suite)))

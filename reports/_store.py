@@ -187,12 +187,15 @@ def folders_in(path: Path) -> list[Path]:
     """The test folders that a path stands for. Of a report, those of all its variants."""
     if not is_report(path):
         return find_folders(path)
-    home = report_file(path).parent
-    return [
-        home / name
-        for finding in read_record(path).findings
-        for name in (finding.path, *(variant.path for variant in finding.variants[1:]))
-    ]
+    return list(variants_by_folder(path, read_record(path)))
+
+
+def variants_by_folder(path: Path, report: Report) -> dict[Path, Variant]:
+    return {
+        report_file(path).parent / (variant.path if place else finding.path): variant
+        for finding in report.findings
+        for place, variant in enumerate(finding.variants)
+    }
 
 
 def is_report(path: Path) -> bool:

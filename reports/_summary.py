@@ -16,6 +16,7 @@ from opdiff.reports._text import (
     graph_counts,
     replay_command,
     rewrite_share,
+    stall_lines,
 )
 
 _IN_FULL = 10  # GitHub cuts a summary off at 1 MiB
@@ -29,7 +30,11 @@ def summary_markdown(report: Report, folder: Path) -> str:
         f"{totals.judged:,} of them judged, seed {report.seed}. "
         + ("**Passed.**" if decision.status == PASSED else "**Failed.**"),
     ]
-    remarks = [*(reason.text for reason in decision.others), *report.backend.notes]
+    remarks = [
+        *(reason.text for reason in decision.others),
+        *report.backend.notes,
+        *stall_lines(report),
+    ]
     parts += ["\n".join(f"- {code(text)}" for text in remarks)] if remarks else []
     parts += _checked(report, report.model) if report.model else []
     if failing := decision.failing:

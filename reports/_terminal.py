@@ -24,6 +24,7 @@ from opdiff.reports._text import (
     needs,
     replay_command,
     rewrite_share,
+    stall_lines,
     summary_line,
     verdict_counts,
     verdict_words,
@@ -108,7 +109,7 @@ class Terminal:
             self.say(f"{summary_line(finding)} ({finding.cases:,} cases)", "dim")
         for fixed in report.fixed:
             self.say(fixed_line(fixed), "green")
-        for line in _count_lines(report):
+        for line in (*_count_lines(report), *stall_lines(report)):
             self.say(line)
         self.say(_last_line(report, folder), "bold")
 

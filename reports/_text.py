@@ -131,3 +131,11 @@ def finding_counts(report: Report) -> str:
     counts += [f"{known} known"] if known else []
     counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
     return ", ".join(counts)
+
+
+def stall_lines(report: Report) -> list[str]:
+    count = f"{report.stalls:,} case{'s' * (report.stalls != 1)}"
+    why = "a busy machine does that, and so does a rare hang"
+    return [f"{count} gave no answer in a short wait, but did when run again; {why}"] * bool(
+        report.stalls
+    )

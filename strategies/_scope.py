@@ -10,7 +10,7 @@ import numpy as np
 from opdiff.core._case import Case
 from opdiff.core._dtypes import DTYPES, DType, dtype_name, parse_dtype
 from opdiff.core._errors import OpdiffError
-from opdiff.core._schemas import FIRST_COMMON_OPSET, schema_of
+from opdiff.core._schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, schema_of
 from opdiff.core._values import Array
 from opdiff.strategies._choices import Choice, Choices, Role, Source
 from opdiff.strategies._draft import Draft, dtype_odds
@@ -151,12 +151,15 @@ def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> 
     """The scope of each operator that has cases under a user's filters."""
     names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
     wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
-    everything = [Scope(op, wanted, frozenset(opsets)) for op in names]
+    numbers = frozenset(opsets)
+    everything = [Scope(op, wanted, numbers) for op in names]
+    if unknown := [opset for opset in numbers if not 1 <= opset <= NEWEST_OPSET]:
+        raise OpdiffError(f"there is no opset {min(unknown)}: they go from 1 to {NEWEST_OPSET}")
     found = [scope for scope in everything if not scope.is_empty]
     if not found:
         filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
-        if numbers := sorted(everything[0].opsets):
-            filters.append(f"opset {' or '.join(map(str, numbers))}")
+        if numbers:
+            filters.append(f"opset {' or '.join(map(str, sorted(numbers)))}")
         listed = ", ".join(names) if len(names) < len(GENERATORS) else "any operator"
         raise OpdiffError(f"nothing to test: no version of {listed} has {' and '.join(filters)}")
     return found

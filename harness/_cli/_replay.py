@@ -10,17 +10,24 @@ from opdiff._cli._signals import Interrupted, Signals
 from opdiff._cli._starting import started_worker, unstarted_record
 from opdiff._settings import load_settings
 from opdiff.core._errors import InvalidCase, NoOracle, OpdiffError, one_line
-from opdiff.core._finding import GRAPH, Key, Variant
+from opdiff.core._finding import GRAPH, Finding, Key, Variant
 from opdiff.core._folder import read_case, read_history
 from opdiff.core._report import Report, Tally
 from opdiff.core._values import type_text
 from opdiff.core._verdict import Verdict
 from opdiff.findings.gate import gate
 from opdiff.reports._layout import FINDING_FILE
-from opdiff.reports._store import ReportFolder, folders_in, is_report, read_finding
+from opdiff.reports._store import (
+    ReportFolder,
+    folders_in,
+    is_report,
+    read_finding,
+    read_report,
+    variants_by_folder,
+)
 from opdiff.reports._text import blame_lines, blame_words, evidence_lines
 from opdiff.search._grouping import group
-from opdiff.search._known import load_known
+from opdiff.search._known import KnownFindings, load_known
 from opdiff.search._merge import add_variant
 from opdiff.search._session import Checked, Session
 
@@ -33,41 +40,54 @@ def run(
     known = {} if settings.no_known else load_known(settings.known)
     plan = settings.plan(replayed=list(map(str, paths)))
     report = Report.begin(unstarted_record(settings.backend_spec), plan)
+    replayer = _Replayer(report, _open_findings(paths, known), verbose)
     with ReportFolder(out) if out else contextlib.nullcontext() as destination:
         with (
             contextlib.suppress(Interrupted),
             started_worker(settings.backend_spec, signals) as worker,
             signals.interruptible(),
         ):
-            report.backend = worker.record()
-            replayer = _Replayer(Session(worker, settings.timeout, known), report, verbose)
-            try:
-                for path, below in folders.items():
-                    replayer.replay(path, below)
-            finally:
-                report.findings = group(replayer.variants.values())
+            report.backend, session = worker.record(), Session(worker, settings.timeout, known)
+            for path, below in folders.items():
+                replayer.replay(session, path, below)
             report.finished = True
-        report.seconds = time.monotonic() - started
+        report.findings, report.seconds = replayer.findings(), time.monotonic() - started
         if destination:
             destination.write(report)
     return conclude(gate(report))
 
 
-class _Replayer:
-    def __init__(self, session: Session, report: Report, verbose: bool) -> None:
-        self._session, self._report, self._verbose = session, report, verbose
-        self.variants: dict[Key, Variant] = {}
+def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
+    """Those of the reports among the paths, but for the ones that have been accepted since."""
+    accepted = {(f.op, v.symptom, tuple(v.trigger)) for f in known.values() for v in f.variants}
+    return {
+        folder: variant
+        for path in filter(is_report, paths)
+        for folder, variant in variants_by_folder(path, read_report(path)).items()
+        if not variant.known
+        and (variant.op, variant.symptom, tuple(variant.trigger)) not in accepted
+    }
 
-    def replay(self, path: Path, folders: list[Path]) -> None:
-        """Some case under each path must be judged, and so must each open finding of a report."""
+
+class _Replayer:
+    def __init__(self, report: Report, still_open: dict[Path, Variant], verbose: bool) -> None:
+        self._report, self._still_open, self._verbose = report, still_open, verbose
+        self._variants: dict[Key, Variant] = {}
+
+    def findings(self) -> list[Finding]:
+        """An open finding stays one until it has been judged again."""
+        for variant in self._still_open.values():
+            add_variant(self._variants, variant.model_copy(update={"carried": True, "cases": 0}))
+        return group(self._variants.values())
+
+    def replay(self, session: Session, path: Path, folders: list[Path]) -> None:
         not_done, unjudged = self._report.not_done, 0
         for folder in folders:
             try:
-                stored = read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
-                if not self._is_judged(folder, stored):
+                if self._is_judged(session, folder):
+                    self._still_open.pop(folder, None)
+                else:
                     unjudged += 1
-                    if is_report(path) and stored and not stored.known:
-                        not_done.append(f"{folder}: this open finding could not be judged")
             except InvalidCase as error:
                 not_done.append(f"{folder}: invalid case: {error}")
             except OpdiffError as error:  # the other folders still deserve their line
@@ -77,11 +97,12 @@ class _Replayer:
         elif unjudged == len(folders):
             not_done.append(f"{path}: no case could be judged")
 
-    def _is_judged(self, folder: Path, stored: Variant | None) -> bool:
+    def _is_judged(self, session: Session, folder: Path) -> bool:
+        stored = read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
         # What `check` cuts out at a node that ONNX does not know would not pass ONNX's checker.
         case = read_case(folder, checked=stored is None)
         try:
-            checked = self._session.replay(case, read_history(folder), stored)
+            checked = session.replay(case, read_history(folder), stored)
         except NoOracle as error:
             print(one_line(f"{folder}: not judged: {error}", limit=2000))
             return False
@@ -92,7 +113,7 @@ class _Replayer:
         print(one_line(f"{folder}: {_outcome(checked)}", limit=2000))
         for variant in checked.variants:
             variant.cases = 1
-            add_variant(self.variants, variant)
+            add_variant(self._variants, variant)
             lines = (*blame_lines(variant)[1:], *evidence_lines(variant)) if self._verbose else ()
             print("".join(f"  {line}\n" for line in lines), end="")
         return verdict.is_judged

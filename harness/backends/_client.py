@@ -90,7 +90,7 @@ class Worker:
                 f"no onnxruntime is installed here, so this is release {release} from opdiff's "
                 "cache; install a build of your own to test that"
             )
-        if self.spec.options:
+        if self.spec.options or self.spec.transform:
             model = parser.parse_model(_ANY_MODEL)
             answer = self._ask("check_options", model, OFF, _IMPORT_SECONDS)
             self.refresh()

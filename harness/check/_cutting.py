@@ -7,13 +7,13 @@ from itertools import product
 
 from onnx import NodeProto
 
-from opdiff.backends._worker.adapter import Optimization
+from opdiff.backends._worker.adapter import OFF, Optimization
 from opdiff.check._model import name_of
 from opdiff.core._case import NO_HISTORY
 from opdiff.core._errors import InvalidCase, NoOracle
 from opdiff.core._finding import GRAPH, Key, Known, Variant
 from opdiff.core._net import Net
-from opdiff.core._nodes import nested
+from opdiff.core._nodes import nested, subgraphs
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement, judge, judge_under
 from opdiff.judge._kernels import examine_nodes, lone_failure
@@ -53,7 +53,10 @@ class Cutter:
 
     def cut(self, net: Net, only: Optimization | None = None) -> Cut | None:
         """None if these nodes are right after all. Raises NoOracle if that cannot be told."""
-        if not (first := self._judge(net, only).verdict).is_finding:
+        first = self._judge(net, only).verdict
+        # A random node leaves all of a loop's results open, but each node in it can be judged.
+        is_open = first is Verdict.UNSPECIFIED and only == OFF and any(map(subgraphs, net.nodes))
+        if not (first.is_finding or is_open):
             return None
         if net.nbytes > MOST_BYTES:
             self._note(first, net.nodes, "too large")
@@ -97,7 +100,7 @@ class Cutter:
     def _narrowed(self, failure: Judgement) -> Judgement:
         """To the node that is wrong by itself, if there is one."""
         question, worker, timeout = failure.question, self.trials.worker, self.trials.timeout
-        if not isinstance(question, GraphQuestion) or not failure.verdict.is_finding:
+        if not isinstance(question, GraphQuestion) or failure.verdict is Verdict.AGREE:
             return failure
         if not failure.symptom.optimized:
             return examine_nodes(question, worker, timeout).culprit or failure

@@ -98,6 +98,7 @@ class Variant(BaseModel):
     blame: Blame | None = None
     status: Status
     known: Known | None = None
+    carried: bool = False  # from an earlier report: `replay` could not judge it again
     cases: int = 0  # how many failures it explained
     found_after: float = 0  # seconds into the run
     size: tuple[int, int]  # elements in the largest tensor, and in all of them

@@ -220,6 +220,7 @@ class Report(BaseModel):
     model: ModelCheck | None = None
     findings: list[Finding] = []
     fixed: list[Fixed] = []
+    stalls: int = 0  # cases that seemed to hang, but only once
     faults: list[Fault] = []
     progress: dict[str, Progress] = {}
     # The runs that were merged into this one: each one's seed, and which shard of how many it was.

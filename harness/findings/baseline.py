@@ -23,8 +23,28 @@ class Lost(NamedTuple):
         return f"{self.op}-{self.version}: {', '.join(self.dtypes)}" + " (in part)" * self.in_part
 
 
-def was_there(variant: Variant, baseline: Report) -> bool:
-    return any(covers(old, variant) for finding in baseline.findings for old in finding.variants)
+def was_there(variant: Variant, report: Report, baseline: Report) -> bool:
+    is_alike = _draws_alike(baseline, report)
+    return any(
+        covers(old, variant) and not (is_alike and _has_spread(old, variant))
+        for finding in baseline.findings
+        for old in finding.variants
+    )
+
+
+def _has_spread(old: Variant, new: Variant) -> bool:
+    """A bug of the plainest type or version that reaches others still shrinks to the same case."""
+    limits = {trait for trait in old.conditions if trait.startswith(("dtype=", "version"))}
+    return new.status == "new" and not limits <= set(new.trigger)
+
+
+def _draws_alike(old: Report, new: Report) -> bool:
+    """Other filters, or a user's model, give other cases."""
+    draws = [
+        (r.plan.dtypes, r.plan.opsets, r.plan.graphs, bool(r.plan.replayed), bool(r.model))
+        for r in (old, new)
+    ]
+    return draws[0] == draws[1]
 
 
 def covers(old: Variant, new: Variant) -> bool:
@@ -48,9 +68,7 @@ def covers(old: Variant, new: Variant) -> bool:
 def lost_support(old: Report, new: Report) -> list[Lost]:
     if new.graphs:  # a graph that is unsupported does not say which of its nodes is
         return []
-    # Other filters, or a user's model, give other cases, and so another share of refusals.
-    draws = [(r.plan.dtypes, r.plan.opsets, bool(r.graphs), r.plan.replayed) for r in (old, new)]
-    is_alike = draws[0] == draws[1] and bool(old.model) == bool(new.model)
+    is_alike = _draws_alike(old, new)
     return [
         lost
         for op, before in old.operators.items()

@@ -55,12 +55,14 @@ def _wrong(report: Report, baseline: Report | None) -> Iterator[Reason]:
     def fails(variant: Variant) -> bool:
         # That opdiff knows a bug makes nobody's model right.
         is_known = variant.known and (variant.known.own or not report.model)
-        is_accepted = is_known or (baseline and was_there(variant, baseline))
+        is_accepted = is_known or (baseline and was_there(variant, report, baseline))
         return variant.symptom.verdict.fails(strict) and not is_accepted
 
     for finding in report.findings:
-        if any(map(fails, finding.variants)):
-            yield Reason(WRONG, finding.variants[0].op, finding.id, finding)
+        if failing := list(filter(fails, finding.variants)):
+            status = NOT_DONE if all(variant.carried for variant in failing) else WRONG
+            text = finding.id + ": this open finding could not be judged" * (status == NOT_DONE)
+            yield Reason(status, failing[0].op, text, finding)
     if model := report.model:
         problems = dict.fromkeys([*model.unexplained, *(model.notes if strict else ())])
         old = baseline.model if baseline else None

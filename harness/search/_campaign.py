@@ -128,6 +128,7 @@ class Campaign:
         variants = self._variants[op]
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
+        self.report.stalls += result.stalls
         self.report.count_filters(result.judged_by_filter)
         self.report.not_done += (
             [result.unsettled] if result.unsettled and not self.interrupted else []

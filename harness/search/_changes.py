@@ -28,7 +28,7 @@ class Changes:
 
 
 def changes_between(old: Report, new: Report) -> Changes:
-    news = {f.id: [v for v in f.variants if not _is_old(v, old)] for f in new.findings}
+    news = {f.id: [v for v in f.variants if not _is_old(v, new, old)] for f in new.findings}
     gone = [f for f in old.findings if not any(_same(f, later) for later in new.findings)]
     fixed_names = {entry.name for entry in new.fixed}
 
@@ -53,9 +53,9 @@ def changes_between(old: Report, new: Report) -> Changes:
     )
 
 
-def _is_old(variant: Variant, old: Report) -> bool:
+def _is_old(variant: Variant, new: Report, old: Report) -> bool:
     names = (v.known.name for finding in old.findings for v in finding.variants if v.known)
-    return bool(variant.known and variant.known.name in names) or was_there(variant, old)
+    return bool(variant.known and variant.known.name in names) or was_there(variant, new, old)
 
 
 def _same(one: Finding, other: Finding) -> bool:
@@ -66,7 +66,10 @@ def _same(one: Finding, other: Finding) -> bool:
     if heads[0].known and heads[1].known:
         return heads[0].known.name == heads[1].known.name
     pairs = product(one.variants, other.variants)
-    if any(covers(a, b) or covers(b, a) for a, b in pairs):
+    # One whose cases now fail in another way is not fixed.
+    if any(
+        covers(b, a) or (a.op, a.trigger) == (b.op, b.trigger) or covers(a, b) for a, b in pairs
+    ):
         return True
     return any(same_bug(heads[0], v) for v in other.variants) or any(
         same_bug(heads[1], v) for v in one.variants

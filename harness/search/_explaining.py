@@ -14,7 +14,7 @@ from opdiff.judge._blame import cures
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import GraphQuestion
 from opdiff.search._known import LiveKnown
-from opdiff.search._triage import matching
+from opdiff.search._matching import matching
 from opdiff.search._trials import Trials
 
 # Of one optimizer's error, or one kernel's symptom. More would each cost a reduction, only to

@@ -8,9 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from opdiff.core._case import Case
-from opdiff.core._dtypes import float_info, is_complex, is_float
 from opdiff.core._expectation import (
-    IMPRECISE_MULTIPLE,
     Expectation,
     Inexact,
     OneOf,
@@ -19,19 +17,16 @@ from opdiff.core._expectation import (
     example_of,
 )
 from opdiff.core._folder import folder_files
-from opdiff.core._values import Array, Value, widened
+from opdiff.core._values import Array, widened
 from opdiff.judge._question import THOROUGH, ask
 from opdiff.oracles._bounds import ANY_ZERO
+from opdiff.search._tolerance import sharp_tolerance
 from opdiff.strategies._graphs._finish import finished
 from opdiff.strategies._graphs._scope import GraphScope
 from opdiff.strategies._scope import Scope
 
 _PROFILE = PrecisionProfile()
 _DRAWS_TO_A_CASE = 20
-# A tolerance stays this far below the numbers, or within a few units in a coarse type's last place.
-_MOST_SHARE, _MOST_PLACES = 1 / 64, 4
-_MOST_RTOL = 1 / 4
-_MARGIN = 1.01  # a runner works its tolerance out in the output's own type
 
 
 def exported(scope: Scope | GraphScope, seed: int, count: int) -> Iterator[dict[str, bytes]]:
@@ -56,7 +51,7 @@ def _files(case: Case) -> dict[str, bytes] | None:
     if question.may_be_refused or len(bounds) < len(evaluation.outputs):
         return None
     values = list(map(example_of, evaluation.outputs))
-    if (tolerance := _sharp_tolerance(values, bounds)) is None:
+    if (tolerance := sharp_tolerance(values, bounds)) is None:
         return None
     files = folder_files(case, [values])
     for slot, (info, bound) in enumerate(zip(case.model.graph.output, bounds, strict=True)):
@@ -65,46 +60,6 @@ def _files(case: Case) -> dict[str, bytes] | None:
             files[f"test_data_set_0/bound_{slot}.pb"] = tensor.SerializeToString()
     # ONNX's own runner takes its tolerances from here.
     return files | {"data.json": json.dumps(tolerance).encode()}
-
-
-def _sharp_tolerance(values: list[Value], bounds: list[Array]) -> dict[str, float] | None:
-    """One that passes every right result, and none that opdiff would call wrong."""
-    parts = [
-        _elements(tensor, bound)
-        for value, bound in zip(values, bounds, strict=True)
-        for tensor in (value if isinstance(value, list) else [value])
-        if isinstance(tensor, np.ndarray) and tensor.dtype != object
-    ]
-    size, least, most = np.concatenate([np.zeros((3, 0)), *parts], axis=1)
-    if not least.any():
-        return {"rtol": 0, "atol": 0}
-    most_atol = _MOST_SHARE * min(1, *(part[0].max(initial=0) or 1 for part in parts))
-    floor, found = least[size == 0].max(initial=0), []
-    with np.errstate(all="ignore"):
-        for atol in np.unique(np.maximum([0, *np.quantile(least, np.linspace(0, 1, 9))], floor)):
-            rtol = ((least - atol) / size)[size > 0].max(initial=0)
-            tolerance = _MARGIN * (atol + rtol * size)
-            if atol <= most_atol and rtol <= _MOST_RTOL and (tolerance <= most).all():
-                found.append((np.nan_to_num(tolerance / most).mean(), rtol, atol))
-    if not found:
-        return None
-    _, rtol, atol = min(found)
-    return {"rtol": float(_MARGIN * rtol), "atol": float(_MARGIN * atol)}
-
-
-def _elements(tensor: Array, bound: Array) -> Array:
-    """Three rows, for each finite element: its size, and the least and most error to allow it."""
-    with np.errstate(all="ignore"):
-        size = np.abs(widened(tensor) * 1.0).ravel()
-    least = np.broadcast_to(bound, tensor.shape).ravel()
-    if is_float(tensor.dtype) or is_complex(tensor.dtype):
-        place = float(float_info(tensor.dtype).eps)
-        # An exact element beside rounded ones is held as if it had been rounded once.
-        most = IMPRECISE_MULTIPLE * np.where(least > ANY_ZERO, least, place * size + ANY_ZERO)
-        most = np.minimum(most, max(_MOST_SHARE, _MOST_PLACES * place) * (size.max(initial=0) or 1))
-    else:
-        most = np.floor(least) + 0.99
-    return np.stack([size, least, most])[:, np.isfinite(size)]
 
 
 def _bound(expectation: Expectation) -> Array | None:

@@ -11,13 +11,14 @@ from opdiff.core._verdict import Symptom, Verdict
 from opdiff.judge._judge import Judgement, reconsidered
 from opdiff.judge._kernels import examine_nodes, lone_failure, same
 from opdiff.judge._question import CAREFUL, GLANCE, THOROUGH, USUAL, GraphQuestion, Question
+from opdiff.search._base_triage import BaseTriage, Outcome
 from opdiff.search._evidence import make_variant
 from opdiff.search._explaining import Explainer, further_oddities
 from opdiff.search._history import After, is_steady
 from opdiff.search._known import LiveKnown
+from opdiff.search._matching import has_failed, matching
 from opdiff.search._reduce import Reducer, is_valid
 from opdiff.search._reduced_trigger import trigger_of
-from opdiff.search._triage import BaseTriage, Outcome, has_failed, matching
 from opdiff.search._trials import Trials
 from opdiff.search._twins import TwinTriage
 

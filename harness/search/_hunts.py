@@ -12,11 +12,12 @@ from opdiff.core._step import data_type
 from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._rewrites import rewrites
+from opdiff.search._base_triage import BaseTriage, Outcome
 from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._known import LiveKnown
 from opdiff.search._sampling import Sampler
 from opdiff.search._shrink import generated
-from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, BaseTriage, Outcome, Triage
+from opdiff.search._triage import ALWAYS_QUICK, TOO_SLOW, Triage
 from opdiff.search._trials import Trials
 from opdiff.search._work import Unit, UnitResult
 from opdiff.strategies._graphs._scope import GraphScope

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from opdiff.core._errors import OpdiffError
+from opdiff.core._errors import OpdiffError, one_line
 from opdiff.core._finding import Key, Variant
 from opdiff.core._report import Fault, GraphTally, Report, Tally
 from opdiff.search._grouping import group
@@ -20,6 +20,7 @@ def add_variant(variants: dict[Key, Variant], new: Variant) -> None:
         return
     kept = min(old, new, key=lambda variant: (variant.size, variant.evidence.model))
     kept.cases, kept.found_after = old.cases + new.cases, min(old.found_after, new.found_after)
+    kept.carried = old.carried and new.carried
     variants[new.key] = kept
 
 
@@ -52,6 +53,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
         started=min(part.started for part in parts),
         seconds=max(part.seconds for part in parts),  # shards run side by side
         shards=[shard for part in parts for shard in _shards_of(part)],
+        stalls=sum(part.stalls for part in parts),
         missing_shards=_missing_shards(parts),
         has_unfinished_shard=any(part.was_cut_short for part in parts),
         not_done=list(dict.fromkeys(text for part in parts for text in part.not_done)),
@@ -85,15 +87,15 @@ def _missing_shards(parts: Iterable[Report]) -> list[str]:
     """The parts may be of several runs, with other filters or seeds. Each must be whole."""
     runs: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
     for part in parts:
+        filters = ", ".join(map(str, (*part.plan.ops, *part.plan.dtypes, *part.plan.opsets)))
         for _, index, count in _shards_of(part):
-            runs[repr((part.plan.ops, part.plan.dtypes, part.plan.opsets)), count][index] += 1
-    missing = {
-        (count, index)
-        for (_, count), present in runs.items()
+            runs[filters, count][index] += 1
+    return [
+        f"{index}/{count}" + f" of the run of {one_line(filters, 60)}" * (len(runs) > 1)
+        for (filters, count), present in runs.items()
         for index in range(1, count + 1)
         if present[index] < max(present.values())
-    }
-    return [f"{index}/{count}" for count, index in sorted(missing)]
+    ]
 
 
 def _shards_of(report: Report) -> list[tuple[int, int, int]]:

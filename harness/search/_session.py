@@ -9,11 +9,12 @@ from opdiff.core._errors import NoOracle
 from opdiff.core._finding import GRAPH, Key, Variant
 from opdiff.judge._judge import Judgement
 from opdiff.oracles._trace import TracedCase
+from opdiff.search._base_triage import BaseTriage
 from opdiff.search._graph_triage import GraphTriage
 from opdiff.search._known import LiveKnown
 from opdiff.search._known_file import KnownFinding
 from opdiff.search._sampling import Sampler
-from opdiff.search._triage import BaseTriage, Triage
+from opdiff.search._triage import Triage
 from opdiff.search._trials import Trials
 from opdiff.strategies._scope import GeneratedCase
 

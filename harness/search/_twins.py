@@ -14,7 +14,8 @@ from opdiff.core._verdict import Verdict
 from opdiff.judge._judge import Judgement
 from opdiff.judge._question import Question
 from opdiff.search._history import is_steady
-from opdiff.search._triage import ALWAYS_QUICK, Triage, matching
+from opdiff.search._matching import matching
+from opdiff.search._triage import ALWAYS_QUICK, Triage
 from opdiff.strategies._scope import GeneratedCase, Scope
 
 _DRAWN, _OPTIONS, _RUN = 60, 4, 24

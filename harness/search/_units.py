@@ -15,10 +15,10 @@ from opdiff.core._report import Fault
 from opdiff.core._step import data_type
 from opdiff.judge._question import Question
 from opdiff.oracles._evaluate import opsets_of
+from opdiff.search._base_triage import Unsettled
 from opdiff.search._hunts import GraphHunt, Hunt, OperatorHunt
 from opdiff.search._known import KnownFindings, KnownState, LiveKnown, replay_known
 from opdiff.search._sampling import Sampler
-from opdiff.search._triage import Unsettled
 from opdiff.search._trials import Trials
 from opdiff.search._work import Unit, UnitResult
 from opdiff.strategies._scope import GeneratedCase
@@ -115,8 +115,9 @@ class UnitRunner:
                 place += len(cases[-1].inputs)
             ahead += (self._trials.ask(case, first_look=True) for case in cases)
         for probe in self._sampler.failed_probes(unit.scope):
-            if new := hunt.triage.settle(probe, unit.keys).new:
-                result.new = new
+            outcome = hunt.triage.settle(probe, unit.keys)
+            result.new, result.stalls = outcome.new, result.stalls + outcome.stalled
+            if result.new:
                 return
         for judgement in hunt.triage.judge_many(ahead, unit.keys):
             outcome = hunt.record(judgement, unit, result)
@@ -125,7 +126,7 @@ class UnitRunner:
                 result.explained[outcome.keys[0]] += sum(v.is_finding for v in verdicts)
             if (unit.scope.dtypes or unit.scope.opsets) and outcome.judgement.verdict.is_judged:
                 result.judged_by_filter.update(_filters_met(judgement.question, unit))
-            result.new = outcome.new
+            result.new, result.stalls = outcome.new, result.stalls + outcome.stalled
             result.reached += len(verdicts)
             del ahead[0]
             if result.new:

@@ -54,6 +54,7 @@ class UnitResult:
     new: Variant | None = None
     is_cut_short: bool = False  # the run ended while `new` was being shrunk
     unsettled: str = ""  # the run ended before a failure could be called new or known
+    stalls: int = 0
     traits: set[str] = field(default_factory=set)
     probes: Probes = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)

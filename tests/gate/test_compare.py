@@ -29,6 +29,11 @@ def test_a_variant_that_is_new_or_worse_fails(opdiff, old, new):
     assert (status, bool(changes["new"])) == (1, True)
 
 
+def test_a_bug_that_spreads_to_other_types_fails(opdiff):
+    assert compared(opdiff, "truncates_float32", "truncates", "Floor")[0] == 1
+    assert opdiff("compare", "new", "old").status == 0
+
+
 @pytest.mark.parametrize(
     ("old", "new", "op"),
     [
@@ -36,6 +41,7 @@ def test_a_variant_that_is_new_or_worse_fails(opdiff, old, new):
         ("half_and_int8_zeros", "half_zeros", "Add"),
         ("half_zeros", "half_imprecise", "Add"),
         ("truncates", "truncates", "Floor"),
+        ("truncates_float32", "truncates_float32", "Floor"),
         ("without_matrices", "without_matrices", "Abs"),
     ],
 )

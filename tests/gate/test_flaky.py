@@ -67,6 +67,11 @@ def test_a_hang_that_needs_earlier_runs_fails(opdiff):
     assert (only_finding()[0]["verdict"], only_finding()[0]["status"]) == ("hang", "flaky")
 
 
+def test_a_short_wait_that_never_recurs_is_no_hang_but_is_told(opdiff):
+    ran = opdiff("fuzz", *on("hangs_just_once", examples=10), "--dtype", "float32")
+    assert (ran.status, "gave no answer in a short wait" in ran.out) == (0, True)
+
+
 def test_a_race_with_a_trigger_can_be_accepted(opdiff):
     options = (*on("racy_in_float16", examples=300), "--dtype", "float32,float16")
     assert opdiff("fuzz", *options).status == 1

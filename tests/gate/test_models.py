@@ -157,3 +157,18 @@ def test_functions_have_their_own_defaults_and_opsets(opdiff, imports, call):
     ran = opdiff("check", save_case(case, "case"), "--strict")
     assert (ran.status, "every node and every output agrees" in ran.out) == (0, True), ran.err
     assert assert_agrees(case, no_known=True) == "agree"
+
+
+@pytest.mark.parametrize("source", ["r", "x"])
+def test_a_random_node_in_a_loop_hides_no_wrong_one(opdiff, source):
+    graph = f"""(float[1,1,4] x) => (float[?,?,?,?] y, float[?,?,?,?] z)
+        <bool yes = {{1}}, int64 two = {{2}}> {{
+        y, z = Loop(two, yes) <body = b (int64 i, bool c)
+            => (bool d, float[?,?,?] p, float[?,?,?] q) {{
+            d = Identity(c) r = RandomUniformLike(x) q = Neg(r)
+            p = AveragePool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[2]>({source})
+        }}> }}"""
+    assert opdiff("check", save(parsed(graph))).status == 1
+    assert [finding["ops"] for finding in read_json("opdiff-report")["findings"]] == [
+        ["AveragePool"]
+    ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import read_json, run
+from helpers import on, read_json, run
 
 JOBS = yaml.safe_load((Path(__file__).parents[2] / ".github/workflows/nightly.yml").read_text())
 GH = """case $1 in
@@ -86,3 +86,15 @@ def test_a_failed_set_up_or_fetch_is_never_green(repository):
     assert repository.night("right", "float32") == (True, True)
     repository.store.with_suffix(".down").touch()
     assert repository.night("right", "float32") == (True, False)
+
+
+def test_an_open_finding_outlasts_a_night_on_which_it_cannot_be_judged(opdiff):
+    def night(last, mock, out, *options):
+        opdiff("replay", last, "--backend", f"mocks:{mock}", "--out", out, *options)
+        return opdiff("report", out, "--out", out).status, len(read_json(out)["findings"])
+
+    opdiff("fuzz", *on("half_zeros"), "--out", "first")
+    assert night("first", "without_half", "second") == (2, 1)
+    assert night("second", "half_zeros", "third") == (1, 1)
+    opdiff("accept", next(Path("second/findings").iterdir()), "--why", "The kernel is gone.")
+    assert night("second", "without_half", "fourth", "--known", "opdiff-known")[1] == 0

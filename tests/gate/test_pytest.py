@@ -115,3 +115,14 @@ def test_windows_is_told_that_it_needs_wsl(call):
     assert ran.returncode
     assert ran.stderr.endswith("Linux or macOS is needed; on Windows, run opdiff in WSL\n")
     assert "assert_agrees" in call or ran.stderr.count("\n") == 1
+
+
+def test_strict_fails_a_test_whose_known_finding_is_fixed(opdiff):
+    Path("mine.py").write_text("from mocks import truncates as backend\n")
+    opdiff("fuzz", "--backend", "mine:backend", "--op", "Floor", "--examples", 50, "--seed", 1)
+    opdiff("accept", next(Path("opdiff-report/findings").iterdir()), "--why", "Down.")
+    Path("mine.py").write_text("from mocks import right as backend\n")
+    options = ("--opdiff-backend", "mine:backend", "--opdiff-known", "opdiff-known")
+    ran = suite(*options, "--opdiff-strict", "--junit-xml", "junit.xml", ops=["Floor"])
+    assert (ran.returncode, "1 failed" in ran.stdout) == (1, True)
+    assert "no longer reproduces" in Path("junit.xml").read_text()

@@ -22,7 +22,7 @@ from opdiff.judge._judge import judge_many
 from opdiff.judge._question import FirstLook, Question
 from opdiff.search._known import in_parts, load_known, replay_known
 from opdiff.search._known_file import KnownFinding, KnownVariant
-from opdiff.search._triage import matching
+from opdiff.search._matching import matching
 from opdiff.search._trials import Trials
 from opdiff.search._work import Keys
 

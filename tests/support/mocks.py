@@ -63,6 +63,14 @@ def wrong_just_once(call, y):
     return y
 
 
+@mock
+def hangs_just_once(call, y):
+    with contextlib.suppress(FileExistsError):
+        Path("once").touch(exist_ok=False)
+        time.sleep(600)
+    return y
+
+
 _ranks = set()  # that this process has run
 
 
@@ -81,6 +89,7 @@ half_imprecise = mock(lambda call, y: _two_places_off(y) if y.dtype == np.float1
 half_zeros = mock(lambda call, y: np.zeros_like(y) if y.dtype == np.float16 else y)
 half_and_int8_zeros = mock(lambda call, y: y * 0 if y.dtype in (np.float16, np.int8) else y)
 truncates = mock(lambda call, y: np.trunc(call.inputs[0]) if call.op == "Floor" else y)
+truncates_float32 = mock(lambda call, y: np.trunc(call.inputs[0]) if y.dtype == np.float32 else y)
 without_neg = mock(lambda call, y: refuse("no Neg yet") if call.op == "Neg" else y)
 without_half = mock(lambda call, y: refuse("no float16") if y.dtype == np.float16 else y)
 without_matrices = mock(lambda call, y: refuse("no matrices") if y.ndim == 2 else y)

@@ -41,7 +41,7 @@ def check_keywords(function: Callable[..., Any], options: dict[str, Any]) -> Che
         signature = inspect.signature(function)
     except ValueError:  # it is compiled, and has none
         return "", list(options)
-    refusal = error_of(lambda: signature.bind_partial(None, **options))
+    refusal = error_of(lambda: signature.bind(None, **options))
     return refusal, [key for key in options if key not in signature.parameters]
 
 
