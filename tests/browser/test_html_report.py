@@ -27,7 +27,8 @@ def reports(tmp_path_factory):
             command("fuzz", "--examples", 200, "--seed", 1, "--jobs", 1, "--out", out, *options),
             folder,
         )
-        assert ran.returncode < 2, ran.stderr
+        # onnxruntime has no AveragePool in float64, which the grid is to show.
+        assert ran.returncode == (2 if out == "known" else 1), ran.stderr
     return folder
 
 
