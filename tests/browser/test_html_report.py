@@ -82,7 +82,8 @@ def test_a_large_output_gets_a_heat_map(show, reports):
     got = np.where(expected >= 3072, 0, expected)
     finding = next(f for f in report.findings if f.variants[0].evidence.cells)
     finding.variants[0].evidence.cells = cells_of(expected, got, expected != got)
-    ReportFolder(reports / "large").write(report)
+    with ReportFolder(reports / "large") as folder:
+        folder.write(report)
     page = show("large")
     expect(page.locator(".heat i")).to_have_count(512)
     expect(page.locator(".heat .hot")).to_have_count(128)
