@@ -8,8 +8,8 @@ from baselines import floor, plain_way
 from running import CORES, FIRST_FIVE, fuzz, table
 from stages import STAGES, rig
 
-from opdiff.strategies._graphs._scope import GraphScope
-from opdiff.strategies._scope import scopes
+from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.scope import scopes
 
 _HEADINGS = ("ms a model", "Times the floor", *STAGES, "rest")
 
@@ -65,7 +65,7 @@ def every_operator(cases=300):
     with rig() as measured:
         for scope in scopes([], [], []):
             cost = measured.cost(scope, cases)
-            family = scope.generator.generate.__module__.rpartition("._")[2]
+            family = scope.generator.generate.__module__.split(".")[-2]
             families[family].append(cost)
             ratios[scope.op] = cost.each / cost.floor
     row = table("Family", "Operators", *_HEADINGS)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from running import FAULTS, fuzz
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.core._folder import read_case
-from opdiff.judge._judge import judge
-from opdiff.judge._question import Question
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.core.folder import read_case
+from opdiff.judge.judge import judge
+from opdiff.judge.question import Question
 
 
 def main():

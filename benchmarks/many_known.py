@@ -1,10 +1,10 @@
 """A folder of known findings that all differ, and all reproduce."""
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.search._known import load_known
-from opdiff.search._known_file import KnownVariant
-from opdiff.search._trials import Trials
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.findings.known_file import KnownVariant
+from opdiff.judge.runner import Trials
+from opdiff.triage.known import load_known
 
 
 def write_known(folder, count, ops):

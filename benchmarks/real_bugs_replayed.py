@@ -7,9 +7,9 @@ from pathlib import Path
 
 from running import GRAPHS, on_release, real_bugs
 
-from opdiff.core._files import write_atomically
-from opdiff.core._folder import folder_files
-from opdiff.core._verdict import Verdict
+from opdiff.core.files import write_atomically
+from opdiff.core.folder import folder_files
+from opdiff.core.verdict import Verdict
 
 
 def verdicts(folder, release):

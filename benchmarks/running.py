@@ -17,7 +17,7 @@ from faults import FAULTS  # noqa: E402
 from models import POOL, TRANSPOSED, long_model, save  # noqa: E402
 from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
 
-from opdiff.backends._spec import BackendSpec  # noqa: E402
+from opdiff.backends.spec import BackendSpec  # noqa: E402
 
 __all__ = ["FAULTS", "FOLDER", "GRAPHS", "POOL", "TRANSPOSED", "long_model", "real_bugs", "save"]
 

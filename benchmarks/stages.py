@@ -15,14 +15,14 @@ from unittest import mock
 from baselines import floor
 from running import CORES
 
-from opdiff._cli._head_start import tune_memory
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.search._hunts import GraphHunt, OperatorHunt
-from opdiff.search._known import load_known, replay_known
-from opdiff.search._trials import Trials
-from opdiff.search._units import Setup, UnitRunner
-from opdiff.search._work import Unit
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.job import Setup, UnitRunner
+from opdiff.campaign.searches import GraphHunt, OperatorHunt
+from opdiff.campaign.unit import Unit
+from opdiff.cli.head_start import tune_memory
+from opdiff.judge.runner import Trials
+from opdiff.triage.known import load_known, replay_known
 
 # A stage has the time of the outermost call, so `failures` has all that explaining one takes.
 STAGES = {

@@ -18,15 +18,15 @@ from packaging.version import Version
 from running import CORES, FAULTS, FOLDER, GRAPHS, on_release, real_bugs, start_fuzz, table
 
 from opdiff import OpdiffError
-from opdiff.backends._client import Worker
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.core._files import write_atomically
-from opdiff.core._folder import read_case
-from opdiff.core._verdict import family_of
-from opdiff.judge._blame import blame
-from opdiff.judge._judge import judge
-from opdiff.judge._question import ask
-from opdiff.reports._store import read_report
+from opdiff.backends.client import Worker
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.files import write_atomically
+from opdiff.core.folder import read_case
+from opdiff.core.verdict import family_of
+from opdiff.judge.blame import blame
+from opdiff.judge.judge import judge
+from opdiff.judge.question import ask
+from opdiff.reports.store import read_report
 
 
 def outline(symptom):

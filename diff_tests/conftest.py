@@ -2,22 +2,22 @@
 
 import pytest
 
-from opdiff import _api, _test_record
-from opdiff._pytest_plugin import options_of
-from opdiff._settings import describe_settings, load_settings
-from opdiff.core._errors import OpdiffError
-from opdiff.diff_tests._checking import stop_run
+from opdiff import api, pytest_record
+from opdiff.core.errors import OpdiffError
+from opdiff.diff_tests.checking import stop_run
+from opdiff.pytest_plugin import options_of
+from opdiff.settings import describe_settings, load_settings
 
 
 @pytest.fixture(scope="session")
-def terms(request: pytest.FixtureRequest) -> _api.Terms:
+def terms(request: pytest.FixtureRequest) -> api.Terms:
     options = options_of(request.config)
     try:
         chosen = load_settings(options)
         known = None if chosen.no_known else tuple(chosen.known)
-        terms = _api.Terms(chosen.backend_spec, chosen.timeout, known, chosen.strict)
-        _api.session_for(terms)
+        terms = api.Terms(chosen.backend_spec, chosen.timeout, known, chosen.strict)
+        api.session_for(terms)
     except OpdiffError as error:
         stop_run(request, error)
-    _test_record.current.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
+    pytest_record.current.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
     return terms

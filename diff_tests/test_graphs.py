@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import _api
-from opdiff.core._finding import GRAPH
-from opdiff.diff_tests._checking import SETTINGS, Check, checker
-from opdiff.strategies._graphs._scope import GraphScope
+from opdiff import api
+from opdiff.diff_tests.checking import SETTINGS, Check, checker
+from opdiff.findings.finding import GRAPH
+from opdiff.strategies.graph.scope import GraphScope
 
 _THEMES = {
     "any": "",
@@ -28,15 +28,15 @@ def _scope(theme: str) -> GraphScope:
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, theme: str, terms: _api.Terms) -> Check:
+def check(request: pytest.FixtureRequest, theme: str, terms: api.Terms) -> Check:
     return checker(request, terms, GRAPH, f"graphs ({theme})")
 
 
 @pytest.mark.parametrize("theme", _THEMES)
 @SETTINGS
 @given(seed=st.integers(0, 2**32))
-def test_graphs_agree(theme: str, terms: _api.Terms, check: Check, seed: int) -> None:
+def test_graphs_agree(theme: str, terms: api.Terms, check: Check, seed: int) -> None:
     # Not from `graphs()`, which cannot know what the backend has kernels for.
-    sampler = _api.session_for(terms).sampler
+    sampler = api.session_for(terms).sampler
     for place in range(_GRAPHS_TO_AN_EXAMPLE):
         check(sampler.draw_graph(_scope(theme), f"{seed}/{theme}", place, one_run=False))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import _api
-from opdiff.diff_tests._checking import SETTINGS, Check, checker
+from opdiff import api
+from opdiff.diff_tests.checking import SETTINGS, Check, checker
 from opdiff.strategies import cases
-from opdiff.strategies._registry import operator_names
-from opdiff.strategies._scope import GeneratedCase
+from opdiff.strategies.registry import operator_names
+from opdiff.strategies.scope import GeneratedCase
 
 # Drawing from Hypothesis costs more than judging, so each example also seeds some more cases: the
 # most when few operators are selected, and fewer as they get many, so that a run stays in minutes.
@@ -24,7 +24,7 @@ def variants(request: pytest.FixtureRequest) -> int:
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, op: str, terms: _api.Terms) -> Check:
+def check(request: pytest.FixtureRequest, op: str, terms: api.Terms) -> Check:
     return checker(request, terms, op, op)
 
 
@@ -32,12 +32,12 @@ def check(request: pytest.FixtureRequest, op: str, terms: _api.Terms) -> Check:
 @SETTINGS
 @given(data=st.data())
 def test_agrees(
-    op: str, terms: _api.Terms, variants: int, check: Check, data: st.DataObject
+    op: str, terms: api.Terms, variants: int, check: Check, data: st.DataObject
 ) -> None:
     example = data.draw(cases(op))
     assert isinstance(example, GeneratedCase)
     check(example)
-    sampler = _api.session_for(terms).sampler
+    sampler = api.session_for(terms).sampler
     for number in range(1, 1 + variants):
         check(sampler.draw(example.scope, f"{example.values}/{number}", {}))
     for probe in sampler.failed_probes(example.scope):

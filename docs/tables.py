@@ -3,12 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
-from opdiff.core._dtypes import dtype_name
-from opdiff.core._schemas import opsets_by_version
-from opdiff.core._verdict import family_of
-from opdiff.search._known import load_known
-from opdiff.strategies._coverage import left_out
-from opdiff.strategies._registry import GENERATORS, operator_names
+from opdiff.core.dtypes import dtype_name
+from opdiff.core.verdict import family_of
+from opdiff.operators.schemas import opsets_by_version
+from opdiff.strategies.coverage import left_out
+from opdiff.strategies.registry import GENERATORS, operator_names
+from opdiff.triage.known import load_known
 
 MARK = "<!-- Written by tables.py from here on. -->\n"
 GROUPS = {

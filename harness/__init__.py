@@ -1,24 +1,24 @@
 """Property-based differential testing for ONNX runtimes.
 
-The public interface is the names below, `opdiff.strategies.cases`, the command line and the
-pytest options. Every module whose name starts with an underscore is private.
+The public interface is the names below, `opdiff.strategies.cases` and `graphs`, the command line
+and the pytest options. All else is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from opdiff._api import assert_agrees
-    from opdiff.core._case import Case
-    from opdiff.core._errors import OpdiffError
+    from opdiff.api import assert_agrees
+    from opdiff.core.case import Case
+    from opdiff.core.errors import OpdiffError
 
 __all__ = ["Case", "OpdiffError", "assert_agrees"]
 
 # Imported on first use: pytest loads this package in every run, and `--help` should be quick.
 _HOMES = {
-    "Case": "opdiff.core._case",
-    "OpdiffError": "opdiff.core._errors",
-    "assert_agrees": "opdiff._api",
+    "Case": "opdiff.core.case",
+    "OpdiffError": "opdiff.core.errors",
+    "assert_agrees": "opdiff.api",
 }
 
 

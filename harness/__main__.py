@@ -1,4 +1,4 @@
-from opdiff._cli import main
+from opdiff.cli import main
 
 if __name__ == "__main__":
     main()

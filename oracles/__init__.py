@@ -6,5 +6,5 @@ import pkgutil
 __all__: list[str] = []
 
 # Importing a family registers its oracles.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -3,10 +3,10 @@
 import importlib
 import pkgutil
 
-from opdiff.strategies._hypothesis import cases, graphs
+from opdiff.strategies.search_strategies import cases, graphs
 
 __all__ = ["cases", "graphs"]
 
 # Importing a family registers its generators.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -6,7 +6,7 @@ import pytest
 from helpers import SUPPORT
 from hypothesis import settings
 
-from opdiff import _cli
+from opdiff import cli
 
 # Workers and subprocesses find the test backends through this.
 os.environ["PYTHONPATH"] = str(SUPPORT)
@@ -35,7 +35,7 @@ def opdiff(tmp_path, monkeypatch, capsys):
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["opdiff", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
-            _cli.main()
+            cli.main()
         return Ran(stop.value.code or 0, *capsys.readouterr())
 
     return call

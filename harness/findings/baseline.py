@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from opdiff.core._finding import Variant
-from opdiff.core._report import Report, Tally
-from opdiff.core._verdict import Verdict, family_of
+from opdiff.core.verdict import Verdict, family_of
+from opdiff.findings.finding import Variant
+from opdiff.findings.report import Report, Tally
 
 Cell = Mapping[Verdict, int]  # the verdicts of one version and dtype
 # More refusals than before are lost support if the same runtime had less than this chance of them.

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from opdiff.core._errors import one_line
-from opdiff.core._finding import Finding, Variant
-from opdiff.core._report import ModelCheck, Report, Tally
+from opdiff.core.errors import one_line
 from opdiff.findings.baseline import lost_support, was_there
+from opdiff.findings.finding import Finding, Variant
+from opdiff.findings.report import ModelCheck, Report, Tally
 
 PASSED, WRONG, NOT_DONE = 0, 1, 2
 UNFINISHED = "the run did not finish"

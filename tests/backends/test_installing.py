@@ -11,7 +11,7 @@ from helpers import read_json, run
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from opdiff.backends._releases import PINNED
+from opdiff.backends.releases import PINNED
 
 ROOT = Path(__file__).parents[2]
 FUZZ = ("fuzz", "--op", "Abs", "--examples", 5, "--seed", 1, "--jobs", 1)

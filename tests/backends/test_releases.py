@@ -9,11 +9,11 @@ import pytest
 from helpers import command, read_json
 from real_bugs import FOLDER, GRAPHS, real_bugs
 
-from opdiff.backends._releases import newest_below, parse_release
-from opdiff.core._files import write_atomically
-from opdiff.core._folder import folder_files
-from opdiff.search._known import load_known
-from opdiff.search._known_file import read_known
+from opdiff.backends.releases import newest_below, parse_release
+from opdiff.core.files import write_atomically
+from opdiff.core.folder import folder_files
+from opdiff.findings.known_file import read_known
+from opdiff.triage.known import load_known
 
 QUICK = ("--jobs", 1, "--seed", 1)
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import command, read_json, run
 from playwright.sync_api import expect, sync_playwright
 
-from opdiff.reports._store import ReportFolder, read_report
-from opdiff.search._evidence import cells_of
+from opdiff.reports.store import ReportFolder, read_report
+from opdiff.triage.evidence import cells_of
 
 FAULTS = "pool_swaps_pads__gather_drops_slice_tail__gather_crashes_without_indices"
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -125,7 +125,7 @@ def test_a_wrong_node_with_a_large_weight_is_cut_out(opdiff, source):
 
 def test_large_constants_stay_in_their_file_but_for_those_of_a_loop(opdiff, monkeypatch):
     """A model holds 2 GB at most, so this is what lets its Constant nodes hold more."""
-    monkeypatch.setattr("opdiff.check._weights._MOST_READ_WHOLE", 1 << 20)
+    monkeypatch.setattr("opdiff.check.weights._MOST_READ_WHOLE", 1 << 20)
     loop = """y = Loop(one, yes, x) <body = b (int64 i, bool c, float[1,600] s)
         => (bool d, float[1,600] q) { d = Identity(c) q = MatMul(s, w) }>"""
     for body, status in (("y = MatMul(x, w)", 0), (loop, 2)):
@@ -136,7 +136,7 @@ def test_large_constants_stay_in_their_file_but_for_those_of_a_loop(opdiff, monk
         graph.node.insert(0, helper.make_node("Constant", [], ["w"], value=weight))
         ran = opdiff("check", save(model))
         assert (ran.status, "the limit is 1;" in ran.err) == (status, bool(status))
-    monkeypatch.setattr("opdiff.check._weights._MOST_READ_WHOLE", 1 << 30)
+    monkeypatch.setattr("opdiff.check.weights._MOST_READ_WHOLE", 1 << 30)
     assert opdiff("check", "model.onnx").status == 0
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import floats, node_case, on, read_json, start, wait_until
 
 from opdiff import assert_agrees
-from opdiff.core._files import write_atomically
+from opdiff.core.files import write_atomically
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1"
 FAULTY = ("fuzz", *on("truncates", "Floor", 40), "--dtype", "float32")

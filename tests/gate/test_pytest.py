@@ -106,7 +106,7 @@ def test_a_run_that_does_not_use_opdiff_is_left_alone():
 @pytest.mark.parametrize(
     "call",
     [
-        "from opdiff._cli import main; sys.argv[1:] = ['fuzz']; sys.platform = 'win32'; main()",
+        "from opdiff.cli import main; sys.argv[1:] = ['fuzz']; sys.platform = 'win32'; main()",
         "from opdiff import assert_agrees; sys.platform = 'win32'; assert_agrees(None)",
     ],
 )

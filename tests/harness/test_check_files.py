@@ -9,9 +9,9 @@ from helpers import floats
 from models import parsed, save
 from onnx import helper, numpy_helper, printer
 
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.oracles import _matmul
-from opdiff.oracles._evaluate import evaluate
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.oracles.evaluate import evaluate
+from opdiff.oracles.onnx.linear_algebra import matmul
 
 AGREES = "every node and every output agrees"
 
@@ -199,7 +199,7 @@ def test_wide_weights_taken_in_blocks_give_the_same_bounds(node, monkeypatch):
     del model.graph.node[1]
     x = floats(np.arange(14).reshape(2, 7))
     (whole,) = evaluate(model, [x], PrecisionProfile()).outputs
-    monkeypatch.setattr(_matmul, "_BLOCK", 20)
+    monkeypatch.setattr(matmul, "_BLOCK", 20)
     (joined,) = evaluate(model, [x], PrecisionProfile()).outputs
     assert np.array_equal(whole.value, joined.value)
     assert np.array_equal(whole.bound, joined.bound)

@@ -14,9 +14,9 @@ import onnx
 import pytest
 from helpers import floats, node_case, read_json, run, save_case
 
-from opdiff.oracles._registry import ORACLES
-from opdiff.search._known import load_known
-from opdiff.strategies._registry import operator_names
+from opdiff.operators.registry import ORACLES
+from opdiff.strategies.registry import operator_names
+from opdiff.triage.known import load_known
 
 SOUND = ("--backend", "planted:sound")
 QUICK = ("--seed", 1, "--jobs", 1)
@@ -175,7 +175,7 @@ def test_a_fault_in_opdiff_that_outlasts_a_job_s_turn_is_reported_too(opdiff, mo
         time.sleep(0.6)
         raise ZeroDivisionError
 
-    monkeypatch.setattr("opdiff.search._hunts.OperatorHunt.record", slow_and_broken)
+    monkeypatch.setattr("opdiff.campaign.searches.OperatorHunt.record", slow_and_broken)
     ran = opdiff("fuzz", *SOUND, "--op", "Reshape", "--examples", 1, "--time", 60, *QUICK)
     assert "fault in opdiff itself, on Reshape: ZeroDivisionError" in ran.err
 

@@ -11,9 +11,9 @@ import pytest
 from helpers import floats, graph_case, read_json, run, save_case
 
 from opdiff import assert_agrees
-from opdiff.core._folder import read_case
-from opdiff.judge._blame import guilty
-from opdiff.search._known import load_known
+from opdiff.core.folder import read_case
+from opdiff.judge.blame import guilty
+from opdiff.triage.known import load_known
 
 PLAIN = ("--graphs", "--dtype", "float32", "--opset", 13, "--seed", 1)
 
@@ -42,7 +42,7 @@ def test_a_bad_fusion_is_found_shrunk_blamed_and_then_known(opdiff):
         "optimizers": ["MatmulTransposeFusion"],
         "workaround": workaround,
     }
-    assert f"way round: {workaround}" in ran.out
+    assert f"workaround: {workaround}" in ran.out
     assert workaround in (folder / "issue.md").read_text()
     assert [b["label"] for b in variant["evidence"]["after"] if b["kind"] == "node"] == [
         "FusedMatMul"

@@ -9,12 +9,12 @@ import pytest
 from helpers import read_json
 
 from opdiff import OpdiffError
-from opdiff._settings import load_settings
-from opdiff.backends._client import BackendFacts
-from opdiff.core._dtypes import DTYPES
-from opdiff.search._known import load_known
-from opdiff.search._known_file import StoredTensor, read_known
-from opdiff.strategies._values import specials
+from opdiff.backends.client import BackendFacts
+from opdiff.core.dtypes import DTYPES
+from opdiff.findings.known_file import StoredTensor, read_known
+from opdiff.settings import load_settings
+from opdiff.strategies.values import specials
+from opdiff.triage.known import load_known
 
 OPTIONS = (
     "--backend",

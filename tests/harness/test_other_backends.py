@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from packaging.version import Version
 
 from opdiff import assert_agrees
-from opdiff.search._bisect import Outcome, Timeline
+from opdiff.triage.bisect import Outcome, Timeline
 
 QUICK = ("--jobs", 1, "--seed", 1)
 

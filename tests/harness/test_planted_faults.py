@@ -3,11 +3,11 @@
 import pytest
 from faults import FAULTS
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.search._grouping import group
-from opdiff.search._session import Session
-from opdiff.strategies._scope import Scope
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.session import Session
+from opdiff.findings.grouping import group
+from opdiff.strategies.scope import Scope
 
 
 def hunt(names, op, enough):

@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 from helpers import floats, graph_case
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.core._net import INPUT, Net
-from opdiff.core._verdict import Symptom, Verdict
-from opdiff.judge._question import ask
-from opdiff.oracles._trace import traced
-from opdiff.search import _explaining
-from opdiff.search._edit_values import plainer_sources
-from opdiff.search._graph_triage import GraphTriage
-from opdiff.search._grouping import group
-from opdiff.search._known import LiveKnown
-from opdiff.search._reduce import _may_derail
-from opdiff.search._trials import Trials
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.net import INPUT, Net
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.grouping import group
+from opdiff.judge.question import ask
+from opdiff.judge.runner import Trials
+from opdiff.oracles.trace import traced
+from opdiff.shrink.reduce import _may_derail
+from opdiff.strategies.simpler.values import plainer_sources
+from opdiff.triage import explaining
+from opdiff.triage.graph_triage import GraphTriage
+from opdiff.triage.known import LiveKnown
 
 
 def normalization(start, end):
@@ -127,8 +127,8 @@ def test_an_error_alone_does_not_explain_what_an_earlier_pass_brought_about(
     question = ask(case, PrecisionProfile())
     failure = SimpleNamespace(question=question, symptom=symptom, verdict=symptom.verdict)
     trials = SimpleNamespace(worker=SimpleNamespace(optimizers=["Early", "Late"]), usual_wait=1)
-    monkeypatch.setattr(_explaining, "cures", lambda how, *_: bool(culprits & set(how.without)))
-    assert (_explaining.Explainer(trials, None).explanation(failure, keys) in keys) is is_explained
+    monkeypatch.setattr(explaining, "cures", lambda how, *_: bool(culprits & set(how.without)))
+    assert (explaining.Explainer(trials, None).explanation(failure, keys) in keys) is is_explained
 
 
 @pytest.mark.parametrize("node", ['Sum(x, "", x)', 'Concat<axis=0>("", x)'])

@@ -12,18 +12,18 @@ import numpy as np
 import pytest
 from helpers import is_running, node_case, read_json, start, wait_until
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.backends._worker.adapter import OFF
-from opdiff.backends._worker.values import decode, encode
-from opdiff.core._dtypes import DTYPES
-from opdiff.core._expectation import Satisfies
-from opdiff.judge._compare import compare
-from opdiff.reports._store import read_report
-from opdiff.search import _campaign, _units
-from opdiff.search._campaign import Campaign
-from opdiff.search._known import KnownState
-from opdiff.search._work import UnitResult
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.backends.worker.adapter import OFF
+from opdiff.backends.worker.values import decode, encode
+from opdiff.campaign import campaign, job
+from opdiff.campaign.campaign import Campaign
+from opdiff.campaign.unit import UnitResult
+from opdiff.core.dtypes import DTYPES
+from opdiff.core.expectation import Satisfies
+from opdiff.judge.compare import compare
+from opdiff.reports.store import read_report
+from opdiff.triage.known import KnownState
 
 RESHAPE = ("--op", "Reshape", "--seed", 1, "--jobs", 1)
 FAULTY = ("fuzz", "--backend", "planted:reshape_scalar_has_rank_1", "--op", "Reshape", "--seed", 1)
@@ -102,8 +102,8 @@ def test_an_earlier_output_overwritten_is_a_finding(opdiff):
 
 
 def test_a_hang_does_not_outlast_the_run_s_time(opdiff, monkeypatch):
-    monkeypatch.setattr(_units, "GRACE_SECONDS", 10)  # room for a busy machine
-    monkeypatch.setattr(_campaign, "_OVERDUE_SECONDS", 11)
+    monkeypatch.setattr(job, "GRACE_SECONDS", 10)  # room for a busy machine
+    monkeypatch.setattr(campaign, "_OVERDUE_SECONDS", 11)
     ran = opdiff("fuzz", "--backend", "unruly:stuck", "--time", 5, "--timeout", "1h", *RESHAPE)
     assert verdicts() == [("hang", "new")]
     assert "no answer in" in ran.out

@@ -11,20 +11,20 @@ import pytest
 from helpers import floats, node_case, read_json
 from onnx import helper, numpy_helper
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.core._dtypes import DTYPES, STRING, onnx_code
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.core._finding import Key
-from opdiff.core._protos import declaration, tensor_proto
-from opdiff.core._verdict import Symptom, Verdict
-from opdiff.judge._judge import judge_many
-from opdiff.judge._question import FirstLook, Question
-from opdiff.search._known import in_parts, load_known, replay_known
-from opdiff.search._known_file import KnownFinding, KnownVariant
-from opdiff.search._matching import matching
-from opdiff.search._trials import Trials
-from opdiff.search._work import Keys
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.unit import Keys
+from opdiff.core.dtypes import DTYPES, STRING, onnx_code
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.protos import declaration, tensor_proto
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Key
+from opdiff.findings.known_file import KnownFinding, KnownVariant
+from opdiff.judge.judge import judge_many
+from opdiff.judge.question import FirstLook, Question
+from opdiff.judge.runner import Trials
+from opdiff.triage.known import in_parts, load_known, replay_known
+from opdiff.triage.matching import matching
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)

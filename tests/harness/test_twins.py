@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from helpers import floats, graph_case
 
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.search._graph_triage import GraphTriage
-from opdiff.search._known import LiveKnown
-from opdiff.search._trials import Trials
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.judge.runner import Trials
+from opdiff.triage.graph_triage import GraphTriage
+from opdiff.triage.known import LiveKnown
 
 SCALAR = "(float x) => (float y) <int64[0] p = {}> { t = Neg(x) u = Pad(t, p) y = Abs(u) }"
 EMPTY = """(float[0,2] x) => (float[?,?] y) <int64[4] p = {0,1,0,1}> {

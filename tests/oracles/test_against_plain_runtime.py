@@ -4,8 +4,8 @@ import pytest
 from helpers import OPS, expectations, sample
 from plain_runtime import Runtime
 
-from opdiff.core._expectation import allows_refusal
-from opdiff.judge._compare import compare
+from opdiff.core.expectation import allows_refusal
+from opdiff.judge.compare import compare
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import Unspecified, allows_refusal
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import Unspecified, allows_refusal
 
 INF, NAN = np.inf, np.nan
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import expectations, node_case, verdict_on
 
-from opdiff.core._dtypes import DTYPES, onnx_code
-from opdiff.core._errors import InvalidCase
-from opdiff.core._values import widened
+from opdiff.core.dtypes import DTYPES, onnx_code
+from opdiff.core.errors import InvalidCase
+from opdiff.core.values import widened
 
 
 def cast(values, source, target, more="", opset=25, op="Cast"):

@@ -6,11 +6,11 @@ from helpers import expectations, floats, node_case, verdict_on
 from onnx import helper, numpy_helper, parser
 
 from opdiff import Case
-from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.core._expectation import Unspecified, example_of, unspecified_elements
-from opdiff.core._folder import folder_files, read_case
-from opdiff.core._verdict import Symptom, Verdict
-from opdiff.search._known_file import KnownVariant
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.expectation import Unspecified, example_of, unspecified_elements
+from opdiff.core.folder import folder_files, read_case
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.known_file import KnownVariant
 
 A, B, C = floats([1]), floats([2, 3]), floats([4])
 DOUBLING = """g (int64 m, float x) => (float y, float[?] all) {

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from helpers import expectations, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import allows_refusal, settled
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import allows_refusal, settled
 
 AGREE, WRONG, IMPRECISE, OPEN = "agree", "wrong-value", "imprecise", "unspecified"
 MAX = float(np.finfo(np.float32).max)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from helpers import floats, graph_case, node_case
 
-from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._compare import compare
-from opdiff.judge._question import THOROUGH, GraphQuestion, ask
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.compare import compare
+from opdiff.judge.question import THOROUGH, GraphQuestion, ask
 
 EXACT = graph_case(
     "(float[2] x) => (float[?] y) <float c = {3}> { a = Mul(x, c) y = Add(a, x) }",

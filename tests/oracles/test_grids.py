@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core.errors import InvalidCase
 
 NEAREST, MIRROR, BORDER = 'mode="nearest"', 'padding_mode="reflection"', 'padding_mode="border"'
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import Unspecified, allows_refusal, example_of
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import Unspecified, allows_refusal, example_of
 
 HIGHEST, LOWEST = 2**63 - 1, -(2**63)
 ROW = floats([1, 2, 3, 4])

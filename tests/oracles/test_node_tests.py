@@ -10,12 +10,12 @@ import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
-from opdiff.core._dtypes import STRING
-from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.core._expectation import OneOf, PrecisionProfile, example_of, unspecified_elements
-from opdiff.core._values import widened
-from opdiff.judge._compare import compare_outputs
-from opdiff.oracles._evaluate import evaluate
+from opdiff.core.dtypes import STRING
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.expectation import OneOf, PrecisionProfile, example_of, unspecified_elements
+from opdiff.core.values import widened
+from opdiff.judge.compare import compare_outputs
+from opdiff.oracles.evaluate import evaluate
 
 RULED = tomllib.loads(Path(__file__).with_name("ruled_node_tests.toml").read_text())
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import example_of
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import example_of
 
 
 def norm(attributes, opset, x, parameters, outputs="y", dtype=np.float32):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import example_of
-from opdiff.judge._compare import compare_outputs
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import example_of
+from opdiff.judge.compare import compare_outputs
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._dtypes import DTYPES
-from opdiff.core._errors import InvalidCase, NoOracle
-from opdiff.oracles._gguf import FORMATS
+from opdiff.core.dtypes import DTYPES
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.oracles.onnx.quantization.gguf import FORMATS
 
 
 def typed(name):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, steps_and_results, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import Satisfies, example_of
-from opdiff.judge._compare import compare, compare_outputs
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import Satisfies, example_of
+from opdiff.judge.compare import compare, compare_outputs
 
 N = 4096
 RNG = np.random.default_rng(1)

@@ -4,12 +4,12 @@ import pytest
 from real_bugs import FOLDER, GRAPHS, real_bugs
 
 from opdiff import assert_agrees
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._compare import compare_outputs
-from opdiff.judge._judge import judge
-from opdiff.judge._question import THOROUGH, Question, ask
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.compare import compare_outputs
+from opdiff.judge.judge import judge
+from opdiff.judge.question import THOROUGH, Question, ask
 
 GRAPH_BUGS = real_bugs(GRAPHS)
 BUGS = real_bugs() + GRAPH_BUGS

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core.errors import InvalidCase
 
 INF, NAN, HUGE = math.inf, math.nan, 2.0**127
 GRID = floats([[1, -2], [3, 4]])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core.errors import InvalidCase
 
 CROP = 'coordinate_transformation_mode="tf_crop_and_resize"'
 LINEAR = 'mode="linear"'

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core.errors import InvalidCase
 
 RAMP = floats([[[1], [2], [3], [4]]])
 HALF = [[10, 0], [-2, 2], [-2, 0]]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._question import ask
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.question import ask
 
 SQUARE = [[[0, 0], [0, 0]]]
 SCORES = [[-1, -2], [-3, -4], [-5, -6]]

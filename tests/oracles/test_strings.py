@@ -5,7 +5,7 @@ import pytest
 from helpers import expectations, node_case, verdict_on
 from onnx import helper
 
-from opdiff.core._errors import InvalidCase, NoOracle
+from opdiff.core.errors import InvalidCase, NoOracle
 
 
 def strings(values):

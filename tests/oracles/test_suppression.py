@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import expectations, floats, node_case, verdict_on
 
-from opdiff.core._errors import InvalidCase
+from opdiff.core.errors import InvalidCase
 
 # Neighbours have an IoU of 1/2, and the outer two of 1/5.
 ROW = floats([[[0, 0, 1, 3], [1, 4, 0, 1], [0, 2, 1, 5]]])

@@ -11,12 +11,12 @@ import pytest
 from helpers import read_json
 from markdown_it import MarkdownIt
 
-from opdiff.core._finding import Variant
-from opdiff.core._report import Plan
-from opdiff.core._verdict import Symptom, Verdict
-from opdiff.search._grouping import group
-from opdiff.search._known_file import read_known
-from opdiff.search._schedule import Schedule
+from opdiff.campaign.schedule import Schedule
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Variant
+from opdiff.findings.grouping import group
+from opdiff.findings.known_file import read_known
+from opdiff.findings.report import Plan
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1"
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from helpers import read_json
 
-from opdiff.oracles._registry import ORACLES
-from opdiff.strategies._coverage import uncovered
-from opdiff.strategies._registry import GENERATORS
+from opdiff.operators.registry import ORACLES
+from opdiff.strategies.coverage import uncovered
+from opdiff.strategies.registry import GENERATORS
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,7 +39,7 @@ def test_the_generated_pages_are_current():
 
 def test_every_ruling_that_is_cited_has_its_row():
     rows = set(re.findall(r"^\| ([a-z0-9-]+) \|", (ROOT / "docs/rulings.md").read_text(), re.M))
-    sources = [*ROOT.glob("oracles/*.py"), *ROOT.glob("diff_tests/known/*.toml")]
+    sources = [*ROOT.glob("oracles/**/*.py"), *ROOT.glob("diff_tests/known/*.toml")]
     cited = {
         name
         for path in sources

@@ -7,14 +7,14 @@ import random
 import pytest
 from helpers import assert_valid
 
-from opdiff.backends._worker.values import encode
-from opdiff.core._dtypes import dtype_name
-from opdiff.core._expectation import PrecisionProfile, Within
-from opdiff.core._schemas import schema_of
-from opdiff.judge._question import FirstLook, Question
-from opdiff.strategies._choices import Choices
-from opdiff.strategies._registry import GENERATORS, operator_names
-from opdiff.strategies._scope import Scope
+from opdiff.backends.worker.values import encode
+from opdiff.core.dtypes import dtype_name
+from opdiff.core.expectation import PrecisionProfile, Within
+from opdiff.judge.question import FirstLook, Question
+from opdiff.operators.schemas import schema_of
+from opdiff.strategies.choices import Choices
+from opdiff.strategies.registry import GENERATORS, operator_names
+from opdiff.strategies.scope import Scope
 
 CASES = int(os.environ.get("OPDIFF_TEST_CASES", "25"))
 MOST_ELEMENTS = 7 * 2**16

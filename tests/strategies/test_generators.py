@@ -9,12 +9,12 @@ from hypothesis import find, given
 from hypothesis import strategies as st
 
 from opdiff import OpdiffError
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._question import Question
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.question import Question
 from opdiff.strategies import cases
-from opdiff.strategies._choices import Choices
-from opdiff.strategies._scope import Scope
-from opdiff.strategies._shapes import Unfit
+from opdiff.strategies.choices import Choices
+from opdiff.strategies.scope import Scope
+from opdiff.strategies.shapes import Unfit
 
 
 @pytest.mark.parametrize("op", OPS)

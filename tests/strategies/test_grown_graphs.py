@@ -10,29 +10,29 @@ from hypothesis import given
 from onnx import checker
 
 from opdiff import Case, OpdiffError
-from opdiff.backends._client import Worker
-from opdiff.backends._spec import BackendSpec
-from opdiff.core._expectation import PrecisionProfile, example_of
-from opdiff.core._graph_traits import graph_traits
-from opdiff.core._nodes import nested
-from opdiff.judge._kernels import same
-from opdiff.judge._rewrites import rewrites
-from opdiff.oracles._trace import traces_of
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.core.expectation import PrecisionProfile, example_of
+from opdiff.core.nodes import nested
+from opdiff.judge.kernels import same
+from opdiff.judge.rewrites import rewrites
+from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
-from opdiff.strategies._graphs._builder import Misfit
-from opdiff.strategies._graphs._dice import Dice
-from opdiff.strategies._graphs._finish import finished
-from opdiff.strategies._graphs._scope import GraphScope
-from opdiff.strategies._graphs._sketch import Sketch
-from opdiff.strategies._motifs import MOTIFS
-from opdiff.strategies._motifs._quantized import _Code, _with_quantized_operands
+from opdiff.strategies.graph.builder import Misfit
+from opdiff.strategies.graph.finish import finished
+from opdiff.strategies.graph.motifs import MOTIFS
+from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_operands
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.graph.sketch import Sketch
+from opdiff.traits.graph import graph_traits
 
 PROFILE = PrecisionProfile()
 
 
 def grown(seed):
     sketch = GraphScope().sketch(seed, PROFILE)
-    return finished(sketch, sketch.dice, one_run=False, respell=bool(seed % 2))
+    return finished(sketch, sketch.rng, one_run=False, respell=bool(seed % 2))
 
 
 @cache
@@ -135,12 +135,12 @@ def test_a_motif_with_no_near_miss_is_rewritten(name, rewrite, worker):
     (motif,) = (motif for motif in MOTIFS if motif.draw.__name__ == name)
 
     def seen(seed):
-        g = Sketch(Dice(seed), 17, PROFILE, lambda *node: True, frozenset())
+        g = Sketch(Rng(seed), 17, PROFILE, lambda *node: True, frozenset())
         g.is_enclosed = True
         with contextlib.suppress(Misfit), np.errstate(all="ignore"):
             motif.draw(g)
         g.close()
-        model = finished(g, g.dice, one_run=True, respell=False).model
+        model = finished(g, g.rng, one_run=True, respell=False).model
         return rewrites(model, worker, 30) or []
 
     assert any(text.startswith(rewrite) for seed in range(40) for text in seen(seed))

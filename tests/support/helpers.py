@@ -16,14 +16,14 @@ import numpy as np
 from onnx import checker, helper, parser
 
 from opdiff import Case
-from opdiff.core._dtypes import onnx_code
-from opdiff.core._errors import InvalidCase
-from opdiff.core._expectation import PrecisionProfile, example_of
-from opdiff.core._files import write_atomically
-from opdiff.core._folder import folder_files
-from opdiff.judge._compare import compare
-from opdiff.oracles._evaluate import evaluate
-from opdiff.strategies._scope import scopes
+from opdiff.core.dtypes import onnx_code
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import PrecisionProfile, example_of
+from opdiff.core.files import write_atomically
+from opdiff.core.folder import folder_files
+from opdiff.judge.compare import compare
+from opdiff.oracles.evaluate import evaluate
+from opdiff.strategies.scope import scopes
 
 SUPPORT = Path(__file__).parent
 # The operators that the plain runtime has, and so the ones that faults are planted in.

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx import parser
 
 from opdiff import Case
-from opdiff.search._known_file import StoredTensor
+from opdiff.findings.known_file import StoredTensor
 
 FOLDER = Path(__file__).parent.parent / "real_bugs"
 GRAPHS = FOLDER / "graphs"

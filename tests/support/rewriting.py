@@ -3,8 +3,8 @@
 import onnxruntime
 from onnx import ModelProto
 
-from opdiff.core._case import fed_inputs
-from opdiff.core._nodes import nested
+from opdiff.core.case import fed_inputs
+from opdiff.core.nodes import nested
 
 
 class _Spoiling:

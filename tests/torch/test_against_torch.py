@@ -9,7 +9,7 @@ import torch
 from helpers import steps_and_results
 from torch.nn import functional
 
-from opdiff.judge._compare import compare
+from opdiff.judge.compare import compare
 
 
 def torch_pool(x, kernel_shape, auto_pad, ceil_mode=0, count_include_pad=0, **given):

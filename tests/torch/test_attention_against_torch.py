@@ -9,10 +9,10 @@ import torch
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._compare import compare
-from opdiff.oracles._evaluate import evaluate
-from opdiff.strategies._scope import scopes
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.compare import compare
+from opdiff.oracles.evaluate import evaluate
+from opdiff.strategies.scope import scopes
 
 
 def heads_of(x, heads):

@@ -8,8 +8,8 @@ import torch
 from helpers import steps_and_results
 from torch.nn import functional
 
-from opdiff.core._expectation import example_of
-from opdiff.judge._compare import compare
+from opdiff.core.expectation import example_of
+from opdiff.judge.compare import compare
 
 
 def named(name, x):

@@ -8,7 +8,7 @@ import torch
 from helpers import steps_and_results
 from torch.nn import functional
 
-from opdiff.judge._compare import compare
+from opdiff.judge.compare import compare
 
 
 def gelu(x, approximate):

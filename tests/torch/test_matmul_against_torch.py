@@ -7,9 +7,9 @@ import pytest
 import torch
 from helpers import steps_and_results
 
-from opdiff.core._dtypes import DTYPES, dtype_of
-from opdiff.core._expectation import example_of
-from opdiff.judge._compare import compare
+from opdiff.core.dtypes import DTYPES, dtype_of
+from opdiff.core.expectation import example_of
+from opdiff.judge.compare import compare
 
 OWN_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from helpers import steps_and_results
 
-from opdiff.core._expectation import Satisfies
-from opdiff.judge._compare import compare
+from opdiff.core.expectation import Satisfies
+from opdiff.judge.compare import compare
 
 CASES = 200
 DTYPES = ("float32", "float64", "float16", "bfloat16")

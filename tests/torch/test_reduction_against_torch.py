@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import steps_and_results
 
-from opdiff.judge._compare import compare_outputs
+from opdiff.judge.compare import compare_outputs
 
 FLOATS = ("float32", "float64")
 

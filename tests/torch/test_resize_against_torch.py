@@ -9,7 +9,7 @@ import torch
 from helpers import floats, node_case, steps_and_results, verdict_on
 from torch.nn import functional
 
-from opdiff.judge._compare import compare
+from opdiff.judge.compare import compare
 
 
 def agreements(op, count, compute):

@@ -5,9 +5,9 @@ from collections import Counter
 import torch
 from helpers import sample
 
-from opdiff.core._expectation import PrecisionProfile
-from opdiff.judge._compare import compare
-from opdiff.oracles._evaluate import evaluate
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.judge.compare import compare
+from opdiff.oracles.evaluate import evaluate
 
 REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from helpers import steps_and_results
 
-from opdiff.core._dtypes import dtype_of
-from opdiff.judge._compare import compare
+from opdiff.core.dtypes import dtype_of
+from opdiff.judge.compare import compare
 
 
 def numbers(pairs):

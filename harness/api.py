@@ -1,0 +1,163 @@
+"""`assert_agrees`, and the sessions that it shares with the pytest suite."""
+
+import atexit
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from hypothesis import currently_in_test_context
+
+from opdiff import pytest_record
+from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
+from opdiff.campaign.session import Session
+from opdiff.core.case import Case
+from opdiff.core.errors import OpdiffError
+from opdiff.core.files import write_atomically
+from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import GRAPH, Finding
+from opdiff.findings.gate import WRONG, gate
+from opdiff.findings.grouping import group
+from opdiff.findings.report import BackendRecord
+from opdiff.judge.judge import Judgement
+from opdiff.judge.transformed import start_worker
+from opdiff.pytest_record import empty_report
+from opdiff.reports.layout import save_alone
+from opdiff.reports.text import (
+    failure_text,
+    fixed_line,
+    replay_command,
+    summary_line,
+)
+from opdiff.triage.known import load_known
+
+FINDINGS_FOLDER = Path(".opdiff")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Everything that decides whether a case passes."""
+
+    backend: BackendSpec
+    timeout: float
+    known: tuple[Path, ...] | None  # None for no known findings at all
+    strict: bool
+
+
+def assert_agrees(
+    case: Case,
+    backend: str = ONNXRUNTIME,
+    *,
+    python: str | os.PathLike[str] | None = None,
+    provider: str | None = None,
+    provider_library: str | os.PathLike[str] | None = None,
+    options: Mapping[str, object] | None = None,
+    transform: str | None = None,
+    timeout: float = 10,
+    known: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    no_known: bool = False,
+    strict: bool = False,
+) -> str:
+    """Runs a case on a backend, and raises AssertionError if the specification says otherwise.
+
+    The arguments mean what the command line's options of the same names do. A failure is shrunk
+    first, and saved under `.opdiff/`. Otherwise the verdict is returned: "agree", "unsupported",
+    "unspecified", or that of a finding which is known or does not fail.
+
+    Raises OpdiffError if the backend cannot be started or the case cannot be judged.
+    """
+    __tracebackhide__ = True
+    folders = [known] if isinstance(known, str | os.PathLike) else known
+    spec = BackendSpec(
+        backend,
+        None if python is None else os.fspath(python),
+        provider,
+        options=tuple((key, str(value)) for key, value in (options or {}).items()),
+        provider_library=None if provider_library is None else os.fspath(provider_library),
+        transform=transform,
+    )
+    terms = Terms(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
+    with _off_hypothesis_clock():
+        verdict, failure = check(case, terms)
+    if failure:
+        raise AssertionError(failure)
+    return verdict.value
+
+
+@cache
+def session_for(terms: Terms) -> Session:
+    """One worker serves all of a process's tests."""
+    known = {} if terms.known is None else load_known(terms.known)
+    worker = start_worker(terms.backend)
+    atexit.register(worker.close)
+    for note in worker.notes:
+        logging.getLogger("opdiff").warning("opdiff: %s", note)
+        pytest_record.current.remarks[note] = 0
+    return Session(worker, terms.timeout, known)
+
+
+def check(case: Case | Judgement, terms: Terms) -> tuple[Verdict, str | None]:
+    """The verdict, and the text of the failure if it should fail a test."""
+    session = session_for(terms)
+    checked = session.check(case)
+    verdict = checked.judgement.verdict
+    # Outside Hypothesis the caller has the one verdict in hand, and may be asserting just that.
+    if isinstance(case, Case) and currently_in_test_context():
+        pytest_record.current.verdicts[verdict] += 1
+    for variant in checked.variants:
+        report = empty_report(session.trials.worker.record(), terms.strict)
+        report.findings = (finding,) = group([variant])
+        if gate(report).fails(finding):
+            return verdict, _failure(finding, report.backend)
+        pytest_record.current.remarks[summary_line(finding)] += 1
+    return verdict, None
+
+
+def begin_test(terms: Terms, op: str, title: str) -> None:
+    """Replays the known findings that a test of the suite may meet."""
+    session = session_for(terms)
+    known = group(session.known.of(op).values())
+    report = empty_report(session.trials.worker.record(), terms.strict)
+    report.fixed = [entry for entry in session.known.fixed if entry.op == op]
+    # Those of graphs are too many to list before they are met.
+    lines = [*map(summary_line, known if op != GRAPH else ()), *map(fixed_line, report.fixed)]
+    pytest_record.current.remarks.update(dict.fromkeys(lines, 0))
+    pytest_record.current.title = title
+    pytest_record.current.failures = [
+        reason.text for reason in gate(report).reasons if reason.status == WRONG
+    ]
+
+
+def _failure(finding: Finding, backend: BackendRecord) -> str:
+    text = failure_text(variant := finding.variants[0], backend)
+    try:
+        if not (FINDINGS_FOLDER / ".gitignore").exists():
+            write_atomically(FINDINGS_FOLDER / ".gitignore", b"*\n")
+        folder = save_alone(finding, backend, FINDINGS_FOLDER)
+    except (OpdiffError, OSError) as error:  # the failure itself matters more
+        return f"{text}\n\nnot saved: {error}"
+    return f"{text}\n\nreplay: {replay_command(folder, variant, backend)}"
+
+
+@contextlib.contextmanager
+def _off_hypothesis_clock() -> Iterator[None]:
+    """Starting a worker or shrinking would trip Hypothesis's deadline, and we have our own.
+
+    Hypothesis has no public way to say so. It leaves drawing time out of the deadline, so the
+    time is booked as that, and taken back before the health check on slow drawing sees it.
+    """
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ImportError, AttributeError):
+            from hypothesis.control import cleanup, current_build_context
+
+            if currently_in_test_context():
+                times = current_build_context().data.draw_times
+                times["opdiff"] = times.get("opdiff", 0) + time.perf_counter() - started
+                cleanup(lambda: times.pop("opdiff", None))

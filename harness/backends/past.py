@@ -1,0 +1,53 @@
+"""What a worker's process has run so far, which a failure that does not repeat may need."""
+
+from typing import Any, NamedTuple
+
+from onnx import ModelProto
+
+from opdiff.backends.worker import values
+from opdiff.core.case import Case
+
+Request = dict[str, Any]
+_MOST_BYTES = 1 << 23
+
+
+class Past(NamedTuple):
+    """The moment before one case. Taking it copies nothing."""
+
+    requests: list[Request]
+    length: int  # how many of them came before
+    forgotten: int  # how many more came before those
+
+    @property
+    def total(self) -> int:
+        return self.forgotten + self.length
+
+    def cases(self) -> list[Case]:
+        """Oldest first, but for those with external data, which no folder could hold."""
+        return [
+            Case(
+                ModelProto.FromString(request["model"]),
+                tuple(tuple(map(values.decode, run)) for run in request["runs"]),
+                request["threads"],
+            )
+            for request in self.requests[: self.length]
+            if not request["folder"]
+        ]
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._requests: list[Request] = []
+        self._forgotten = self._bytes = 0
+
+    def record(self, requests: list[Request], size: int) -> list[Past]:
+        """The past of each. Over a limit, the older half is forgotten."""
+        start = len(self._requests)
+        self._requests += requests
+        pasts = [Past(self._requests, start + n, self._forgotten) for n in range(len(requests))]
+        self._bytes += size
+        if self._bytes > _MOST_BYTES:
+            dropped = (len(self._requests) + 1) // 2
+            self._requests, self._bytes = self._requests[dropped:], self._bytes // 2
+            self._forgotten += dropped
+        return pasts

@@ -1,0 +1,151 @@
+"""Writes repro.py: a finding as a script that needs only NumPy, onnx and the runtime."""
+
+import base64
+import inspect
+import re
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from onnx import TensorProto
+
+from opdiff.backends.client import BackendFacts
+from opdiff.backends.junk import junk_for
+from opdiff.backends.spec import BackendSpec
+from opdiff.backends.worker.module_adapter import keywords
+from opdiff.backends.worker.runtimes import RUNTIMES
+from opdiff.core.case import Case, History
+from opdiff.core.dtypes import is_complex, is_float, onnx_code
+from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
+from opdiff.core.model_text import parsable_text
+from opdiff.core.values import Array, Value, element_texts, widened
+from opdiff.core.verdict import Symptom
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("opdiff.backends"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["literal"] = ascii
+    return environment.get_template("repro.py.jinja")
+
+
+def repro_script(
+    case: Case,
+    expectations: Sequence[Sequence[Expectation]],
+    slots: Sequence[int],
+    symptom: Symptom,
+    spec: BackendSpec,
+    facts: BackendFacts,
+    timeout: float,
+    history: History,
+) -> str:
+    """All text from the model or the runtime goes in as a Python literal, never as code."""
+    text = parsable_text(case.model)
+    if text and (not text.isascii() or "\\" in text or "'''" in text or "\r" in text):
+        text = None
+    runs = [
+        ([_value(value) for value in inputs], [_readings(output) for output in outputs])
+        for inputs, outputs in zip(case.inputs, expectations, strict=True)
+    ]
+    rules = [[o for o in outputs if isinstance(o, Satisfies)] for outputs in expectations]
+    before = [
+        (
+            base64.b64encode(each.model.SerializeToString()),
+            [_value(list(run)) for run in each.inputs],
+        )
+        for each in history.before
+    ]
+    # opdiff runs a case once in each configuration, and the script in one alone.
+    tries = history.tries * (2 if facts.levels and history.tries > 1 else 1)
+    values = [*case.inputs[0], *expectations[0], *(v for c in history.before for v in c.inputs[0])]
+    arrays = map(example_of, values)
+    return _template().render(
+        model_text=text,
+        model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
+        before=before,
+        tries=tries,
+        runs=runs,
+        slots=list(slots),
+        rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
+        predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
+        symptom=symptom,
+        timeout=timeout + (len(before) + tries) // 20,
+        junk=hex(junk_for(case.model)),
+        threads=case.threads,
+        provider=facts.provider,
+        module=(spec.transform or spec.name).split(":")
+        if ":" in (spec.transform or spec.name)
+        else None,
+        is_transform=bool(spec.transform),
+        runtime=RUNTIMES.get(spec.name),
+        source=inspect.getsource,
+        options=dict(spec.options),
+        keywords=keywords(dict(spec.options)),
+        library=spec.provider_library,
+        raw_types=any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays),
+    )
+
+
+def _readings(expectation: Expectation) -> str:
+    """A list of (value, bound, other values); an empty one allows anything."""
+    if isinstance(expectation, Unspecified):
+        return "[]"
+    if isinstance(expectation, Satisfies):
+        return f"[({_value(expectation.example)}, inf)]"
+    readings = expectation.accepted if isinstance(expectation, OneOf) else [expectation]
+    return f"[{', '.join(map(_reading, readings))}]"
+
+
+def _reading(reading: Within | Value) -> str:
+    if not isinstance(reading, Within):
+        return f"({_value(reading)}, 0)"
+    parts = (_value(reading.value), _bound(reading.bound), *map(_value, reading.also))
+    return f"({', '.join(parts)})"
+
+
+def _sources(function: Any) -> list[str]:
+    """The source of a function, after that of each function which it calls."""
+    text = inspect.getsource(function)
+    named = map(function.__globals__.get, dict.fromkeys(re.findall(r"(?<![.\w])(\w+)\(", text)))
+    called = (other for other in named if inspect.isfunction(other) and other is not function)
+    return [*(source for other in called for source in _sources(other)), text]
+
+
+def _rule(rule: Satisfies) -> str:
+    def literal(fact: object) -> str:
+        return _value(fact) if isinstance(fact, np.ndarray) else ascii(np.array(fact).item())
+
+    facts = (f"{name!a}: {literal(fact)}" for name, fact in rule.facts.items())
+    return f"({rule.description!a}, {rule.holds.__name__}, {{{', '.join(facts)}}})"
+
+
+def _bound(bound: Array) -> str:
+    return repr(bound.ravel().tolist()) if bound.any() else "0"
+
+
+def _value(value: Value) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!a}: {_value(item)}' for key, item in value.items())}}}"
+    if value is None:
+        return "None"
+    if is_complex(value.dtype):
+        elements = [f"complex({z.real!r}, {z.imag!r})" for z in widened(value).ravel().tolist()]
+    elif is_float(value.dtype):
+        elements = [
+            text + ".0" if text.lstrip("-").isdigit() else text for text in element_texts(value)
+        ]
+    else:
+        elements = list(map(ascii, widened(value).ravel().tolist()))
+    kind = TensorProto.DataType.Name(onnx_code(value.dtype))
+    return f'tensor("{kind}", {list(value.shape)}, [{", ".join(elements)}])'

@@ -1,0 +1,115 @@
+"""Which backend to test, as a user names it."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+
+from packaging.version import Version
+
+from opdiff.backends.releases import PINNED, parse_release, python_with
+from opdiff.backends.worker.runtimes import RUNTIMES
+from opdiff.core.errors import OpdiffError, require_posix, unknown_name
+
+ONNXRUNTIME = "onnxruntime"
+_MODULE_AND_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    name: str = ONNXRUNTIME
+    python: str | None = None
+    provider: str | None = None
+    memory: int = 4 << 30  # bytes that the worker may hold
+    options: tuple[tuple[str, str], ...] = ()
+    provider_library: str | None = None
+    transform: str | None = None  # a tool to test in place of a runtime
+
+    def __post_init__(self) -> None:
+        require_posix()
+        runtime, tested = self.runtime, self.transform or self.name
+        if runtime not in (ONNXRUNTIME, *RUNTIMES) and not _MODULE_AND_NAME.fullmatch(runtime):
+            raise unknown_name("backend", runtime, [ONNXRUNTIME, *RUNTIMES, "module:Name"])
+        if self.name != runtime and runtime != ONNXRUNTIME:
+            raise OpdiffError(f"only onnxruntime has releases by name; use --python for {runtime}")
+        if self.release and self.python:
+            raise OpdiffError(f"{self.name} has an interpreter of its own, so leave --python out")
+        if self.transform and not _MODULE_AND_NAME.fullmatch(self.transform):
+            raise OpdiffError(f"--transform {self.transform!r} is not module:function")
+        if self.transform and self.name != ONNXRUNTIME:
+            raise OpdiffError(f"--transform is judged by the oracles, not by {self.name!r}")
+        provider = self.provider or self.provider_library
+        if provider and (runtime != ONNXRUNTIME or self.transform):
+            raise OpdiffError(f"provider {provider!r} is for onnxruntime, not {tested!r}")
+
+    @property
+    def runtime(self) -> str:
+        return self.name.partition("==")[0].strip()
+
+    @property
+    def release(self) -> Version | None:
+        return parse_release(self.name.partition("==")[2].strip()) if "==" in self.name else None
+
+    @property
+    def cached_release(self) -> Version | None:
+        """The release that runs in an environment of its own, if any does."""
+        if self.release:
+            return None if self.release == _installed_release() else self.release
+        is_default = self.name == ONNXRUNTIME and not (self.python or self.transform)
+        # By the module, since a user's own build may be in a package of any name, or in none.
+        return (
+            PINNED if is_default and not getattr(find_spec(ONNXRUNTIME), "origin", None) else None
+        )
+
+    def interpreter(self) -> str:
+        if release := self.cached_release:
+            return python_with(release)
+        if self.python is None:
+            return sys.executable
+        path = os.path.expanduser(self.python)
+        # A virtual environment's folder will do. Links stay unresolved, or it would be left behind.
+        found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+        if found is None:
+            raise OpdiffError(f"no Python interpreter at {self.python}")
+        return os.path.abspath(found)
+
+    def settings(self) -> dict[str, object]:
+        """What the worker is told."""
+        return {
+            "backend": self.runtime,
+            "provider": self.provider,
+            "library": self.provider_library,
+            "transform": self.transform,
+            "options": dict(self.options),
+        }
+
+    def arguments(self) -> list[str]:
+        """The command-line options that select this backend."""
+        options = [
+            ("--backend", None if self.name == ONNXRUNTIME else self.name),
+            ("--transform", self.transform),
+            ("--python", self.python),
+            ("--provider", self.provider),
+            ("--provider-library", self.provider_library),
+            *(("--option", f"{key}={value}") for key, value in self.options),
+        ]
+        return [word for flag, value in options if value for word in (flag, value)]
+
+
+def parse_options(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
+    options = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise OpdiffError(f"--option {text!r} is not KEY=VALUE")
+        options[key.strip()] = value.strip()
+    return tuple(options.items())
+
+
+def _installed_release() -> Version | None:
+    found = (d.version for d in metadata.distributions(name=ONNXRUNTIME))
+    return next(map(Version, found), None)

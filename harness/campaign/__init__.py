@@ -1,0 +1,1 @@
+"""Runs many cases: schedules, jobs, shards and sessions."""

@@ -1,0 +1,186 @@
+"""A campaign: hands out units of work, and gathers what they find into a report."""
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+
+from opdiff.campaign.job import GRACE_SECONDS
+from opdiff.campaign.pool import Pool, result_of
+from opdiff.campaign.schedule import Schedule
+from opdiff.campaign.unit import Keys, Probes, Unit, UnitResult
+from opdiff.core.dtypes import dtype_name
+from opdiff.findings.finding import GRAPH, Key, Variant
+from opdiff.findings.grouping import group
+from opdiff.findings.merge import add_fault, add_variant
+from opdiff.findings.report import GraphTally, Plan, Report, Tally
+from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.scope import Scope, scopes
+from opdiff.triage.known import KnownState
+
+_TICK_SECONDS = 0.2
+_LEAST_TURNS, _LONGEST_TURN = 3, 0.5
+_LEAST_SECONDS, _MOST_OVERTIME = 0.3, 10
+# Units end by themselves before this, unless their machine has gone.
+_OVERDUE_SECONDS = GRACE_SECONDS + 1
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed. `found` holds the variants that are new since the last tick."""
+
+    found: list[Variant]
+
+
+class Campaign:
+    """Carries on from whatever `report` already holds."""
+
+    def __init__(self, report: Report, known: KnownState, started: float) -> None:
+        self.report = report
+        self.interrupted = False
+        plan = report.plan
+        self._scopes = {scope.op: scope for scope in scopes_of(plan)}
+        self._schedule = Schedule(plan, list(self._scopes), report.progress)
+        self._origin = started - report.seconds
+        # By the scope whose failures they may explain. A graph's may lie in any of its operators.
+        self._variants: dict[str, dict[Key, Variant]] = {op: {} for op in self._scopes}
+        earlier = [variant for finding in report.findings for variant in finding.variants]
+        for variant in (*earlier, *known.live):
+            self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
+        self._keys = {op: Keys(variants) for op, variants in self._variants.items()}
+        report.fixed = known.fixed
+        if not report.totals.cases:
+            report.count_filters(dict.fromkeys(_named_filters(plan), 0))
+        self._probes: dict[str, Probes] = {op: {} for op in self._scopes}
+        for op, scope in self._scopes.items():
+            if isinstance(scope, Scope):
+                report.operators.setdefault(op, _untried(scope))
+            else:
+                report.graphs = report.graphs or GraphTally()
+
+    def snapshot(self) -> Report:
+        """The report as it stands, with its findings grouped."""
+        self.report.findings = group(v for op in self._variants.values() for v in op.values())
+        return self.report
+
+    def run(self, pool: Pool) -> Iterator[Tick]:
+        running: dict[Future[UnitResult], Unit] = {}
+        cut_short: list[tuple[Unit, UnitResult]] = []
+        overtime, found = 0.0, list[Variant]()
+        while True:
+            self.report.seconds = time.monotonic() - self._origin
+            seconds_left = (self.report.plan.seconds or math.inf) - self.report.seconds
+            if not (running or cut_short) and self._is_owed_a_case():
+                overtime = min(max(_LEAST_SECONDS - seconds_left, 0), _MOST_OVERTIME)
+            seconds_left += overtime
+            if self.interrupted or -seconds_left > _OVERDUE_SECONDS:
+                pool.interrupt()
+            elif seconds_left > 0:
+                while pool.slots > len(running) and (unit := self._next(seconds_left)):
+                    running[pool.submit(unit)] = unit
+            if not running:
+                break
+            yield Tick(found)  # only now, so that the jobs are at work while it is saved
+            wait(running, _TICK_SECONDS, FIRST_COMPLETED)
+            ended = [
+                _ended(running.pop(future), future) for future in list(running) if future.done()
+            ]
+            cut_short += [(unit, result) for unit, result in ended if result.is_cut_short]
+            whole = ((unit, result) for unit, result in ended if not result.is_cut_short)
+            found = [new for unit, result in whole if (new := self._absorb(unit, result))]
+        # Half shrunk, a failure that another job has found too would pass for a second bug.
+        for unit, result in cut_short:
+            if not self._repeats_news(unit, result) and (new := self._absorb(unit, result)):
+                found.append(new)
+        self.report.finished = not self.interrupted
+        if found:
+            yield Tick(found)
+
+    def _is_owed_a_case(self) -> bool:
+        """However short the budget, a run goes on a little for one of each named operator."""
+        report = self.report
+        named = (report.operators[op] for op in report.plan.named if op in self._scopes)
+        return not report.faults and not (report.totals.cases and all(t.cases for t in named))
+
+    def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
+        since = self._variants[unit.scope.op].keys() - set(unit.keys)
+        new = result.new
+        return new is not None and any(
+            k.status != "known" and k.op == new.op and k.symptom.covers(new.symptom) for k in since
+        )
+
+    def _next(self, seconds_left: float) -> Unit | None:
+        taken = self._schedule.take()
+        if taken is None:
+            return None
+        op, block, start = taken
+        stop = self._schedule.stop_of(block)
+        # Short enough that each operator has a few turns, even in a short run.
+        share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
+        keys, turn = self._keys[op], min(share, _LONGEST_TURN)
+        return Unit(
+            self._scopes[op], block, start, stop, keys, seconds_left, turn, dict(self._probes[op])
+        )
+
+    def _absorb(self, unit: Unit, result: UnitResult) -> Variant | None:
+        op, new = unit.scope.op, result.new
+        variants = self._variants[op]
+        tally = self.report.graphs or self.report.operators[op]
+        tally.add(result.tally)
+        self.report.stalls += result.stalls
+        self.report.count_filters(result.judged_by_filter)
+        self.report.not_done += (
+            [result.unsettled] if result.unsettled and not self.interrupted else []
+        )
+        self._probes[op] |= result.probes
+        for name, part in result.operators.items():
+            self.report.operators.setdefault(name, Tally()).add(part)
+        is_news = new is not None and new.key not in variants and not new.known
+        if new:
+            new.found_after = round(time.monotonic() - self._origin, 2)
+            add_variant(variants, new)
+            self._keys[op] = Keys(variants)
+        for key, count in result.explained.items():
+            variants[key].cases += count
+        for fault in result.faults:
+            add_fault(self.report.faults, fault)
+        place = unit.block, unit.start
+        self._schedule.record(
+            op,
+            place,
+            result.reached,
+            result.tally.seconds,
+            result.traits,
+            is_news,
+            not tally.judged,
+        )
+        return new if is_news else None
+
+
+def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
+    return unit, UnitResult(unit.start) if future.cancelled() else result_of(future)
+
+
+def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:
+    if plan.graphs:
+        return [GraphScope.of(plan.ops, plan.dtypes, plan.opsets)]
+    return scopes(plan.ops, plan.dtypes, plan.opsets)
+
+
+def _named_filters(plan: Plan) -> Iterator[str]:
+    """Each type and opset, but for one that none of the operators has."""
+    found = scopes(plan.ops, plan.dtypes, plan.opsets) if plan.dtypes or plan.opsets else []
+    for dtype in plan.dtypes:
+        if not all(replace(scope, dtypes=frozenset([dtype])).is_empty for scope in found):
+            yield dtype
+    for opset in plan.opsets:
+        if not all(replace(scope, opsets=frozenset([opset])).is_empty for scope in found):
+            yield f"opset {opset}"
+
+
+def _untried(scope: Scope) -> Tally:
+    generator = scope.generator
+    return Tally(
+        grid={v: {dtype_name(d): {} for d in generator.dtypes(v)} for v in generator.versions}
+    )

@@ -1,0 +1,128 @@
+"""Draws a campaign's cases, mostly where the backend has kernels."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from opdiff.campaign.unit import Probes
+from opdiff.core.dtypes import DType, dtype_name
+from opdiff.judge.judge import Judgement, judge_reply
+from opdiff.judge.runner import Trials
+from opdiff.operators.schemas import schema_of
+from opdiff.oracles.trace import TracedCase
+from opdiff.strategies.choices import Choices
+from opdiff.strategies.graph.finish import finished
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.scope import GeneratedCase, Scope, Values
+
+# A probe can be wrong, and the report should show what is unsupported, so some cases ignore it.
+_SHARE_UNPROBED = 0.08
+_MOST_REDRAWS = 30
+_PROBES = 4
+_PLAIN = {"inside": None, "second run": None, "threads": 1}
+
+
+class Sampler:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._has_hung = False
+        self.probes: dict[Scope, Probes] = defaultdict(dict)
+        self._failed: dict[Scope, list[Judgement]] = defaultdict(list)
+        self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
+        self._has_node: dict[tuple[str, int, DType], bool] = {}
+        self._opsets: dict[int, bool] = {}
+        self._sketch = lru_cache(maxsize=1)(GraphScope.sketch)
+
+    def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
+        """The case of this name: it depends on nothing else but what the backend supports."""
+        uniform, has_kernel = random.Random(name).random, self._kernels[scope]
+
+        def source(limit: int) -> int:
+            return int(uniform() * limit)
+
+        signature = scope.signature(Choices({}, source))
+        for _ in range(0 if uniform() < _SHARE_UNPROBED else _MOST_REDRAWS):
+            if (key := tuple(signature.values())) not in has_kernel:
+                has_kernel[key] = self._has_kernel(scope, signature)
+            if has_kernel[key]:
+                break
+            signature = scope.signature(Choices({}, source))
+        return scope.build({**signature, **fixed}, source)
+
+    def failed_probes(self, scope: Scope | GraphScope) -> Iterator[Judgement]:
+        """Each only once. A probe counts as no case, but what it gets wrong is a failure."""
+        failed = self._failed[scope] if isinstance(scope, Scope) else []
+        while failed:
+            yield failed.pop(0)
+
+    def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> TracedCase:
+        """Growing a graph costs more than all the rest, so every second is the last, respelled.
+
+        The graphs of a few operators are small and cheap, so there it is every fourth.
+        """
+        every = 4 if scope.ops else 2
+        respell, profile = place % every == every - 1, self._trials.worker.facts.profile
+        sketch = self._sketch(scope, f"{series}/{place - respell}", profile, self.supports)
+        return finished(sketch, Rng(f"{series}/{place}/written"), one_run=one_run, respell=respell)
+
+    def supports(self, op: str, opset: int, dtype: DType) -> bool:
+        """Whether a graph can have such a node. One run tells, for all of a version's opsets."""
+        schema = schema_of(op, opset)
+        key = op, opset if opset in schema.body_opsets else schema.version, dtype
+        if key not in self._has_node:
+            scope, name = Scope(op), dtype_name(dtype)
+            signature = {"version": schema.version, "dtype": name, "opset": key[1]}
+            signature = scope.signature(Choices(signature))
+            # The simplest case, and then others: a runtime may pool in two dimensions only.
+            numbers = range(_PROBES if name == "float32" else 1)
+            self._has_node[key] = self._probe(scope, signature, numbers) is not None
+        return self._has_node[key] and self._has_opset(opset)
+
+    def _has_opset(self, opset: int) -> bool:
+        if opset not in self._opsets:
+            scope = Scope("Relu", opsets=frozenset([opset]))
+            self._opsets[opset] = self._probe(scope, scope.signature(Choices({})), [0]) is not None
+        return self._opsets[opset]
+
+    def without_kernel(self, scope: Scope) -> list[tuple[int, str]]:
+        """The versions and dtypes that the probes so far found unsupported."""
+        return [
+            (version, dtype)
+            for (version, dtype, opset), probe in self.probes[scope].items()
+            if probe is None and opset == scope.signature(Choices({"version": version}))["opset"]
+        ]
+
+    def _has_kernel(self, scope: Scope, signature: Values) -> bool:
+        # Asking of dtype and opset apart takes tens of probes; together, it would take hundreds.
+        first = scope.signature(Choices({"version": signature["version"]}))
+        by_dtype, by_opset = ({**first, name: signature[name]} for name in ("dtype", "opset"))
+        # The simplest case, then a few others: a runtime may pool in two dimensions only.
+        lucky = self._probe(scope, first, range(_PROBES))
+        if signature["opset"] in schema_of(scope.op, signature["version"]).body_opsets:
+            return self._probe(scope, signature, [lucky or 0]) is not None
+        if self._probe(scope, by_dtype, [lucky or 0]) is None:
+            return False
+        return (
+            self._probe(scope, signature if lucky is None else by_opset, [lucky or 0]) is not None
+        )
+
+    def _probe(self, scope: Scope, signature: Values, numbers: Iterable[int]) -> int | None:
+        supported = self.probes[scope]
+        key = signature["version"], signature["dtype"], signature["opset"]
+
+        def runs(number: int) -> bool:
+            source = random.Random(number).randrange if number else None
+            probe = scope.build({**signature, **_PLAIN}, source)
+            reply = self._trials.run(probe, briefly=self._has_hung)
+            self._has_hung |= reply.status == "timeout"
+            is_under_test = scope in self._kernels  # a graph's nodes are probed in passing
+            if is_under_test and reply.status != "unsupported":
+                judgement = judge_reply(self._trials.ask(probe), reply)
+                self._failed[scope] += [judgement] if judgement.verdict.is_finding else []
+            return reply.status != "unsupported"
+
+        if key not in supported:
+            supported[key] = next(filter(runs, numbers), None)
+        return supported[key]

@@ -1,0 +1,60 @@
+"""The unit of work: some numbered cases of one scope, and what came of them."""
+
+import pickle
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from opdiff.findings.finding import Key, Variant
+from opdiff.findings.report import Fault, Tally
+from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.scope import Scope
+
+# By version, dtype and opset: the number of the first probe that ran, or None.
+Probes = dict[tuple[int, str, int], int | None]
+
+
+class Keys(list[Key]):
+    """A list that never changes, so that it is pickled and unpickled once for all its units."""
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(list(self))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], list[Key]], tuple[bytes]]:
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(maxsize=256)
+def _unpickled(pickled: bytes) -> list[Key]:
+    keys: list[Key] = pickle.loads(pickled)
+    return keys
+
+
+@dataclass(frozen=True)
+class Unit:
+    scope: Scope | GraphScope
+    block: int
+    start: int
+    stop: int
+    keys: list[Key]  # the findings so far that may explain its failures
+    seconds_left: float
+    slice_seconds: float  # it hands back what it has after this long
+    probes: Probes = field(default_factory=dict)  # those that any job has made for its scope
+
+
+@dataclass
+class UnitResult:
+    reached: int  # the first case that was not done
+    tally: Tally = field(default_factory=Tally)
+    operators: dict[str, Tally] = field(default_factory=dict)  # those within its graphs
+    judged_by_filter: Counter[str] = field(default_factory=Counter)
+    explained: Counter[Key] = field(default_factory=Counter)
+    new: Variant | None = None
+    is_cut_short: bool = False  # the run ended while `new` was being shrunk
+    unsettled: str = ""  # the run ended before a failure could be called new or known
+    stalls: int = 0
+    traits: set[str] = field(default_factory=set)
+    probes: Probes = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)

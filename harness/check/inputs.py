@@ -1,0 +1,129 @@
+"""The inputs that a user gives: .npz, .npy and .pb files, and ONNX test folders."""
+
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
+from opdiff.check.model_file import is_lfs_pointer
+from opdiff.core.case import fed_inputs
+from opdiff.core.dtypes import STRING, dtype_name, dtype_of
+from opdiff.core.errors import OpdiffError, one_line, unknown_name
+from opdiff.core.folder import check_fits, data_sets_in, read_value
+from opdiff.core.values import Array, Value
+
+Feeds = dict[str, Value]
+_SUFFIXES = (".npy", ".npz", ".pb")
+
+
+@dataclass(frozen=True)
+class _Given:
+    path: Path
+    value: Value
+    name: str  # that it may be meant for
+    insists: bool = False  # the name must be an input's
+
+
+def given_inputs(arguments: Sequence[str], graph: GraphProto) -> list[Feeds]:
+    """One or more sets. Each argument is a path, or NAME=PATH."""
+    if len(arguments) == 1 and (data_sets := data_sets_in(Path(arguments[0]))):
+        return [feeds for folder in data_sets for feeds in given_inputs([str(folder)], graph)]
+    given: list[_Given] = []
+    for argument in arguments:
+        name, _, rest = argument.partition("=")
+        name, path = (
+            (name, Path(rest)) if rest and not Path(argument).exists() else ("", Path(argument))
+        )
+        for file in _files(path):
+            given += _read(file, name, graph, len(given))
+    return [_assigned(given, graph, ", ".join(arguments))]
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise OpdiffError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in path.iterdir()
+        if file.suffix.lower() in _SUFFIXES and not file.name.startswith((".", "output_"))
+    ]
+    return sorted(files, key=lambda file: (len(file.name), file.name))
+
+
+def _read(path: Path, name: str, graph: GraphProto, place: int) -> Iterator[_Given]:
+    if is_lfs_pointer(path):
+        raise OpdiffError(f"{path}: is a Git LFS pointer; fetch the file with `git lfs pull`")
+    with path.open("rb") as file:
+        is_numpy = file.read(6).startswith((b"\x93NUMPY", b"PK"))
+    if not is_numpy:
+        if path.suffix.lower() != ".pb":
+            raise OpdiffError(f"{path}: is damaged, or not a .npz, .npy or .pb file")
+        # Only its place tells a tensor's file from a sequence's.
+        infos = [i for i in graph.input if i.name == name] or fed_inputs(graph)[place:]
+        stored, value = read_value(path, infos[0] if infos else ValueInfoProto())
+        yield _Given(path, value, name or stored or path.stem, bool(name))
+        return
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            yield _Given(path, loaded, name or path.stem, bool(name))
+            return
+        with loaded:
+            arrays = dict(loaded.items())
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        problem = "holds Python objects; save plain arrays" if "pickle" in str(error) else None
+        raise OpdiffError(
+            f"{path}: {problem or f'is truncated or damaged: {one_line(error)}'}"
+        ) from None
+    for key, array in arrays.items():
+        is_named = not re.fullmatch(r"arr_\d+", key)
+        yield _Given(path, np.asarray(array), name or key, is_named or bool(name))
+
+
+def _assigned(given: list[_Given], graph: GraphProto, source: str) -> Feeds:
+    """By name where there is one, and the rest in order."""
+    infos, feeds = {info.name: info for info in graph.input}, Feeds()
+    named = {item.name for item in given}
+    unnamed = [info.name for info in fed_inputs(graph) if info.name not in named]
+    missing = [info.name for info in fed_inputs(graph) if info.name not in named]
+    for item in given:
+        if item.name not in infos and item.insists:
+            lacks = f"; it lacks {missing[0]!r}" if missing else ""
+            raise OpdiffError(f"{item.path}: {unknown_name('input', item.name, infos)}{lacks}")
+        if item.name in feeds or (item.name not in infos and not unnamed):
+            raise OpdiffError(f"{item.path}: one value too many for the inputs {', '.join(infos)}")
+        name = item.name if item.name in infos else unnamed.pop(0)
+        feeds[name] = _converted(item, infos[name])
+        check_fits(item.path, feeds[name], infos[name])
+    if unnamed:
+        raise OpdiffError(f"{source}: no value for the input {', '.join(map(repr, unnamed))}")
+    return feeds
+
+
+def _converted(item: _Given, info: ValueInfoProto) -> Value:
+    """To the input's type, if that changes no number."""
+    code = info.type.tensor_type.elem_type
+    if not isinstance(item.value, np.ndarray) or not code:
+        return item.value
+    dtype = dtype_of(code)
+    array: Array = item.value.astype(item.value.dtype.newbyteorder("="), order="C")
+    if array.dtype.kind in "US" and dtype == STRING:
+        return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
+    if array.dtype.kind == "V" and array.dtype != dtype and array.itemsize == dtype.itemsize:
+        return array.view(dtype)  # as NumPy saves the types that it lacks
+    if array.dtype == dtype or array.dtype.kind not in "biuf" or dtype == STRING:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if np.array_equal(converted.astype(array.dtype), array, equal_nan=True):
+            return converted
+    raise OpdiffError(
+        f"{item.path}: holds {dtype_name(array.dtype)}, but input {info.name!r} is "
+        f"{dtype_name(dtype)}, which cannot hold those numbers; save it as that type"
+    )

@@ -1,0 +1,97 @@
+"""`opdiff bisect`."""
+
+import json
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from opdiff.backends.releases import parse_release
+from opdiff.backends.spec import ONNXRUNTIME
+from opdiff.core.errors import OpdiffError, one_line
+from opdiff.core.files import read_text, rewrite
+from opdiff.core.folder import read_case, read_history
+from opdiff.findings.known_file import read_known
+from opdiff.reports.layout import FINDING_FILE
+from opdiff.reports.store import folders_in, read_finding
+from opdiff.settings import load_settings
+from opdiff.triage.bisect import Outcome, Reproducer, Timeline, bisect
+from opdiff.triage.known import known_files
+
+
+def run(
+    paths: list[Path], names: list[str], write: bool, as_json: bool, options: dict[str, Any]
+) -> int:
+    settings = load_settings(options)
+    spec = settings.model_copy(update={"backend": ONNXRUNTIME, "python": None, "transform": None})
+    releases = {parse_release(name) for text in names for name in text.replace(",", " ").split()}
+    timelines = [timeline for path in paths for timeline in _timelines(path)]
+    if write and not all(timeline.name.lower().endswith(".toml") for timeline in timelines):
+        raise OpdiffError("--write is for known findings; `opdiff accept` makes one of a finding")
+
+    def progress(release: object) -> None:
+        print(f"trying onnxruntime {release}", file=sys.stderr)
+
+    bisect(timelines, sorted(releases), spec.backend_spec, settings.timeout, progress)
+    if as_json:
+        print(json.dumps({"format": 1, "bugs": list(map(_as_data, timelines))}, indent=1))
+    for timeline in timelines:
+        if not as_json:
+            _print(timeline)
+        if write and timeline.spans():
+            document = tomlkit.parse(read_text(Path(timeline.name)))  # which keeps its comments
+            document["releases"] = timeline.ranges()
+            rewrite(Path(timeline.name), tomlkit.dumps(document))
+    if all(o is Outcome.UNJUDGED for timeline in timelines for o in timeline.outcomes.values()):
+        raise OpdiffError("none of these releases can run it")
+    return 0
+
+
+def _timelines(path: Path) -> list[Timeline]:
+    is_known = path.suffix.lower() == ".toml" or (path.is_dir() and not any(path.rglob("*.onnx")))
+    if is_known and (files := known_files(path)):
+        return [_of_known(file) for file in files]
+    return [_of_folder(folder) for folder in folders_in(path)]
+
+
+def _of_known(path: Path) -> Timeline:
+    known = read_known(path)
+    if known.backend.lower() != ONNXRUNTIME:
+        raise OpdiffError(
+            f"{path}: is of {known.backend}, and only onnxruntime has releases by name"
+        )
+    return Timeline(
+        str(path), [Reproducer(v.case(), v.symptom, v.intermittent) for v in known.variants]
+    )
+
+
+def _of_folder(folder: Path) -> Timeline:
+    symptom = read_finding(folder).variant.symptom if (folder / FINDING_FILE).is_file() else None
+    case = read_case(folder, checked=symptom is None)
+    return Timeline(str(folder), [Reproducer(case, symptom, history=read_history(folder))])
+
+
+def _as_data(timeline: Timeline) -> dict[str, object]:
+    return {
+        "path": timeline.name,
+        "releases": {
+            str(release): outcome for release, outcome in sorted(timeline.outcomes.items())
+        },
+        "spans": [
+            {"first": str(first), "last": str(last), "gone_in": after and str(after)}
+            for first, last, after in timeline.spans()
+        ],
+    }
+
+
+def _print(timeline: Timeline) -> None:
+    print(one_line(timeline.name, 2000))
+    for outcome, run in groupby(sorted(timeline.outcomes), timeline.outcomes.__getitem__):
+        print(f"  {outcome}: {', '.join(map(str, run))}")
+    for first, last, after in timeline.spans():
+        end = f"last in {last}, gone in {after}" if after else f"still there in {last}"
+        print(f"  first in {first}, {end}")
+    if not timeline.spans():
+        print("  no release that was tried has it")

@@ -1,0 +1,111 @@
+"""`opdiff check`."""
+
+import contextlib
+import re
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.check.cutting import Cutter
+from opdiff.check.inputs import Feeds
+from opdiff.check.model import Model
+from opdiff.check.run import check, inputs_for
+from opdiff.cli.conclusion import conclude
+from opdiff.cli.signals import Interrupted, Signals
+from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.core.errors import OpdiffError
+from opdiff.core.folder import data_sets_in, model_in
+from opdiff.findings.gate import WRONG, gate
+from opdiff.findings.report import ModelCheck, Report
+from opdiff.judge.runner import Trials
+from opdiff.reports.check_terminal import CheckTerminal
+from opdiff.reports.store import REPORT_FILE, ReportFolder
+from opdiff.settings import Settings, load_settings
+from opdiff.triage.known import load_known
+
+# A runtime holds the weights, their packed form, and at times a rewritten copy.
+_COPIES_OF_THE_WEIGHTS = 4
+
+
+def run(
+    path: Path,
+    given: list[str],
+    dims: list[str],
+    partial: bool,
+    options: dict[str, Any],
+    signals: Signals,
+) -> int:
+    started, settings = time.monotonic(), load_settings(options)
+    lengths, file = _lengths(dims), _model_file(path)
+    if not given and not lengths and data_sets_in(path):
+        given = [str(path)]
+    _spare(settings.out, [file, *(Path(text.rpartition("=")[2]) for text in given)])
+    plan = settings.plan(partial=partial)
+    report = Report.begin(unstarted_record(settings.backend_spec), plan, settings.seed or 0)
+    report.model = ModelCheck(path=str(file), inputs=[], runs=0, made_up=not given)
+    terminal = CheckTerminal(report)
+    with ReportFolder(settings.out) as folder:
+        with (
+            contextlib.suppress(Interrupted),
+            tempfile.TemporaryDirectory(prefix="opdiff-") as scratch,
+        ):
+            with signals.interruptible():
+                model = Model(file, Path(scratch))
+                runs = inputs_for(model, given, lengths, report.model, report.seed)
+            _check(model, runs, settings, report, terminal, signals)
+            report.finished = not report.not_done
+        report.seconds = time.monotonic() - started
+        folder.write(report)
+    terminal.result(settings.out)
+    return conclude(gate(report))
+
+
+def _check(
+    model: Model,
+    runs: list[Feeds],
+    settings: Settings,
+    report: Report,
+    terminal: CheckTerminal,
+    signals: Signals,
+) -> None:
+    known = {} if settings.no_known else load_known(settings.known)
+    memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
+    with started_worker(replace(settings.backend_spec, memory=memory), signals) as worker:
+        report.backend = worker.record()
+        cutter = Cutter(Trials(worker, settings.timeout + model.weights.largest / 1e7), known)
+        with terminal.showing(model.node_count), signals.interruptible():
+            try:
+                check(model, runs, cutter, report, terminal.progress)
+            except OpdiffError as error:
+                if gate(report).status != WRONG:
+                    raise
+                report.not_done.append(str(error))  # what was found until then still counts
+
+
+def _lengths(dims: list[str]) -> dict[str, int]:
+    lengths = {}
+    for text in (part for option in dims for part in option.split(",")):
+        if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,18})\s*", text)):
+            raise OpdiffError(f"--dim {text!r} is not a name and a length, such as batch=2")
+        lengths[match[1]] = int(match[2])
+    return lengths
+
+
+def _model_file(path: Path) -> Path:
+    if not path.exists():
+        raise OpdiffError(f"{path}: no such file or folder")
+    if not (file := model_in(path) if path.is_dir() else path):
+        raise OpdiffError(f"{path}: has no model.onnx; name the model's file")
+    return file
+
+
+def _spare(out: Path, paths: list[Path]) -> None:
+    """A new report sets aside the reproducers of the last one, which may be what is checked."""
+    homes = [(out / name).resolve() for name in ("findings", "variants")]
+    for path in paths if (out / REPORT_FILE).exists() else ():
+        if any(path.resolve().is_relative_to(home) for home in homes):
+            raise OpdiffError(
+                f"{path} is in the report that would be set aside; choose another --out"
+            )

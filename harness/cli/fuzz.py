@@ -1,0 +1,130 @@
+"""`opdiff fuzz`."""
+
+import contextlib
+import math
+import os
+import time
+from typing import Any
+
+from opdiff.backends.client import Worker
+from opdiff.backends.supervisor import Supervisor
+from opdiff.campaign.campaign import Campaign
+from opdiff.campaign.job import Setup
+from opdiff.campaign.pool import LocalPool, Pool
+from opdiff.campaign.schedule import block_size
+from opdiff.cli.conclusion import conclude
+from opdiff.cli.resume import resumed_report, resumed_settings
+from opdiff.cli.signals import Interrupted, Signals
+from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.core.errors import OpdiffError
+from opdiff.findings.finding import GRAPH, Variant
+from opdiff.findings.gate import gate
+from opdiff.findings.report import Plan, Report
+from opdiff.reports.store import ReportFolder
+from opdiff.reports.terminal import Terminal
+from opdiff.settings import Settings
+from opdiff.strategies.coverage import uncovered_note
+from opdiff.strategies.registry import parse_operator
+from opdiff.strategies.scope import scopes
+from opdiff.triage.known import in_parts, load_known
+
+_DEFAULT_SECONDS = 60
+_CHECKPOINT_SECONDS = 2
+_SAVING_SHARE, _NEWS_SHARE = 60, 10
+
+
+def run(
+    settings: Settings,
+    options: dict[str, Any],
+    resume: bool,
+    started: float,
+    early: Supervisor | None,
+    signals: Signals,
+) -> int:
+    terminal = Terminal()
+    with ReportFolder(settings.out) as folder, contextlib.ExitStack() as stack:
+        if earlier := folder.resume() if resume else None:
+            settings = resumed_settings(earlier, options)
+        elif resume:
+            terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
+        plan, spec = _plan(settings), settings.backend_spec
+        ops = None if plan.graphs else plan.ops
+        known = {} if settings.no_known else load_known(settings.known, ops)
+        fresh = Report.begin(unstarted_record(spec), plan, settings.seed)
+        report = earlier or fresh
+        try:
+            worker = stack.enter_context(started_worker(spec, signals, early))
+            fresh.backend = worker.record()
+            report = resumed_report(earlier, fresh, settings.out) if earlier else fresh
+            setup = Setup(spec, settings.timeout, report.seed, known if plan.graphs else {})
+            pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
+            parts = in_parts(known, ops or [GRAPH], settings.jobs or _cores())
+            with signals.interruptible():
+                campaign = Campaign(report, pool.replay(parts), started)
+        except Interrupted:
+            report.finished = False
+            folder.write(report)
+        else:
+            terminal.begin(report, pool.slots)
+            if note := uncovered_note(plan.ops if settings.op else None):
+                terminal.say(note, "yellow")
+            try:
+                with terminal:
+                    _follow(campaign, pool, folder, terminal, signals)
+            except OpdiffError as error:  # what was found until then still counts
+                report.not_done.append(str(error))
+            finally:
+                folder.write(campaign.snapshot())
+    terminal.result(report, settings.out)
+    return conclude(gate(report))
+
+
+def _plan(settings: Settings) -> Plan:
+    found = scopes(settings.op, settings.dtype, settings.opset)
+    return settings.plan(
+        ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
+        named=sorted(set(map(parse_operator, settings.op))),
+        graphs=settings.graphs,
+        dtypes=sorted(found[0].dtypes),
+        opsets=sorted(found[0].opsets),
+        examples=settings.examples,
+        seconds=settings.time or (None if settings.examples else _DEFAULT_SECONDS),
+        shard=settings.shard,
+        block=block_size(settings.examples),
+    )
+
+
+def _pool(settings: Settings, setup: Setup, worker: Worker) -> Pool:
+    if settings.dask:
+        try:
+            from opdiff.campaign.cluster import DaskPool
+        except ImportError as error:
+            raise OpdiffError(f"--dask needs opdiff's `dask` extra: {error}") from None
+        return DaskPool(settings.dask, setup, worker)
+    return LocalPool(setup, settings.jobs or _cores(), worker)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _follow(
+    campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal, signals: Signals
+) -> None:
+    """Saving takes at most a sixtieth of a run, or a tenth while there is news."""
+    unsaved: list[Variant] = []
+    saved_at, cost = -math.inf, 0.0
+    for tick in campaign.run(pool):
+        unsaved += tick.found
+        began = time.monotonic()
+        pause = _NEWS_SHARE * cost if unsaved else max(_CHECKPOINT_SECONDS, _SAVING_SHARE * cost)
+        if began - saved_at > pause:
+            spent = time.thread_time()
+            folder.write(campaign.snapshot())
+            # The first save also compiles templates and writes every known finding.
+            saved_at, cost = began, (time.thread_time() - spent) * math.isfinite(saved_at)
+            for variant in unsaved:
+                terminal.found(variant)
+            unsaved = []
+        terminal.progress(campaign.report)
+        campaign.interrupted = signals.came

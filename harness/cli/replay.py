@@ -1,0 +1,135 @@
+"""`opdiff replay`."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+from opdiff.campaign.session import Checked, Session
+from opdiff.cli.conclusion import conclude
+from opdiff.cli.signals import Interrupted, Signals
+from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
+from opdiff.core.folder import read_case, read_history
+from opdiff.core.values import type_text
+from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import GRAPH, Finding, Key, Variant
+from opdiff.findings.gate import gate
+from opdiff.findings.grouping import group
+from opdiff.findings.merge import add_variant
+from opdiff.findings.report import Report, Tally
+from opdiff.reports.layout import FINDING_FILE
+from opdiff.reports.store import (
+    ReportFolder,
+    folders_in,
+    is_report,
+    read_finding,
+    read_report,
+    variants_by_folder,
+)
+from opdiff.reports.text import blame_lines, blame_words, evidence_lines
+from opdiff.settings import load_settings
+from opdiff.triage.known import KnownFindings, load_known
+
+
+def run(
+    paths: list[Path], verbose: bool, out: Path | None, options: dict[str, Any], signals: Signals
+) -> int:
+    started, settings = time.monotonic(), load_settings(options)
+    folders = {path: folders_in(path) for path in paths}
+    known = {} if settings.no_known else load_known(settings.known)
+    plan = settings.plan(replayed=list(map(str, paths)))
+    report = Report.begin(unstarted_record(settings.backend_spec), plan)
+    replayer = _Replayer(report, _open_findings(paths, known), verbose)
+    with ReportFolder(out) if out else contextlib.nullcontext() as destination:
+        with (
+            contextlib.suppress(Interrupted),
+            started_worker(settings.backend_spec, signals) as worker,
+            signals.interruptible(),
+        ):
+            report.backend, session = worker.record(), Session(worker, settings.timeout, known)
+            for path, below in folders.items():
+                replayer.replay(session, path, below)
+            report.finished = True
+        report.findings, report.seconds = replayer.findings(), time.monotonic() - started
+        if destination:
+            destination.write(report)
+    return conclude(gate(report))
+
+
+def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
+    """Those of the reports among the paths, but for the ones that have been accepted since."""
+    accepted = {(f.op, v.symptom, tuple(v.trigger)) for f in known.values() for v in f.variants}
+    return {
+        folder: variant
+        for path in filter(is_report, paths)
+        for folder, variant in variants_by_folder(path, read_report(path)).items()
+        if not variant.known
+        and (variant.op, variant.symptom, tuple(variant.trigger)) not in accepted
+    }
+
+
+class _Replayer:
+    def __init__(self, report: Report, still_open: dict[Path, Variant], verbose: bool) -> None:
+        self._report, self._still_open, self._verbose = report, still_open, verbose
+        self._variants: dict[Key, Variant] = {}
+
+    def findings(self) -> list[Finding]:
+        """An open finding stays one until it has been judged again."""
+        for variant in self._still_open.values():
+            add_variant(self._variants, variant.model_copy(update={"carried": True, "cases": 0}))
+        return group(self._variants.values())
+
+    def replay(self, session: Session, path: Path, folders: list[Path]) -> None:
+        not_done, unjudged = self._report.not_done, 0
+        for folder in folders:
+            try:
+                if self._is_judged(session, folder):
+                    self._still_open.pop(folder, None)
+                else:
+                    unjudged += 1
+            except InvalidCase as error:
+                not_done.append(f"{folder}: invalid case: {error}")
+            except OpdiffError as error:  # the other folders still deserve their line
+                not_done.append(str(error))
+        if not folders:
+            print(one_line(f"{path}: no findings", limit=2000))
+        elif unjudged == len(folders):
+            not_done.append(f"{path}: no case could be judged")
+
+    def _is_judged(self, session: Session, folder: Path) -> bool:
+        stored = read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
+        # What `check` cuts out at a node that ONNX does not know would not pass ONNX's checker.
+        case = read_case(folder, checked=stored is None)
+        try:
+            checked = session.replay(case, read_history(folder), stored)
+        except NoOracle as error:
+            print(one_line(f"{folder}: not judged: {error}", limit=2000))
+            return False
+        verdict = checked.judgement.verdict
+        ops = {step.node.op_type for step in checked.judgement.question.evaluations[0].steps}
+        tally = self._report.operators.setdefault(ops.pop() if len(ops) == 1 else GRAPH, Tally())
+        tally.count(verdict, 0, "", checked.judgement.message)
+        print(one_line(f"{folder}: {_outcome(checked)}", limit=2000))
+        for variant in checked.variants:
+            variant.cases = 1
+            add_variant(self._variants, variant)
+            lines = (*blame_lines(variant)[1:], *evidence_lines(variant)) if self._verbose else ()
+            print("".join(f"  {line}\n" for line in lines), end="")
+        return verdict.is_judged
+
+
+def _outcome(checked: Checked) -> str:
+    judgement = checked.judgement
+    comparison, words = judgement.comparison, [str(judgement.verdict)]
+    if judgement.symptom.optimized:
+        words.append("with optimizations on")
+    if checked.variants and checked.variants[0].known:
+        words.append(f"(known: {checked.variants[0].known.name})")
+    detail = judgement.symptom.error or judgement.message
+    if comparison and judgement.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE):
+        detail = f"expected {type_text(comparison.expected)}, got {type_text(judgement.got)}"
+    elif comparison and comparison.differs is not None:
+        detail = f"{comparison.differs.sum()} of {comparison.differs.size} elements differ"
+    blamed = checked.variants and blame_words(checked.variants[0])
+    return " ".join(words) + f": {detail}" * bool(detail) + f"; at fault: {blamed}" * bool(blamed)

@@ -1,0 +1,79 @@
+"""Models as text."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper, parser, printer
+
+from opdiff.core.values import type_text, value_text
+
+
+def node_lines(model: ModelProto) -> list[str]:
+    """The nodes in a short form for people, with subgraphs and functions indented."""
+    lines = _lines(model.graph.node)
+    for function in model.functions:
+        lines += [f"function {function.name}:", *_indented(_lines(function.node))]
+    return lines
+
+
+def parsable_text(model: ModelProto) -> str | None:
+    """The model in ONNX's text syntax, or None if that would not be read back the same."""
+    try:
+        text = printer.to_text(model)
+        same = _essentials(parser.parse_model(text)) == _essentials(model)
+    except (parser.ParseError, RuntimeError, ValueError):
+        return None
+    return text if same else None
+
+
+def _essentials(model: ModelProto) -> list[object]:
+    # The parser stores tensors in other fields than we do, so the protobufs never compare equal.
+    constants = [attribute.t for node in model.graph.node for attribute in node.attribute]
+    tensors = [t for t in (*model.graph.initializer, *constants) if t.data_type]
+    arrays = map(numpy_helper.to_array, tensors)
+    return [
+        printer.to_text(model),
+        *(a.tolist() if a.dtype == object else a.tobytes() for a in arrays),
+    ]
+
+
+def _lines(nodes: Iterable[NodeProto]) -> list[str]:
+    lines = []
+    for node in nodes:
+        graphs = [a for a in node.attribute if a.type == AttributeProto.GRAPH]
+        shown = [f"{a.name}={_attribute(a)}" for a in node.attribute if a not in graphs]
+        attributes = f"<{', '.join(shown)}>" if shown else ""
+        lines.append(f"{_names(node.output)} = {node.op_type}{attributes}({_names(node.input)})")
+        for attribute in graphs:
+            lines += _indented([f"{attribute.name}:", *_indented(_lines(attribute.g.node))])
+    return lines
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return ["  " + line for line in lines]
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(name or '""' for name in names)
+
+
+def _attribute(attribute: AttributeProto) -> str:
+    if attribute.ref_attr_name:
+        return "@" + attribute.ref_attr_name
+    if attribute.type == AttributeProto.STRING:
+        return '"' + attribute.s.decode(errors="replace") + '"'
+    if attribute.type == AttributeProto.STRINGS:
+        return str([text.decode(errors="replace") for text in attribute.strings])
+    if attribute.type == AttributeProto.FLOATS:
+        return value_text(np.array(attribute.floats, np.float32))
+    if attribute.type == AttributeProto.FLOAT:
+        return str(np.float32(attribute.f))
+    if attribute.type == AttributeProto.TENSOR:
+        array = numpy_helper.to_array(attribute.t)
+        return f"{type_text(array)} {value_text(array)}"
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        sparse = attribute.sparse_tensor
+        values, indices = (numpy_helper.to_array(t) for t in (sparse.values, sparse.indices))
+        places = f"at {value_text(indices)} of {list(sparse.dims)}"
+        return f"{type_text(values)} {value_text(values)} {places}"
+    return " ".join(str(helper.get_attribute_value(attribute)).split())

@@ -1,0 +1,196 @@
+"""A case in a form that is easy to build and to edit: its nodes, and the values that feed them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+from onnx import (
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+)
+from onnx.numpy_helper import from_array, to_array
+
+from opdiff.core.case import Case, fed_inputs
+from opdiff.core.dtypes import onnx_code
+from opdiff.core.errors import InvalidCase
+from opdiff.core.nodes import needed, renamed
+from opdiff.core.values import Value
+from opdiff.operators.schemas import ir_version_of
+
+INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
+# Before this IR version every initializer had to be an input too.
+FREE_INITIALIZERS = 4
+FUNCTION_IR_VERSION = 8
+# How much a model says of the shapes that it computes, least first.
+RANKS_ONLY, OUTPUT_SHAPES, ALL_SHAPES = "ranks", "output shapes", "all shapes"
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A value that no operator makes."""
+
+    values: tuple[Value, ...]  # one for each run, or one for all of them
+    source: str = INPUT
+    # The name of each symbolic axis; "" for one with no name, and None for a fixed one.
+    dims: tuple[str | None, ...] = ()
+
+    def value(self, run: int = 0) -> Value:
+        return self.values[min(run, len(self.values) - 1)]
+
+
+class Filed(Protocol):
+    """Tensors that stay in a file, so that a model need only point at them."""
+
+    folder: Path
+
+    def stub(self, array: object) -> TensorProto | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Net:
+    opsets: Mapping[str, int]
+    nodes: tuple[NodeProto, ...]
+    leaves: Mapping[str, Leaf]
+    outputs: tuple[str, ...]
+    types: Mapping[str, TypeProto] = field(default_factory=dict)  # of what is not a tensor
+    functions: tuple[FunctionProto, ...] = ()
+    declares: str = RANKS_ONLY
+    threads: int = 1
+    name: str = "graph"
+    weights: Filed | None = None
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        graph, fed = case.model.graph, fed_inputs(case.model.graph)
+        leaves = {
+            info.name: Leaf(tuple(run[slot] for run in case.inputs), INPUT, symbols_of(info))
+            for slot, info in enumerate(fed)
+        }
+        overridable = {info.name for info in graph.input}
+        for tensor in graph.initializer:
+            source = OVERRIDABLE if tensor.name in overridable else INITIALIZER
+            leaves[tensor.name] = Leaf((to_array(tensor),), source)
+        nodes = []
+        for node in graph.node:
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                leaves[node.output[0]] = Leaf((to_array(node.attribute[0].t),), CONSTANT)
+            else:
+                nodes.append(node)
+        dims = [dim for info in graph.output for dim in info.type.tensor_type.shape.dim]
+        shaped = any(dim.HasField("dim_value") for dim in dims)
+        infos = (*graph.input, *graph.value_info, *graph.output)
+        return cls(
+            {entry.domain: entry.version for entry in case.model.opset_import},
+            tuple(nodes),
+            leaves,
+            tuple(info.name for info in graph.output),
+            {i.name: i.type for i in infos if i.type.WhichOneof("value") != "tensor_type"},
+            tuple(case.model.functions),
+            ALL_SHAPES if graph.value_info else OUTPUT_SHAPES if shaped else RANKS_ONLY,
+            case.threads,
+            graph.name,
+        )
+
+    @property
+    def runs(self) -> int:
+        return max((len(leaf.values) for leaf in self.leaves.values()), default=1)
+
+    @property
+    def inputs(self) -> tuple[tuple[Value, ...], ...]:
+        fed = [leaf for leaf in self.leaves.values() if leaf.source == INPUT]
+        return tuple(tuple(leaf.value(run) for leaf in fed) for run in range(self.runs))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(leaf.value(), "nbytes", 0) for leaf in self.leaves.values())
+
+    def pruned(self) -> Self:
+        """Without what no output depends on."""
+        nodes, live = needed(self.nodes, self.outputs)
+        leaves = {name: leaf for name, leaf in self.leaves.items() if name in live}
+        return replace(self, nodes=tuple(nodes), leaves=leaves)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        def new(name: str) -> str:
+            return names.get(name, name)
+
+        return replace(
+            self,
+            nodes=tuple(renamed(node, new) for node in self.nodes),
+            leaves={new(name): leaf for name, leaf in self.leaves.items()},
+            outputs=tuple(map(new, self.outputs)),
+            types={new(name): declared for name, declared in self.types.items()},
+        )
+
+    def header(self) -> ModelProto:
+        """The model without its graph."""
+        model = ModelProto(functions=self.functions)
+        for domain, version in self.opsets.items():
+            model.opset_import.add(domain=domain, version=version)
+        # The lowest that will do, since a runtime refuses any IR version newer than itself.
+        least = FUNCTION_IR_VERSION if self.functions else FREE_INITIALIZERS
+        model.ir_version = max(least, ir_version_of(self.opsets.get("", 1)))
+        return model
+
+    def model(self, made: Sequence[Mapping[str, Value]]) -> ModelProto:
+        """`made` has, for each run, a right value for each of the nodes' outputs."""
+        model = self.header()
+        graph = model.graph
+        graph.name = self.name
+        # Inputs with a default come last, so that the fed ones keep their positions.
+        for name, leaf in sorted(self.leaves.items(), key=lambda item: item[1].source != INPUT):
+            if leaf.source in (INPUT, OVERRIDABLE):
+                self._declare(graph.input.add(name=name), leaf.values, leaf.dims)
+            if leaf.source == CONSTANT:
+                value = from_array(np.asarray(leaf.value()))
+                graph.node.append(helper.make_node("Constant", [], [name], value=value))
+            elif (
+                leaf.source != INPUT and self.weights and (stub := self.weights.stub(leaf.value()))
+            ):
+                graph.initializer.append(stub)
+                graph.initializer[-1].name = name
+            elif leaf.source != INPUT:
+                graph.initializer.append(from_array(np.asarray(leaf.value()), name))
+        graph.node.extend(self.nodes)
+        for name in self.outputs:
+            values = [run[name] for run in made]
+            free = ("",) * np.ndim(values[0]) if isinstance(values[0], np.ndarray) else ()
+            dims = free if self.declares == RANKS_ONLY else ()
+            self._declare(graph.output.add(name=name), values, dims)
+        for node in self.nodes if self.declares == ALL_SHAPES else ():
+            for name in node.output:
+                if name not in self.outputs and isinstance(made[0].get(name), np.ndarray):
+                    self._declare(graph.value_info.add(name=name), [run[name] for run in made], ())
+        return model
+
+    def _declare(
+        self, info: ValueInfoProto, values: Sequence[Value], dims: Sequence[str | None]
+    ) -> None:
+        if info.name in self.types:
+            info.type.CopyFrom(self.types[info.name])
+            return
+        tensors = [value for value in values if isinstance(value, np.ndarray)]
+        if len(tensors) < len(values) or len({tensor.ndim for tensor in tensors}) > 1:
+            raise InvalidCase(f"{info.name} has no type that a model can declare")
+        declared = info.type.tensor_type
+        declared.elem_type = onnx_code(tensors[0].dtype)
+        declared.shape.SetInParent()
+        for axis, length in enumerate(tensors[0].shape):
+            dim, symbol = declared.shape.dim.add(), dims[axis] if axis < len(dims) else None
+            if symbol:
+                dim.dim_param = symbol
+            elif symbol is None and all(tensor.shape[axis] == length for tensor in tensors):
+                dim.dim_value = length
+
+
+def symbols_of(info: ValueInfoProto) -> tuple[str | None, ...]:
+    dims = info.type.tensor_type.shape.dim
+    symbols = tuple(None if dim.HasField("dim_value") else dim.dim_param for dim in dims)
+    return symbols if any(symbol is not None for symbol in symbols) else ()

@@ -1,0 +1,34 @@
+"""The parts of a model that are made most often, at a fraction of what onnx's helpers cost."""
+
+import sys
+from functools import lru_cache
+
+from onnx import TensorProto, ValueInfoProto, numpy_helper
+
+from opdiff.core.dtypes import DType, onnx_code
+from opdiff.core.values import Array
+
+
+@lru_cache(maxsize=2048)
+def declaration(name: str, dtype: DType, dims: tuple[int | str | None, ...]) -> ValueInfoProto:
+    """Shared between callers, so it may be copied into a graph but never changed."""
+    info = ValueInfoProto(name=name)
+    tensor = info.type.tensor_type
+    tensor.elem_type = onnx_code(dtype)
+    tensor.shape.SetInParent()  # or a scalar's rank would be unknown
+    add = tensor.shape.dim.add
+    for dim in dims:
+        if dim is None:
+            add()
+        elif isinstance(dim, str):
+            add().dim_param = dim
+        else:
+            add().dim_value = dim
+    return info
+
+
+def tensor_proto(value: Array, name: str) -> TensorProto:
+    if value.dtype.kind not in "biufc" or value.dtype.isbuiltin != 1 or sys.byteorder != "little":
+        return numpy_helper.from_array(value, name)  # strings, and types that are packed
+    code = onnx_code(value.dtype)
+    return TensorProto(name=name, data_type=code, dims=value.shape, raw_data=value.tobytes())

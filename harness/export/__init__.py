@@ -1,0 +1,1 @@
+"""Generated cases as ONNX test folders."""

@@ -1,0 +1,76 @@
+"""What changed from one report to another."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from opdiff.findings.baseline import Lost, covers, lost_support, was_there
+from opdiff.findings.finding import GRAPH, Finding, Variant
+from opdiff.findings.grouping_rules import same_bug
+from opdiff.findings.report import Report, Tally
+
+
+@dataclass(frozen=True)
+class Changes:
+    new: list[Finding]  # each with only those of its variants that are new
+    fixed: list[Finding]
+    shared: list[Finding]
+    not_tried: list[Finding]  # gone, but the later run did not test where it was
+    lost_support: list[Lost]
+
+    @property
+    def findings(self) -> dict[str, list[Finding]]:
+        return {
+            "new": self.new,
+            "fixed": self.fixed,
+            "shared": self.shared,
+            "not_tried": self.not_tried,
+        }
+
+
+def changes_between(old: Report, new: Report) -> Changes:
+    news = {f.id: [v for v in f.variants if not _is_old(v, new, old)] for f in new.findings}
+    gone = [f for f in old.findings if not any(_same(f, later) for later in new.findings)]
+    fixed_names = {entry.name for entry in new.fixed}
+
+    def was_retried(finding: Finding) -> bool:
+        head = finding.variants[0]
+        if head.known and head.known.name in fixed_names:
+            return True
+        if head.op == GRAPH:
+            return bool(new.graphs) and all(
+                new.operators.get(op, Tally()).judged for op in head.ops
+            )
+        tally = new.operators.get(head.op, Tally())
+        cells = (tally.grid.get(v.version, {}).get(v.dtype, {}) for v in finding.variants)
+        return any(verdict.is_judged for cell in cells for verdict in cell)
+
+    return Changes(
+        new=[f.model_copy(update={"variants": news[f.id]}) for f in new.findings if news[f.id]],
+        fixed=[finding for finding in gone if was_retried(finding)],
+        shared=[finding for finding in new.findings if not news[finding.id]],
+        not_tried=[finding for finding in gone if not was_retried(finding)],
+        lost_support=lost_support(old, new),
+    )
+
+
+def _is_old(variant: Variant, new: Report, old: Report) -> bool:
+    names = (v.known.name for finding in old.findings for v in finding.variants if v.known)
+    return bool(variant.known and variant.known.name in names) or was_there(variant, new, old)
+
+
+def _same(one: Finding, other: Finding) -> bool:
+    """Two runs may meet one bug by different variants, and so give it different ids."""
+    if one.id == other.id:
+        return True
+    heads = one.variants[0], other.variants[0]
+    if heads[0].known and heads[1].known:
+        return heads[0].known.name == heads[1].known.name
+    pairs = product(one.variants, other.variants)
+    # One whose cases now fail in another way is not fixed.
+    if any(
+        covers(b, a) or (a.op, a.trigger) == (b.op, b.trigger) or covers(a, b) for a, b in pairs
+    ):
+        return True
+    return any(same_bug(heads[0], v) for v in other.variants) or any(
+        same_bug(heads[1], v) for v in one.variants
+    )

@@ -1,0 +1,130 @@
+"""Findings, as plain data that report.json holds."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from opdiff.core.verdict import Symptom, Verdict
+
+Status = Literal["new", "flaky", "known"]
+# Stands in place of the operator for a failure that needs several nodes.
+GRAPH = "graph"
+
+
+class Key(NamedTuple):
+    """All that the search needs to know of a variant, and what tells it from the others."""
+
+    op: str
+    symptom: Symptom
+    trigger: frozenset[str]
+    status: Status
+
+
+class Shown(BaseModel):
+    """A value, ready to print."""
+
+    name: str
+    type: str
+    text: str
+
+
+class Cells(BaseModel):
+    """An output's elements in row-major order; of a large one, a stretch that holds an error."""
+
+    shape: list[int]
+    start: int
+    expected: list[str]
+    got: list[str]
+    differs: list[bool]
+    total_differing: int
+    # For all of a large output, cut into equal stretches: the share of each that differs.
+    heat: list[float] = []
+
+
+class Box(BaseModel):
+    """A node, input or output in the drawing of a graph."""
+
+    label: str
+    detail: str = ""
+    kind: Literal["input", "node", "output"] = "node"
+    reads: list[int] = []  # earlier boxes
+
+
+class Evidence(BaseModel):
+    """What a reader needs to check a failure by hand."""
+
+    operator: str  # with its version
+    setting: str  # provider, optimizations and threads
+    nodes: list[str]
+    model: str  # in ONNX's text syntax
+    inputs: list[Shown]
+    results: list[Shown]  # expected, then got
+    notes: list[str]
+    cells: Cells | None = None
+    partly_unspecified: bool = False
+    before: list[Box] = []  # the graph, if it has several nodes or is optimized
+    after: list[Box] = []  # and what the runtime made of it
+
+
+class Blame(BaseModel):
+    """What is at fault: one kernel, the optimizer, or else the graph as a whole."""
+
+    on: Literal["kernel", "optimizer", "graph", "transform"]
+    level: str = ""  # the lowest level of optimization that shows it
+    optimizers: list[str] = []  # turning these off cures it
+    workaround: str = ""
+
+
+class Known(BaseModel):
+    name: str
+    why: str
+    link: str = ""
+    releases: list[str] = []  # that have it, as ranges; none for all
+    own: bool = False  # from the user's own files, not shipped with opdiff
+
+
+class Variant(BaseModel):
+    """One shrunk case."""
+
+    op: str
+    ops: list[str] = []  # those of a graph
+    version: int = 0
+    dtype: str = ""  # of the first input
+    symptom: Symptom
+    trigger: list[str]
+    # The part of the trigger that the operator's simplest case has too.
+    conditions: list[str] = []
+    traits: list[str] = []  # all that its reproducer has, unless it is known
+    blame: Blame | None = None
+    status: Status
+    known: Known | None = None
+    carried: bool = False  # from an earlier report: `replay` could not judge it again
+    cases: int = 0  # how many failures it explained
+    found_after: float = 0  # seconds into the run
+    size: tuple[int, int]  # elements in the largest tensor, and in all of them
+    evidence: Evidence
+    order: int = 0  # its place in its known-finding file
+    path: str = ""
+    files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.op, self.symptom, frozenset(self.trigger), self.status)
+
+
+class Finding(BaseModel):
+    """One bug. Its first variant is the one that `path` holds."""
+
+    id: str
+    ops: list[str]
+    verdict: Verdict
+    status: Status
+    trigger: list[str]
+    path: str
+    cases: int
+    variants: list[Variant] = Field(min_length=1)
+
+    @property
+    def is_only_replayed(self) -> bool:
+        """There may be thousands of these, so pages leave their evidence to their folders."""
+        return self.status == "known" and not self.cases

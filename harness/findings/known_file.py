@@ -1,0 +1,230 @@
+"""Known-finding files: a reviewed bug, the triggers that it covers, and a reproducer for each."""
+
+import base64
+import contextlib
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tomlkit
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, parser
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from tomlkit.exceptions import InvalidStringError
+from tomlkit.items import String
+
+from opdiff.backends.client import BackendFacts
+from opdiff.core.case import Case
+from opdiff.core.dtypes import is_complex, parse_dtype
+from opdiff.core.errors import OpdiffError, one_line
+from opdiff.core.files import check_format, read_toml, validated
+from opdiff.core.model_text import parsable_text
+from opdiff.core.values import Array, Value, type_text, widened
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import GRAPH
+from opdiff.strategies.registry import parse_operator
+
+KNOWN_FORMAT = 1
+_TYPE = re.compile(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*")
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+
+class StoredTensor(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    type: str
+    # In row-major order; a complex number is two of them. A "sequence" has its tensors here.
+    values: list[Any]
+
+    @classmethod
+    def of(cls, value: Value) -> Self:
+        if value is None:
+            return cls(type="none", values=[])
+        if isinstance(value, list):
+            return cls(type="sequence", values=[cls.of(item).model_dump() for item in value])
+        if not isinstance(value, np.ndarray):
+            raise OpdiffError("a known finding cannot have a map as an input")
+        flat = widened(value).ravel()
+        flat = flat.view(np.float64) if is_complex(flat.dtype) else flat
+        return cls(type=type_text(value), values=flat.tolist())
+
+    def value(self) -> Value:
+        if self.type == "sequence":
+            return [self.model_validate(item).array() for item in self.values]
+        return None if self.type == "none" else self.array()
+
+    def array(self) -> Array:
+        match = _TYPE.fullmatch(self.type)
+        if not match:
+            raise ValueError(f"{self.type!r} is not a type such as float32[1,3]")
+        dtype, shape = parse_dtype(match[1]), [int(n) for n in re.findall(r"\d+", match[2])]
+        if is_complex(dtype):
+            return (
+                np.array(self.values, np.float64).view(np.complex128).astype(dtype).reshape(shape)
+            )
+        return np.array(self.values, dtype).reshape(shape)
+
+
+class KnownVariant(_Strict):
+    verdict: Verdict
+    where: str = ""
+    error: str = ""
+    optimized: bool = False
+    optimizer: str = ""
+    trigger: list[str]
+    threads: int = Field(default=1, ge=1)
+    # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
+    intermittent: bool = False
+    tries: int = Field(default=1, ge=1)  # runs of it in one process, until it fails
+    model: str = ""
+    model_base64: str = ""  # for a model that the text syntax cannot hold
+    runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
+
+    @field_validator("verdict", "where", "error", "trigger", mode="before")
+    @classmethod
+    def _plain_spaces(cls, value: object) -> object:
+        """These are matched to the letter, and pasted text brings other spaces with it."""
+        if isinstance(value, list):
+            return list(map(cls._plain_spaces, value))
+        return " ".join(value.split()) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.trigger:
+            raise ValueError("the trigger is empty, so it would cover the whole operator")
+        if not self.verdict.is_finding:
+            raise ValueError(f"{self.verdict} is not the verdict of a finding")
+        try:
+            self.case()
+        except (parser.ParseError, DecodeError, OpdiffError, OverflowError, TypeError) as error:
+            raise ValueError(f"the reproducer cannot be read: {one_line(error)}") from None
+        return self
+
+    @classmethod
+    def of(cls, symptom: Symptom, trigger: list[str], case: Case, tries: int = 1) -> Self:
+        text = parsable_text(case.model)
+        return cls(
+            **vars(symptom),
+            trigger=trigger,
+            threads=case.threads,
+            intermittent=tries > 1,
+            tries=tries,
+            model=text or "",
+            model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
+            runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
+        )
+
+    @cached_property
+    def content(self) -> str:
+        """The same for a copy."""
+        return self.model_dump_json()
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(self.verdict, self.where, self.error, self.optimized, self.optimizer)
+
+    def case(self) -> Case:
+        if self.model_base64:
+            model = ModelProto.FromString(base64.b64decode(self.model_base64))
+        else:
+            model = parser.parse_model(self.model)
+        runs = tuple(tuple(tensor.value() for tensor in run) for run in self.runs)
+        return Case(model, runs, self.threads)
+
+
+class KnownFinding(_Strict):
+    format: int
+    op: str
+    backend: str
+    provider: str = ""  # empty for any
+    releases: list[str] = []  # version ranges, any of which may match; empty for all
+    some_cpus: bool = False  # only those have it, so that a pass does not mean that it is fixed
+    why: str = Field(min_length=1)
+    link: str = ""
+    variants: list[KnownVariant] = Field(min_length=1)
+    _own: bool = False  # no key of the file
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is from the user's own folders."""
+        return self._own
+
+    def as_own(self) -> Self:
+        own = self.model_copy()
+        own._own = True
+        return own
+
+    @field_validator("op")
+    @classmethod
+    def _known_operator(cls, name: str) -> str:
+        try:
+            return GRAPH if name.lower() == GRAPH else parse_operator(name)
+        except OpdiffError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("releases")
+    @classmethod
+    def _valid_ranges(cls, ranges: list[str]) -> list[str]:
+        ranges = ["==" + text if text[:1].isdigit() else text for text in ranges]
+        for text in ranges:
+            try:
+                SpecifierSet(text)
+            except InvalidSpecifier:
+                raise ValueError(f"{text!r} is not a range such as '>=1.20,<1.28'") from None
+        return ranges
+
+    def applies_to(self, backend: BackendFacts) -> bool:
+        other_provider = self.provider.lower() not in ("", backend.provider.lower())
+        if self.backend.lower() != backend.name.lower() or other_provider:
+            return False
+        try:
+            version = Version(backend.version)
+        except InvalidVersion:
+            return not self.releases
+        ranges = map(SpecifierSet, self.releases or [""])
+        return any(allowed.contains(version, prereleases=True) for allowed in ranges)
+
+    def to_toml(self) -> str:
+        data = self.model_dump(exclude_defaults=True)
+        for fields in (data, *data["variants"]):
+            for key, value in fields.items():
+                if isinstance(value, str):
+                    fields[key] = toml_text(str(value))
+            if "runs" in fields:
+                fields["runs"] = _toml_runs(fields["runs"])
+        return tomlkit.dumps(data)
+
+
+def toml_text(text: str) -> String:
+    """Text of several lines is written as it reads, where TOML can hold it so."""
+    if "\n" in text and "\r" not in text:
+        with contextlib.suppress(InvalidStringError):
+            return tomlkit.string(text + "\n", literal=True, multiline=True)
+    return tomlkit.string(text)
+
+
+def _toml_runs(runs: list[list[dict[str, Any]]]) -> Any:
+    """One line for each tensor."""
+    written = tomlkit.array().multiline(True)
+    for run in runs:
+        tensors = tomlkit.array().multiline(True)
+        tensors.indent(4)
+        for tensor in run:
+            table = tomlkit.inline_table()
+            table.update(tensor)
+            tensors.append(table)
+        written.append(tensors)
+    return written
+
+
+def read_known(path: Path) -> KnownFinding:
+    data = read_toml(path)
+    check_format(data, KNOWN_FORMAT, path)
+    return validated(KnownFinding, data, path)

@@ -1,0 +1,271 @@
+"""The record of a run: the content of report.json."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import Self
+
+from pydantic import BaseModel, Field, computed_field
+
+from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import Finding
+
+REPORT_FORMAT = 1
+_MOST_REASONS = 40
+# Why a node of a user's model has nothing to be judged.
+NOT_TAKEN, NEVER_RAN = "it is in a branch that is not taken", "it never ran"
+RANDOM = "it draws at random"
+
+
+class Cpu(BaseModel):
+    name: str
+    features: list[str]
+
+
+class BackendRecord(BaseModel):
+    name: str
+    version: str
+    provider: str = ""
+    arguments: list[str] = []  # the options that select it
+    options: dict[str, str] = {}
+    cpu: Cpu | None = None
+    versions: dict[str, str] = {}  # of the system, Python and the packages around the runtime
+    notes: list[str] = []  # what its user may not expect of how it was set up
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+class Plan(BaseModel):
+    """What a run was asked to do."""
+
+    ops: list[str]  # with `graphs`, none stands for all
+    named: list[str] = []  # the operators that were asked for by name
+    replayed: list[str] = []  # the paths that `replay` was given
+    partial: bool = False  # `check` may leave nodes unjudged
+    graphs: bool = False
+    dtypes: list[str] = []
+    opsets: list[int] = []
+    examples: int | None = None
+    seconds: float | None = None
+    shard: tuple[int, int] = (1, 1)
+    # Sets of inputs in a block. A case's name is its seed, operator, block and place in it.
+    block: int = 100
+    strict: bool = False
+    timeout: float = 10
+    known: list[str] | None = []  # the user's folders of known findings; None for no known ones
+
+
+class Totals(BaseModel):
+    cases: int = 0
+    verdicts: dict[Verdict, int] = {}
+
+    @property
+    def judged(self) -> int:
+        return sum(count for verdict, count in self.verdicts.items() if verdict.is_judged)
+
+
+class Tally(Totals):
+    """One operator's counts."""
+
+    seconds: float = 0
+    # Why cases were unsupported or unspecified.
+    reasons: dict[Verdict, dict[str, int]] = {}
+    # Verdicts by version and dtype. A cell that was never tried is there, and empty.
+    grid: dict[int, dict[str, dict[Verdict, int]]] = {}
+
+    # The cells in which a probe found no kernel, and which therefore get few cases or none.
+    no_kernel: list[tuple[int, str]] = []
+
+    def count(self, verdict: Verdict, version: int, dtype: str, reason: str) -> None:
+        self.cases += 1
+        _add(self.verdicts, {verdict: 1})
+        if version:
+            _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), {verdict: 1})
+        if not verdict.is_judged:
+            self._add_reasons(verdict, {reason or "no reason given": 1})
+
+    def add(self, other: "Tally") -> None:
+        self.cases += other.cases
+        self.seconds += other.seconds
+        self.no_kernel = sorted({*self.no_kernel, *other.no_kernel})
+        _add(self.verdicts, other.verdicts)
+        for verdict, reasons in other.reasons.items():
+            self._add_reasons(verdict, reasons)
+        for version, row in other.grid.items():
+            for dtype, cell in row.items():
+                _add(self.grid.setdefault(version, {}).setdefault(dtype, {}), cell)
+
+    def _add_reasons(self, verdict: Verdict, reasons: dict[str, int]) -> None:
+        mine = self.reasons.setdefault(verdict, {})
+        for reason, count in reasons.items():
+            # A backend may word every refusal differently.
+            key = reason if reason in mine or len(mine) < _MOST_REASONS else "other reasons"
+            mine[key] = mine.get(key, 0) + count
+
+
+def _add(counts: dict[Verdict, int], more: dict[Verdict, int]) -> None:
+    for verdict, count in more.items():
+        counts[verdict] = counts.get(verdict, 0) + count
+
+
+class GraphTally(Tally):
+    """The counts of a run of graphs. Its grid is empty: a graph has no one version or dtype."""
+
+    nodes: int = 0
+    # Of the graphs whose optimized form was looked at: how many, how many differed, and how.
+    inspected: int = 0
+    rewritten: int = 0
+    rewrites: dict[str, int] = {}
+
+    def add(self, other: Tally) -> None:
+        super().add(other)
+        if isinstance(other, GraphTally):
+            self.nodes += other.nodes
+            self.inspected += other.inspected
+            self.rewritten += other.rewritten
+            self.rewrites = dict((Counter(self.rewrites) + Counter(other.rewrites)).most_common())
+
+
+class Fixed(BaseModel):
+    """A known finding none of whose reproducers fails any more."""
+
+    name: str
+    op: str
+
+
+class Fault(BaseModel):
+    """An error in opdiff itself, which says nothing of the runtime."""
+
+    op: str
+    error: str
+    traceback: str
+    cases: int = 1
+
+
+class NodeName(BaseModel):
+    """A node of a user's model, which may have no name of its own."""
+
+    name: str
+    op: str
+    output: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.op} {self.name!r}" if self.name else f"the {self.op} that makes {self.output!r}"
+        )
+
+
+class PassedOver(BaseModel):
+    reason: str
+    nodes: list[NodeName]
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether these nodes had a right result on these inputs, and yet were not judged."""
+        return self.reason not in (NOT_TAKEN, NEVER_RAN, RANDOM)
+
+
+class Place(BaseModel):
+    """Where a finding is in a user's model. It is kept out of the finding, which may be posted."""
+
+    finding: str
+    nodes: list[list[NodeName]]  # for each time that it was met
+    data_left: list[str]  # what its reproducer has that is not made up
+
+
+class ModelCheck(BaseModel):
+    """What `opdiff check` adds to a report, in which a case is then one node."""
+
+    path: str
+    inputs: list[str]  # of the first set
+    runs: int
+    made_up: bool
+    places: list[Place] = []
+    passed_over: list[PassedOver] = []
+    # Of the model as a whole: what could not be judged, failures with no reproducer, and mild ones.
+    unjudged: list[str] = []
+    unexplained: list[str] = []
+    notes: list[str] = []
+    not_run: list[str] = []  # why the runtime did not run it, where no finding says why
+
+
+class Progress(BaseModel):
+    """Where an operator's numbered cases have got to."""
+
+    next_block: int = 0
+    unfinished: list[tuple[int, int]] = []  # block, and the first of its cases still to do
+
+
+class Report(BaseModel):
+    format: int = REPORT_FORMAT
+    opdiff: str
+    seed: int
+    backend: BackendRecord
+    plan: Plan
+    started: str
+    seconds: float = 0
+    finished: bool = False
+    missing_shards: list[str] = []  # from `report`, as "I/N"
+    has_unfinished_shard: bool = False
+    not_done: list[str] = []  # other work that was asked for, and why it was not done
+    # In a run of graphs, an operator counts each that it is in, unless others made that one fail.
+    operators: dict[str, Tally] = {}
+    graphs: GraphTally | None = None
+    # The cases judged of each type and opset that was asked for by name: "float16", "opset 13".
+    judged_by_filter: dict[str, int] = {}
+    model: ModelCheck | None = None
+    findings: list[Finding] = []
+    fixed: list[Fixed] = []
+    stalls: int = 0  # cases that seemed to hang, but only once
+    faults: list[Fault] = []
+    progress: dict[str, Progress] = {}
+    # The runs that were merged into this one: each one's seed, and which shard of how many it was.
+    shards: list[tuple[int, int, int]] = []
+    # All that opdiff wrote in the report's folder, and so all that it may ever delete there.
+    files: list[str] = Field(default=[], repr=False)
+
+    @classmethod
+    def begin(cls, backend: BackendRecord, plan: Plan, seed: int | None = 0) -> Self:
+        """With no seed, it gets a fresh one."""
+        return cls(
+            opdiff=_release(),
+            seed=secrets.randbelow(2**31) if seed is None else seed,
+            backend=backend,
+            plan=plan,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def totals(self) -> Totals:
+        return _sum(self.tallies)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """Those that between them count each case once."""
+        return [self.graphs] if self.graphs else list(self.operators.values())
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether a run ended early, as against a shard's being absent."""
+        return self.has_unfinished_shard if self.missing_shards else not self.finished
+
+    def count_filters(self, more: Mapping[str, int]) -> None:
+        for name, count in more.items():
+            self.judged_by_filter[name] = self.judged_by_filter.get(name, 0) + count
+
+
+@cache
+def _release() -> str:
+    return metadata.version("opdiff")
+
+
+def _sum(tallies: Iterable[Tally]) -> Totals:
+    verdicts: Counter[Verdict] = Counter()
+    for tally in tallies:
+        verdicts.update(tally.verdicts)
+    return Totals(cases=verdicts.total(), verdicts={v: verdicts[v] for v in Verdict if verdicts[v]})

@@ -1,0 +1,37 @@
+"""What a runtime's optimizer makes of a model."""
+
+from collections import Counter
+
+from onnx import ModelProto
+
+from opdiff.backends.client import Worker
+from opdiff.backends.worker.adapter import ALL, OFF
+from opdiff.core.nodes import nested
+
+
+def rewrites(model: ModelProto, worker: Worker, timeout: float) -> list[str] | None:
+    """In a few words each; none if the graph is left alone, and None if the runtime does not say.
+
+    What it does even with optimizations off, such as casting float16, is not counted.
+    """
+    before = model if worker.spec.transform else worker.rewritten(model, OFF, timeout)
+    after = before and worker.rewritten(model, ALL, timeout)
+    if before is None or after is None:
+        return None
+    old, new = (Counter(_kinds(saved)) for saved in (before, after))
+    found = [*(f"makes {op}" for op in new - old), *(f"removes {op}" for op in old - new)]
+    return found or ["moves nodes"] * (_results(before) != _results(after))
+
+
+def _kinds(model: ModelProto) -> list[str]:
+    nodes = nested(model.graph.node)
+    return [f"{n.op_type} ({n.domain})" if n.domain else n.op_type for n in nodes]
+
+
+def _results(model: ModelProto) -> set[tuple[str, ...]]:
+    """Casts are left out, as those that a runtime inserts get new names each time."""
+    nodes = list(nested(model.graph.node))
+    cast = {
+        name for node in nodes if node.op_type == "Cast" for name in (*node.input, *node.output)
+    }
+    return {(node.op_type, *node.output) for node in nodes if cast.isdisjoint(node.output)}

@@ -1,0 +1,97 @@
+"""A model rewriter as a backend: the oracles run what it makes, so no runtime has a say."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import ModelProto, checker
+
+from opdiff.backends.client import Reply, Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.backends.supervisor import Supervisor
+from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.case import Case, fed_inputs
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.expectation import Expectation, example_of
+from opdiff.core.values import Value
+from opdiff.core.verdict import Verdict
+from opdiff.judge.compare import compare_outputs
+from opdiff.judge.question import ask
+
+# A tool numbers its nodes, which would make one fault look like many.
+_NODE_NAMES = re.compile(r"(?<=Node)\([^)]*\)|\s*==> Context:.*", re.S)
+
+
+def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker:
+    return (_TransformWorker if spec.transform else Worker)(spec, started)
+
+
+class _TransformWorker(Worker):
+    def run_many(
+        self, cases: Sequence[tuple[Case, Sequence[Optimization]]], timeout: float
+    ) -> list[list[Reply]]:
+        answered = zip(cases, super().run_many(cases, timeout), strict=False)
+        return [
+            [replace(self._evaluated(case, reply), past=reply.past) for reply in own]
+            for (case, _), own in answered
+        ]
+
+    def _evaluated(self, case: Case, reply: Reply) -> Reply:
+        if reply.status != "ran":
+            return reply
+        model = ModelProto.FromString(np.asarray(reply.outputs[0][0]).tobytes())
+        try:
+            return self._outputs(case, _fed_alike(case, model))
+        except NoOracle as error:
+            return Reply("unsupported", f"what it makes cannot be judged: {error}")
+        except (InvalidCase, checker.ValidationError) as error:
+            return Reply("error", f"it makes an invalid model: {_NODE_NAMES.sub('', str(error))}")
+
+    def _outputs(self, case: Case, made: Case) -> Reply:
+        """Where both models allow one result, it is that one: neither has to round as the other."""
+        before, after = ask(case, self.facts.profile), ask(made, self.facts.profile)
+        _check_declared(case.model, made.model)
+        rights = [list(map(example_of, e.outputs)) for e in before.evaluations]
+        if [len(e.outputs) for e in after.evaluations] != list(map(len, rights)):
+            return Reply(
+                "ran", outputs=[list(map(example_of, e.outputs)) for e in after.evaluations]
+            )
+        for question in (after, *after.wider()):
+            runs = zip(question.evaluations, rights, strict=True)
+            outputs = [_nearest(e.outputs, right, e.slots) for e, right in runs]
+            if all(
+                a is b
+                for run, right in zip(outputs, rights, strict=True)
+                for a, b in zip(run, right, strict=True)
+            ):
+                break
+        return Reply("ran", outputs=outputs)
+
+
+def _nearest(allowed: list[Expectation], rights: list[Value], slots: list[int]) -> list[Value]:
+    verdicts = (result.verdict for result in compare_outputs(allowed, rights, slots))
+    return [
+        example_of(own) if verdict.is_finding and verdict is not Verdict.DISPUTED else right
+        for own, right, verdict in zip(allowed, rights, verdicts, strict=True)
+    ]
+
+
+def _fed_alike(case: Case, model: ModelProto) -> Case:
+    """A tool may drop an input that nothing reads, but may not ask for a new one."""
+    names = [info.name for info in fed_inputs(case.model.graph)]
+    wanted = [info.name for info in fed_inputs(model.graph)]
+    if new := [name for name in wanted if name not in names]:
+        raise InvalidCase(f"it has a new input {new[0]!r}")
+    return Case(
+        model, tuple(tuple(run[names.index(name)] for name in wanted) for run in case.inputs)
+    )
+
+
+def _check_declared(original: ModelProto, model: ModelProto) -> None:
+    """Not by shape inference, which is at times the one that is wrong."""
+    try:
+        checker.check_model(original)
+    except checker.ValidationError:
+        return
+    checker.check_model(model)

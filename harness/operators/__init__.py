@@ -1,0 +1,1 @@
+"""What opdiff knows of each operator: its schema, oracle, generator and traits."""

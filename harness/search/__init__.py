@@ -1,3 +1,0 @@
-"""Shrinking, grouping and campaigns. Private to opdiff."""
-
-__all__: list[str] = []

@@ -1,0 +1,181 @@
+"""Settings: `[tool.opdiff]` in pyproject.toml, overridden by options."""
+
+import contextlib
+import difflib
+import math
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from humanfriendly import InvalidSize, parse_size
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from opdiff.backends.spec import ONNXRUNTIME, BackendSpec, parse_options
+from opdiff.core.errors import OpdiffError, one_line
+from opdiff.core.files import read_toml, validated
+from opdiff.findings.report import Plan
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
+
+
+def _duration(value: object) -> float:
+    text = str(value).strip().lower()
+    parts = re.findall(_NUMBER + "([a-z]*)", text)
+    if re.fullmatch(rf"({_NUMBER}[a-z]+\s*)+|{_NUMBER}", text) and all(
+        u in _SECONDS for _, u in parts
+    ):
+        seconds = math.fsum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if seconds > 0:
+            return seconds
+    raise ValueError(f"{value!r} is not a time such as 90, 90s, 10m or 8h")
+
+
+def _memory(value: object) -> int:
+    with contextlib.suppress(InvalidSize):
+        if (size := parse_size(str(value), binary=True)) >= 1 << 20:
+            return size
+    raise ValueError(f"{value!r} is not a size such as 500M or 4G")
+
+
+def _shard(value: object) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"{value!r} is not I/N with I from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _words(value: object) -> list[str]:
+    """One name or several, in a list or with commas between them."""
+    words = [word for item in _listed(value) for word in re.split(r"[,\s]+", str(item)) if word]
+    if not words and _listed(value):
+        raise ValueError("is empty")
+    return words
+
+
+def _pairs(value: object) -> list[object]:
+    """KEY=VALUE texts, or a table."""
+    return [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _listed(value)
+
+
+Duration = Annotated[float, BeforeValidator(_duration)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    backend: str = ONNXRUNTIME
+    python: str | None = None
+    provider: str | None = None
+    provider_library: str | None = None
+    option: Annotated[list[str], BeforeValidator(_pairs)] = []
+    transform: str | None = None
+    op: Annotated[list[str], BeforeValidator(_words)] = []
+    graphs: bool = False
+    dtype: Annotated[list[str], BeforeValidator(_words)] = []
+    opset: Annotated[list[int], BeforeValidator(_words)] = []
+    time: Duration | None = None
+    examples: int | None = Field(default=None, ge=1)
+    seed: int | None = None
+    jobs: int | None = Field(default=None, ge=1)
+    shard: Annotated[tuple[int, int], BeforeValidator(_shard)] = (1, 1)
+    dask: str | None = None
+    timeout: Duration = 10
+    memory: Annotated[int, BeforeValidator(_memory)] = BackendSpec.memory
+    known: Annotated[list[Path], BeforeValidator(_listed)] = []
+    no_known: bool = False
+    strict: bool = False
+    out: Path = Path("opdiff-report")
+
+    @property
+    def backend_spec(self) -> BackendSpec:
+        return BackendSpec(
+            self.backend.strip(),
+            self.python,
+            self.provider,
+            self.memory,
+            parse_options(self.option),
+            self.provider_library,
+            self.transform,
+        )
+
+    def plan(self, **asked: Any) -> Plan:
+        """With what every command that judges has in common."""
+        known = None if self.no_known else list(map(str, self.known))
+        return Plan(**{"ops": [], **asked}, strict=self.strict, timeout=self.timeout, known=known)
+
+
+def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
+    """The settings file's, under an `earlier` run's, under the options given."""
+    given = {key: value for key, value in options.items() if value not in (None, [], ())}
+    stored = _stored() | dict(earlier or {})
+    if "time" in given or "examples" in given:  # one budget replaces the other
+        stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
+    if "backend" in given or "transform" in given:  # and so does one thing to test
+        stored = {
+            key: value for key, value in stored.items() if key not in ("backend", "transform")
+        }
+    if "==" in str(given.get("backend")):
+        stored.pop("python", None)
+    return validated(Settings, stored | given, "bad option")
+
+
+def describe_settings(options: Mapping[str, Any]) -> str:
+    """One line that names the backend and the settings file, or what is wrong with them."""
+    try:
+        spec = load_settings(options).backend_spec
+    except OpdiffError as error:
+        return one_line(error, limit=1000)
+    is_default = spec.name == ONNXRUNTIME and not spec.transform
+    words = ["--backend", ONNXRUNTIME] * is_default + spec.arguments()
+    file = settings_file() or "none, as no pyproject.toml has [tool.opdiff]"
+    return one_line(f"{shlex.join(words).removeprefix('--')}; settings file: {file}", limit=1000)
+
+
+def settings_file() -> Path | None:
+    """The nearest pyproject.toml that has `[tool.opdiff]`."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if not (path := folder / "pyproject.toml").is_file():
+            continue
+        tables = _table_names(read_toml(path))
+        if "tool.opdiff" in tables:
+            return path
+        # To pass over a misspelt one would be to test the default backend in place of the user's.
+        if near := next(filter(_is_near_miss, tables), None):
+            raise OpdiffError(f"{path} has [{near}]; did you mean [tool.opdiff]?")
+    return None
+
+
+def _table_names(data: dict[str, Any]) -> list[str]:
+    tables = {name: table for name, table in data.items() if isinstance(table, dict)}
+    tools = (name for name in tables if name.lower() in ("tool", "tools"))
+    return [*tables, *(f"{tool}.{name}" for tool in tools for name in tables[tool])]
+
+
+def _is_near_miss(table: str) -> bool:
+    return bool(difflib.get_close_matches(table.lower().split(".")[-1], ["opdiff"], cutoff=0.8))
+
+
+def _stored() -> dict[str, Any]:
+    if not (path := settings_file()):
+        return {}
+    folder, table = path.parent, read_toml(path)["tool"]["opdiff"]
+    if isinstance(table, dict):
+        table = {key.replace("-", "_"): value for key, value in table.items()}
+    settings = validated(Settings, table, f"{path} [tool.opdiff]")
+    # Paths in a file are relative to it, wherever opdiff is run from.
+    if "known" in table:
+        table["known"] = [folder / known.expanduser() for known in settings.known]
+    if "out" in table:
+        table["out"] = folder / settings.out.expanduser()
+    if settings.python and "/" in settings.python:
+        table["python"] = str(folder / Path(settings.python).expanduser())
+    if settings.provider_library and (folder / settings.provider_library).is_file():
+        table["provider_library"] = str(folder / settings.provider_library)
+    return dict(table)

@@ -1,0 +1,1 @@
+"""Facts about a case, which triggers are made of."""

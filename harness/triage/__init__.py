@@ -1,0 +1,1 @@
+"""Whether a failure is one that is known already, or a new finding."""

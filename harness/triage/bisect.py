@@ -1,0 +1,136 @@
+"""Which releases of onnxruntime have a bug. Bugs come back, so every minor release is tried."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import groupby, pairwise
+
+from packaging.version import Version
+
+from opdiff.backends.client import Worker
+from opdiff.backends.releases import newest_below
+from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
+from opdiff.core.case import NO_HISTORY, Case, History
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.judge.judge import Judgement
+from opdiff.judge.question import Question
+from opdiff.judge.runner import Trials
+from opdiff.triage.history import After
+from opdiff.triage.known import TRIES_IF_INTERMITTENT
+
+
+class Outcome(StrEnum):
+    """The most telling first."""
+
+    HAS = "has it"
+    OTHER = "fails otherwise"
+    PASSES = "passes"
+    UNJUDGED = "cannot run it"
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    case: Case
+    symptom: Symptom | None  # None if any failure counts
+    intermittent: bool = False
+    history: History = NO_HISTORY
+
+
+@dataclass
+class Timeline:
+    """Of one bug, which has it wherever any of its reproducers shows it."""
+
+    name: str
+    reproducers: list[Reproducer]
+    outcomes: dict[Version, Outcome] = field(default_factory=dict)
+
+    def spans(self) -> list[tuple[Version, Version, Version | None]]:
+        """Each run of releases that have it: its first, its last, and the one after."""
+        judged = sorted(
+            r for r, outcome in self.outcomes.items() if outcome is not Outcome.UNJUDGED
+        )
+        runs = [list(run) for _, run in groupby(judged, lambda r: self.outcomes[r] is Outcome.HAS)]
+        return [
+            (run[0], run[-1], later[0] if later else None)
+            for run, later in pairwise([*runs, []])
+            if self.outcomes[run[0]] is Outcome.HAS
+        ]
+
+    def ranges(self) -> list[str]:
+        return [f">={first}" + f",<{after}" * bool(after) for first, _, after in self.spans()]
+
+
+def bisect(
+    timelines: Sequence[Timeline],
+    releases: Sequence[Version],
+    spec: BackendSpec,
+    timeout: float,
+    progress: Callable[[Version], None],
+) -> None:
+    """With no `releases`: the last of each minor release, and then the patches before a change."""
+    questions: dict[int, Question] = {}
+
+    def attempt(release: Version, chosen: Sequence[Timeline]) -> None:
+        progress(release)
+        with Worker(replace(spec, name=f"{ONNXRUNTIME}=={release}")) as worker:
+            trials = Trials(worker, timeout)
+            for timeline in chosen:
+                outcomes = (_outcome(r, questions, trials) for r in timeline.reproducers)
+                timeline.outcomes[release] = _most_telling(outcomes)
+
+    coarse = sorted(releases or _minor_releases())
+    for release in coarse:
+        attempt(release, timelines)
+    for older, newer in () if releases else zip([None, *coarse], coarse, strict=False):
+        changed = [h for h in timelines if _has(h, newer) != _has(h, older)]
+        for release in _patches_before(newer) if changed else ():
+            attempt(release, changed)
+
+
+def _has(timeline: Timeline, release: Version | None) -> bool:
+    return release is not None and timeline.outcomes[release] is Outcome.HAS
+
+
+def _minor_releases() -> Iterator[Version]:
+    limit = None
+    while release := newest_below(limit):
+        yield release
+        limit = Version(f"{release.major}.{release.minor}")
+
+
+def _patches_before(last: Version) -> Iterator[Version]:
+    release: Version | None = last
+    while release and release.micro:
+        release = newest_below(release)
+        if not release or release.release[:2] != last.release[:2]:
+            return
+        yield release
+
+
+def _most_telling(outcomes: Iterator[Outcome]) -> Outcome:
+    seen = set()
+    for outcome in outcomes:
+        if outcome is Outcome.HAS:
+            return outcome
+        seen.add(outcome)
+    return min(seen, key=list(Outcome).index)
+
+
+def _outcome(reproducer: Reproducer, questions: dict[int, Question], trials: Trials) -> Outcome:
+    question = questions.get(id(reproducer))
+    if question is None or question.no_oracle:  # each release stands in for itself
+        question = questions[id(reproducer)] = trials.ask_stored(reproducer.case)
+    trials = After(trials, reproducer.history) if reproducer.history else trials
+    for _ in range(TRIES_IF_INTERMITTENT if reproducer.intermittent else 1):
+        judgement = trials.judge_fully(question)
+        if judgement.verdict.is_finding:
+            return Outcome.HAS if _is_alike(reproducer.symptom, judgement) else Outcome.OTHER
+    return Outcome.PASSES if judgement.verdict is Verdict.AGREE else Outcome.UNJUDGED
+
+
+def _is_alike(symptom: Symptom | None, judgement: Judgement) -> bool:
+    """By the verdict alone: between releases errors are reworded, and optimizers renamed."""
+    if symptom is None:
+        return True
+    values = {Verdict.WRONG_VALUE, Verdict.IMPRECISE}
+    return symptom.verdict is judgement.verdict or {symptom.verdict, judgement.verdict} == values

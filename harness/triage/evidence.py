@@ -1,0 +1,194 @@
+"""Turns a judged failure into a variant: what the reader sees, and the files of its folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import numpy_helper, printer
+
+from opdiff.backends.repro import repro_script
+from opdiff.backends.worker.adapter import ALL
+from opdiff.core.case import NO_HISTORY, History, fed_inputs
+from opdiff.core.dtypes import dtype_name, is_complex, is_float
+from opdiff.core.errors import one_line
+from opdiff.core.expectation import example_of, unspecified_elements
+from opdiff.core.folder import folder_files
+from opdiff.core.model_text import node_lines
+from opdiff.core.nodes import working_nodes
+from opdiff.core.values import Array, Value, element_texts, type_text, value_text, widened
+from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import GRAPH, Blame, Cells, Evidence, Shown, Status, Variant
+from opdiff.judge.blame import blame
+from opdiff.judge.compare import Comparison
+from opdiff.judge.judge import Judgement
+from opdiff.judge.question import GraphQuestion, Question
+from opdiff.judge.runner import Trials
+from opdiff.operators.step import Step
+from opdiff.triage.drawings import drawings
+
+_MOST_CELLS = 128
+_HEAT_STRETCHES = 512
+_MOST_MODEL_TEXT = 20_000
+
+
+def make_variant(
+    failure: Judgement,
+    trials: Trials,
+    trigger: Sequence[str],
+    status: Status = "new",
+    *,
+    history: History = NO_HISTORY,
+    blamed: Blame | None = None,
+) -> Variant:
+    failure = failure.in_full()
+    question, worker = failure.question, trials.worker
+    expectations = [evaluation.outputs for evaluation in question.evaluations]
+    expected = [[example_of(output) for output in run] for run in expectations]
+    evidence = _evidence(failure, worker.facts.provider, bool(worker.facts.levels))
+    if status != "flaky":
+        blamed = blamed or blame(failure, worker, trials.usual_wait)
+        evidence.before, evidence.after = drawings(failure, worker, trials.usual_wait)
+    evidence.notes += _history_notes(history)
+    if question.no_oracle:
+        evidence.notes.append(
+            one_line(f"there is {question.no_oracle}, so what it gives unoptimized is expected")
+        )
+    files = folder_files(question.case, expected, history)
+    is_transformed = worker.spec.transform and failure.verdict is not Verdict.HANG and not history
+    if is_transformed and (made := worker.rewritten(question.case.model, ALL, trials.usual_wait)):
+        lines = "; ".join(line.strip() for line in node_lines(made))
+        evidence.notes.append(one_line(f"it makes: {lines or 'no nodes'}", limit=2000))
+    files["repro.py"] = repro_script(
+        question.case,
+        expectations,
+        question.evaluations[0].slots,
+        failure.symptom,
+        worker.spec,
+        worker.facts,
+        trials.timeout,
+        history,
+    ).encode()
+    steps = [step for evaluation in question.evaluations for step in evaluation.steps]
+    values = [*(value for step in steps for value in step.inputs), *expected[0]]
+    values += [item for value in values if isinstance(value, list) for item in value]
+    sizes = [value.size for value in values if isinstance(value, np.ndarray)]
+    op = steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type
+    is_graph, symptom = isinstance(question, GraphQuestion), failure.symptom
+    if is_graph and blamed:
+        symptom = replace(symptom, optimizer="+".join(blamed.optimizers))
+    return Variant(
+        op=GRAPH if is_graph else op,
+        ops=_operators(question, steps) if is_graph else [],
+        blame=blamed,
+        version=steps[0].schema.version if steps and not is_graph else 0,
+        dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
+        symptom=symptom,
+        trigger=list(trigger),
+        traits=[] if status == "known" else sorted(question.traits),
+        status=status,
+        size=(max(sizes, default=0), sum(sizes)),
+        evidence=evidence,
+        files=files,
+    )
+
+
+def _operators(question: Question, steps: Sequence[Step]) -> list[str]:
+    """A node with no oracle has no step."""
+    nodes = working_nodes(question.case.model) if question.no_oracle else [s.node for s in steps]
+    return list(dict.fromkeys(node.op_type for node in nodes))
+
+
+def _history_notes(history: History) -> list[str]:
+    count = len(history.before)
+    parts = [f"the {count} case{'s' * (count != 1)} in ran_before/"] if count else []
+    parts += [f"this case, up to {history.tries:,} times"] if history.tries > 1 else []
+    return [f"to bring it back, one process runs {', and then '.join(parts)}"] * bool(parts)
+
+
+def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidence:
+    case, evaluation = failure.question.case, failure.question.evaluations[failure.run]
+    graph = case.model.graph
+    setting = [provider.removesuffix("ExecutionProvider")] if provider else []
+    if has_optimizer:
+        setting.append(f"optimizations {'on' if failure.symptom.optimized else 'off'}")
+    if case.threads > 1:
+        setting.append(f"{case.threads} threads")
+
+    inputs = [
+        _shown(info.name + (f" (run {run + 1})" if len(case.inputs) > 1 else ""), value)
+        for run, values in enumerate(case.inputs)
+        for info, value in zip(fed_inputs(graph), values, strict=True)
+    ]
+    inputs += [_shown(f"{t.name} (constant)", numpy_helper.to_array(t)) for t in graph.initializer]
+
+    comparison = failure.comparison
+    which = f" {graph.output[failure.output].name}" if len(graph.output) > 1 else ""
+    which += f" (run {failure.run + 1})" if len(case.inputs) > 1 else ""
+    expected = comparison.expected if comparison else example_of(evaluation.outputs[0])
+    free = unspecified_elements(evaluation.outputs[failure.output])
+    if comparison and comparison.bound is not None:
+        free = np.isinf(comparison.bound)
+    results = [] if expected is None else [_shown("expected" + which, expected, free)]
+    notes = [one_line(failure.message, limit=1000)] if failure.message else []
+    cells = None
+    if comparison:
+        results.append(_shown("got" + which, failure.got))
+        if comparison.differs is not None:
+            assert isinstance(expected, np.ndarray)
+            assert isinstance(failure.got, np.ndarray)
+            cells = cells_of(expected, failure.got, comparison.differs)
+            notes += _error_against_bound(comparison, expected, failure.got)
+    operators = list(
+        dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
+    )
+    if isinstance(failure.question, GraphQuestion):
+        operators = _operators(failure.question, evaluation.steps)
+    return Evidence(
+        operator=", ".join(operators),
+        setting=", ".join(setting),
+        nodes=node_lines(case.model),
+        model=printer.to_text(case.model)[:_MOST_MODEL_TEXT],
+        inputs=inputs,
+        results=results,
+        notes=notes,
+        cells=cells,
+        partly_unspecified=free is not None and bool(free.any()),
+    )
+
+
+def _shown(name: str, value: Value, hidden: Array | None = None) -> Shown:
+    return Shown(name=name, type=type_text(value), text=value_text(value, hidden=hidden))
+
+
+def cells_of(expected: Array, got: Array, differs: Array) -> Cells:
+    flat = differs.ravel()
+    large = flat.size > _MOST_CELLS
+    start = max(min(int(flat.argmax()) - 8, flat.size - 32), 0) if large else 0
+    window = slice(start, start + 32 if large else None)
+    stretches = np.array_split(flat, min(flat.size, _HEAT_STRETCHES)) if large else []
+    return Cells(
+        shape=list(expected.shape),
+        start=start,
+        expected=element_texts(expected.ravel()[window]),
+        got=element_texts(got.ravel()[window]),
+        differs=flat[window].tolist(),
+        total_differing=int(flat.sum()),
+        heat=[float(f"{stretch.mean():.2g}") for stretch in stretches],
+    )
+
+
+def _error_against_bound(comparison: Comparison, expected: Array, got: Array) -> list[str]:
+    assert comparison.differs is not None
+    assert comparison.bound is not None
+    at = np.unravel_index(comparison.differs.argmax(), expected.shape)
+    count = int(comparison.differs.sum())
+    place = f"[{','.join(map(str, at))}]"
+    note = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
+    if is_float(expected.dtype) or is_complex(expected.dtype):
+        with np.errstate(all="ignore"):
+            error, bound = abs(widened(expected)[at] - widened(got)[at]), comparison.bound[at]
+        allowed = "none" if bound < 1e-320 else f"{bound:.2g}"
+        note += f": error {error:.2g}, where rounding allows {allowed}"
+    if comparison.verdict is Verdict.IMPRECISE:
+        note += "; extra rounding or an overflow on the way would account for it"
+    return [note]

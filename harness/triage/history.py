@@ -1,0 +1,127 @@
+"""Failures that one run in a fresh process does not show: finds what brings them back."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from statistics import mean
+
+from opdiff.backends.client import Stopped
+from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.case import Case, History
+from opdiff.core.verdict import Verdict
+from opdiff.judge.judge import Judgement, judge_many, run_unjudged
+from opdiff.judge.question import Question
+from opdiff.judge.runner import Trials
+
+_STEADY_RUNS = 3
+_SEARCH_SECONDS = 10
+_MOST_TRIES, _LEAST_TRIES, _LARGEST_BATCH = 5000, 100, 64
+# A replay gets this many times the mean of so many waits, and then misses once in 3,000 times.
+_SAMPLES, _MARGIN = 5, 20
+_KEPT_UNSHRUNK = 8
+
+
+class After(Trials):
+    """Judges each case in a fresh process, after a history and until it fails as badly as this."""
+
+    def __init__(
+        self,
+        trials: Trials,
+        history: History,
+        verdict: Verdict = Verdict.REJECTED,
+        out_of_time: Callable[[], bool] = lambda: False,
+    ) -> None:
+        vars(self).update(vars(trials))  # it goes on at the pace that they have learnt
+        self._history, self._verdict, self._out_of_time = history, verdict, out_of_time
+        self.tries_taken = 0
+
+    def _timed(
+        self,
+        question: Question,
+        wait: float,
+        exactly: bool = False,
+        only: Optimization | None = None,
+    ) -> Judgement:
+        self.worker.refresh()
+        wait = min(wait, self.timeout) if exactly else self._allowing_for_start(wait)
+        run_unjudged(self._history.before, self.worker, wait)
+        seen, self.tries_taken = list[Judgement](), 0
+        while left := self._history.tries - self.tries_taken:
+            batch = [question] * min(left, self.tries_taken + 1, _LARGEST_BATCH)
+            for judgement in judge_many(batch, self.worker, wait):
+                self.tries_taken += 1
+                if judgement.verdict.rank <= self._verdict.rank:
+                    return judgement
+                seen = [min([*seen, judgement], key=lambda each: each.verdict.rank)]
+            if self._out_of_time():
+                break
+        return seen[0]
+
+
+def is_steady(failure: Judgement, trials: Trials) -> bool:
+    """Whether a fresh process shows it at once, and goes on failing."""
+    for dirty_heap in (True, False):  # a dirtied heap brings out unwritten memory, or hides it
+        trials.worker.refresh(dirty_heap=dirty_heap)
+        runs = (trials.judge_fully(failure.question).verdict for _ in range(_STEADY_RUNS))
+        if next(runs) is failure.verdict and all(verdict.is_finding for verdict in runs):
+            return True
+    return False
+
+
+class HistorySearch:
+    """Has a few seconds in all, for the history and for shrinking the case under it."""
+
+    def __init__(self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]) -> None:
+        self._failure, self._trials, self._out_of_time = failure, trials, out_of_time
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+        self._past = failure.reply.past if failure.reply else None
+
+    def is_spent(self) -> bool:
+        return time.monotonic() > self._deadline or self._out_of_time()
+
+    def after(self, history: History) -> After:
+        return After(self._trials, history, self._failure.verdict, self.is_spent)
+
+    def shortest(self, with_earlier: bool = True) -> History | None:
+        """The case by itself, many times, if that will do; or else the fewest earlier cases."""
+        earlier = self._past.cases() if self._past and with_earlier else []
+        runs = 4 * self._past.total if self._past else 0
+        with contextlib.suppress(Stopped):
+            if earlier and self._tries_to_fail(History(tuple(earlier))):
+                return self._alone(max(runs, _LEAST_TRIES)) or History(self._fewest(earlier))
+            return self._alone(max(runs, _MOST_TRIES))
+        return None
+
+    def best_guess(self) -> History:
+        """For a failure that nothing brought back."""
+        earlier = self._past.cases()[-_KEPT_UNSHRUNK:] if self._past else []
+        return History(tuple(earlier), _MOST_TRIES)
+
+    def _tries_to_fail(self, history: History) -> int:
+        """0 if it does not."""
+        if self.is_spent():
+            return 0
+        trials = self.after(history)
+        is_alike = trials.judge(self._failure.question).verdict is self._failure.verdict
+        return trials.tries_taken if is_alike else 0
+
+    def _alone(self, limit: int) -> History | None:
+        tries = (self._tries_to_fail(History(tries=limit)) for _ in range(_SAMPLES))
+        if not (waits := list(takewhile(bool, tries))):
+            return None
+        is_clockwork = len(waits) == _SAMPLES and len(set(waits)) == 1 and waits[0] > 1
+        return History(tries=2 * waits[0] if is_clockwork else round(_MARGIN * mean(waits)))
+
+    def _fewest(self, cases: Sequence[Case]) -> tuple[Case, ...]:
+        """Drops ever shorter stretches, the oldest first."""
+        kept, size = tuple(cases), len(cases)
+        while size > 1 and not self.is_spent():
+            size, start = (size + 1) // 2, 0
+            while start < len(kept):
+                fewer = kept[:start] + kept[start + size :]
+                if fewer and self._tries_to_fail(History(fewer)):
+                    kept = fewer
+                else:
+                    start += size
+        return kept

@@ -1,0 +1,211 @@
+"""Finds known findings, and replays them to learn which still hold."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Self
+
+from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.case import History
+from opdiff.core.errors import OpdiffError
+from opdiff.core.files import read_text
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Blame, Key, Known, Variant
+from opdiff.findings.known_file import KnownFinding, KnownVariant, read_known
+from opdiff.findings.report import Fixed
+from opdiff.judge.blame import blame, cures
+from opdiff.judge.judge import Judgement
+from opdiff.judge.question import Question
+from opdiff.judge.runner import Trials
+from opdiff.triage.evidence import make_variant
+from opdiff.triage.history import After
+
+KnownFindings = dict[Path, KnownFinding]
+
+TRIES_IF_INTERMITTENT = 30
+_HANGS_IF_INTERMITTENT = 3  # each costs a wait
+_LEAST_IN_A_PART = 30  # each part costs a fresh process, and a search for the optimizers at fault
+
+
+def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None) -> KnownFindings:
+    """The known findings that opdiff ships, and those in the user's folders or files.
+
+    With `ops`, the shipped ones of other operators are not read. A user's always are, so that a
+    mistake in one shows at once.
+    """
+    shipped = known_files(Path(str(resources.files("opdiff.diff_tests") / "known")))
+    if ops is not None:
+        lines = {f'op = "{op}"' for op in ops}
+        shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
+    own = [path for folder in folders for path in known_files(folder)]
+    paths = {path: read_text(path) for path in (*shipped, *own)}
+    by_text: dict[str, KnownFinding] = {}
+    for path, text in paths.items():
+        by_text[text] = by_text.get(text) or read_known(path)
+    known = {path: by_text[text] for path, text in paths.items()}
+    return known | {path: known[path].as_own() for path in own}
+
+
+def known_files(folder: Path) -> list[Path]:
+    if not folder.exists():
+        raise OpdiffError(f"{folder}: no such folder of known findings")
+    paths = [folder] if folder.is_file() else folder.rglob("*.[tT][oO][mM][lL]")
+    # Hidden files are editors' and file managers' litter.
+    return [path for path in sorted(paths) if not path.name.startswith(".")]
+
+
+@dataclass
+class KnownState:
+    live: list[Variant] = field(default_factory=list)
+    fixed: list[Fixed] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, states: Iterable[Self]) -> Self:
+        whole = cls()
+        for state in states:
+            whole.live += state.live
+            whole.fixed += state.fixed
+        return whole
+
+
+class LiveKnown:
+    """Replays an operator's known findings only when they are first needed."""
+
+    def __init__(self, known: KnownFindings, trials: Trials) -> None:
+        self.fixed: list[Fixed] = []
+        self._known, self._trials = known, trials
+        self._variants: dict[str, dict[Key, Variant]] = {}
+
+    def of(self, op: str) -> dict[Key, Variant]:
+        if op not in self._variants:
+            state = replay_known(self._known, [op], self._trials)
+            self._variants[op] = {variant.key: variant for variant in state.live}
+            self.fixed += state.fixed
+        return self._variants[op]
+
+
+def in_parts(known: KnownFindings, ops: Collection[str], jobs: int) -> list[KnownFindings]:
+    """Those of these operators, in a few parts for each job. Copies stay together."""
+    wanted = {path: finding for path, finding in known.items() if finding.op in ops}
+    size = max(_LEAST_IN_A_PART, sum(len(f.variants) for f in wanted.values()) // (4 * jobs) + 1)
+    parts: list[KnownFindings] = []
+    homes: dict[str, KnownFindings] = {}
+    room = 0
+    for path, finding in wanted.items():
+        if (content := finding.variants[0].content) not in homes:
+            if room <= 0:
+                parts.append({})
+                room = size
+            homes[content], room = parts[-1], room - len(finding.variants)
+        homes[content][path] = finding
+    return parts
+
+
+def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> KnownState:
+    """Only a variant whose reproducer still fails in the same way may explain anything."""
+    wanted, facts = set(ops), trials.worker.facts
+    findings = {path: f for path, f in known.items() if f.op in wanted and f.applies_to(facts)}
+    # By content, so that one that several files hold is replayed once.
+    distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
+    for path, finding in findings.items():
+        for order, stored in enumerate(finding.variants):
+            distinct.setdefault(stored.content, (path, order, stored))
+    entries = list(distinct.values())
+    judgements = _replay([(path, stored) for path, _, stored in entries], trials)
+    state, blames = KnownState(), defaultdict[tuple[str, Symptom], list[Blame]](list)
+    for (path, order, stored), judgement in zip(entries, judgements, strict=True):
+        if not _shows(stored, judgement):
+            continue
+        finding = findings[path]
+        blamed = _blame(stored, judgement, trials, blames[finding.op, stored.symptom])
+        if stored.optimizer and not blamed.optimizers:
+            continue  # with no optimizer to turn off, it would explain another's failures
+        variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
+        variant.op, variant.order = finding.op, order
+        variant.known = Known(
+            name=path.stem,
+            why=finding.why,
+            link=finding.link,
+            releases=finding.releases,
+            own=finding.is_own,
+        )
+        state.live.append(variant)
+    verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
+    for path, finding in findings.items():
+        own = {verdicts[stored.content] for stored in finding.variants}
+        by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
+        if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
+            state.fixed.append(Fixed(name=path.stem, op=finding.op))
+    if state.live:
+        trials.worker.refresh()
+    return state
+
+
+def _blame(stored: KnownVariant, failure: Judgement, trials: Trials, alike: list[Blame]) -> Blame:
+    """`alike` gathers those of the variants with this symptom, of which one often holds again."""
+    worker, wait = trials.worker, trials.usual_wait
+    for earlier in reversed(alike):
+        if cures(Optimization("all", tuple(earlier.optimizers)), failure, worker, wait):
+            return earlier
+    # An optimizer's name may differ from release to release, so it is only a hint.
+    found = blame(failure, worker, wait, stored.optimizer.split("+") if stored.optimizer else [])
+    alike += [found] if found.optimizers else []
+    return found
+
+
+def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
+    return judgement.symptom == replace(stored.symptom, optimizer="")
+
+
+def _replay(entries: list[tuple[Path, KnownVariant]], trials: Trials) -> list[Judgement]:
+    """In batches first. One that does not show its symptom there is given a run of its own."""
+    questions = [_question(stored, path, trials) for path, stored in entries]
+    lasting = [
+        question
+        for question, (_, stored) in zip(questions, entries, strict=True)
+        if stored.verdict not in (Verdict.CRASH, Verdict.HANG)
+    ]
+    batched = dict(zip(lasting, _in_batches(lasting, trials), strict=True))
+    return [
+        first if (first := batched.get(q)) and _shows(stored, first) else _alone(stored, q, trials)
+        for q, (_, stored) in zip(questions, entries, strict=True)
+    ]
+
+
+def _in_batches(questions: list[Question], trials: Trials) -> Iterator[Judgement]:
+    done = 0
+    while done < len(questions):
+        judgements = trials.judge_many(questions[done : done + trials.batch_size])
+        done += len(judgements)
+        yield from judgements
+
+
+def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
+    try:
+        question = trials.ask_stored(stored.case())
+    except OpdiffError as error:
+        raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
+    if missing := [trait for trait in stored.trigger if trait not in question.traits]:
+        raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0]!r}")
+    return question
+
+
+def _alone(stored: KnownVariant, question: Question, trials: Trials) -> Judgement:
+    """A race may hang as often as it shows its symptom, so it is not given the whole time limit."""
+    if stored.tries > 1:
+        return After(trials, History(tries=stored.tries), stored.verdict).judge(question)
+    is_brief = stored.verdict is Verdict.HANG or stored.intermittent
+    judge = trials.judge if is_brief else trials.judge_fully
+    tries, hangs = (
+        (TRIES_IF_INTERMITTENT, _HANGS_IF_INTERMITTENT) if stored.intermittent else (1, 1)
+    )
+    judgement = judge(question)
+    for _ in range(tries):
+        hangs -= judgement.verdict is Verdict.HANG
+        if _shows(stored, judgement) or not hangs:
+            break
+        trials.worker.refresh()
+        judgement = judge(question)
+    return judgement

@@ -1,0 +1,1 @@
+"""The default domain, with a folder for each family of operators."""

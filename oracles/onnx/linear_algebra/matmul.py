@@ -1,0 +1,253 @@
+"""Matrix products."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.dtypes import DTYPES, integer_range, is_float, is_integer
+from opdiff.core.expectation import Expectation, Unspecified, Within, settled
+from opdiff.core.values import Array
+from opdiff.operators.registry import Context, oracle, require, traits
+from opdiff.operators.step import Step
+from opdiff.oracles.bounds import Approx, exactly, working_precision
+from opdiff.oracles.onnx.quantization.requantize import accumulated, centred, requantized
+from opdiff.traits.node import broadcast_traits, count_traits, saturation_traits
+
+Shape = tuple[int, ...]
+_BLOCK = 2**20  # elements
+
+
+def whole_sums(formula: Callable[..., Any], *operands: Array) -> Expectation:
+    """Sums of products of integers. Ruling integer-overflow: where no order of them overflows."""
+    dtype = operands[0].dtype
+    sizes = formula(*(np.abs(operand.astype(np.float64)) for operand in operands))
+    overflows = sizes > integer_range(dtype)[1] * (1 - 2.0**-40) + 0.5
+    return settled(exactly(np.asarray(formula(*operands), dtype), overflows))
+
+
+def _broadcast(*shapes: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def _check_product(a: Array, b: Array) -> None:
+    require(a.ndim and b.ndim, "a scalar is no matrix")
+    fits = a.shape[-1] == b.shape[-min(b.ndim, 2)]
+    fits &= _broadcast(a.shape[:-2], b.shape[:-2]) is not None
+    require(fits, f"{list(a.shape)} cannot be multiplied by {list(b.shape)}")
+
+
+def _is_wide(b: Array) -> bool:
+    return b.ndim == 2 and b.size > _BLOCK and b.shape[1] > 1
+
+
+def _by_columns(product: Callable[[slice], Any], b: Array) -> Within:
+    """A block of columns at a time, since a real model's weights would not fit in float64."""
+    step = max(_BLOCK // len(b), 1)
+    parts: list[Within] = [product(slice(at, at + step)) for at in range(0, b.shape[1], step)]
+    value, bound, loose = (
+        np.concatenate([getattr(part, field) for part in parts], -1)
+        for field in ("value", "bound", "loose")
+    )
+    return Within(value, bound, loose, in_range=all(part.in_range for part in parts))
+
+
+@oracle("MatMul", newest=13)
+def matmul(ctx: Context, a: Array, b: Array) -> Expectation:
+    _check_product(a, b)
+    if is_integer(a.dtype):
+        return whole_sums(np.matmul, a, b)
+    if _is_wide(b):
+        return _by_columns(lambda columns: matmul(ctx, a, b[:, columns]), b)
+    precision = working_precision(ctx.profile, a.dtype)
+    return (Approx.of(a, precision) @ Approx.of(b, precision)).stored(a.dtype)
+
+
+def _transposed(a: Array, b: Array, attributes: dict[str, Any]) -> tuple[Array, Array]:
+    return (
+        a.swapaxes(-1, -2) if attributes["transA"] and a.ndim > 1 else a,
+        b.T if attributes["transB"] else b,
+    )
+
+
+@oracle("Gemm", newest=29)
+def gemm(
+    ctx: Context, a: Array, b: Array, c: Any = None, *, alpha: float, beta: float, **flips: int
+) -> Expectation:
+    require(b.ndim == 2 and (a.ndim == 2 or ctx.version >= 29), "A or B has the wrong rank")
+    a, b = _transposed(a, b, flips)
+    _check_product(a, b)
+    shape, dtype = (*a.shape[:-1], b.shape[1]), a.dtype
+    if c is None:
+        c, beta = np.zeros((), dtype), 0.0
+    require(_broadcast(c.shape, shape) == shape, f"C does not broadcast to {list(shape)}")
+    if is_integer(dtype):
+        low, high = integer_range(dtype)
+        if not all(factor % 1 == 0 and low <= factor <= high for factor in (alpha, beta)):
+            # Ruling gemm-integer-factors.
+            return Unspecified("alpha or beta is not an integer of the operands' type")
+        factors = (np.array(int(factor), dtype) for factor in (alpha, beta))
+        return whole_sums(lambda a, b, c, p, q: p * (a @ b) + q * c, a, b, c, *factors)
+
+    if _is_wide(b):
+        full, plain = np.broadcast_to(c, shape), dict.fromkeys(flips, 0)
+        return _by_columns(
+            lambda part: gemm(ctx, a, b[:, part], full[..., part], alpha=alpha, beta=beta, **plain),
+            b,
+        )
+    precision = working_precision(ctx.profile, dtype)
+    left, right = Approx.of(a, precision), Approx.of(b, precision)
+    product, factor = left @ right, left.constant(alpha)
+    forms = [product]
+    if alpha != 1:
+        forms = [product * factor, (left * factor) @ right, left @ (right * factor)]
+    if beta:
+        bias = Approx.of(c, precision) * left.constant(beta)
+        # The products may be added to it one by one.
+        growth = bias.size * a.shape[-1] * precision.unit
+        bias = Approx(bias.value, bias.error + growth, precision, bias.overflow)
+        forms = [form + bias for form in forms]
+    # Ruling gemm-zero-factor: BLAS does not read what it multiplies by 0. Version 29 says so of C.
+    unread = (alpha == 0) & product.special | (beta == 0 and ctx.version < 29) & ~np.isfinite(c)
+    return forms[0].unknown_where(unread).stored(dtype, allowed=tuple(forms[1:]))
+
+
+@oracle("GroupedMatMul", newest=29)
+def grouped_matmul(
+    ctx: Context, x: Array, weights: Array, groups: Array, bias: Any = None, *, transB: int
+) -> Expectation:
+    require((x.ndim, weights.ndim, groups.ndim) == (2, 3, 2), "the ranks must be 2, 3 and 2")
+    weights = weights.swapaxes(1, 2) if transB else weights
+    count, terms, width = weights.shape
+    require(x.shape == (len(groups), terms), "input must have shape [M, K]")
+    require(bias is None or bias.shape == (count, width), "bias must have shape [G, N]")
+    require(((groups >= 0) & (groups < count)).all(), "a group index is out of range")
+    if bias is not None:  # one more term, which may come anywhere in the sum
+        x = np.concatenate([x, np.ones((len(x), 1), x.dtype)], axis=1)
+        weights = np.concatenate([weights, bias[:, None]], axis=1)
+    precision = working_precision(ctx.profile, x.dtype)
+    every = Approx.of(x, precision) @ Approx.of(weights, precision)
+    return every[groups, np.arange(len(x))[:, None]].stored(x.dtype)
+
+
+def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, Shape]:
+    """Both with two axes at least, and the shape of their product."""
+    _check_product(a, b)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+    return np.atleast_2d(a), b if b.ndim > 1 else b[:, None], shape
+
+
+def _lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
+    """A scale or zero point of the whole matrix, or of each line along the `summed` axis."""
+    if parameter is None or parameter.size == 1:
+        return None if parameter is None else parameter.reshape(())
+    if parameter.ndim == 1:
+        parameter = np.expand_dims(parameter, summed)
+    # Ruling per-column: QLinearMatMul's text calls the number of columns K.
+    lines = list(matrix.shape)
+    lines[summed] = 1
+    # The text does not broadcast them over a batch, so a runtime may refuse that.
+    require(list(parameter.shape) == lines, "a scale or zero point has the wrong shape")
+    return parameter
+
+
+@oracle("MatMulInteger", newest=10)
+def matmul_integer(
+    ctx: Context, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Expectation:
+    a, b, shape = _as_matrices(a, b)
+    total = centred(a, _lined_up(a_zero, a, -1)) @ centred(b, _lined_up(b_zero, b, -2))
+    return accumulated(total.reshape(shape))
+
+
+@oracle("QLinearMatMul", newest=21)
+def qlinear_matmul(ctx: Context, *inputs: Array) -> Expectation:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    a, b, shape = _as_matrices(a, b)
+    require(y_scale.size == y_zero.size == 1, "y needs one scale and one zero point")
+    precision = working_precision(ctx.profile, DTYPES["float32"])
+    left = Approx(centred(a, _lined_up(a_zero, a, -1)), 0.0, precision)
+    right = Approx(centred(b, _lined_up(b_zero, b, -2)), 0.0, precision)
+    total = left @ right
+    parts = np.broadcast_arrays(
+        total.value,
+        total.error if is_float(a.dtype) or is_float(b.dtype) else 0.0,
+        _lined_up(a_scale, a, -1),
+        _lined_up(b_scale, b, -2),
+    )
+    sums, error, *scales = (part.reshape(shape) for part in parts)
+    output = y_scale.reshape(()), y_zero.reshape(())
+    return requantized(ctx, sums, scales[0], scales[1], *output, error=error, ties_to_even=True)
+
+
+def _product_traits(a: Array, b: Array) -> Iterator[str]:
+    yield from (f"{name} is a vector" for name, x in (("A", a), ("B", b)) if x.ndim == 1)
+    a, b, shape = _as_matrices(a, b)
+    for name, length in zip("MKN", (*a.shape[-2:], b.shape[-1]), strict=True):
+        yield from count_traits(name, length) if length != 1 else []
+    yield from ["empty output"] if 0 in shape else []
+    if max(a.ndim, b.ndim) > 2:
+        yield from (f"{name} is batched" for name, x in (("A", a), ("B", b)) if x.ndim > 2)
+        yield from broadcast_traits(**{"A's batch": a.shape[:-2], "B's batch": b.shape[:-2]})
+        count = np.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+        yield from ["batch>1" if count else "empty batch"] if count != 1 else []
+
+
+# The lengths M, K and N say these better.
+_SIZES = r"size.*|rank.*|several long axes|empty (input|[aAbBC])"
+_IMPLIES = {
+    "[MN]=0": "empty output",
+    "empty batch": "empty output|.*batch.*",
+    "alpha[<=]0": "alpha!=1",
+    "beta[<=]0": "beta!=1",
+    "alpha!=1": "alpha set",
+    "beta!=1": "beta set",
+    "two products may pass 16 bits": "[aAbB] has .*|[MKN]>.*|.*batch.*|.* not 0",
+    "quantized per row": "M.*|empty output|. is batched|.* lacks axes|a_zero_point given",
+    "quantized per column": "N>1|b_zero_point given|a_zero_point omitted",
+}
+
+
+@traits("MatMul", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
+def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[str]:
+    return _product_traits(a, b)
+
+
+@traits("Gemm", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
+def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[str]:
+    a, b = _transposed(a, b, attributes)
+    yield from _product_traits(a, b)
+    yield from (f"{name}!=1" for name in ("alpha", "beta") if attributes[name] != 1)
+    if c is not None:
+        yield from broadcast_traits(C=c.shape, Y=(*a.shape[:-1], b.shape[1]))
+
+
+@traits("GroupedMatMul")
+def grouped_traits(step: Step, x: Array, weights: Array, groups: Array, *_: Any, **__: int) -> Any:
+    lengths = {"M": len(x), "K": x.shape[1], "G": len(weights), "S": groups.shape[1]}
+    return [trait for name, n in lengths.items() if n != 1 for trait in count_traits(name, n)]
+
+
+@traits(
+    "MatMulInteger",
+    "QLinearMatMul",
+    enabling="K>1",
+    replaces=_SIZES + r"|.*_(scale|point) has .*|[ab]_zero_point dtype=.*|empty .*",
+    implies=_IMPLIES,
+)
+def quantized_traits(step: Step, *inputs: Any) -> Iterator[str]:
+    if len(inputs) == 8:
+        a, _, a_zero, b, _, b_zero = inputs[:6]
+    else:
+        a, b, a_zero, b_zero = (*inputs, None, None)[:4]
+    yield from _product_traits(a, b)
+    yield from saturation_traits(a, b) if a.shape[-1] > 1 else []
+    for name, zero, lines in (("a", a_zero, "row"), ("b", b_zero, "column")):
+        if zero is not None and centred(zero, None).any():
+            yield f"{name}_zero_point not 0"
+        if zero is not None and (zero.size != 1 or zero.ndim > 1):
+            yield f"quantized per {lines}"

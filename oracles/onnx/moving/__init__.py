@@ -1,0 +1,1 @@
+"""Operators that move, select or make elements, and compute nothing."""

@@ -1,0 +1,233 @@
+"""Normalizations by the input's own statistics: layer, RMS, instance, group and mean-variance."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from opdiff.core.dtypes import dtype_of, is_float
+from opdiff.core.expectation import OneOf, Within
+from opdiff.core.values import Array
+from opdiff.operators.registry import Context, oracle, require, traits
+from opdiff.operators.step import Step
+from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, precision_of, working_precision
+from opdiff.oracles.onnx.moving.arguments import one_axis
+from opdiff.oracles.onnx.normalization.batch_norm import rearranged
+from opdiff.traits.node import count_traits
+
+Axes = tuple[int, ...]
+
+
+def _average(x: Approx, axes: Axes) -> Approx:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return x.mean(lambda array: array.sum(axes, keepdims=True), count, count)
+
+
+@dataclass(frozen=True)
+class _Moments:
+    x: Approx
+    mean: Approx
+    variance: Approx
+    one_pass_variance: Approx  # which cancels when the mean dwarfs the spread
+
+    def deviations(self, epsilon: float) -> tuple[Approx, Approx]:
+        eps = Approx.attribute(epsilon, self.x.precision)
+        return (self.variance + eps).sqrt(), (self.one_pass_variance + eps).sqrt()
+
+
+def _moments(x: Approx, axes: Axes) -> _Moments:
+    mean = _average(x, axes)
+    centred = x - mean
+    return _Moments(x, mean, _average(centred * centred, axes), _average(x * x, axes) - mean * mean)
+
+
+def _standardized(moments: _Moments, scale: Array, bias: Array, epsilon: float) -> list[Approx]:
+    """The form of the text, the one-pass form, and then the other sound ones."""
+    x, mean, dtype = moments.x, moments.mean, scale.dtype
+    gain, shift = Approx.of(scale, x.precision), Approx.of(bias, x.precision)
+    centred, deviations = x - mean, moments.deviations(epsilon)
+    # The second stage works in the input's own type.
+    staged = [((centred / d).rounded_to(dtype) * gain).rounded_to(dtype) for d in deviations]
+    y, one_pass = (form + shift for form in staged)
+    return [y, one_pass, *rearranged(y, x, mean, deviations[0], gain, shift)]
+
+
+def _stored(forms: list[Approx], like: Array) -> Within:
+    y, one_pass, *allowed = (form.moved(lambda a: a.reshape(like.shape)) for form in forms)
+    return y.stored(like.dtype, allowed=tuple(allowed), unstable=(one_pass,))
+
+
+def _stash_precision(stash_type: int) -> Precision:
+    require(is_float(dtype_of(stash_type)), "stash_type must be a floating-point type")
+    return precision_of(dtype_of(stash_type))
+
+
+def _trailing_axes(x: Array, axis: int, *parameters: Array) -> Axes:
+    first = one_axis(axis, x.ndim)
+    for parameter in parameters:
+        pairs = zip(parameter.shape[::-1], x.shape[::-1], strict=False)
+        fits = parameter.ndim <= x.ndim and all(mine in (1, theirs) for mine, theirs in pairs)
+        require(fits, f"{list(parameter.shape)} does not broadcast to {list(x.shape)}")
+    return tuple(range(first, x.ndim))
+
+
+@oracle("LayerNormalization", newest=17)
+def layer_normalization(
+    ctx: Context,
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+) -> tuple[Within, ...]:
+    bias = np.zeros((), x.dtype) if bias is None else bias
+    axes = _trailing_axes(x, axis, scale, bias)
+    stashes = (TensorProto.FLOAT, TensorProto.BFLOAT16)
+    require(stash_type in stashes, "stash_type is the type of Mean: float32 or bfloat16")
+    moments = _moments(Approx.of(x, _stash_precision(stash_type)), axes)
+    inverse, one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
+    # Ruling infinite-mean: a running mean, as in Welford's method, turns infinity into NaN.
+    mean = moments.mean.unknown_where(np.isinf(moments.mean.value))
+    return (
+        _stored(_standardized(moments, scale, bias, epsilon), x),
+        mean.stored(dtype_of(stash_type)),
+        inverse.stored(dtype_of(stash_type), unstable=(one_pass,)),
+    )
+
+
+@oracle("RMSNormalization", newest=23)
+def rms_normalization(
+    ctx: Context, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
+) -> Within:
+    axes, precision = _trailing_axes(x, axis, scale), _stash_precision(stash_type)
+    data, gain = Approx.of(x, precision), Approx.of(scale, precision)
+    rms = (_average(data * data, axes) + Approx.attribute(epsilon, precision)).sqrt()
+    y = (data / rms).rounded_to(scale.dtype) * gain
+    # The product is rounded to the output's type even where the first stage is finer.
+    allowed = (data * (gain / rms), data * gain / rms, y.rounded_to(scale.dtype))
+    return y.stored(scale.dtype, allowed=allowed)
+
+
+@oracle("InstanceNormalization", newest=22)
+def instance_normalization(
+    ctx: Context, x: Array, scale: Array, bias: Array, *, epsilon: float
+) -> Within:
+    require(x.ndim >= 2, "needs a batch and channels")
+    precision = working_precision(ctx.profile, x.dtype)
+    return _by_groups(x, scale, bias, x.shape[1], epsilon, precision)
+
+
+@oracle("GroupNormalization", newest=21, first_opset=21)
+def group_normalization(
+    ctx: Context,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float,
+    stash_type: int,
+) -> Within:
+    require(x.ndim >= 2, "needs a batch and channels")
+    require(num_groups > 0 and x.shape[1] % num_groups == 0, "num_groups must divide the channels")
+    return _by_groups(x, scale, bias, num_groups, epsilon, _stash_precision(stash_type))
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    """As batch, group, channel of the group, and cell."""
+    return x.reshape(x.shape[0], groups, x.shape[1] // max(groups, 1), math.prod(x.shape[2:]))
+
+
+def _by_groups(
+    x: Array, scale: Array, bias: Array, groups: int, epsilon: float, precision: Precision
+) -> Within:
+    require(scale.shape == bias.shape == x.shape[1:2], "needs a scale and a bias for each channel")
+    moments = _moments(Approx.of(_grouped(x, groups), precision), (2, 3))
+    scale, bias = (_grouped(parameter[None], groups) for parameter in (scale, bias))
+    return _stored(_standardized(moments, scale, bias, epsilon), x)
+
+
+def _listed_axes(x: Array, axes: Sequence[int]) -> Axes:
+    require(all(-x.ndim <= axis < x.ndim for axis in axes), f"rank {x.ndim} lacks one of {axes}")
+    return tuple({axis % x.ndim for axis in axes} or range(x.ndim))
+
+
+@oracle("MeanVarianceNormalization", newest=29)
+def mean_variance_normalization(
+    ctx: Context, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
+) -> OneOf:
+    reduced, precision = _listed_axes(x, axes), working_precision(ctx.profile, x.dtype)
+    moments = _moments(Approx.of(x, precision), reduced)
+    count = math.prod(x.shape[axis] for axis in reduced)
+    # One element, or only zeros, leave nothing to round. There epsilon alone keeps NaN away.
+    flat = (count == 1) | ~moments.x.value.any(reduced, keepdims=True)
+
+    def normalized(variance: Approx, epsilon: float, most_error: float = np.inf) -> Approx:
+        y = (moments.x - moments.mean) / (variance.sqrt() + Approx.attribute(epsilon, precision))
+        error = np.where(flat, ANY_ZERO, np.minimum(y.error, most_error))
+        return Approx(y.value, error, precision, np.where(flat, variance.overflow, y.overflow))
+
+    def reading(epsilon: float) -> Within:
+        # Whatever the mean's error, no element is over sqrt(count) deviations from it.
+        y = normalized(moments.variance, epsilon, 2 * math.sqrt(count) if epsilon > 0 else np.inf)
+        return y.stored(x.dtype, unstable=(normalized(moments.one_pass_variance, epsilon),))
+
+    # Ruling mvn-epsilon: version 9 has it in the function body, but not in the text.
+    return OneOf([reading(epsilon), reading(0.0)] if ctx.version < 13 else [reading(epsilon)])
+
+
+def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[str]:
+    """A row is the elements that share their statistics."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    yield from count_traits("row", count)
+    if x.size > count:
+        yield "rows>1"
+    if x.size and count > 1 and centred:
+        values = x.astype(np.float64)
+        if (np.abs(values.mean(axes)) > 8 * values.std(axes)).any():
+            yield "mean dwarfs spread"
+
+
+_ROWS: dict[str, Any] = {"enabling": "rows?>1", "implies": {"rows?>.*": "size>.*"}}
+
+
+@traits("LayerNormalization", "RMSNormalization", **_ROWS)
+def layer_traits(
+    step: Step, x: Array, scale: Array, bias: Array | None = None, *, axis: int, **attributes: Any
+) -> Iterator[str]:
+    axes = _trailing_axes(x, axis)
+    yield from _row_traits(x, axes, centred=step.node.op_type == "LayerNormalization")
+    if len(axes) > 1:
+        yield "several axes"
+    if scale.dtype != x.dtype:
+        yield "mixed types"
+    for name, parameter in (("scale", scale), ("bias", bias)):
+        if parameter is not None and parameter.shape != x.shape[axis:]:
+            yield f"{name} broadcast"
+            if math.prod(parameter.shape[: -len(axes)]) != 1:
+                yield f"{name} differs between rows"
+
+
+@traits("InstanceNormalization", "GroupNormalization", **_ROWS)
+def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
+    grouped = _grouped(x, attributes.get("num_groups") or x.shape[1])
+    yield from _row_traits(grouped, (2, 3))
+    lengths = {"batch": len(x), "channels": x.shape[1], "group": grouped.shape[2]}
+    yield from (f"{name}>1" for name, length in lengths.items() if length > 1)
+
+
+@traits("MeanVarianceNormalization", replaces="axes>.*", **_ROWS)
+def mean_variance_traits(step: Step, x: Array, *, axes: list[int], **_: float) -> Iterator[str]:
+    reduced = _listed_axes(x, axes)
+    yield from _row_traits(x, reduced)
+    if x.size and (x.astype(np.float64).std(reduced) < 0.01).any():
+        yield "deviation<0.01"
+    if axes != sorted(axes, key=lambda axis: axis % x.ndim):
+        yield "axes unsorted"
+    if sorted(reduced) != list(range(x.ndim - len(reduced), x.ndim)):
+        yield "inner axis"

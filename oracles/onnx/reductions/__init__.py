@@ -1,0 +1,1 @@
+"""Operators that fold or order the elements along some axes."""

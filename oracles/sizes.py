@@ -1,0 +1,35 @@
+"""How large a result its operands ask for, known before any memory is spent on it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdiff.core.expectation import Expectation
+
+# The operand that holds a shape, or repeats.
+_SHAPES = {"ConstantOfShape": 0} | dict.fromkeys(
+    ("Expand", "Tile", "AffineGrid", "CenterCropPad", "Col2Im"), 1
+)
+_SHAPES |= {"MaxUnpool": 2, "Resize": 3}
+# The operand that holds a length, or what is added to some.
+_LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
+_LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)
+SIZED_BY_VALUES = frozenset({*_SHAPES, *_LENGTHS, "Range", "Upsample"})
+
+
+def least_size(op: str, inputs: Sequence[Expectation]) -> float:
+    """Of the result of one of `SIZED_BY_VALUES`; 0 where that cannot be told."""
+
+    def numbers(slot: int) -> list[float]:
+        value = inputs[slot] if slot < len(inputs) else None
+        is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "iuf"
+        return list(map(float, np.ravel(value)[:64])) if is_numeric else []  # type: ignore[arg-type]
+
+    if op == "Range":
+        limits = [*numbers(0), *numbers(1), *numbers(2)]
+        return (limits[1] - limits[0]) / limits[2] if len(limits) == 3 and limits[2] else 0
+    if op in _LENGTHS:
+        return max(numbers(_LENGTHS[op]), default=0)
+    size = math.prod(max(number, 1) for number in numbers(_SHAPES.get(op, len(inputs))))
+    return size * (getattr(inputs[0], "size", 1) if op == "Tile" else 1)

@@ -1,0 +1,86 @@
+"""What a check of a user's model has shown, as plain text."""
+
+from collections import Counter
+
+from opdiff.core.errors import one_line
+from opdiff.findings.finding import Finding
+from opdiff.findings.report import ModelCheck, NodeName, Report
+
+_MOST_NAMES = 12
+
+
+def inputs_line(model: ModelCheck) -> str:
+    source = (
+        " (made up)" if model.made_up else f" (the first of {model.runs} sets)" * (model.runs > 1)
+    )
+    return one_line(f"inputs{source}: {', '.join(model.inputs) or 'none'}", 2000)
+
+
+def finding_lines(finding: Finding, model: ModelCheck) -> list[str]:
+    """Where it is in the model, whether it is known, and whether its reproducer may be posted."""
+    head, places = finding.variants[0], [p for p in model.places if p.finding == finding.id]
+    groups = [nodes for place in places for nodes in place.nodes]
+    lines = [f"in your model: {_listed(nodes)}" for nodes in groups[:_MOST_NAMES]]
+    lines += [f"and in {len(groups) - _MOST_NAMES} more places"] * (len(groups) > _MOST_NAMES)
+    if known := head.known:
+        releases = " or ".join(known.releases) or "all"
+        lines.append(f"known finding: {known.name}; releases that have it: {releases}")
+        lines.append(f"why: {known.why} {known.link}")
+        if not known.own:
+            lines.append("that opdiff knows it excuses nothing: only your own --known does")
+    else:
+        lines.append("new finding: no known finding explains it")
+    if head.blame and not head.blame.workaround and head.trigger:
+        lines.append(
+            f"workaround: another release, or a node without one of: {', '.join(head.trigger)}"
+        )
+    if left := list(dict.fromkeys(item for place in places for item in place.data_left)):
+        lines.append(
+            f"the bug needs some of your data, which is in the reproducer: {', '.join(left)}"
+        )
+    else:
+        lines.append(
+            "none of your data is left in the reproducer: its values and names are made up"
+        )
+    return [one_line(line, 2000) for line in lines]
+
+
+def coverage_lines(report: Report) -> list[str]:
+    model, totals = report.model, report.totals
+    assert model
+    lines = [f"{totals.judged:,} of {totals.cases:,} nodes judged"]
+    for group in model.passed_over:
+        counts = Counter(node.op for node in group.nodes).most_common(_MOST_NAMES)
+        kinds = ", ".join(f"{count} {op}" for op, count in counts)
+        lines.append(f"not judged, as {group.reason} ({kinds}): {_listed(group.nodes)}")
+    lines += (f"not judged: {text}" for text in dict.fromkeys([*model.not_run, *model.unjudged]))
+    lines += (
+        f"wrong, but could not be cut out: {text}" for text in dict.fromkeys(model.unexplained)
+    )
+    lines += (f"note: {text}" for text in dict.fromkeys(model.notes))
+    return [one_line(line, 2000) for line in lines]
+
+
+def conclusion(report: Report) -> str:
+    model, totals = report.model, report.totals
+    assert model
+    if model.unexplained or any(f.verdict.fails(strict=False) for f in report.findings):
+        return "the runtime gets this model wrong"
+    if not totals.judged:
+        return "nothing can be said of this model"
+    if not report.finished:
+        return "the check did not finish"
+    if model.not_run:
+        return (
+            "no fault in what was judged, which is not the whole model: the runtime does not run it"
+        )
+    if report.findings or model.notes:
+        return "some results are imprecise or disputed"
+    if totals.judged < totals.cases or model.unjudged:
+        return "no fault in what was judged, which is not the whole model"
+    return "every node and every output agrees on these inputs"
+
+
+def _listed(nodes: list[NodeName]) -> str:
+    more = f" and {len(nodes) - _MOST_NAMES:,} more" * (len(nodes) > _MOST_NAMES)
+    return ", ".join(map(str, nodes[:_MOST_NAMES])) + more

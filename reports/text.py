@@ -1,0 +1,141 @@
+"""Findings as plain text, the same in pytest and on the command line."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+from opdiff.core.errors import one_line
+from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import Finding, Variant
+from opdiff.findings.gate import gate
+from opdiff.findings.report import BackendRecord, Fixed, GraphTally, Report
+
+
+def verdict_words(variant: Variant) -> str:
+    symptom = variant.symptom
+    return symptom.where if "overwritten" in symptom.where else symptom.verdict.replace("-", " ")
+
+
+def headline(variant: Variant, backend: BackendRecord) -> str:
+    evidence = variant.evidence
+    setting = f" ({evidence.setting})" if evidence.setting else ""
+    return one_line(f"{evidence.operator}: {verdict_words(variant)} on {backend}{setting}")
+
+
+def needs(variant: Variant) -> str:
+    if variant.status == "flaky":
+        return ", ".join([*variant.trigger, "earlier runs in the same process, or chance"])
+    return ", ".join(variant.trigger) or "nothing in particular"
+
+
+def blame_words(variant: Variant) -> str:
+    """What is at fault; empty where that was not found out."""
+    blame = variant.blame
+    if blame is None:
+        return ""
+    if blame.on == "kernel":
+        return f"the {variant.op} kernel"
+    if blame.on == "transform":
+        return "the transform: the oracles ran what it made"
+    if blame.on == "graph":
+        return "the graph as a whole: each of its nodes is right alone"
+    names = " and ".join(blame.optimizers)
+    return f"the optimizer{' ' * bool(names)}{names}, from level {blame.level}"
+
+
+def blame_lines(variant: Variant) -> list[str]:
+    if variant.blame is None:
+        return []
+    ways = [f"workaround: {variant.blame.workaround}"] if variant.blame.workaround else []
+    return [one_line(line) for line in (f"at fault: {blame_words(variant)}", *ways)]
+
+
+def subject(variant: Variant) -> str:
+    """A few words for what a finding is about."""
+    return variant.symptom.optimizer or ", ".join(variant.ops) or variant.op
+
+
+def title(variant: Variant) -> str:
+    """Its operators, after the optimizer if one is at fault."""
+    operator, optimizer = variant.evidence.operator, variant.symptom.optimizer
+    return f"{optimizer} on {operator}" if optimizer else operator
+
+
+def evidence_lines(variant: Variant) -> list[str]:
+    evidence = variant.evidence
+    values = [*evidence.inputs, *evidence.results]
+    name_width = max((len(value.name) for value in values), default=0)
+    type_width = max((len(value.type) for value in values), default=0)
+    table = [f"{v.name:{name_width}} {v.type:{type_width}}  {v.text}" for v in values]
+    lines = (*evidence.nodes, *table, *evidence.notes)
+    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+
+
+def failure_text(variant: Variant, backend: BackendRecord) -> str:
+    body = "\n".join("  " + line for line in evidence_lines(variant))
+    head = [headline(variant, backend), f"needs: {one_line(needs(variant))}", *blame_lines(variant)]
+    return "\n".join([*head, "", body])
+
+
+def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> str:
+    """A command that exits 1 while the bug is there."""
+    folder = str(Path(path))
+    words = ["opdiff", "replay", "./" + folder if folder.startswith("-") else folder]
+    words += backend.arguments
+    words += ["--no-known"] if variant.known else []
+    words += [] if variant.symptom.verdict.fails(strict=False) else ["--strict"]
+    return shlex.join(words)
+
+
+def description(finding: Finding) -> str:
+    head = finding.variants[0]
+    what = head.known.name if head.known else f"{verdict_words(head)}; needs {needs(head)}"
+    return one_line(f"{subject(head)}: {what}")
+
+
+def summary_line(finding: Finding) -> str:
+    return f"{finding.status} finding: {description(finding)}"
+
+
+def fixed_line(fixed: Fixed) -> str:
+    return one_line(f"fixed: {fixed.op}: {fixed.name} no longer reproduces")
+
+
+def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
+    order = sorted(verdicts, key=lambda verdict: (verdict is not Verdict.AGREE, verdict.rank))
+    return ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in order) or "no cases"
+
+
+def graph_counts(graphs: GraphTally) -> str:
+    size = f"{graphs.nodes / (graphs.cases or 1):.0f} nodes on average"
+    return f"{graphs.cases:,} graphs, of {size}: {verdict_counts(graphs.verdicts)}"
+
+
+def rewrite_share(graphs: GraphTally) -> str:
+    if not graphs.inspected:
+        return "The backend does not show what it rewrites."
+    return (
+        f"The optimizer changed {graphs.rewritten / graphs.inspected:.0%} of the graphs "
+        f"({graphs.rewritten:,} of the {graphs.inspected:,} that were looked at)."
+    )
+
+
+def finding_counts(report: Report) -> str:
+    decision = gate(report)
+    rest = [finding for finding in report.findings if not decision.fails(finding)]
+    failing, known = len(decision.failing), sum(finding.status == "known" for finding in rest)
+    word = "new" if all(finding.status != "known" for finding in decision.failing) else "failing"
+    counts = [f"{failing} {word} finding{'s' * (failing != 1)}"]
+    if others := len(rest) - known:
+        counts.append(f"{others} not failing")
+    counts += [f"{known} known"] if known else []
+    counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
+    return ", ".join(counts)
+
+
+def stall_lines(report: Report) -> list[str]:
+    count = f"{report.stalls:,} case{'s' * (report.stalls != 1)}"
+    why = "a busy machine does that, and so does a rare hang"
+    return [f"{count} gave no answer in a short wait, but did when run again; {why}"] * bool(
+        report.stalls
+    )

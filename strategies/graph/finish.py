@@ -1,0 +1,89 @@
+"""How a grown graph is written as a model: its outputs, its declared shapes, and its runs."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.net import (
+    ALL_SHAPES,
+    CONSTANT,
+    INITIALIZER,
+    INPUT,
+    OUTPUT_SHAPES,
+    RANKS_ONLY,
+    Leaf,
+    Net,
+)
+from opdiff.core.nodes import reads
+from opdiff.oracles.trace import TracedCase, traced
+from opdiff.strategies.graph.builder import MOST_NODES, Tensor, all_of_use
+from opdiff.strategies.graph.respelling import respelled
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.sketch import Sketch
+
+
+def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> TracedCase:
+    """Leaves the sketch as it is, so that it can be written again."""
+    read = {name for node in g.nodes for name in reads(node)}
+    outputs = []
+    for node in g.nodes:
+        loose = [name for name in node.output if name and name not in read]
+        is_used = not read.isdisjoint(node.output)
+        kept = [name for name in loose if rng.chance(60)]
+        outputs += kept or ([] if is_used else loose[:1])
+    outputs += [name for name in dict.fromkeys(g.tapped) if name in read & g.trace.values.keys()]
+    net = g.net(outputs, read)
+    values = {n: v for n, v in g.trace.values.items() if n in read or n not in g.leaves}
+    trace = replace(g.trace, values=values)
+    if respell:
+        net, trace = respelled(net, trace, rng)
+    leaves = _as_nodes(g, net.leaves) if rng.chance(12) else net.leaves
+    is_symbolic = rng.chance(20)
+    leaves = _symbolic(g, rng, leaves) if is_symbolic else leaves
+    shapes = rng.pick({RANKS_ONLY: 60, OUTPUT_SHAPES: 28, ALL_SHAPES: 12})
+    net = replace(net, leaves=leaves, declares=RANKS_ONLY if is_symbolic else shapes)
+    if rng.chance(25 if is_symbolic else 2) and not one_run:
+        with contextlib.suppress(InvalidCase, NoOracle):
+            case = traced(_with_second_run(g.leaves, rng, net), g.profile, trace)
+            if all(all_of_use(step.outputs) for step in case.traces[-1].steps):
+                return case
+    return traced(net, g.profile, trace)
+
+
+def _as_nodes(g: Sketch, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:
+    takes = g.schema("Constant").outputs[0].dtypes
+    names = [
+        n for n, leaf in leaves.items() if leaf.source == INITIALIZER and g.leaves[n].dtype in takes
+    ]
+    room = MOST_NODES - g.size
+    return {**leaves, **{name: replace(leaves[name], source=CONSTANT) for name in names[:room]}}
+
+
+def _symbolic(g: Sketch, rng: Rng, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:
+    """Axes of one name must be equally long, so they are named for their length."""
+    axes, named = rng.pick((1, 2, 9)), rng.chance(70)
+    changed = dict(leaves)
+    for name, leaf in leaves.items():
+        if leaf.source == INPUT and name not in g.types:
+            shape = g.leaves[name].shape[:axes]
+            changed[name] = replace(leaf, dims=tuple(f"n{length}" * named for length in shape))
+    return changed
+
+
+def _with_second_run(drawn: Mapping[str, Tensor], rng: Rng, net: Net) -> Net:
+    """New values, and one symbolic length longer."""
+    free = {n: leaf for n, leaf in net.leaves.items() if leaf.source == INPUT and drawn[n].is_free}
+    lengths = [n for name, leaf in free.items() for n in drawn[name].shape[: len(leaf.dims)]]
+    longer = rng.pick(lengths) if lengths else None
+    leaves = dict(net.leaves)
+    for name, leaf in leaves.items():
+        x = drawn[name]
+        if name in free:
+            shape = [n + (n == longer and axis < len(leaf.dims)) for axis, n in enumerate(x.shape)]
+            leaves[name] = replace(leaf, values=(x.value, rng.values(tuple(shape), x.dtype)))
+        elif leaf.dims and longer in np.shape(x.value):
+            leaves[name] = replace(leaf, dims=())
+    return replace(net, leaves=leaves, declares=RANKS_ONLY)

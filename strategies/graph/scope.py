@@ -1,0 +1,154 @@
+"""Whole graphs, narrowed to some operators, dtypes and opsets."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from opdiff.core.dtypes import DTYPES, DType, dtype_name
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.findings.finding import GRAPH
+from opdiff.operators.schemas import NEWEST_OPSET
+from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
+from opdiff.strategies.graph.growth import fold, grow, nest, repeat
+from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.sketch import HABITS, Sketch
+from opdiff.strategies.registry import GENERATORS, operator_names
+from opdiff.strategies.scope import scopes
+
+# Optimizers list the versions that they know, so each opset is a case of its own.
+_OPSETS = dict.fromkeys(range(7, NEWEST_OPSET + 1), 1.0)
+_OPSETS |= {11: 5, 12: 3, 13: 14, 14: 7, 15: 4, 16: 2, 17: 10, 18: 12, 19: 7, 20: 4, 21: 12, 23: 3}
+_SIZES = {(2, 4): 25, (5, 8): 25, (9, 16): 30, (17, MOST_NODES): 20}
+# A few operators have few patterns, which small graphs try sooner.
+_FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
+_MOST_WANTED = 8
+_MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
+
+
+@dataclass(frozen=True)
+class GraphScope:
+    ops: frozenset[str] = frozenset()  # each graph has one or more of these; empty for any
+    dtypes: frozenset[str] = frozenset()
+    opsets: frozenset[int] = frozenset()
+    op = GRAPH
+
+    @classmethod
+    def of(cls, ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> "GraphScope":
+        """Raises OpdiffError for an unknown name, or if the filters leave nothing."""
+        found = scopes(ops := list(ops), dtypes, opsets)
+        return cls(frozenset(scope.op for scope in found if ops), found[0].dtypes, found[0].opsets)
+
+    @cached_property
+    def _pool(self) -> list[str]:
+        return [*COMMON * 39, *operator_names()]
+
+    @cached_property
+    def _motif_odds(self) -> dict[frozenset[str], dict[Motif, float]]:
+        return {}
+
+    def sketch(
+        self,
+        seed: int | str,
+        profile: PrecisionProfile,
+        supports: Supports | None = None,
+        size: int | None = None,
+    ) -> Sketch:
+        """A graph of about `size` nodes, that depends on nothing but these arguments."""
+        rng = Rng(seed)
+        wanted = sorted(self.ops)
+        if len(wanted) > _MOST_WANTED:
+            wanted = rng.sample(wanted, rng.pick((1, 2, 3)))
+        usual = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
+        for attempt in range(100):
+            # A backend that lacks the operators still has to be asked, so that the report says so.
+            allowed = supports if supports and attempt < 2 else lambda op, opset, dtype: True
+            opset = self._opset(rng, wanted, allowed)
+            g = Sketch(rng, opset, profile, allowed, frozenset(wanted))
+            with np.errstate(all="ignore"):
+                self._fill(g, size or usual)
+            if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
+                return g
+        raise AssertionError(f"no graph of {wanted} could be built")
+
+    def _opset(self, rng: Rng, wanted: list[str], supports: Supports) -> int:
+        odds = {opset: _OPSETS.get(opset, 1.0) for opset in sorted(self.opsets)} or dict(_OPSETS)
+        for op in wanted:
+            has = {opset for opsets in GENERATORS[op].versions.values() for opset in opsets}
+            odds = {o: weight if o in has else weight / 1000 for o, weight in odds.items()}
+        opsets = (rng.pick(odds) for _ in range(20))
+        return next((o for o in opsets if supports("Add", o, DTYPES["float32"])), rng.pick(odds))
+
+    def _fill(self, g: Sketch, size: int) -> None:
+        for _ in range(size + 6):
+            if len(g.nodes) > 1 and g.size >= size:
+                break
+            ways = {"plain": 84, "If": 3, "Loop": 2, "constant": 4, "repeated": 7 * bool(g.made)}
+            way = g.pick({w: n * (15 if w in g.wanted else 1) for w, n in ways.items()})
+            with contextlib.suppress(Misfit):
+                if way == "repeated":
+                    repeat(g)
+                elif way == "constant":
+                    fold(g, lambda: self._piece(g, size))
+                elif way == "plain" or g.opset < 11:  # earlier Ifs and Loops leave shapes unclear
+                    self._piece(g, size)
+                else:
+                    nest(g, lambda: self._piece(g, size), way)
+        for op in g.rng.sample(g.missing(), len(g.missing())):
+            if len(g.missing()) == len(g.wanted) or g.chance(70):
+                grow(g, op, insist=len(g.missing()) == len(g.wanted))
+
+    def _piece(self, g: Sketch, size: int) -> None:
+        """A motif, or a single node."""
+        g.miss_percent = 0
+        if g.made and g.chance(55):
+            grow(g, self._operator(g))
+            return
+        motif = g.pick(self._motifs(g.wanted))
+        if g.chance(8) or (g.made and g.size + motif.nodes > min(size + 6, MOST_NODES)):
+            g.dtype = self._dtype(g, NUMBERS, ())
+            grow(g, self._operator(g))
+            return
+        g.dtype = self._dtype(g, motif.dtypes, motif.ops)
+        g.miss_percent = min(100 * g.pick(_MISSES) / motif.nodes, 70)
+        g.is_enclosed, g.habit = g.chance(motif.enclosed), g.pick(HABITS)
+        with contextlib.suppress(Misfit):  # what there is of it by then stays
+            motif.draw(g)
+        g.miss_percent, g.habit, count = 0, "", len(g.nodes)
+        if g.chance(40 if g.is_enclosed else 15):
+            grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))
+        if g.is_enclosed and len(g.nodes) == count:
+            g.close()
+        g.is_enclosed = False
+
+    def _operator(self, g: Sketch) -> str:
+        return g.one_of(sorted(g.wanted)) if g.wanted and g.chance(90) else g.pick(self._pool)
+
+    def _motifs(self, wanted: frozenset[str]) -> dict[Motif, float]:
+        if wanted not in self._motif_odds:
+            if len(self._motif_odds) > 1000:
+                self._motif_odds.clear()
+            self._motif_odds[wanted] = {motif: motif.odds(wanted) for motif in MOTIFS}
+        return self._motif_odds[wanted]
+
+    def _dtype(self, g: Sketch, odds: dict[str, int], ops: Iterable[str]) -> DType:
+        """Often that of the last value, so that the pieces join up."""
+        if self.dtypes:
+            odds = {name: odds.get(name, 1) for name in sorted(self.dtypes)}
+        last = dtype_name(g.made[-1].dtype) if g.made else None
+        names = [last] if last and last in odds and g.chance(85) else []
+        for name in (*names, *(g.pick(odds) for _ in range(3))):
+            dtype = DTYPES[name]
+            with contextlib.suppress(Misfit):
+                if all(_takes(g, op, dtype) for op in ops):
+                    return dtype
+        return DTYPES[next(iter(odds))]
+
+
+def _takes(g: Sketch, op: str, dtype: DType) -> bool:
+    """An operator that never takes such numbers as its data must have another role."""
+    takes = g.schema(op).data.dtypes
+    return DTYPES["float32"] not in takes or (dtype in takes and g.supports(op, g.opset, dtype))

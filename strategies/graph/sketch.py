@@ -1,0 +1,163 @@
+"""What a motif is written on. Any node that it asks for may come out as a near miss."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.dtypes import DTYPES, DType
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.net import INITIALIZER, INPUT
+from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
+from opdiff.strategies.graph.drawn import drawn_call
+from opdiff.strategies.graph.misses import MISSES
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.shapes import Shape
+
+ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}
+# Nodes that can stand before a pattern without spoiling its values.
+_LEAD_INS = ("Neg", "Neg", "Abs", "Relu", "Floor")
+_TRIES = 4
+# Exporters write all of a pattern in one way, which one near miss at a time would seldom reach.
+HABITS = {"": 72, "operands in any order": 16, "numbers as vectors": 12}
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
+
+
+class Sketch(Builder):
+    def __init__(
+        self,
+        rng: Rng,
+        opset: int,
+        profile: PrecisionProfile,
+        supports: Supports,
+        wanted: frozenset[str],
+    ) -> None:
+        super().__init__(opset, profile, supports)
+        self.rng, self.wanted = rng, wanted
+        self.chance, self.pick = rng.chance, rng.pick
+        self.dtype: DType = DTYPES["float32"]  # of the motif in hand
+        self.miss_percent = 0.0  # for each node
+        self.habit = ""  # of the motif in hand: one of HABITS
+        self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
+        self.tapped: list[str] = []  # values that are outputs although a node reads them
+
+    def add(self, call: Call) -> list[Tensor]:
+        count, call = len(self.nodes), self._by_habit(call) if self.habit else call
+        for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
+            if self.chance(6) and self._tap(call):
+                break
+            with contextlib.suppress(Misfit):
+                if missed := self.pick(MISSES)(self, self.rng, call):
+                    return self.place(missed)
+            if len(self.nodes) > count:
+                self.take_back(count)
+        return self.place(call)
+
+    def _by_habit(self, call: Call) -> Call:
+        if self.habit == "operands in any order":
+            swaps = call.op in ("Add", "Mul") and self.chance(50)
+            return replace(call, operands=call.operands[::-1]) if swaps else call
+        for slot, x in enumerate(call.operands if call.op in _ARITHMETIC else ()):
+            if x and x.is_constant and not x.rank:
+                call = call.with_operand(slot, self.leaf(x.value.reshape(1)))
+        return call
+
+    def _tap(self, call: Call) -> bool:
+        """The near miss that changes no node: something else needs a value inside the pattern."""
+        inner = [x for x in call.operands if x and x.maker and isinstance(x.value, np.ndarray)]
+        if not inner:
+            return False
+        x = self.pick(inner)
+        if self.chance(50):
+            self.tapped.append(x.name)
+            return True
+        with contextlib.suppress(Misfit):
+            self.place(self.call(self.pick(("Neg", "Identity", "Abs", "Shape")), x))
+        return True
+
+    def missing(self) -> list[str]:
+        return sorted(self.wanted - {step.node.op_type for step in self.trace.steps})
+
+    def one_of(self, ops: str | Sequence[str]) -> str:
+        """An operator, by far most likely one that the user asked for."""
+        names = ops.split() if isinstance(ops, str) else ops
+        if not self.wanted:
+            return self.pick(names)
+        missing = self.missing()
+        return self.pick(
+            {op: 60 if op in missing else 20 if op in self.wanted else 1 for op in names}
+        )
+
+    def wants(self, op: str, percent: float) -> bool:
+        """Whether to add an operator that a motif can do without."""
+        return self.chance(
+            max(percent, 75) if op in self.wanted else percent / (1 + 2 * bool(self.wanted))
+        )
+
+    def data(self, ranks: dict[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
+        """What a pattern starts from: a recent value if one fits, or else a new input."""
+        ranks = ANY_RANK if self.chance(6) else ranks
+        if self.habit == "numbers as vectors" and 0 in ranks and self.chance(25):
+            ranks = {0: 1}  # the only data beside which a vector of one is not as good as a number
+        recent = [x for x in self.made[-4:] if x.dtype == self.dtype and 0 < x.value.size <= 512]
+        if recent and self.chance(80):
+            x = recent[-1] if self.chance(70) else self.pick(recent)
+            if x.rank in ranks:
+                return x
+            if (rank := self.pick(ranks)) and self.chance(60):
+                return self.place(self.call("Reshape", x, self.factors(x.value.size, rank)))[0]
+        return self.input(self.rng.shape(self.pick(ranks), empty_percent))
+
+    def factors(self, size: int, rank: int) -> list[int]:
+        """Lengths that multiply to `size`."""
+        lengths = []
+        for _ in range(rank - 1):
+            lengths.append(self.pick([n for n in range(1, 9) if size % n == 0]))
+            size //= lengths[-1]
+        return self.rng.sample([*lengths, size], rank) if rank else []
+
+    def input(self, shape: Shape, dtype: DType | None = None, *, positive: bool = False) -> Tensor:
+        """At times behind another node."""
+        values = self.rng.values(shape, dtype or self.dtype, positive=positive)
+        x = self.leaf(values, INPUT, is_free=not positive)
+        op = self.one_of(_LEAD_INS)
+        if not positive and (self.is_enclosed or self.wants(op, 12)):
+            with contextlib.suppress(Misfit):
+                return self.place(self.call(op, x))[0]
+        return x
+
+    def close(self) -> None:
+        """Keeps the last value from being an output."""
+        with contextlib.suppress(Misfit):
+            if self.made:
+                self.place(self.call(self.one_of(_LEAD_INS[:3]), self.made[-1]))
+
+    def weight(self, *shape: int, dtype: DType | None = None, positive: bool = False) -> Tensor:
+        values = self.rng.values(shape, dtype or self.dtype, positive=positive)
+        return self.leaf(values, INITIALIZER, is_free=not positive)
+
+    def either(self, shape: Shape, constant_percent: float = 50) -> Tensor:
+        """A weight or an input."""
+        return self.weight(*shape) if self.chance(constant_percent) else self.input(shape)
+
+    def drawn(
+        self,
+        op: str,
+        x: Tensor,
+        dress: Callable[[Call], Call] | None = None,
+        **choices: Any,
+    ) -> Tensor:
+        """A node from the operator's own generator, with `x` as its data."""
+        count = len(self.nodes)
+        for _ in range(_TRIES):
+            try:
+                call = drawn_call(self, self.rng, op, x, choices)
+                result = self.add(dress(call) if dress else call)[0]
+                if isinstance(result.value, np.ndarray):
+                    return result
+            except Misfit:
+                pass
+            self.take_back(count)
+        raise Misfit

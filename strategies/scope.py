@@ -1,0 +1,165 @@
+"""An operator's cases, narrowed to some dtypes and opsets, and built from choices."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.case import Case
+from opdiff.core.dtypes import DTYPES, DType, dtype_name, parse_dtype
+from opdiff.core.errors import OpdiffError
+from opdiff.core.values import Array
+from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, schema_of
+from opdiff.strategies.choices import Choice, Choices, Role, Source
+from opdiff.strategies.draft import Draft, dtype_odds
+from opdiff.strategies.encoding import Encoding
+from opdiff.strategies.registry import GENERATORS, Generator, operator_names, parse_operator
+
+Values = Mapping[str, Any]
+SIGNATURE = ("version", "dtype", "opset")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GeneratedCase(Case):
+    scope: "Scope"
+    choices: dict[str, Choice]
+    sizes: tuple[int, ...]  # of the operands
+    second_run: Values = field(default_factory=dict)  # the choices that differ in a second run
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: choice.value for name, choice in self.choices.items()}
+
+    def changed(self, changes: Values) -> "GeneratedCase":
+        return self.scope.build({**self.values, **changes})
+
+    def without(self, names: Iterable[str]) -> "GeneratedCase":
+        """The neighbour in which these choices are at their simplest."""
+        dropped = set(names)
+        return self.scope.build({k: v for k, v in self.values.items() if k not in dropped})
+
+
+@dataclass(frozen=True)
+class Scope:
+    op: str
+    dtypes: frozenset[str] = frozenset()  # empty for all
+    opsets: frozenset[int] = frozenset()
+
+    @property
+    def generator(self) -> Generator:
+        return GENERATORS[self.op]
+
+    @cached_property
+    def _menus(self) -> dict[int, tuple[dict[str, int], dict[int, int]]]:
+        """The odds of each dtype and opset, by version, simplest first."""
+        menus = {}
+        versions = self.generator.versions
+        for version in sorted(versions, key=lambda v: _unusual_last(versions[v][-1])):
+            dtypes = dtype_odds(self._allowed(self.generator.dtypes(version)))
+            opsets = [o for o in versions[version] if not self.opsets or o in self.opsets]
+            opsets.sort(key=_unusual_last)
+            if dtypes and opsets:
+                telling = {opsets[0], *schema_of(self.op, version).body_opsets}
+                menus[version] = dtypes, {o: len(opsets) if o in telling else 1 for o in opsets}
+        return menus
+
+    @cached_property
+    def _version_odds(self) -> dict[int, int]:
+        newest = sorted(self._menus)[-2:]  # these have the most attributes to get wrong
+        common = [v for v, menu in self._menus.items() if max(menu[1]) >= FIRST_COMMON_OPSET]
+        return {v: 5 if v in newest else 2 if v in common else 1 for v in self._menus}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._menus
+
+    def signature(self, choices: Choices) -> dict[str, Any]:
+        """The first three choices of every case: the ones that decide if a runtime has a kernel."""
+        version = choices.pick("version", self._version_odds)
+        dtypes, opsets = self._menus[version]
+        return {
+            "version": version,
+            "dtype": choices.pick("dtype", dtypes),
+            "opset": choices.pick("opset", opsets),
+        }
+
+    def draft(
+        self, choices: Choices, handed: Mapping[str, Array] | None = None, *, small: bool = False
+    ) -> Draft:
+        """The bare node. `handed` holds existing operands, by the generator's names for them."""
+        signature = self.signature(choices)
+        schema = schema_of(self.op, signature["version"], self.generator.domain)
+        draft = Draft(
+            self.op, choices, schema, DTYPES[signature["dtype"]], self._allowed, handed or {}, small
+        )
+        with np.errstate(all="ignore"):
+            self.generator.generate(draft)
+        while draft.operands and draft.operands[-1] is None:
+            draft.operands.pop()
+        return draft
+
+    def build(self, given: Values, source: Source | None = None) -> GeneratedCase:
+        choices = Choices(given, source)
+        draft = self.draft(choices)
+        encoding = Encoding(self.generator, draft, choices.made["opset"].value)
+        drafts, second_run = [draft], {}
+        for changes in _second_runs(choices) if encoding.has_inputs else ():
+            values = {name: choice.value for name, choice in choices.made.items()}
+            again = self.draft(Choices(values | changes))
+            if encoding.can_run(again):
+                drafts, second_run = [draft, again], changes
+                break
+        sizes = tuple([o.size for run in drafts for o in run.operands if o]) or (0,)
+        large = max(sizes) >= 1024
+        threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
+        return GeneratedCase(
+            encoding.model(drafts),
+            tuple(map(encoding.inputs, drafts)),
+            threads,
+            scope=self,
+            choices=choices.made,
+            sizes=sizes,
+            second_run=second_run,
+        )
+
+    def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
+        return [d for d in dtypes if dtype_name(d) in self.dtypes] if self.dtypes else dtypes
+
+
+def _unusual_last(opset: int) -> int:
+    """An opset that most runtimes lack makes a poor reproducer."""
+    return opset if opset >= FIRST_COMMON_OPSET else 1000 - opset
+
+
+def _second_runs(choices: Choices) -> list[dict[str, Any]]:
+    """How a second run on the same session should differ, in order of preference."""
+    rerun = choices.pick("second run", {None: 86, "new values": 6, "longer": 5, "shorter": 3})
+    if rerun is None:
+        return []
+    new_values = {"seed": choices.made["seed"].value ^ 1}
+    sizes = [name for name, choice in choices.made.items() if choice.role is Role.SIZE]
+    if rerun == "new values" or not sizes:
+        return [new_values]
+    resized = choices.pick("second run axis", dict.fromkeys(sizes, 1))
+    length = choices.made[resized].value
+    return [{resized: length + 1 if rerun == "longer" else length // 2}, new_values]
+
+
+def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> list[Scope]:
+    """The scope of each operator that has cases under a user's filters."""
+    names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
+    wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
+    numbers = frozenset(opsets)
+    everything = [Scope(op, wanted, numbers) for op in names]
+    if unknown := [opset for opset in numbers if not 1 <= opset <= NEWEST_OPSET]:
+        raise OpdiffError(f"there is no opset {min(unknown)}: they go from 1 to {NEWEST_OPSET}")
+    found = [scope for scope in everything if not scope.is_empty]
+    if not found:
+        filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
+        if numbers:
+            filters.append(f"opset {' or '.join(map(str, sorted(numbers)))}")
+        listed = ", ".join(names) if len(names) < len(GENERATORS) else "any operator"
+        raise OpdiffError(f"nothing to test: no version of {listed} has {' and '.join(filters)}")
+    return found

@@ -1,0 +1,1 @@
+"""The simpler neighbours of a case, for the shrinker to try."""
