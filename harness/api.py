@@ -15,6 +15,7 @@ from hypothesis import currently_in_test_context
 from opdiff import pytest_record
 from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
 from opdiff.campaign.session import Session
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.case import Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import write_atomically
@@ -22,7 +23,6 @@ from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import GRAPH, Finding
 from opdiff.findings.gate import WRONG, gate
 from opdiff.findings.grouping import group
-from opdiff.findings.report import BackendRecord
 from opdiff.judge.judge import Judgement
 from opdiff.judge.transformed import start_worker
 from opdiff.pytest_record import empty_report

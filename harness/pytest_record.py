@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.verdict import Verdict
 from opdiff.findings.gate import gate
-from opdiff.findings.report import BackendRecord, Plan, Report, Tally
+from opdiff.findings.report import Plan, Report, Tally
 from opdiff.reports.text import verdict_counts
 
 

@@ -1,8 +1,8 @@
 """issue.md: a finding, ready to paste into the runtime's tracker."""
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
-from opdiff.findings.report import BackendRecord
 from opdiff.reports.markdown import block, code
 from opdiff.reports.text import blame_words, evidence_lines, needs, title, verdict_words
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.files import write_atomically
 from opdiff.findings.finding import Finding, Variant
-from opdiff.findings.report import REPORT_FORMAT, BackendRecord
+from opdiff.findings.report import REPORT_FORMAT
 from opdiff.reports.issue import issue_text
 
 FINDING_FILE = "finding.json"

@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.errors import one_line
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.gate import gate
-from opdiff.findings.report import BackendRecord, Fixed, GraphTally, Report
+from opdiff.findings.report import Fixed, GraphTally, Report
 
 
 def verdict_words(variant: Variant) -> str:

@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -19,12 +19,13 @@ from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
 from opdiff.backends.worker import values, wire
 from opdiff.backends.worker.adapter import ALL, OFF, Optimization
+from opdiff.backends.worker.values import Message
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.case import Case, FiledCase, fed_inputs
 from opdiff.core.dtypes import dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.values import Value
-from opdiff.findings.report import BackendRecord
 
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
@@ -53,7 +54,7 @@ class BackendFacts:
     profile: PrecisionProfile = field(default_factory=PrecisionProfile)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     status: Literal["ran", "unsupported", "error", "crash", "timeout"]
     cause: str = ""  # the limit, the error, or how the process died
@@ -75,7 +76,7 @@ class Worker:
         """`started` may have been started ahead, and is used if it is of this backend."""
         self.spec = spec
         self.should_stop: Callable[[], bool] = lambda: False
-        self._child: socket.socket | None = None
+        self._child: wire.Channel | None = None
         self._pid = self._runs = self._sent = 0
         self._recorder = Recorder()
         self._dirty_heap = True  # so that memory which a kernel leaves unwritten shows
@@ -111,7 +112,11 @@ class Worker:
         self.close()
 
     def _start(self, supervisor: Supervisor) -> None:
-        self.supervisor, self._log, self._control = supervisor, supervisor.log, supervisor.control
+        self.supervisor, self._log, self._control = (
+            supervisor,
+            supervisor.log,
+            wire.Channel(supervisor.control),
+        )
         try:
             hello = self._greeting(self._control)
             if "error" in hello:
@@ -119,19 +124,19 @@ class Worker:
         except BaseException:
             self.close()
             raise
-        self._forks = hello.pop("forks")
-        self._cpu, self._versions = hello.pop("cpu"), hello.pop("versions")
-        if (computes_in := hello.pop("computes_in")) is not None:
+        self._hello, profile = hello, PrecisionProfile()
+        if (computes_in := hello["computes_in"]) is not None:
             names = (tuple(dtype_name(parse_dtype(name)) for name in pair) for pair in computes_in)
-            hello["profile"] = PrecisionProfile(tuple((given, used) for given, used in names))
-        self.facts = BackendFacts(**hello | {"version": one_line(hello["version"], limit=100)})
+            profile = PrecisionProfile(tuple((given, used) for given, used in names))
+        version, levels = one_line(hello["version"], limit=100), tuple(hello["levels"])
+        self.facts = BackendFacts(hello["name"], version, hello["provider"], levels, profile)
 
-    def _greeting(self, channel: socket.socket, settings: object = None) -> Any:
-        channel.settimeout(_IMPORT_SECONDS)
+    def _greeting(self, channel: wire.Channel, settings: object = None) -> Any:
+        channel.socket.settimeout(_IMPORT_SECONDS)
         try:
             if settings:
-                wire.send(channel, settings)
-            return wire.receive(channel)
+                channel.send(settings)
+            return channel.receive()
         except TimeoutError:
             cause = f"no answer in {_IMPORT_SECONDS} s"
         except (EOFError, ConnectionError):
@@ -141,7 +146,7 @@ class Worker:
 
     def close(self) -> None:
         if self._child:
-            self._child.close()
+            self._child.socket.close()
             self._child = None
         self.supervisor.close()
 
@@ -161,8 +166,8 @@ class Worker:
             provider=self.facts.provider,
             arguments=self.spec.arguments(),
             options=dict(self.spec.options),
-            cpu=self._cpu,
-            versions=self._versions,
+            cpu=self._hello["cpu"],
+            versions=self._hello["versions"],
             notes=self.notes,
         )
 
@@ -183,11 +188,9 @@ class Worker:
         It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
         faster than its cases would alone, as the two processes do not keep evicting each other.
         """
-        requests = [
-            (_request(case), each, _junk(case, place)) for place, (case, each) in enumerate(cases)
-        ]
+        requests = [_request(case, each, place) for place, (case, each) in enumerate(cases)]
         answers = self._exchange(requests, timeout)
-        pasts = self._recorder.record([request for request, _, _ in requests], self._sent)
+        pasts = self._recorder.record(requests, self._sent)
         return list(map(_replies, answers, pasts))
 
     def rewritten(
@@ -198,41 +201,43 @@ class Worker:
         return ModelProto.FromString(saved) if saved else None
 
     @cached_property
-    def optimizers(self) -> list[str]:
-        """Those that can be turned off by name, the most specific first."""
+    def optimizers(self) -> dict[str, str]:
+        """The family of each that can be turned off by name, the most specific first."""
         model = parser.parse_model(_ANY_MODEL)
-        return self._ask("optimizers", model, ALL, _IMPORT_SECONDS) or []
+        return dict(self._ask("optimizers", model, ALL, _IMPORT_SECONDS) or [])
+
+    def workaround(self, optimizers: Sequence[str], safe_level: str) -> str:
+        """The code that turns these optimizers off, or else that stays at this level."""
+        code = self._hello["workarounds"].get("without" if optimizers else safe_level, "")
+        return one_line(code.replace("{names}", repr(list(optimizers))))
 
     def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
-        request = {"ask": what, "model": model.SerializeToString()}
-        ((answer,),) = self._exchange([(request, [optimization], junk_for(model))], timeout)
-        return answer[1] if isinstance(answer, tuple) and answer[0] == "told" else None
+        request = {"ask": what, "model": model.SerializeToString(), "junk": junk_for(model)}
+        ((answer,),) = self._exchange([request | {"optimizations": [optimization]}], timeout)
+        return answer.get("answer")
 
-    def _exchange(
-        self, cases: list[tuple[dict[str, Any], Sequence[Optimization], int]], timeout: float
-    ) -> list[list[Any]]:
+    def _exchange(self, cases: list[Message], timeout: float) -> list[list[Message]]:
         child = self._child or self._spawn()
         if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
             self._log.truncate(0)
-        answers: list[list[Any]] = [[]]
-        inbox = wire.Inbox(child)
+        answers: list[list[Message]] = [[]]
         try:
-            self._sent = wire.send(
-                child, [(request, list(map(tuple, each)), d) for request, each, d in cases]
-            )
+            self._sent = child.send(cases)
             while len(answers) <= len(cases):
                 # Waking for each answer would cost more, and no case is quicker than this.
-                if inbox.is_empty and (left := len(cases) - len(answers)) > _LONG_QUEUE:
-                    _doze(child, left * _QUICKEST_SECONDS)
-                if inbox.is_empty and (failure := self._wait(child, timeout)):
+                if not child.has_unread and (left := len(cases) - len(answers)) > _LONG_QUEUE:
+                    _doze(child.socket, left * _QUICKEST_SECONDS)
+                if not child.has_unread and (failure := self._wait(child.socket, timeout)):
                     self._reap()
                     answers[-1].append(failure)
                     break
-                answers[-1].append(answer := inbox.receive())
-                if answer[0] != "ran" or len(answers[-1]) == len(cases[len(answers) - 1][1]):
+                answers[-1].append(answer := child.receive())
+                asked = cases[len(answers) - 1]["optimizations"]
+                if answer["status"] != "ran" or len(answers[-1]) == len(asked):
                     answers.append([])
         except (EOFError, ConnectionError, TimeoutError):
-            answers[-1].append(Reply("crash", _death(self._reap()), self._last_words()))
+            cause = _death(self._reap())
+            answers[-1].append({"status": "crash", "cause": cause, "detail": self._last_words()})
         except BaseException:
             self._reap()  # its answers would be taken for the next case's
             raise
@@ -243,21 +248,23 @@ class Worker:
                 self._reap()  # a slow leak is not the next case's fault
         return list(filter(None, answers))
 
-    def _wait(self, child: socket.socket, timeout: float) -> Reply | None:
+    def _wait(self, child: socket.socket, timeout: float) -> Message | None:
+        """None once there is an answer to read."""
         poll = select.poll()
         poll.register(child, select.POLLIN)
         # Time is counted in ticks, so that a machine that was suspended does not report a hang.
-        now = time.monotonic()
-        while timeout > 0:
-            if poll.poll(min(timeout, _TICK_SECONDS) * 1000):
+        now, left = time.monotonic(), timeout
+        while left > 0:
+            if poll.poll(min(left, _TICK_SECONDS) * 1000):
                 return None
             before, now = now, time.monotonic()
-            timeout -= min(now - before, 5 * _TICK_SECONDS)
+            left -= min(now - before, 5 * _TICK_SECONDS)
             if self._resident_bytes() > self.spec.memory:
-                return Reply("crash", _OVER_MEMORY, f"{self.spec.memory >> 20} MiB")
+                limit = f"{self.spec.memory >> 20} MiB"
+                return {"status": "crash", "cause": _OVER_MEMORY, "detail": limit}
             if self.should_stop():
                 raise Stopped
-        return Reply("timeout")
+        return {"status": "timeout", "cause": f"no answer in {round(timeout, 1):g} s"}
 
     def _resident_bytes(self) -> int:
         try:
@@ -266,31 +273,33 @@ class Worker:
         except (OSError, IndexError):
             return 0
 
-    def _spawn(self) -> socket.socket:
+    def _spawn(self) -> wire.Channel:
         if self.supervisor.has_ended:  # something killed it too
             self.close()
             self._start(Supervisor(self.spec))
         self._log.truncate(0)
         self._recorder = Recorder()
-        self._child, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
+        self._child = wire.Channel(ours)
         with theirs:
             command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
-            socket.send_fds(self._control, [command], [theirs.fileno()])
-        self._pid = self._greeting(self._child, None if self._forks else self.spec.settings())
+            socket.send_fds(self._control.socket, [command], [theirs.fileno()])
+        settings = None if self._hello["forks"] else self.spec.settings()
+        self._pid = self._greeting(self._child, settings)["pid"]
         return self._child
 
     def _reap(self) -> int:
         child, self._child = self._child, None
         try:
-            self._control.sendall(wire.REAP)
-            return int(wire.receive(self._control))
+            self._control.socket.sendall(wire.REAP)
+            return int(self._control.receive())
         except (EOFError, OSError):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
             return self.supervisor.kill()
         finally:
             if child:
-                child.close()
+                child.socket.close()
 
     def _last_words(self) -> str:
         self._log.seek(max(os.fstat(self._log.fileno()).st_size - 2000, 0))
@@ -305,40 +314,35 @@ def _doze(child: socket.socket, seconds: float) -> None:
     poll.poll(seconds * 1000)
 
 
-def _junk(case: Case, place: int) -> int:
-    return junk_for(case.model) if place % _DIRTY_EVERY == 0 or _is_graph(case) else 0
-
-
-def _is_graph(case: Case) -> bool:
-    nodes = case.model.graph.node
-    return len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
-
-
-def _request(case: Case) -> dict[str, Any]:
-    return {
-        "model": case.model.SerializeToString(),
-        "folder": str(case.folder or "") if isinstance(case, FiledCase) else "",
+def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> Message:
+    model = case.model
+    request = {
+        "ask": "run",
+        "model": model.SerializeToString(),
+        "optimizations": optimizations,
         "threads": case.threads,
-        "names": [info.name for info in fed_inputs(case.model.graph)],
+        "names": [info.name for info in fed_inputs(model.graph)],
         "runs": [[values.encode(value) for value in run] for run in case.inputs],
     }
+    nodes = model.graph.node
+    is_graph = len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
+    if is_graph or place % _DIRTY_EVERY == 0:
+        request["junk"] = junk_for(model)
+    if isinstance(case, FiledCase) and case.folder:
+        request["folder"] = str(case.folder)
+    return request
 
 
-def _replies(answers: list[Any], past: Past) -> list[Reply]:
+def _replies(answers: list[Message], past: Past) -> list[Reply]:
     """Equal answers give the very same reply, which then need be judged only once."""
     first = _reply(answers[0], past)
-    return [first, *(first if a == answers[0] else _reply(a, past) for a in answers[1:])]
+    return [first, *(first if a is answers[0] else _reply(a, past) for a in answers[1:])]
 
 
-def _reply(answer: Any, past: Past) -> Reply:
-    if isinstance(answer, Reply):
-        return replace(answer, past=past)
-    status, *rest = answer
-    if status != "ran":
-        return replace(Reply(status, *rest), past=past)
-    runs, overwritten_inputs, overwrote_output = rest
-    outputs = [[values.decode(output) for output in run] for run in runs]
-    return Reply("ran", "", "", outputs, overwritten_inputs, overwrote_output, past)
+def _reply(answer: Message, past: Past) -> Reply:
+    outputs = [[values.decode(output) for output in run] for run in answer.get("outputs", ())]
+    fields: Message = {**answer, "outputs": outputs}
+    return Reply(**fields, past=past)
 
 
 def _death(status: int) -> str:

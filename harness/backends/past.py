@@ -31,7 +31,7 @@ class Past(NamedTuple):
                 request["threads"],
             )
             for request in self.requests[: self.length]
-            if not request["folder"]
+            if "folder" not in request
         ]
 
 

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from opdiff.backends.releases import PINNED, parse_release, python_with
 from opdiff.backends.worker.runtimes import RUNTIMES
+from opdiff.backends.worker.wire import PROTOCOL
 from opdiff.core.errors import OpdiffError, require_posix, unknown_name
 
 ONNXRUNTIME = "onnxruntime"
@@ -80,6 +81,7 @@ class BackendSpec:
     def settings(self) -> dict[str, object]:
         """What the worker is told."""
         return {
+            "protocol": PROTOCOL,
             "backend": self.runtime,
             "provider": self.provider,
             "library": self.provider_library,

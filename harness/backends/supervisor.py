@@ -51,7 +51,7 @@ class Supervisor:
             self.close()
             raise OpdiffError(f"cannot run {python}: {error.strerror}") from None
         with contextlib.suppress(ConnectionError):  # which shows when its greeting is awaited
-            wire.send(self.control, self.spec.settings())
+            wire.Channel(self.control).send(self.spec.settings())
 
     @property
     def has_ended(self) -> bool:

@@ -23,7 +23,7 @@ from opdiff.core.nodes import needed, reads
 from opdiff.core.values import Value
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import ModelCheck
-from opdiff.judge.blame import guilty, workaround
+from opdiff.judge.blame import guilty
 from opdiff.judge.judge import judge_reply
 from opdiff.judge.kernels import same
 from opdiff.judge.question import CAREFUL, GLANCE, USUAL, GraphQuestion
@@ -66,7 +66,7 @@ class RewritePass:
         return self._worker.run(self._whole, optimization, self._timeout)
 
     def _explain_refusal(self, reply: Reply) -> None:
-        model, cause = self._state.model, one_line(reply.cause or "no answer in time")
+        model, cause = self._state.model, one_line(reply.cause)
         if reply.status != "timeout" and not self._ledger.places and (problem := model.objection()):
             raise model.invalid(problem)
         is_whole = self._state.values.keys() >= set(self._outputs) and not self._state.refused
@@ -214,7 +214,8 @@ class RewritePass:
             def cures(without: tuple[str, ...]) -> bool:
                 return is_cured(self._run(Optimization("all", (*self._blamed, *without))))
 
-            problem += f"; workaround: {workaround(guilty(self._worker.optimizers, cures), 'off')}"
+            names = guilty(list(self._worker.optimizers), cures)
+            problem += f"; workaround: {self._worker.workaround(names, 'off')}"
         (self._record.notes if is_mild else self._record.unexplained).append(problem)
 
 

@@ -5,7 +5,7 @@ from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
 from opdiff.cli.conclusion import warn
 from opdiff.cli.signals import Signals
-from opdiff.findings.report import BackendRecord
+from opdiff.core.backend_record import BackendRecord
 from opdiff.judge.transformed import start_worker
 
 

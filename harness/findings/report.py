@@ -10,6 +10,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, computed_field
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding
 
@@ -18,25 +19,6 @@ _MOST_REASONS = 40
 # Why a node of a user's model has nothing to be judged.
 NOT_TAKEN, NEVER_RAN = "it is in a branch that is not taken", "it never ran"
 RANDOM = "it draws at random"
-
-
-class Cpu(BaseModel):
-    name: str
-    features: list[str]
-
-
-class BackendRecord(BaseModel):
-    name: str
-    version: str
-    provider: str = ""
-    arguments: list[str] = []  # the options that select it
-    options: dict[str, str] = {}
-    cpu: Cpu | None = None
-    versions: dict[str, str] = {}  # of the system, Python and the packages around the runtime
-    notes: list[str] = []  # what its user may not expect of how it was set up
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}".strip()
 
 
 class Plan(BaseModel):

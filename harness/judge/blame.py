@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from opdiff.backends.client import Worker
 from opdiff.backends.worker.adapter import Optimization
-from opdiff.backends.worker.onnxruntime_optimizers import LEVEL_NAMES
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Blame
 from opdiff.judge.judge import Judgement, judge_under
@@ -34,12 +33,14 @@ def blame(
     elif failure.verdict is Verdict.HANG:  # each try would cost a wait
         names = []
     else:
-        names = guilty(worker.optimizers, lambda without: is_cured(Optimization("all", without)))
+        names = guilty(
+            list(worker.optimizers), lambda without: is_cured(Optimization("all", without))
+        )
     return Blame(
         on="optimizer",
         level=lowest,
         optimizers=names,
-        workaround=workaround(names, levels[levels.index(lowest) - 1]),
+        workaround=worker.workaround(names, levels[levels.index(lowest) - 1]),
     )
 
 
@@ -64,10 +65,3 @@ def guilty(names: Sequence[str], is_cured: Callable[[tuple[str, ...]], bool]) ->
         if is_cured(found):
             return sorted(found)
     return []
-
-
-def workaround(optimizers: Sequence[str], safe_level: str) -> str:
-    """As onnxruntime's Python interface has it: no other backend has levels."""
-    if optimizers:
-        return f"InferenceSession(..., disabled_optimizers={list(optimizers)!r})"
-    return f"options.graph_optimization_level = GraphOptimizationLevel.{LEVEL_NAMES[safe_level]}"

@@ -7,8 +7,8 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from opdiff.backends.client import Worker
-from opdiff.backends.error_text import unnamed
 from opdiff.backends.worker.adapter import OFF
+from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.case import Case
 from opdiff.core.dtypes import dtype_name, onnx_code
 from opdiff.core.errors import InvalidCase, NoOracle

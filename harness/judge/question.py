@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Self
 
-from opdiff.backends.error_text import error_gist, unnamed
+from opdiff.backends.error_text import error_gist
+from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.case import Case
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import (

@@ -6,8 +6,8 @@ from itertools import islice
 
 import onnx
 
-from opdiff.backends.error_text import unnamed
 from opdiff.backends.worker.adapter import ALL, OFF
+from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.dtypes import DTYPES
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import Net

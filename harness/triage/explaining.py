@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
-from opdiff.backends.error_text import unnamed
 from opdiff.backends.worker.adapter import Optimization
+from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.verdict import Verdict, family_of
 from opdiff.findings.finding import GRAPH, Key
 from opdiff.judge.blame import cures

@@ -16,7 +16,7 @@ from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.worker.adapter import OFF
 from opdiff.backends.worker.values import decode, encode
-from opdiff.campaign import campaign, job
+from opdiff.campaign import job
 from opdiff.campaign.campaign import Campaign
 from opdiff.campaign.unit import UnitResult
 from opdiff.core.dtypes import DTYPES
@@ -103,7 +103,7 @@ def test_an_earlier_output_overwritten_is_a_finding(opdiff):
 
 def test_a_hang_does_not_outlast_the_run_s_time(opdiff, monkeypatch):
     monkeypatch.setattr(job, "GRACE_SECONDS", 10)  # room for a busy machine
-    monkeypatch.setattr(campaign, "_OVERDUE_SECONDS", 11)
+    monkeypatch.setattr("opdiff.campaign.campaign._OVERDUE_SECONDS", 11)
     ran = opdiff("fuzz", "--backend", "unruly:stuck", "--time", 5, "--timeout", "1h", *RESHAPE)
     assert verdicts() == [("hang", "new")]
     assert "no answer in" in ran.out

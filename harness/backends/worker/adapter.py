@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import unittest
+from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple, Protocol
 
-from .values import decode
+from .values import Message, decode
 
 Run = Callable[[list[Any]], list[Any]]
 # Why the options are refused, if they are, and the keys of which the runtime cannot tell.
@@ -30,6 +31,7 @@ class Adapter(Protocol):
     provider: str
     levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
     computes_in: tuple[tuple[str, str], ...] | None  # its precision profile; None for the usual
+    workarounds: Mapping[str, str]  # the code that selects each level, or turns optimizers off
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
@@ -39,13 +41,13 @@ class Adapter(Protocol):
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
         """The model as the runtime would run it. Asked only of one that has levels."""
 
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
-        """The names of those that can be turned off, the most specific first. Likewise."""
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
+        """The name and family of each that can be turned off, the most specific first. Likewise."""
 
     def check_options(self, model: bytes, optimization: Optimization) -> Checked:
         """Tries the user's options, on a model that any runtime has a kernel for."""
 
-    def take(self, message: tuple[Any, ...]) -> Any:
+    def take(self, message: Message) -> Any:
         """An input in the form that the session wants."""
 
     def limit_behind(self, error: Exception) -> str | None:
@@ -66,14 +68,15 @@ class PlainAdapter:
     name = version = provider = ""
     levels: tuple[str, ...] = ()
     computes_in: tuple[tuple[str, str], ...] | None = None
+    workarounds: Mapping[str, str] = {}
 
     def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
         return model
 
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
         return []
 
-    def take(self, message: tuple[Any, ...]) -> Any:
+    def take(self, message: Message) -> Any:
         return decode(message)
 
     def limit_behind(self, error: Exception) -> str | None:
@@ -89,7 +92,7 @@ def create(settings: dict[str, Any]) -> Adapter:
 
         return Transform(settings["transform"], options)
     if name == "onnxruntime":
-        from .onnxruntime_adapter import OnnxRuntime
+        from .onnxruntime.adapter import OnnxRuntime
 
         return OnnxRuntime(settings["provider"], settings["library"], options)
     if ":" not in name:

@@ -4,77 +4,86 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import tempfile
 from typing import Any
 
-from . import heap, wire
+from . import heap, machine, wire
 from .adapter import Adapter, Optimization
-from .values import Unsupported, encode
+from .values import Message, Unsupported, encode
 
 
-def serve(adapter: Adapter, channel: socket.socket, dirty_heap: bool) -> None:
+def greeting(adapter: Adapter) -> Message:
+    names = ("name", "version", "provider", "levels", "computes_in", "workarounds")
+    facts = {name: getattr(adapter, name) for name in names}
+    return {
+        "protocol": wire.PROTOCOL,
+        **facts,
+        "cpu": machine.cpu(),
+        "versions": machine.versions(),
+    }
+
+
+def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: bool) -> None:
     heap.keep_freed_memory()
-    wire.send(channel, os.getpid())
+    channel.send({**hello, "pid": os.getpid()})
     while True:
         try:
-            requests = wire.receive(channel)
+            requests = channel.receive()
         except (EOFError, ConnectionError):
             return
-        for request, configurations, junk in requests:
+        for request in requests:
             if dirty_heap:
-                heap.fill_with_junk(junk)
+                heap.fill_with_junk(request.get("junk", 0))
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
-            for optimization in configurations:
-                answer = _answer(adapter, Optimization(*optimization), **request)
-                wire.send(channel, answer)
-                if answer[0] != "ran":
+            for level, without in request["optimizations"]:
+                answer = _answer(adapter, Optimization(level, tuple(without)), request)
+                channel.send(answer)
+                if answer["status"] != "ran":
                     break
 
 
-def _answer(
-    adapter: Adapter, optimization: Optimization, ask: str = "", folder: str = "", **request: Any
-) -> tuple[Any, ...]:
+def _answer(adapter: Adapter, optimization: Optimization, request: Message) -> Message:
+    model, folder = request["model"], request.get("folder")
     try:
-        if ask:
-            return "told", getattr(adapter, ask)(request["model"], optimization)
+        if request["ask"] != "run":
+            return {
+                "status": "told",
+                "answer": getattr(adapter, request["ask"])(model, optimization),
+            }
         if not folder:
-            return _run(adapter, optimization, **request)
+            return _run(adapter, optimization, model, request)
         # A runtime looks for external data beside the model's file.
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx", buffering=0) as file:
-            file.write(request.pop("model"))
-            return _run(adapter, optimization, file.name, **request)
+            file.write(model)
+            return _run(adapter, optimization, file.name, request)
     except Unsupported as error:
-        return "unsupported", str(error)
+        return {"status": "unsupported", "cause": str(error)}
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         if folder:
-            text = re.sub(
-                f"(Load model from )?{re.escape(folder)}/\\w+\\.onnx( failed:)?", "", text
-            )
-        limit = adapter.limit_behind(error)
-        return ("error", text) if limit is None else ("unsupported", limit, text)
+            path = rf"{re.escape(folder)}/\w+\.onnx"
+            text = re.sub(f"(Load model from )?{path}( failed:)?", "", text)
+        if (limit := adapter.limit_behind(error)) is None:
+            return {"status": "error", "cause": text}
+        return {"status": "unsupported", "cause": limit, "detail": text}
 
 
 def _run(
-    adapter: Adapter,
-    optimization: Optimization,
-    model: bytes | str,
-    threads: int,
-    names: list[str],
-    runs: list[Any],
-) -> tuple[Any, ...]:
+    adapter: Adapter, optimization: Optimization, model: bytes | str, request: Message
+) -> Message:
     """The session is freed on return, so that a crash in freeing it is laid to this case."""
-    run = adapter.load(model, optimization, threads, names)
-    held, results = [], []
-    overwritten_inputs: list[str] = []
-    for messages in runs:
+    names = request["names"]
+    run = adapter.load(model, optimization, request["threads"], names)
+    held: list[list[Any]] = []
+    results: list[list[Message]] = []
+    answer: dict[str, Any] = {"status": "ran", "outputs": results}
+    for messages in request["runs"]:
         inputs = [adapter.take(message) for message in messages]
-        outputs = run(inputs)
-        held.append(outputs)
-        results.append([encode(output) for output in outputs])
-        after = zip(names, inputs, messages)
-        overwritten_inputs += [name for name, value, sent in after if encode(value) != sent]
-    earlier = zip(held[:-1], results)
-    overwrote_output = any([encode(value) for value in now] != then for now, then in earlier)
-    return "ran", results, overwritten_inputs, overwrote_output
+        held.append(run(inputs))
+        results.append([encode(output) for output in held[-1]])
+        for name, value, sent in zip(names, inputs, messages):
+            if encode(value) != sent:
+                answer.setdefault("overwritten_inputs", []).append(name)
+    if any(list(map(encode, now)) != then for now, then in zip(held[:-1], results)):
+        answer["overwrote_output"] = True
+    return answer

@@ -20,39 +20,41 @@ from .adapter import Adapter, Unusable, create
 
 
 def main(role: str, descriptor: int) -> None:
-    channel = socket.socket(fileno=descriptor)
-    channel.set_inheritable(False)
+    os.set_inheritable(descriptor, False)
+    channel = _channel(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
-        settings = wire.receive(channel)
+        settings = channel.receive()
         if role == "supervisor":
             _start(channel, settings)
         else:
-            from .serve import serve
+            from .serve import greeting, serve
 
-            serve(create(settings), channel, role == "dirty child")
+            serve(adapter := create(settings), channel, greeting(adapter), role == "dirty child")
     os._exit(0)  # the runtime's threads must not keep us alive
 
 
-def _start(control: socket.socket, settings: dict[str, Any]) -> None:
+def _channel(descriptor: int) -> wire.Channel:
+    return wire.Channel(socket.socket(fileno=descriptor))
+
+
+def _start(control: wire.Channel, settings: dict[str, Any]) -> None:
     try:
-        from . import machine, serve  # noqa: F401  (with NumPy, whose threads do survive a fork)
+        from .serve import greeting  # with NumPy, whose threads do survive a fork
 
         threads = _thread_count()
         adapter = create(settings)
     except Unusable as error:
-        wire.send(control, {"error": str(error)})
+        control.send({"error": str(error)})
         return
     except BaseException as error:
         cause = f"{type(error).__name__}: {error}"
         name = settings["transform"] or settings["backend"]
         message = f"cannot load backend {name!r} in {sys.executable}: {cause}"
-        wire.send(control, {"error": message})
+        control.send({"error": message})
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
-    names = ("name", "version", "provider", "levels", "computes_in")
-    facts = {name: getattr(adapter, name) for name in names}
-    hello = {**facts, "forks": forks, "cpu": machine.cpu(), "versions": machine.versions()}
+    hello = {**greeting(adapter), "forks": forks}
     gc.freeze()  # or each child would copy every page that the collector walks
     _supervise(control, adapter if forks else None, hello)
 
@@ -63,23 +65,23 @@ def _thread_count() -> int:
     return threading.active_count()
 
 
-def _supervise(control: socket.socket, adapter: Adapter | None, hello: dict[str, Any]) -> None:
-    wire.send(control, hello)
+def _supervise(control: wire.Channel, adapter: Adapter | None, hello: dict[str, Any]) -> None:
+    control.send(hello)
     child, clones = None, []
     try:
         while True:
-            command, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+            command, descriptors, _, _ = socket.recv_fds(control.socket, 1, 2)
             if not command:
                 return
             if command == wire.REAP:
                 status, child = _end(child), None
-                wire.send(control, status)
+                control.send(status)
                 continue
             if (pid := os.fork()) == 0:
-                control.close()
+                control.socket.close()
                 if command == wire.CLONE:
                     _become_clone(adapter, hello, *descriptors)
-                _become_child(adapter, descriptors[0], command == wire.SPAWN_DIRTY)
+                _become_child(adapter, hello, descriptors[0], command == wire.SPAWN_DIRTY)
             if command == wire.CLONE:
                 clones.append(pid)
             else:
@@ -101,12 +103,14 @@ def _become_clone(
         os.dup2(log, 2)
         os.close(log)
         os.set_inheritable(descriptor, False)
-        _supervise(socket.socket(fileno=descriptor), adapter, hello)
+        _supervise(_channel(descriptor), adapter, hello)
     finally:
         os._exit(0)
 
 
-def _become_child(adapter: Adapter | None, descriptor: int, dirty: bool) -> NoReturn:
+def _become_child(
+    adapter: Adapter | None, hello: dict[str, Any], descriptor: int, dirty: bool
+) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)  # so that whatever the runtime starts ends with it
@@ -117,7 +121,7 @@ def _become_child(adapter: Adapter | None, descriptor: int, dirty: bool) -> NoRe
         from .serve import serve
 
         os.set_inheritable(descriptor, False)
-        serve(adapter, socket.socket(fileno=descriptor), dirty)
+        serve(adapter, _channel(descriptor), hello, dirty)
         status = 0
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else 1

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+Message = dict[str, Any]
 _NAMES: dict[Any, str] = {}  # `dtype.name` is slow
 
 
@@ -23,43 +24,43 @@ class RawTensor(NamedTuple):
     data: bytes
 
 
-def encode(value: Any) -> tuple[Any, ...]:
+def encode(value: Any) -> Message:
     if type(value) is np.ndarray and (name := _NAMES.get(value.dtype)):
-        return ("tensor", name, value.shape, value.tobytes())
+        return {"type": name, "shape": list(value.shape), "data": value.tobytes()}
     if isinstance(value, RawTensor):
-        return ("tensor", *value)
+        return {"type": value.dtype, "shape": list(value.shape), "data": value.data}
     if value is None:
-        return ("none",)
+        return {"type": "none"}
     if isinstance(value, (list, tuple)):
-        return ("sequence", [encode(item) for item in value])
+        return {"type": "sequence", "items": [encode(item) for item in value]}
     if isinstance(value, dict):
-        return ("map", [(np.asarray(key).item(), encode(item)) for key, item in value.items()])
+        items = [[np.asarray(key).item(), encode(item)] for key, item in value.items()]
+        return {"type": "map", "items": items}
     array = np.asarray(value)
     if array.dtype.kind in "OUST":
-        return ("tensor", "string", array.shape, [_text(item) for item in array.ravel().tolist()])
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
-    name = _NAMES.get(array.dtype) or _NAMES.setdefault(array.dtype, array.dtype.name)
-    return ("tensor", name, array.shape, array.tobytes())
+        texts = [_text(item) for item in array.ravel().tolist()]
+        return {"type": "string", "shape": list(array.shape), "data": texts}
+    array = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
+    _NAMES[array.dtype] = array.dtype.name
+    return encode(array)
 
 
 def _text(item: object) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
-def decode(message: tuple[Any, ...]) -> Any:
+def decode(message: Message) -> Any:
     """The value as NumPy holds it, in memory of its own."""
-    kind = message[0]
+    kind = message["type"]
     if kind == "none":
         return None
     if kind == "sequence":
-        return [decode(item) for item in message[1]]
+        return [decode(item) for item in message["items"]]
     if kind == "map":
-        return {key: decode(item) for key, item in message[1]}
-    _, name, shape, data = message
-    if name == "string":
-        return np.array(data, object).reshape(shape)
-    return np.ndarray(shape, _dtype(name), data).copy()
+        return {key: decode(item) for key, item in message["items"]}
+    if kind == "string":
+        return np.array(message["data"], object).reshape(message["shape"])
+    return np.ndarray(message["shape"], _dtype(kind), message["data"]).copy()
 
 
 @cache

@@ -1,63 +1,68 @@
-"""Messages between opdiff and its worker: length-prefixed pickles of built-in types only."""
+"""Frames between opdiff and a worker: two lengths, JSON, and the raw bytes that it points into."""
 
 from __future__ import annotations
 
-import pickle
+import json
 import socket
 import struct
 from typing import Any
 
-_HEADER = struct.Struct("!Q")
-_PROTOCOL = 4
-_CHUNK = 100_000
+PROTOCOL = 1
+_HEADER = struct.Struct("!QQ")
+_CHUNK = 1 << 17
 
 # What opdiff asks of the supervisor. The first two come with a socket for the new child, and the
 # last with a socket and a log for the new supervisor.
 SPAWN, SPAWN_DIRTY, REAP, CLONE = b"s", b"d", b"r", b"c"
 
 
-def send(channel: socket.socket, message: object) -> int:
-    body = pickle.dumps(message, _PROTOCOL)
-    channel.sendall(_HEADER.pack(len(body)) + body)
-    return len(body)
+class Channel:
+    """Sends and receives messages: anything that JSON holds, and bytes."""
 
-
-def receive(channel: socket.socket) -> Any:
-    """Raises EOFError if the other end has gone."""
-    (size,) = _HEADER.unpack(_read(channel, _HEADER.size))
-    return pickle.loads(_read(channel, size))
-
-
-class Inbox:
-    """Receives a stream of messages, in as few system calls as it can."""
-
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel, self._buffer = channel, bytearray()
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket, self._buffer = connection, bytearray()
+        self._raw = bytearray()  # of the frame in hand
+        self._last: tuple[bytearray, Any] = bytearray(), None
+        self._encoder = json.JSONEncoder(
+            default=self._put, separators=(",", ":"), check_circular=False
+        )
+        self._decoder = json.JSONDecoder(object_hook=self._get)
 
     @property
-    def is_empty(self) -> bool:
-        return not self._buffer
+    def has_unread(self) -> bool:
+        return bool(self._buffer)
+
+    def send(self, message: object) -> int:
+        """Returns the size of its frame."""
+        self._raw = bytearray()
+        text = self._encoder.encode(message).encode()
+        self.socket.sendall(frame := _HEADER.pack(len(text), len(self._raw)) + text + self._raw)
+        return len(frame)
 
     def receive(self) -> Any:
-        (size,) = _HEADER.unpack(self._take(_HEADER.size))
-        return pickle.loads(self._take(size))
+        """Raises EOFError if the other end has gone. A repeated frame gives the same object."""
+        text_size, raw_size = _HEADER.unpack(self._take(_HEADER.size))
+        frame = self._take(text_size + raw_size)
+        if frame != self._last[0]:
+            self._raw = frame[text_size:]
+            self._last = frame, self._decoder.decode(frame[:text_size].decode())
+        return self._last[1]
+
+    def _put(self, data: bytes) -> dict[str, tuple[int, int]]:
+        self._raw += data
+        return {"$bytes": (len(self._raw) - len(data), len(data))}
+
+    def _get(self, fields: dict[str, Any]) -> Any:
+        if "$bytes" not in fields:
+            return fields
+        start, length = fields["$bytes"]
+        return bytes(memoryview(self._raw)[start : start + length])
 
     def _take(self, size: int) -> bytearray:
         while len(self._buffer) < size:
-            if not (received := self._channel.recv(_CHUNK)):
+            if not (received := self.socket.recv(_CHUNK)):
                 raise EOFError
             self._buffer += received
         taken = self._buffer[:size]
         del self._buffer[:size]
         return taken
-
-
-def _read(channel: socket.socket, size: int) -> bytearray:
-    data = bytearray(size)
-    rest = memoryview(data)
-    while rest:
-        received = channel.recv_into(rest)
-        if not received:
-            raise EOFError
-        rest = rest[received:]
-    return data

@@ -8,17 +8,18 @@ import math
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from .adapter import ALL, OFF, Checked, Optimization, Run
-from .onnxruntime_limits import DECLARED_LIMITS
-from .onnxruntime_optimizers import LEVEL_NAMES, optimizer_names
-from .onnxruntime_providers import CPU, Provider
-from .values import RawTensor, Unsupported, decode
+from ..adapter import ALL, OFF, Checked, Optimization, Run
+from ..values import Message, RawTensor, Unsupported, decode
+from .limits import DECLARED_LIMITS
+from .optimizers import LEVEL_NAMES, WORKAROUNDS, family_of, optimizer_names
+from .providers import CPU, Provider
 
 # Types that NumPy lacks: ONNX's name and number for each, and its bits.
 _RAW_TYPES = {
@@ -46,6 +47,7 @@ class OnnxRuntime:
     name = "onnxruntime"
     levels: tuple[str, ...] = ("basic", "extended", "all")
     computes_in: tuple[tuple[str, str], ...] | None = None
+    workarounds: Mapping[str, str] = WORKAROUNDS
 
     def __init__(self, provider: str | None, library: str | None, options: dict[str, str]) -> None:
         ort.set_default_logger_severity(4)
@@ -87,8 +89,9 @@ class OnnxRuntime:
     def check_options(self, model: bytes, optimization: Optimization) -> Checked:
         return self._provider.check(model)
 
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[str]:
-        return optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))
+    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
+        names = optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))
+        return [(name, family_of(name)) for name in names]
 
     def load(
         self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
@@ -117,11 +120,11 @@ class OnnxRuntime:
 
         return run
 
-    def take(self, message: tuple[Any, ...]) -> Any:
-        if message[0] == "tensor" and message[1] in _RAW_TYPES:
-            return RawTensor(*message[1:])
-        if message[0] == "sequence":
-            return [self.take(item) for item in message[1]]
+    def take(self, message: Message) -> Any:
+        if message["type"] in _RAW_TYPES:
+            return RawTensor(message["type"], tuple(message["shape"]), message["data"])
+        if message["type"] == "sequence":
+            return [self.take(item) for item in message["items"]]
         return decode(message)
 
     def limit_behind(self, error: Exception) -> str | None:

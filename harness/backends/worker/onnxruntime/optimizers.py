@@ -13,6 +13,10 @@ LEVEL_NAMES = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+WORKAROUNDS = {
+    level: f"options.graph_optimization_level = GraphOptimizationLevel.{name}"
+    for level, name in LEVEL_NAMES.items()
+} | {"without": "InferenceSession(..., disabled_optimizers={names})"}
 # The log does not name the rules inside a rule-based pass, and before 1.17 names no pass at all.
 _NAMED = """
     Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion
@@ -49,3 +53,8 @@ def optimizer_names(start_logging_session: Callable[[], object]) -> list[str]:
         logged = re.findall(r"GraphTransformer (\w+) modified", log.read().decode(errors="ignore"))
     named, general = _NAMED.split(), _GENERAL.split()
     return [*dict.fromkeys([*named, *(name for name in logged if name not in general)]), *general]
+
+
+def family_of(name: str) -> str:
+    """Some optimizers run a second time, under a longer name."""
+    return re.sub(r"(L[12]|_\w+ExecutionProvider)$", "", name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .adapter import Checked, Unusable, error_of
+from ..adapter import Checked, Unusable, error_of
 
 CPU = "CPUExecutionProvider"
 # opdiff sets these itself, for each case.

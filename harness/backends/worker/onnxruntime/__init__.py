@@ -1,0 +1,1 @@
+"""All that opdiff knows of onnxruntime. Only `adapter` and `providers` import it."""

@@ -1,0 +1,22 @@
+"""What a report says of the backend that it tested."""
+
+from pydantic import BaseModel
+
+
+class Cpu(BaseModel):
+    name: str
+    features: list[str]
+
+
+class BackendRecord(BaseModel):
+    name: str
+    version: str
+    provider: str = ""
+    arguments: list[str] = []  # the options that select it
+    options: dict[str, str] = {}
+    cpu: Cpu | None = None
+    versions: dict[str, str] = {}  # of the system, Python and the packages around the runtime
+    notes: list[str] = []  # what its user may not expect of how it was set up
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
