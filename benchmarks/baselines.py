@@ -21,6 +21,7 @@ def _model(shape, **attributes):
 
 def _run(model, x):
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
@@ -29,7 +30,7 @@ def _run(model, x):
 
 
 def floor(count, clock=time.process_time):
-    """CPU seconds to build, load and run one small model, on one thread, optimizations on."""
+    """CPU seconds to build, load and run one small model, on one thread, optimizations off."""
     x = np.ones((1, 2, 4, 4), np.float32)
     _run(_model(x.shape, kernel_shape=[2, 2]), x)
     started = clock()

@@ -65,7 +65,7 @@ def every_operator(cases=300):
     with rig() as measured:
         for scope in scopes([], [], []):
             cost = measured.cost(scope, cases)
-            family = scope.generator.generate.__module__.split(".")[-2]
+            family = scope.operator.generate.__module__.split(".")[-2]
             families[family].append(cost)
             ratios[scope.op] = cost.each / cost.floor
     row = table("Family", "Operators", *_HEADINGS)

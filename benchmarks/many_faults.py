@@ -11,8 +11,8 @@ from running import FAULTS, fuzz
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.core.folder import read_case
-from opdiff.judge.judge import judge
-from opdiff.judge.question import Question
+from opdiff.judge.expected import Expected
+from opdiff.judge.runner import Runner
 
 
 def main():
@@ -53,8 +53,8 @@ def blame(out, findings, planted):
     def shown_by(name, op=None):
         with Worker(BackendSpec(f"planted:{name}")) as worker:
             for finding in (f for f in findings if op in (None, *f["ops"])):
-                question = Question(read_case(out / finding["path"]), worker.facts.profile)
-                if judge(question, worker, timeout=1).verdict == finding["verdict"]:
+                expected = Expected(read_case(out / finding["path"]), worker.facts.profile)
+                if Runner(worker, 1).judge(expected, wait=1).verdict == finding["verdict"]:
                     yield finding["id"]
 
     anyway = set(shown_by("sound"))  # the plain runtime's own overflows

@@ -2,17 +2,22 @@
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
+from opdiff.findings.finding import in_order
 from opdiff.findings.known_file import KnownVariant
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.triage.known import load_known
 
 
 def write_known(folder, count, ops):
     """The shipped ones of these operators, each with one more trait of its reproducer, or two."""
     with Worker(BackendSpec()) as worker:
-        trials = Trials(worker, timeout=10)
+        runner = Runner(worker, timeout=10)
         stored = [
-            (finding, variant, sorted(trials.ask(variant.case()).traits - set(variant.trigger)))
+            (
+                finding,
+                variant,
+                in_order(runner.expect(variant.case()).traits - set(variant.trigger)),
+            )
             for finding in load_known().values()
             if finding.op in ops
             for variant in finding.variants
@@ -24,6 +29,6 @@ def write_known(folder, count, ops):
         more = {traits[turn % len(traits)], traits[turn // len(traits)]}
         case = variant.case()
         case.model.producer_name = f"copy {number}"
-        narrowed = KnownVariant.of(variant.symptom, [*variant.trigger, *sorted(more)], case)
+        narrowed = KnownVariant.of(variant.symptom, [*variant.trigger, *in_order(more)], case)
         text = finding.model_copy(update={"variants": [narrowed]}).to_toml()
         (folder / f"known-{number}.toml").write_text(text)

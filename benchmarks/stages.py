@@ -18,18 +18,19 @@ from running import CORES
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.job import Setup, UnitRunner
-from opdiff.campaign.searches import GraphHunt, OperatorHunt
+from opdiff.campaign.search import Search
 from opdiff.campaign.unit import Unit
 from opdiff.cli.head_start import tune_memory
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.triage.known import load_known, replay_known
+from opdiff.triage.triage import Triage
 
 # A stage has the time of the outermost call, so `failures` has all that explaining one takes.
 STAGES = {
-    "generate": [(OperatorHunt, "draw"), (GraphHunt, "draw")],
-    "oracle": [(Trials, "ask")],
-    "runtime": [(Worker, "run_many")],
-    "failures": [(OperatorHunt, "record"), (GraphHunt, "record")],
+    "generate": (Search, "draw"),
+    "oracle": (Runner, "expect"),
+    "runtime": (Worker, "run_many"),
+    "failures": (Triage, "settle"),
 }
 _BLOCK = 100
 _FLOOR_RUNS = 20
@@ -54,7 +55,8 @@ class Cost:
 class Rig:
     def __init__(self, worker, known):
         self._worker, self._known = worker, known
-        self._runner = UnitRunner(Setup(worker.spec, 10, 1, known), worker, lambda: False)
+        of_nodes = {path: finding for path, finding in known.items() if finding.op != "graph"}
+        self._runner = UnitRunner(Setup(worker.spec, 10, 1, of_nodes), worker, lambda: False)
         self._cost, self._is_timing = Cost(), False
         self.shrinking = []  # seconds from each failure that was news to its finding
 
@@ -70,7 +72,7 @@ class Rig:
                 self._cost.stages[stage] += seconds
             if stage == "generate":
                 self._cost.models.add(hash(result.model.SerializeToString()))
-            elif stage == "failures" and result.new:
+            elif stage == "failures" and any(not v.known for v in result.found.values()):
                 self.shrinking.append(seconds)
             return result
 
@@ -78,7 +80,7 @@ class Rig:
 
     def cost(self, scope, cases):
         """Of the cases after the first block, whose time goes to probing what the runtime has."""
-        live = replay_known(self._known, [scope.op], Trials(self._worker, 10)).live
+        live = replay_known(self._known, [scope.op], Runner(self._worker, 10)).live
         keys = [variant.key for variant in live]
         self.run_block(scope, 0, keys)
         self._cost = cost = Cost()
@@ -97,7 +99,7 @@ class Rig:
             result = self._runner.run(Unit(scope, block, reached, _BLOCK, keys, math.inf, 0.5))
             assert not result.faults, result.faults[0].traceback
             reached = result.reached
-            keys += [result.new.key] if result.new else []
+            keys += [new.key for new in result.new]
 
 
 @contextlib.contextmanager
@@ -108,8 +110,7 @@ def rig(with_known=True):
         os.sched_setaffinity(0, CORES[-1:])
         tune_memory()
         made = Rig(stack.enter_context(Worker(BackendSpec())), load_known() if with_known else {})
-        for stage, places in STAGES.items():
-            for owner, name in places:
-                timed = made.timed(stage, getattr(owner, name))
-                stack.enter_context(mock.patch.object(owner, name, timed))
+        for stage, (owner, name) in STAGES.items():
+            timed = made.timed(stage, getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, timed))
         yield made

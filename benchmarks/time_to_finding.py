@@ -1,6 +1,6 @@
 """How soon one core finds each planted fault and each real bug, told only its operators.
 
-A real bug is hunted on the last release that has it. It is found if a reproducer has its signs and,
+A real bug is sought on the last release that has it. It is found if a reproducer has its signs and,
 where a later release has fixed the bug, does not fail there in the same way. That of a graph must
 also be blamed on the same optimizer, and be refused just if the bug's own case is.
 """
@@ -22,36 +22,42 @@ from opdiff.backends.client import Worker
 from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import read_case
-from opdiff.core.verdict import family_of
+from opdiff.findings.format1 import trait_in
 from opdiff.judge.blame import blame
-from opdiff.judge.judge import judge
-from opdiff.judge.question import ask
+from opdiff.judge.expected import Expected
+from opdiff.judge.runner import Runner
 from opdiff.reports.store import read_report
 
 
 def outline(symptom):
-    return symptom.verdict == "rejected", symptom.optimized, family_of(symptom.optimizer)
+    return symptom.verdict == "rejected", symptom.optimized, symptom.optimizer.partition("+")[0]
 
 
 def own_outline(bug, backend):
     with Worker(backend) as worker:
-        failure = judge(ask(bug.case, PrecisionProfile()), worker, 10)
-        names = "+".join(blame(failure, worker, 10).optimizers)
-        return outline(replace(failure.symptom, optimizer=names))
+        runner = Runner(worker, 10)
+        failure = runner.judge(runner.expect(bug.case), wait=10)
+        families = [worker.optimizers[name] for name in blame(failure, runner).optimizers]
+        return outline(replace(failure.symptom, optimizer="+".join(families)))
 
 
 def is_this_bug(bug, variant):
     with tempfile.TemporaryDirectory() as folder:
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
-        question = ask(read_case(Path(folder)), PrecisionProfile())
-    if not set(bug.signs) <= question.traits or bug.verdict not in ("", variant.symptom.verdict):
+        expected = Expected(read_case(Path(folder)), PrecisionProfile())
+    if not set(map(trait_in, bug.signs)) <= expected.traits or bug.verdict not in (
+        "",
+        variant.symptom.verdict,
+    ):
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:
         return True
     with Worker(on_release(fixed_in[-1])) as worker:
-        return judge(question, worker, 10).symptom != replace(variant.symptom, optimizer="")
+        return Runner(worker, 10).judge(expected, wait=10).symptom != replace(
+            variant.symptom, optimizer=""
+        )
 
 
 def variants_in(folder):
@@ -97,14 +103,14 @@ def real(bug, *options):
     )
 
 
-def measure(title, hunts, seeds):
-    """Each core hunts by itself. A miss counts as an infinite time."""
+def measure(title, searches, seeds):
+    """Each core searches by itself. A miss counts as an infinite time."""
     idle = queue.SimpleQueue()
     for core in CORES:
         idle.put(core)
 
-    def with_each_seed(hunt):
-        _, options, is_wanted = hunt
+    def with_each_seed(search):
+        _, options, is_wanted = search
         core = idle.get()
         try:
             return [first_found([*options, "--seed", seed], core, is_wanted) for seed in seeds]
@@ -114,7 +120,7 @@ def measure(title, hunts, seeds):
     row = table(title, "Median, s", "Each seed, s", "Largest tensor")
     medians, sizes, found = [], [], 0
     with ThreadPoolExecutor(len(CORES)) as pool:
-        for (name, *_), variants in zip(hunts, pool.map(with_each_seed, hunts), strict=True):
+        for (name, *_), variants in zip(searches, pool.map(with_each_seed, searches), strict=True):
             times = [variant.found_after if variant else math.inf for variant in variants]
             own = [variant.size[0] for variant in variants if variant]
             medians.append(statistics.median(times))
@@ -122,8 +128,8 @@ def measure(title, hunts, seeds):
             each = " ".join(f"{seconds:.1f}" for seconds in times)
             row(name, f"{medians[-1]:.1f}", each, max(own, default=""))
     print(
-        f"\n{sum(map(math.isfinite, medians))} of {len(hunts)} are found at the median seed, "
-        f"and in {found} of {len(hunts) * len(seeds)} runs. The median time is "
+        f"\n{sum(map(math.isfinite, medians))} of {len(searches)} are found at the median seed, "
+        f"and in {found} of {len(searches) * len(seeds)} runs. The median time is "
         f"{statistics.median(medians):.1f} s, and the longest {max(medians):.1f} s. The largest "
         f"tensor has {statistics.median(sizes or [0]):g} elements at the median."
     )
@@ -140,6 +146,6 @@ def main(names, seed_count):
             real(bug, "--graphs", "--time", "40") for bug in real_bugs(GRAPHS) if chosen(bug.name)
         ],
     }
-    for title, hunts in kinds.items():
-        if hunts:
-            measure(title, hunts, [str(seed) for seed in range(1, seed_count + 1)])
+    for title, searches in kinds.items():
+        if searches:
+            measure(title, searches, [str(seed) for seed in range(1, seed_count + 1)])

@@ -29,10 +29,12 @@ def stop_run(request: pytest.FixtureRequest, error: OpdiffError) -> NoReturn:
     raise pytest.fail.Exception(f"opdiff: {error}", pytrace=False) from None
 
 
-def checker(request: pytest.FixtureRequest, terms: api.Terms, op: str, title: str) -> Check:
+def checker(
+    request: pytest.FixtureRequest, chosen: api.SessionSettings, op: str, title: str
+) -> Check:
     """Fails on a new finding."""
     try:
-        api.begin_test(terms, op, title)
+        api.begin_test(chosen, op, title)
     except OpdiffError as error:
         stop_run(request, error)
 
@@ -41,7 +43,7 @@ def checker(request: pytest.FixtureRequest, terms: api.Terms, op: str, title: st
     def check(case: Case | Judgement) -> None:
         nonlocal failure
         # Hypothesis runs a failing example once more, and a flaky failure must show then too.
-        if failure := failure or api.check(case, terms)[1]:
+        if failure := failure or api.check(case, chosen)[1]:
             pytest.fail(failure, pytrace=False)
 
     return check

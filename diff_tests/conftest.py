@@ -1,4 +1,4 @@
-"""The backend and the terms that the whole suite is run on."""
+"""The backend and the settings that the whole suite is run on."""
 
 import pytest
 
@@ -10,14 +10,14 @@ from opdiff.settings import describe_settings, load_settings
 
 
 @pytest.fixture(scope="session")
-def terms(request: pytest.FixtureRequest) -> api.Terms:
+def chosen(request: pytest.FixtureRequest) -> api.SessionSettings:
     options = options_of(request.config)
     try:
-        chosen = load_settings(options)
-        known = None if chosen.no_known else tuple(chosen.known)
-        terms = api.Terms(chosen.backend_spec, chosen.timeout, known, chosen.strict)
-        api.session_for(terms)
+        given = load_settings(options)
+        known = None if given.no_known else tuple(given.known)
+        chosen = api.SessionSettings(given.backend_spec, given.timeout, known, given.strict)
+        api.session_for(chosen)
     except OpdiffError as error:
         stop_run(request, error)
     pytest_record.current.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
-    return terms
+    return chosen

@@ -1,5 +1,6 @@
 """Tests of graphs: does the backend still compute what the specification says, once optimized?"""
 
+import zlib
 from functools import cache
 
 import pytest
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opdiff import api
+from opdiff.core.case import GRAPH
 from opdiff.diff_tests.checking import SETTINGS, Check, checker
-from opdiff.findings.finding import GRAPH
+from opdiff.strategies import graphs
 from opdiff.strategies.graph.scope import GraphScope
 
 _THEMES = {
@@ -28,15 +30,18 @@ def _scope(theme: str) -> GraphScope:
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, theme: str, terms: api.Terms) -> Check:
-    return checker(request, terms, GRAPH, f"graphs ({theme})")
+def check(request: pytest.FixtureRequest, theme: str, chosen: api.SessionSettings) -> Check:
+    return checker(request, chosen, GRAPH, f"graphs ({theme})")
 
 
 @pytest.mark.parametrize("theme", _THEMES)
 @SETTINGS
-@given(seed=st.integers(0, 2**32))
-def test_graphs_agree(theme: str, terms: api.Terms, check: Check, seed: int) -> None:
-    # Not from `graphs()`, which cannot know what the backend has kernels for.
-    sampler = api.session_for(terms).sampler
+@given(data=st.data())
+def test_graphs_agree(
+    theme: str, chosen: api.SessionSettings, check: Check, data: st.DataObject
+) -> None:
+    check(example := data.draw(graphs(_THEMES[theme].split())))
+    # It seeds some more, which are drawn where the backend has kernels.
+    seed, sampler = zlib.crc32(example.model.SerializeToString()), api.session_for(chosen).sampler
     for place in range(_GRAPHS_TO_AN_EXAMPLE):
         check(sampler.draw_graph(_scope(theme), f"{seed}/{theme}", place, one_run=False))

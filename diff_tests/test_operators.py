@@ -1,5 +1,6 @@
 """One test for each operator: does the backend compute it as the specification says?"""
 
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opdiff import api
+from opdiff.core.errors import OpdiffError
 from opdiff.diff_tests.checking import SETTINGS, Check, checker
+from opdiff.operators.registry import operator_names
+from opdiff.pytest_plugin import options_of
+from opdiff.settings import load_settings
 from opdiff.strategies import cases
-from opdiff.strategies.registry import operator_names
-from opdiff.strategies.scope import GeneratedCase
+from opdiff.strategies.scope import Scope
 
 # Drawing from Hypothesis costs more than judging, so each example also seeds some more cases: the
 # most when few operators are selected, and fewer as they get many, so that a run stays in minutes.
 _MOST_VARIANTS, _VARIANTS_IN_ALL = 24, 500
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    with contextlib.suppress(OpdiffError):  # the first test says what is wrong with them
+        load_settings(options_of(metafunc.config))  # and so the plug-ins
+    metafunc.parametrize("op", list(map(str, operator_names())))
 
 
 @pytest.fixture(scope="session")
@@ -24,21 +34,20 @@ def variants(request: pytest.FixtureRequest) -> int:
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, op: str, terms: api.Terms) -> Check:
-    return checker(request, terms, op, op)
+def check(request: pytest.FixtureRequest, op: str, chosen: api.SessionSettings) -> Check:
+    return checker(request, chosen, op, op)
 
 
-@pytest.mark.parametrize("op", operator_names())
 @SETTINGS
 @given(data=st.data())
 def test_agrees(
-    op: str, terms: api.Terms, variants: int, check: Check, data: st.DataObject
+    op: str, chosen: api.SessionSettings, variants: int, check: Check, data: st.DataObject
 ) -> None:
     example = data.draw(cases(op))
-    assert isinstance(example, GeneratedCase)
+    assert example.origin
     check(example)
-    sampler = api.session_for(terms).sampler
+    sampler = api.session_for(chosen).sampler
     for number in range(1, 1 + variants):
-        check(sampler.draw(example.scope, f"{example.values}/{number}", {}))
-    for probe in sampler.failed_probes(example.scope):
+        check(sampler.draw(Scope(op), f"{example.origin.values}/{number}", {}))
+    for probe in sampler.failed_probes(Scope(op)):
         check(probe)

@@ -4,10 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 from opdiff.core.dtypes import dtype_name
-from opdiff.core.verdict import family_of
+from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import opsets_by_version
 from opdiff.strategies.coverage import left_out
-from opdiff.strategies.registry import GENERATORS, operator_names
 from opdiff.triage.known import load_known
 
 MARK = "<!-- Written by tables.py from here on. -->\n"
@@ -26,8 +25,8 @@ def table(headings, rows):
     )
 
 
-def dtypes_of(generator):
-    names = {dtype_name(d) for version in generator.versions for d in generator.dtypes(version)}
+def dtypes_of(operator):
+    names = {dtype_name(d) for version in operator.versions for d in operator.dtypes(version)}
     groups = [group for group, members in GROUPS.items() if set(members.split()) <= names]
     names -= {name for group in groups for name in GROUPS[group].split()}
     return ", ".join(groups + sorted(names))
@@ -37,12 +36,12 @@ def operators(known):
     bugs = Counter(finding.op for finding in known.values())
     rows, reasons = [], {}
     for op in operator_names():
-        generator = GENERATORS[op]
-        versions = ", ".join(map(str, generator.versions))
-        rows.append([op, versions, dtypes_of(generator), str(bugs[op] or "")])
-        for version in opsets_by_version(op).keys() - generator.versions.keys():
+        operator = operator_of(op)
+        versions = ", ".join(map(str, operator.versions))
+        rows.append([op, versions, dtypes_of(operator), str(bugs[op] or "")])
+        for version in opsets_by_version(op).keys() - operator.versions.keys():
             reasons.setdefault(left_out(op, version), []).append(f"{op}-{version}")
-        for name, reason in generator.left_out.items():
+        for name, reason in operator.left_out.items():
             reasons.setdefault(reason, []).append(f"{op}'s `{name}`")
     omitted = [[reason, ", ".join(names)] for reason, names in reasons.items()]
     return (
@@ -57,7 +56,9 @@ def bugs(known):
     for path, finding in known.items():
         verdict = min((variant.verdict for variant in finding.variants), key=lambda v: v.rank)
         what = " ".join(finding.why.split()).split(". ")[0].removesuffix(".")
-        optimizers = dict.fromkeys(family_of(variant.optimizer) for variant in finding.variants)
+        optimizers = dict.fromkeys(
+            variant.optimizer.partition("+")[0] for variant in finding.variants
+        )
         subject = ", ".join(filter(None, optimizers)) or finding.op
         name = f"[{subject}](../diff_tests/known/{path.name})"
         rows.append(

@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,30 +16,26 @@ from opdiff import pytest_record
 from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
 from opdiff.campaign.session import Session
 from opdiff.core.backend_record import BackendRecord
-from opdiff.core.case import Case
+from opdiff.core.case import GRAPH, Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import write_atomically
 from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import GRAPH, Finding
+from opdiff.findings.finding import Finding
 from opdiff.findings.gate import WRONG, gate
 from opdiff.findings.grouping import group
 from opdiff.judge.judge import Judgement
+from opdiff.judge.kernels import same
 from opdiff.judge.transformed import start_worker
 from opdiff.pytest_record import empty_report
 from opdiff.reports.layout import save_alone
-from opdiff.reports.text import (
-    failure_text,
-    fixed_line,
-    replay_command,
-    summary_line,
-)
+from opdiff.reports.text import UNTESTED, failure_text, fixed_line, replay_command, summary_line
 from opdiff.triage.known import load_known
 
 FINDINGS_FOLDER = Path(".opdiff")
 
 
 @dataclass(frozen=True)
-class Terms:
+class SessionSettings:
     """Everything that decides whether a case passes."""
 
     backend: BackendSpec
@@ -80,48 +76,65 @@ def assert_agrees(
         provider_library=None if provider_library is None else os.fspath(provider_library),
         transform=transform,
     )
-    terms = Terms(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
+    chosen = SessionSettings(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
     with _off_hypothesis_clock():
-        verdict, failure = check(case, terms)
+        is_generated = _is_as_generated(case)
+        verdict, failure = check(
+            case if is_generated else replace(case, origin=None), chosen, not is_generated
+        )
     if failure:
         raise AssertionError(failure)
     return verdict.value
 
 
+def _is_as_generated(case: Case) -> bool:
+    """A user may have edited it, and then its choices no longer make it."""
+    again = case.origin and case.origin.changed({})
+    if not again or (again.model, again.threads) != (case.model, case.threads):
+        return False
+    return same([list(run) for run in again.inputs], [list(run) for run in case.inputs])
+
+
 @cache
-def session_for(terms: Terms) -> Session:
+def session_for(chosen: SessionSettings) -> Session:
     """One worker serves all of a process's tests."""
-    known = {} if terms.known is None else load_known(terms.known)
-    worker = start_worker(terms.backend)
+    known = {} if chosen.known is None else load_known(chosen.known)
+    worker = start_worker(chosen.backend)
     atexit.register(worker.close)
     for note in worker.notes:
         logging.getLogger("opdiff").warning("opdiff: %s", note)
         pytest_record.current.remarks[note] = 0
-    return Session(worker, terms.timeout, known)
+    return Session(worker, chosen.timeout, known)
 
 
-def check(case: Case | Judgement, terms: Terms) -> tuple[Verdict, str | None]:
+def check(
+    case: Case | Judgement, chosen: SessionSettings, is_users: bool = False
+) -> tuple[Verdict, str | None]:
     """The verdict, and the text of the failure if it should fail a test."""
-    session = session_for(terms)
-    checked = session.check(case)
+    session = session_for(chosen)
+    checked = (
+        session.check_users(case) if is_users and isinstance(case, Case) else session.check(case)
+    )
     verdict = checked.judgement.verdict
     # Outside Hypothesis the caller has the one verdict in hand, and may be asserting just that.
     if isinstance(case, Case) and currently_in_test_context():
         pytest_record.current.verdicts[verdict] += 1
     for variant in checked.variants:
-        report = empty_report(session.trials.worker.record(), terms.strict)
+        report = empty_report(session.runner.worker.record(), chosen.strict)
         report.findings = (finding,) = group([variant])
         if gate(report).fails(finding):
             return verdict, _failure(finding, report.backend)
-        pytest_record.current.remarks[summary_line(finding)] += 1
+        pytest_record.current.remarks[
+            summary_line(finding) + UNTESTED * (not checked.is_tested)
+        ] += 1
     return verdict, None
 
 
-def begin_test(terms: Terms, op: str, title: str) -> None:
+def begin_test(chosen: SessionSettings, op: str, title: str) -> None:
     """Replays the known findings that a test of the suite may meet."""
-    session = session_for(terms)
+    session = session_for(chosen)
     known = group(session.known.of(op).values())
-    report = empty_report(session.trials.worker.record(), terms.strict)
+    report = empty_report(session.runner.worker.record(), chosen.strict)
     report.fixed = [entry for entry in session.known.fixed if entry.op == op]
     # Those of graphs are too many to list before they are met.
     lines = [*map(summary_line, known if op != GRAPH else ()), *map(fixed_line, report.fixed)]

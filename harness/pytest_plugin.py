@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-provider-library", metavar="PATH", help="load this plugin provider")
     add("--opdiff-option", metavar="KEY=VALUE", action="append", help="a backend's option")
     add("--opdiff-transform", metavar="SPEC", help="test module:function in place of a runtime")
+    add("--opdiff-plugin", metavar="MODULE", action="append", help="add this module's operators")
     add("--opdiff-timeout", metavar="T", help="time limit for one case (default 10s)")
     add("--opdiff-known", metavar="DIR", action="append", help="add these known findings")
     add("--opdiff-no-known", action="store_true", default=None, help="ignore all known findings")
@@ -65,10 +66,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 
 def _is_our_suite(argument: object) -> bool:
     name = str(argument).partition("::")[0]
-    homes = (
-        os.path.join(name, "checking.py"),
-        os.path.join(os.path.dirname(name), "checking.py"),
-    )
+    homes = (os.path.join(name, "checking.py"), os.path.join(os.path.dirname(name), "checking.py"))
     is_by_path = "diff_tests" in name and any(map(os.path.isfile, homes))
     return is_by_path or name.split(".")[:2] == ["opdiff", "diff_tests"]
 

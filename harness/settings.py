@@ -76,6 +76,7 @@ class Settings(BaseModel):
     provider_library: str | None = None
     option: Annotated[list[str], BeforeValidator(_pairs)] = []
     transform: str | None = None
+    plugin: Annotated[list[str], BeforeValidator(_words)] = []
     op: Annotated[list[str], BeforeValidator(_words)] = []
     graphs: bool = False
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
@@ -103,6 +104,7 @@ class Settings(BaseModel):
             parse_options(self.option),
             self.provider_library,
             self.transform,
+            tuple(self.plugin),
         )
 
     def plan(self, **asked: Any) -> Plan:
@@ -123,7 +125,12 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
         }
     if "==" in str(given.get("backend")):
         stored.pop("python", None)
-    return validated(Settings, stored | given, "bad option")
+    settings = validated(Settings, stored | given, "bad option")
+    if settings.plugin:
+        from opdiff.operators.registry import load_plugins  # only now, as it imports onnx
+
+        load_plugins(settings.plugin)
+    return settings
 
 
 def describe_settings(options: Mapping[str, Any]) -> str:

@@ -1,213 +1,232 @@
-"""Runs a model's nodes through the oracles."""
+"""Runs nodes through the oracles, following one right value of each result."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 from onnx.numpy_helper import to_array
 
-from opdiff.core.case import Case, fed_inputs
-from opdiff.core.dtypes import dtype_name
-from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.errors import InvalidCase, NoOracle, OracleFault, one_line
 from opdiff.core.expectation import (
     Expectation,
     Inexact,
-    OneOf,
     PrecisionProfile,
     Unspecified,
-    Within,
     example_of,
     settled,
 )
+from opdiff.core.net import INITIALIZER, Leaf, Net
+from opdiff.core.nodes import reads
 from opdiff.core.values import Value
-from opdiff.operators.registry import ORACLES, Context, own_traits, require
+from opdiff.operators import Context, OpId, Step, require
+from opdiff.operators.op_id import plain_domain
+from opdiff.operators.registry import Operator, operator_of
 from opdiff.operators.schemas import Schema, attribute_value, schema_of
-from opdiff.operators.step import Step
-from opdiff.traits.node import OVERFLOW_ON_THE_WAY, case_traits
+from opdiff.oracles.functions import function_body
+from opdiff.oracles.sizes import SIZED_BY_VALUES, least_size
+from opdiff.oracles.validity import misfit
 
-_Values = dict[str, Expectation]
+Values: TypeAlias = dict[str, Expectation]
+# Gives the results of a node that has no oracle, from a model of it alone.
+StandIn: TypeAlias = Callable[[ModelProto], list[Expectation]]
+TOP_GRAPH = GraphProto()  # in a step, since a graph may be traced before it is written
 _SCALARS = (np.generic, str)
+_ACCIDENTS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
-@dataclass
-class Evaluation:
-    """What the specification says of one run of a model."""
+@dataclass(eq=False, slots=True)
+class Trace:
+    """Each result is bounded only by its own node's error, as if that had been fed exactly."""
 
-    outputs: list[Expectation] = field(default_factory=list)
-    slots: list[int] = field(default_factory=list)  # which output of its node each of those is
-    steps: list[Step] = field(default_factory=list)  # of the operators under test
+    profile: PrecisionProfile
+    values: Values = field(default_factory=dict)  # of the top graph
+    steps: list[Step] = field(default_factory=list)  # of every node that ran, inner ones first
     updated_in_place: set[str] = field(default_factory=set)
-    results: list[Expectation] = field(default_factory=list)  # of those steps
+    is_chained: bool = False  # some node computed with another's inexact result
+    no_oracle: str = ""  # why a stand-in was needed, if one was
+    stand_in: StandIn | None = None  # and which
+    # The first evaluations of its spread, kept only if a respelled graph will want them too.
+    samples: dict[int, tuple[Values, bool]] | None = None
+
+    @property
+    def examples(self) -> dict[str, Value]:
+        return {name: example_of(value) for name, value in self.values.items()}
 
 
-def evaluate(
-    model: ModelProto,
-    inputs: Sequence[Value],
-    profile: PrecisionProfile,
-    *,
-    nominal: bool = False,
-    filed: Mapping[str, Expectation] | None = None,
-) -> Evaluation:
-    """Raises InvalidCase if the model or inputs are invalid, and NoOracle if we cannot tell.
-
-    With `nominal`, a node is fed one right value of an inexact result, so bounds no longer hold.
-    `filed` has the values of the initializers that are external data.
-    """
-    evaluator = Evaluator(model, profile, nominal, subject_of(model))
-    names = [info.name for info in fed_inputs(model.graph)]
-    if len(names) != len(inputs):
-        raise InvalidCase(f"the model has {len(names)} inputs, but {len(inputs)} were given")
-    with np.errstate(all="ignore"):
-        outputs = evaluator.graph(
-            model.graph, {**(filed or {}), **dict(zip(names, inputs, strict=True))}, ()
-        )
-    evaluation = evaluator.evaluation
-    evaluation.outputs = outputs
-    evaluation.slots = [evaluator.slots.get(id(output), 0) for output in outputs]
-    return evaluation
+class _Unknown(Exception):
+    """A node's input is unspecified, and so its results are."""
 
 
-def subject_of(model: ModelProto) -> str | None:
-    """A graph named after an operator tests that one, and its other nodes are scaffolding."""
-    return model.graph.name if ("", model.graph.name) in ORACLES else None
-
-
-def traits_of(case: Case, evaluations: Sequence[Evaluation]) -> frozenset[str]:
-    found: set[str] = set()
-    for step in (step for evaluation in evaluations for step in evaluation.steps):
-        own, generic = own_traits(step.node.op_type), case_traits(case, step)
-        found.update(filterfalse(re.compile(own.replaces).fullmatch, generic))
-        with np.errstate(all="ignore"):
-            found.update(own.read(step, *step.inputs, **step.attributes))
-    if any(_may_overflow(result) for e in evaluations for result in e.results):
-        found.add(OVERFLOW_ON_THE_WAY)
-    return frozenset(found)
-
-
-def _may_overflow(result: Expectation) -> bool:
-    first = result.accepted[0] if isinstance(result, OneOf) else result
-    if not isinstance(first, Within) or first.loose is None or first.in_range:
-        return False
-    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
+class _TooLarge(NoOracle):
+    """No stand-in should be asked for it either."""
 
 
 class Evaluator:
-    def __init__(
-        self, model: ModelProto, profile: PrecisionProfile, nominal: bool, subject: str | None
-    ) -> None:
-        self.evaluation = Evaluation()
-        self.slots: dict[int, int] = {}  # by the identity of a result
-        self.nominal, self.subject = nominal, subject
-        self.profile = profile
-        self.opsets = opsets_of(model)
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    """Raises InvalidCase for invalid nodes or inputs, and NoOracle if it cannot tell."""
 
-    def graph(
-        self, graph: GraphProto, outer: _Values, inside: tuple[str, ...]
-    ) -> list[Expectation]:
-        values = outer | {t.name: to_array(t) for t in graph.initializer if not t.external_data}
-        for node in graph.node:
-            values.update(zip(node.output, self.call(node, graph, values, inside), strict=False))
-        if missing := [info.name for info in graph.output if info.name not in values]:
-            raise InvalidCase(f"nothing makes the output {missing[0]!r}")
+    most_elements = 2**28  # a blind edit can put any number where a length belongs
+
+    def __init__(
+        self, model: ModelProto, profile: PrecisionProfile, stand_in: StandIn | None = None
+    ) -> None:
+        self.profile, self._stand_in = profile, stand_in
+        self.opsets = opsets_of(model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.trace: Trace  # the one in hand
+
+    def follow(self, nodes: Sequence[NodeProto], values: Mapping[str, Expectation]) -> Trace:
+        """The trace of these nodes, from the values that they start with."""
+        trace = self.trace = Trace(self.profile, dict(values))
+        with np.errstate(all="ignore"):
+            self._run(nodes, TOP_GRAPH, trace.values, ())
+        trace.values.pop("", None)
+        return trace
+
+    def _run(
+        self, nodes: Sequence[NodeProto], graph: GraphProto, values: Values, inside: tuple[str, ...]
+    ) -> None:
+        for node in nodes:
+            try:
+                inputs = [values[name] if name else None for name in node.input]
+            except KeyError as name:
+                raise InvalidCase(f"{node.op_type}: nothing makes its input {name}") from None
+            key = self._functions and (node.domain, node.op_type, node.overload)
+            if key and key in self._functions:
+                results = self._call(self._functions[key], node, inputs, inside)
+            else:
+                results = self.node(node, graph, inputs, values, inside)
+            values.update(zip(node.output, results, strict=False))
+
+    def _body(self, graph: GraphProto, outer: Values, inside: tuple[str, ...]) -> list[Expectation]:
+        values = outer | {tensor.name: to_array(tensor) for tensor in graph.initializer}
+        self._run(graph.node, graph, values, inside)
+        for info in graph.output:
+            require(info.name in values, f"nothing makes the output {info.name!r}")
         return [values[info.name] for info in graph.output]
 
-    def call(
-        self, node: NodeProto, graph: GraphProto, values: _Values, inside: tuple[str, ...]
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        inputs: list[Expectation],
+        inside: tuple[str, ...],
     ) -> list[Expectation]:
-        """The results of an operator or a local function, given the values in scope."""
+        bound = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        outer, self.opsets = self.opsets, self.opsets | opsets_of(function)
         try:
-            inputs = [values[name] if name else None for name in node.input]
-        except KeyError as name:
-            raise InvalidCase(f"{node.op_type}: nothing makes its input {name}") from None
-        if function := self.functions.get((node.domain, node.op_type, node.overload)):
-            bound = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-            outer, self.opsets = self.opsets, self.opsets | opsets_of(function)
-            try:
-                return self.graph(function_body(function, node), bound, (*inside, "function"))
-            finally:
-                self.opsets = outer
-        return self.node(node, graph, inputs, values, inside)
+            return self._body(function_body(function, node), bound, (*inside, "function"))
+        finally:
+            self.opsets = outer
 
     def node(
         self,
         node: NodeProto,
         graph: GraphProto,
         inputs: list[Expectation],
-        values: _Values,
+        values: Values,
         inside: tuple[str, ...],
     ) -> list[Expectation]:
-        op, domain = node.op_type, _domain(node.domain)
-        opset = self.opsets.get(domain, 0)
-        schema, oracle = _covered_schema(op, opset, domain), ORACLES[domain, op]
-        if not oracle.plumbing:
-            inputs = [self.known(value) for value in inputs]
-        self.check(node, schema, inputs)
+        """The results of an operator, given the values in scope."""
+        try:
+            try:
+                return self._compute(node, graph, inputs, values, inside)
+            except NoOracle as error:
+                if not self._stand_in or isinstance(error, _TooLarge):
+                    raise
+                self.trace.no_oracle = self.trace.no_oracle or str(error)
+                self.trace.stand_in = self._stand_in
+                return self._stand_in(self._alone(node, values))
+        except _Unknown as unknown:
+            return [Unspecified(str(unknown))] * len(node.output)
+
+    def _compute(
+        self,
+        node: NodeProto,
+        graph: GraphProto,
+        inputs: list[Expectation],
+        values: Values,
+        inside: tuple[str, ...],
+    ) -> list[Expectation]:
+        op = OpId.of(node)
+        opset = self.opsets.get(op.domain, 0)
+        operator, schema = _covered(op, opset)
+        if not operator.plumbing:
+            inputs = list(map(self.known, inputs))
+        attributes = self.attributes(op, node, schema, inputs)
 
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
             require(len(body.input) == len(arguments), f"its graph needs {len(arguments)} inputs")
             bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
-            return self.graph(body, values | bound, (*inside, op))
+            return self._body(body, values | bound, (*inside, op))
 
         def allow_overwrite(slot: int) -> None:
-            self.evaluation.updated_in_place.add(node.input[slot])
+            self.trace.updated_in_place.add(node.input[slot])
 
-        attributes = schema.defaults | {a.name: attribute_value(a) for a in node.attribute}
         wanted = tuple(map(bool, node.output))
         context = Context(
             op, schema.version, wanted, self.profile, run_graph, allow_overwrite, self.known
         )
+        assert operator.compute
         try:
-            result = oracle.compute(context, *inputs, **attributes)
+            result = operator.compute(context, *inputs, **attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
-        if isinstance(result, tuple):
-            results = list(map(_as_array, result[: len(wanted)]))
-        else:
-            results = [_as_array(result)]
-        if self.is_under_test(op, oracle.plumbing):
-            step = Step(node, graph, opset, schema, attributes, inputs, results, inside)
-            self.evaluation.steps.append(step)
-            self.evaluation.results += results
-            for slot, made in enumerate(results):
-                self.slots.setdefault(id(made), 0 if schema.output(slot).variadic else slot)
+        except _ACCIDENTS as error:
+            cause = one_line(f"{type(error).__name__}: {error}")
+            raise OracleFault(op, cause) from error
+        made = result[: len(wanted)] if isinstance(result, tuple) else (result,)
+        results = list(map(_as_array, made))
+        self.trace.steps.append(
+            Step(op, node, graph, opset, schema, attributes, inputs, results, inside)
+        )
         return results
 
-    def is_under_test(self, op: str, plumbing: bool) -> bool:
-        return op == self.subject or not (self.subject or plumbing)
-
     def known(self, value: Expectation) -> Any:
-        value = settled(value)
-        if not isinstance(value, Inexact):
+        """One right value, for an oracle to compute with."""
+        if type(value) is np.ndarray:
             return value
-        if self.nominal and not isinstance(value, Unspecified):
-            return example_of(value)
-        raise NoOracle("one node takes another's inexact result")
+        self.trace.is_chained = self.trace.is_chained or isinstance(settled(value), Inexact)
+        if isinstance(value, Unspecified):
+            raise _Unknown(value.reason)
+        return example_of(value)
 
-    def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
-        for slot, value in enumerate(inputs):
-            formal = schema.input(slot)
-            if isinstance(value, np.ndarray) and value.dtype not in formal.dtype_set:
-                problem = f"takes no {dtype_name(value.dtype)} as {formal.name}"
-                raise InvalidCase(f"{node.op_type}-{schema.version} {problem}")
+    def attributes(
+        self, op: OpId, node: NodeProto, schema: Schema, inputs: list[Expectation]
+    ) -> dict[str, Any]:
+        """With the defaults filled in, of a node that fits its schema."""
+        written = node.attribute[:]
+        dtypes: Any = tuple([v.dtype if type(v) is np.ndarray else type(v) for v in inputs])
+        kinds = tuple([(attribute.name, attribute.type) for attribute in written])
+        if problem := misfit(schema, kinds, dtypes, tuple(map(bool, node.input))):
+            raise InvalidCase(f"{op}-{schema.version} {problem}")
+        if op in SIZED_BY_VALUES and least_size(op, inputs) > self.most_elements:
+            raise _TooLarge(f"no oracle for a result of over {self.most_elements:,} elements")
+        try:
+            return schema.defaults | {a.name: attribute_value(a) for a in written}
+        except UnicodeDecodeError:
+            raise InvalidCase(f"{op}: an attribute is not UTF-8 text") from None
+
+    def _alone(self, node: NodeProto, values: Values) -> ModelProto:
+        """With all that it reads as constants, since some kernels take nothing else."""
+        given = {name: self.known(values[name]) for name in reads(node)}
+        if not all(isinstance(value, np.ndarray) for value in given.values()):
+            raise _Unknown(self.trace.no_oracle)
+        leaves = {name: Leaf((value,), INITIALIZER) for name, value in given.items()}
+        model = Net(self.opsets, (node,), leaves, ()).model([{}])
+        model.graph.output.extend(ValueInfoProto(name=name) for name in node.output if name)
+        return model
 
 
 @cache
-def _covered_schema(op: str, opset: int, domain: str) -> Schema:
-    if (domain, op) not in ORACLES:
+def _covered(op: OpId, opset: int) -> tuple[Operator, Schema]:
+    if not (operator := operator_of(op)).compute:
         raise NoOracle(f"no oracle for {op}")
-    try:
-        schema = schema_of(op, opset, domain)
-    except defs.SchemaError:
-        raise InvalidCase(f"opset {opset} has no {op}") from None
-    if not ORACLES[domain, op].covers(op, schema.version, domain):
+    if not operator.covers((schema := schema_of(op, opset)).version):
         raise NoOracle(f"no oracle for {op}-{schema.version}")
-    return schema
+    return operator, schema
 
 
 def _as_array(result: Expectation) -> Expectation:
@@ -218,29 +237,4 @@ def _as_array(result: Expectation) -> Expectation:
 
 
 def opsets_of(importer: ModelProto | FunctionProto) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in importer.opset_import}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
-    """A function's nodes as a graph, with the caller's attributes put in."""
-    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
-    body = GraphProto(node=function.node, output=[{"name": name} for name in function.output])
-    _bind_attributes(body, given)
-    return body
-
-
-def _bind_attributes(graph: GraphProto, given: dict[str, AttributeProto]) -> None:
-    for node in graph.node:
-        for attribute in list(node.attribute):
-            name, reference = attribute.name, attribute.ref_attr_name
-            if reference in given:
-                attribute.CopyFrom(given[reference])
-                attribute.name = name
-            elif reference:
-                node.attribute.remove(attribute)
-            elif attribute.type == AttributeProto.GRAPH:
-                _bind_attributes(attribute.g, given)
+    return {plain_domain(entry.domain): entry.version for entry in importer.opset_import}

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opdiff.core.errors import OpdiffError
 from opdiff.core.expectation import Expectation
 
+_MOST_ELEMENTS = 2**27  # in a tensor that a user's model asks for
 # The operand that holds a shape, or repeats.
 _SHAPES = {"ConstantOfShape": 0} | dict.fromkeys(
     ("Expand", "Tile", "AffineGrid", "CenterCropPad", "Col2Im"), 1
@@ -16,6 +18,8 @@ _SHAPES |= {"MaxUnpool": 2, "Resize": 3}
 _LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
 _LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)
 SIZED_BY_VALUES = frozenset({*_SHAPES, *_LENGTHS, "Range", "Upsample"})
+# The oracles need some ten copies of a tensor in float64, but for the operands of these.
+FRUGAL = frozenset({"Gather", "Slice", "Shape", "Size", "MatMul", "Gemm"})
 
 
 def least_size(op: str, inputs: Sequence[Expectation]) -> float:
@@ -33,3 +37,12 @@ def least_size(op: str, inputs: Sequence[Expectation]) -> float:
         return max(numbers(_LENGTHS[op]), default=0)
     size = math.prod(max(number, 1) for number in numbers(_SHAPES.get(op, len(inputs))))
     return size * (getattr(inputs[0], "size", 1) if op == "Tile" else 1)
+
+
+def check_size(what: str, shape: Sequence[int], largest_weight: int = 0) -> None:
+    limit = max(_MOST_ELEMENTS, largest_weight)
+    if (size := math.prod(shape)) > limit:
+        raise OpdiffError(
+            f"{what} would have shape {list(shape)}, which is {size:,} elements, and the limit "
+            f"is {limit:,}"
+        )

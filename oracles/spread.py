@@ -20,7 +20,6 @@ from opdiff.core.expectation import (
     Expectation,
     Inexact,
     OneOf,
-    PrecisionProfile,
     Satisfies,
     Unspecified,
     Within,
@@ -29,10 +28,10 @@ from opdiff.core.expectation import (
 )
 from opdiff.core.nodes import subgraphs
 from opdiff.core.values import Array, Value, widened
+from opdiff.operators import OpId, Step
 from opdiff.operators.schemas import Schema
-from opdiff.operators.step import Step
 from opdiff.oracles.bounds import ANY_ZERO, precision_of, working_precision
-from opdiff.oracles.trace import Trace, Tracer
+from opdiff.oracles.evaluate import Evaluator, Trace
 
 _MARGIN = 3  # times the spread
 _AMPLITUDES = (1, 4, 2)  # times a node's bound, for each pair of samples in turn
@@ -43,8 +42,8 @@ _OPEN = Unspecified("a node is fed a value that the specification leaves open")
 
 
 class Spread:
-    def __init__(self, model: ModelProto, trace: Trace, profile: PrecisionProfile) -> None:
-        self._model, self._trace, self._profile = model, trace, profile
+    def __init__(self, model: ModelProto, trace: Trace) -> None:
+        self._model, self._trace = model, trace
         self._names = [info.name for info in model.graph.output]
         self._taken, self._coarse_taken, self._rounds = 0, 0, False
         self._noise: dict[str, Array] = {}  # how far each value has strayed so far
@@ -66,9 +65,7 @@ class Spread:
             self._note(sample.values(self._taken if self._taken < 2 else None), self._noise)
             self._rounds |= sample.has_moved
             self._taken += 1
-        is_quantized = samples > 2 and any(
-            s.node.op_type == "QuantizeLinear" for s in self._trace.steps
-        )
+        is_quantized = samples > 2 and any(s.op == "QuantizeLinear" for s in self._trace.steps)
         while is_quantized and self._coarse_taken < max(4, samples // 3):
             sample = _Sample(self, *divmod(self._coarse_taken, 2), coarse=True)
             self._note(sample.values(), self._coarse)
@@ -144,7 +141,7 @@ def _distance(nominal: Value, other: Value) -> Array | None:
     return distance
 
 
-class _Sample(Tracer):
+class _Sample(Evaluator):
     """One evaluation. A value is moved afresh for each node that reads it, as copies may differ."""
 
     def __init__(
@@ -156,18 +153,24 @@ class _Sample(Tracer):
         snaps: bool = False,
         coarse: bool = False,
     ) -> None:
-        super().__init__(spread._model, spread._profile)
+        super().__init__(spread._model, spread._trace.profile, spread._trace.stand_in)
         self._model, self._trace, self._noise = spread._model, spread._trace, spread._noise
         self._rng, self._steps = np.random.default_rng(pair), spread.steps
         self._sign, self._amplitude = (-1) ** mirrored, _AMPLITUDES[pair % len(_AMPLITUDES)]
         self._snaps, self._coarse, self.has_moved = snaps, coarse, False
-        self._from_casts: dict[int, Expectation] = {}
+        # By the identity of a cast's loosened result: that, to keep it alive, and the plain one.
+        self._from_casts: dict[int, tuple[Expectation, Expectation]] = {}
 
-    def check(self, node: NodeProto, schema: Schema, inputs: list[Expectation]) -> None:
-        """The trace has."""
-
-    def is_under_test(self, op: str, plumbing: bool) -> bool:
-        return False
+    def attributes(
+        self, op: OpId, node: NodeProto, schema: Schema, inputs: list[Expectation]
+    ) -> dict[str, Any]:
+        """The trace has checked the node, and read those of most."""
+        step = self._steps.get(node.output[0])
+        return (
+            step.attributes
+            if step and step.node is node
+            else super().attributes(op, node, schema, inputs)
+        )
 
     def values(self, kept_as: int | None = None) -> dict[str, Expectation] | None:
         graph, kept = self._model.graph, self._trace.samples
@@ -194,11 +197,11 @@ class _Sample(Tracer):
         values: dict[str, Expectation],
         inside: tuple[str, ...],
     ) -> list[Expectation]:
-        op = node.op_type
+        op = OpId.of(node)
         if op in _CASTS and _keeps_its_type(node, inputs):
             return inputs[:1]
         if op in _CASTS:  # ruling kept-in-float32: a cast sees what another cast has rounded
-            inputs = [self._from_casts.get(id(value), value) for value in inputs]
+            inputs = [self._from_casts.get(id(value), (None, value))[1] for value in inputs]
         if op in _FOLDED_INTO:
             inputs = [inputs[0], *map(self._refolded, inputs[1:])]
         if self._snaps:
@@ -216,12 +219,11 @@ class _Sample(Tracer):
         if self._coarse and op == "QuantizeLinear":
             is_rounded = node.input[0] in self._noise or isinstance(inputs[0], Within)
             maker = self._steps.get(node.input[0])
-            is_fused = not maker or maker.node.op_type != "DequantizeLinear"
+            is_fused = not maker or maker.op != "DequantizeLinear"
             return [_by_one_step(results[0])] if is_rounded and is_fused else results
         loosened = [self._loosened(op, inputs, result, is_wide) for result in results]
         if op in _CASTS:
-            self._from_casts[id(loosened[0])] = results[0]
-            self.evaluation.results += loosened  # which keeps their identities from being reused
+            self._from_casts[id(loosened[0])] = loosened[0], results[0]
         return loosened
 
     def _loosened(

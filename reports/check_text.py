@@ -5,6 +5,7 @@ from collections import Counter
 from opdiff.core.errors import one_line
 from opdiff.findings.finding import Finding
 from opdiff.findings.report import ModelCheck, NodeName, Report
+from opdiff.reports.wording import trigger_words
 
 _MOST_NAMES = 12
 
@@ -31,9 +32,8 @@ def finding_lines(finding: Finding, model: ModelCheck) -> list[str]:
     else:
         lines.append("new finding: no known finding explains it")
     if head.blame and not head.blame.workaround and head.trigger:
-        lines.append(
-            f"workaround: another release, or a node without one of: {', '.join(head.trigger)}"
-        )
+        needs = ", ".join(trigger_words(head.trigger))
+        lines.append(f"workaround: another release, or a node without one of: {needs}")
     if left := list(dict.fromkeys(item for place in places for item in place.data_left)):
         lines.append(
             f"the bug needs some of your data, which is in the reproducer: {', '.join(left)}"

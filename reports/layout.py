@@ -2,14 +2,17 @@
 
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from opdiff.core.backend_record import BackendRecord
 from opdiff.core.files import write_atomically
 from opdiff.findings.finding import Finding, Variant
-from opdiff.findings.report import REPORT_FORMAT
+from opdiff.findings.report import REPORT_FORMAT, Report
 from opdiff.reports.issue import issue_text
+from opdiff.reports.wording import trigger_words
 
 FINDING_FILE = "finding.json"
 _RENDERED = ("issue.md", FINDING_FILE)
@@ -30,11 +33,29 @@ def finding_files(finding: Finding, variant: Variant, backend: BackendRecord) ->
     others = [f"../../{other.path}" for other in finding.variants if other is not variant]
     stored = StoredFinding(id=finding.id, backend=backend, variant=variant, others=others)
     # Counts change all through a run, and report.json has them.
-    record = stored.model_dump_json(indent=1, exclude={"variant": {"cases", "found_after", "path"}})
+    record = stored.model_dump(exclude={"variant": {"cases", "untested", "found_after", "path"}})
+    _add_words(record["variant"], variant)
     return variant.files | {
         "issue.md": issue_text(variant, backend).encode(),
-        FINDING_FILE: record.encode() + b"\n",
+        FINDING_FILE: to_json(record, indent=1) + b"\n",
     }
+
+
+def report_json(report: Report) -> bytes:
+    record = report.model_copy(update={"format": REPORT_FORMAT}).model_dump()
+    for fields, finding in zip(record["findings"], report.findings, strict=True):
+        for own, variant in zip(fields["variants"], finding.variants, strict=True):
+            _add_words(own, variant)
+        fields["trigger"] = fields["variants"][0]["trigger"]
+    return to_json(record, indent=1) + b"\n"
+
+
+def _add_words(fields: dict[str, Any], variant: Variant) -> None:
+    """Scripts and people read the words, and opdiff the typed traits."""
+    fields["typed"] = {name: fields.pop(name) for name in ("trigger", "conditions", "traits")}
+    fields["trigger"], fields["conditions"] = map(
+        trigger_words, (variant.trigger, variant.conditions)
+    )
 
 
 def save_alone(finding: Finding, backend: BackendRecord, root: Path) -> Path:

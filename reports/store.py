@@ -1,9 +1,9 @@
 """Writes a report's folder, safely at any moment of a run, and reads it back."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from typing import Self
 
@@ -12,9 +12,15 @@ from filelock import FileLock, Timeout
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import check_format, read_text, validated
 from opdiff.core.folder import find_folders
-from opdiff.findings.finding import Variant
+from opdiff.findings.finding import Variant, digest
 from opdiff.findings.report import REPORT_FORMAT, Report
-from opdiff.reports.layout import FINDING_FILE, StoredFinding, finding_files, is_rendered
+from opdiff.reports.layout import (
+    FINDING_FILE,
+    StoredFinding,
+    finding_files,
+    is_rendered,
+    report_json,
+)
 from opdiff.reports.owned import OwnedFiles
 from opdiff.reports.pages import PAGES
 
@@ -113,7 +119,7 @@ class ReportFolder:
 
     def _put_record(self, report: Report) -> None:
         report.files = sorted(self._listed)
-        self._files.put({REPORT_FILE: report.model_dump_json(indent=1).encode() + b"\n"})
+        self._files.put({REPORT_FILE: report_json(report)})
 
     def _reproducers(self, report: Report) -> tuple[dict[str, bytes], dict[str, bytes]]:
         """Each variant's folder, and the copies that put the smallest of several under findings/.
@@ -139,11 +145,9 @@ class ReportFolder:
 
 
 def _variant_path(variant: Variant) -> str:
-    # Paths stay as they are stored, whichever fields a symptom has gained.
-    symptom = repr(variant.symptom).replace(", optimizer=''", "")
-    facts = [symptom, variant.trigger, variant.status, variant.evidence.model]
-    digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
-    return f"variants/{variant.op.lower()}-{variant.symptom.verdict}-{digest}"
+    facts = asdict(variant.symptom) | {"status": variant.status, "model": variant.evidence.model}
+    name = f"{variant.op.lower()}-{variant.symptom.verdict}-{digest(facts, variant.trigger)[:10]}"
+    return f"variants/{name}"
 
 
 def _stays_inside(name: str) -> bool:

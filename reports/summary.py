@@ -10,13 +10,13 @@ from opdiff.reports.check_text import conclusion, coverage_lines, finding_lines,
 from opdiff.reports.figures import rewrite_groups
 from opdiff.reports.markdown import block, code
 from opdiff.reports.text import (
+    caveat_lines,
     description,
     failure_text,
     finding_counts,
     graph_counts,
     replay_command,
     rewrite_share,
-    stall_lines,
 )
 
 _IN_FULL = 10  # GitHub cuts a summary off at 1 MiB
@@ -33,7 +33,7 @@ def summary_markdown(report: Report, folder: Path) -> str:
     remarks = [
         *(reason.text for reason in decision.others),
         *report.backend.notes,
-        *stall_lines(report),
+        *caveat_lines(report),
     ]
     parts += ["\n".join(f"- {code(text)}" for text in remarks)] if remarks else []
     parts += _checked(report, report.model) if report.model else []

@@ -17,6 +17,7 @@ from opdiff.findings.finding import Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.report import Report, Totals
 from opdiff.reports.text import (
+    caveat_lines,
     failure_text,
     finding_counts,
     fixed_line,
@@ -24,7 +25,6 @@ from opdiff.reports.text import (
     needs,
     replay_command,
     rewrite_share,
-    stall_lines,
     summary_line,
     verdict_counts,
     verdict_words,
@@ -109,7 +109,7 @@ class Terminal:
             self.say(f"{summary_line(finding)} ({finding.cases:,} cases)", "dim")
         for fixed in report.fixed:
             self.say(fixed_line(fixed), "green")
-        for line in (*_count_lines(report), *stall_lines(report)):
+        for line in (*_count_lines(report), *caveat_lines(report)):
             self.say(line)
         self.say(_last_line(report, folder), "bold")
 

@@ -10,6 +10,9 @@ from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.report import Fixed, GraphTally, Report
+from opdiff.reports.wording import trigger_words
+
+UNTESTED = "; its cure could not be tested"
 
 
 def verdict_words(variant: Variant) -> str:
@@ -25,8 +28,10 @@ def headline(variant: Variant, backend: BackendRecord) -> str:
 
 def needs(variant: Variant) -> str:
     if variant.status == "flaky":
-        return ", ".join([*variant.trigger, "earlier runs in the same process, or chance"])
-    return ", ".join(variant.trigger) or "nothing in particular"
+        return ", ".join(
+            [*trigger_words(variant.trigger), "earlier runs in the same process, or chance"]
+        )
+    return ", ".join(trigger_words(variant.trigger)) or "nothing in particular"
 
 
 def blame_words(variant: Variant) -> str:
@@ -134,9 +139,14 @@ def finding_counts(report: Report) -> str:
     return ", ".join(counts)
 
 
-def stall_lines(report: Report) -> list[str]:
-    count = f"{report.stalls:,} case{'s' * (report.stalls != 1)}"
-    why = "a busy machine does that, and so does a rare hang"
-    return [f"{count} gave no answer in a short wait, but did when run again; {why}"] * bool(
-        report.stalls
-    )
+def caveat_lines(report: Report) -> list[str]:
+    """What the run could not make sure of."""
+    untested = sum(variant.untested for finding in report.findings for variant in finding.variants)
+    caveats = {
+        "gave no answer in a short wait, but did when run again; a busy machine does that, and so "
+        "does a rare hang": report.stalls,
+        "matched a finding by symptom and traits alone, as its cure could not be tested": untested,
+    }
+    return [
+        f"{count:,} case{'s' * (count != 1)} {text}" for text, count in caveats.items() if count
+    ]

@@ -7,33 +7,14 @@ search change one choice and get a neighbour.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum, auto
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from opdiff.core.choice import Choice, Role
 
 T = TypeVar("T")
 # Returns an integer from 0 up to, but not including, its argument. 0 is the simplest.
 Source = Callable[[int], int]
-
-
-class Role(Enum):
-    OPTION = auto()
-    NUMBER = auto()
-    SIZE = auto()  # the length of an axis
-    AXES = auto()  # how many axes there are; choices named `name[i].…` belong to axis i
-    OFFSET = auto()  # where a sweep starts; it moves up as the sweep is cut down
-    SEED = auto()
-
-
-class Choice(NamedTuple):
-    value: Any
-    options: Sequence[Any]
-    role: Role
-
-    @property
-    def distance(self) -> int:
-        """How far the value is from the simplest."""
-        return self.options.index(self.value)
 
 
 # A case makes dozens of these, and the tuple's own constructor takes half as long.
@@ -62,14 +43,14 @@ class Choices:
     def pick(self, name: str, weights: Mapping[T, int]) -> T:
         options = list(weights)
         if name not in self._given:
-            value = self.bias(weights)
+            value = self.draw_option(name, weights)
         elif (value := self._given[name]) not in weights:
             value = options[0]
         self.made[name] = _choice((value, options, _OPTION))
         return value
 
     def flag(self, name: str, percent: int) -> bool:
-        value = self._given[name] is True if name in self._given else self.sometimes(percent)
+        value = self._given[name] is True if name in self._given else self.draw_flag(name, percent)
         self.made[name] = _choice((value, (False, True), _OPTION))
         return value
 
@@ -92,9 +73,7 @@ class Choices:
             likely = range(low, high + 1) if likely is None else likely
             start = bisect_left(likely, least if least > low else low)
             stop = bisect_right(likely, most if most < high else high)
-            if stop - start > 1 and likely[start] != likely[stop - 1]:
-                start += self._source(stop - start)
-            value = likely[start] if start < stop else least
+            value = self.draw_number(name, low, likely[start:stop] or (least,))
         if not low <= value <= high:
             value = max(low, min(high, value))
         self.made[name] = _choice((value, range(low, high + 1), role))
@@ -114,3 +93,15 @@ class Choices:
 
     def sometimes(self, percent: int) -> bool:
         return bool(percent and self._source and self._source(100) >= 100 - percent)
+
+    # A named choice that is not given is drawn by one of these three.
+
+    def draw_option(self, name: str, weights: Mapping[T, int]) -> T:
+        return self.bias(weights)
+
+    def draw_flag(self, name: str, percent: int) -> bool:
+        return self.sometimes(percent)
+
+    def draw_number(self, name: str, low: int, likely: Sequence[int]) -> int:
+        assert self._source
+        return likely[0 if likely[0] == likely[-1] else self._source(len(likely))]

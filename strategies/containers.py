@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DType, onnx_code
 from opdiff.core.values import Array
 from opdiff.operators.schemas import Parameter
-from opdiff.strategies.choices import Role, odds
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft, Operand, Result
 from opdiff.strategies.shapes import SMALL, Shape
 

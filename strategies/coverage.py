@@ -2,13 +2,13 @@
 
 from onnx import defs
 
+from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import FIRST_COMMON_OPSET, opsets_by_version, schema_of
-from opdiff.strategies.registry import GENERATORS
 
 
 def left_out(op: str, version: int) -> str | None:
     """Why a version is not generated, if that is on purpose."""
-    if opsets_by_version(op)[version][-1] < FIRST_COMMON_OPSET:
+    if not operator_of(op).id.domain and opsets_by_version(op)[version][-1] < FIRST_COMMON_OPSET:
         return f"replaced by opset {FIRST_COMMON_OPSET}, at which runtimes begin"
     if schema_of(op, version).deprecated:
         return "deprecated, so ONNX's checker refuses it"
@@ -21,7 +21,7 @@ def uncovered(ops: list[str] | None = None) -> dict[str, list[int]]:
     for op in ops or sorted(
         {schema.name for schema in defs.get_all_schemas() if not schema.domain}
     ):
-        covered = GENERATORS[op].versions if op in GENERATORS else {}
+        covered = operator_of(op).versions
         if missing := [
             v for v in opsets_by_version(op) if v not in covered and not left_out(op, v)
         ]:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import TypeProto, numpy_helper
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DTYPES, STRING, DType, dtype_name
 from opdiff.core.values import Array
 from opdiff.operators.schemas import Schema
-from opdiff.strategies.choices import Choices, Role
+from opdiff.strategies.choices import Choices
 from opdiff.strategies.shapes import MOST_ELEMENTS, Shape, Shapes, Unfit
 from opdiff.strategies.sweeps import sweep, sweep_grids
 from opdiff.strategies.values import KINDS, MIXED, PLACES, Recipe, fill, seeded, specials

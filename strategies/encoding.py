@@ -7,11 +7,11 @@ from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from opdiff.core.net import CONSTANT, FREE_INITIALIZERS, INITIALIZER, INPUT, OVERRIDABLE
 from opdiff.core.nodes import subgraphs
-from opdiff.core.protos import declaration, tensor_proto
+from opdiff.core.protos import declaration, ir_version_of, tensor_proto
 from opdiff.core.values import Array
-from opdiff.operators.schemas import ir_version_of, make_attribute, schema_of
+from opdiff.operators import OpId
+from opdiff.operators.schemas import make_attribute, schema_of
 from opdiff.strategies.draft import Draft, Operand, Result
-from opdiff.strategies.registry import Generator
 from opdiff.strategies.wrappers import choose_wrapper, declared_by_rank, wrap
 
 _TENSOR = AttributeProto.TENSOR
@@ -21,8 +21,8 @@ _ANYHOW = {INPUT: 4, INITIALIZER: 3, CONSTANT: 2, OVERRIDABLE: 1}
 
 
 class Encoding:
-    def __init__(self, generator: Generator, draft: Draft, opset: int) -> None:
-        self._generator, self._draft, self._opset = generator, draft, opset
+    def __init__(self, op: OpId, draft: Draft, opset: int) -> None:
+        self._op, self._draft, self._opset = op, draft, opset
         self._choices = choose = draft.choices
         self._operands = [operand for operand in draft.operands if operand]
         self._named = {operand.name: operand for operand in self._operands}
@@ -147,7 +147,7 @@ class Encoding:
         return (*fed, np.array(True)) if self._wrapper == "If" else fed
 
     def model(self, runs: Sequence[Draft]) -> ModelProto:
-        generator, draft = self._generator, self._draft
+        op, draft = self._op, self._draft
         outputs = [
             "" if fate == "omitted" else result.name
             for result, fate in zip(draft.results, self._fates, strict=True)
@@ -158,16 +158,16 @@ class Encoding:
             self._tensor_name(o) if o else "" for o in draft.operands if not (o and o.captured)
         ]
         inputs += [""] * self._spare_inputs
-        node = NodeProto(
-            op_type=generator.op, input=inputs, output=outputs, domain=generator.domain or None
-        )
+        node = NodeProto(op_type=op.name, input=inputs, output=outputs, domain=op.domain or None)
         for name, value in sorted(draft.attributes.items()):
             node.attribute.append(make_attribute(name, value, draft.schema.attributes[name]))
 
         model = ModelProto()
-        model.opset_import.add(domain=generator.domain, version=self._opset)
+        model.opset_import.add(domain="", version=self._opset)
+        if op.domain:
+            model.opset_import.add(domain=op.domain, version=draft.version)
         graph = model.graph
-        graph.name = generator.op
+        graph.name = op
         values = [self._values(run) for run in runs]
         defaults = []
         for name, source in self._sources.items():

@@ -1,44 +1,28 @@
 """An operator's cases, narrowed to some dtypes and opsets, and built from choices."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from opdiff.core.case import Case
+from opdiff.core.case import Case, Origin
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DTYPES, DType, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError
 from opdiff.core.values import Array
+from opdiff.operators.registry import Operator, operator_names, operators, parse_operator
 from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, schema_of
-from opdiff.strategies.choices import Choice, Choices, Role, Source
+from opdiff.strategies.choices import Choices, Source
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.encoding import Encoding
-from opdiff.strategies.registry import GENERATORS, Generator, operator_names, parse_operator
 
 Values = Mapping[str, Any]
 SIGNATURE = ("version", "dtype", "opset")
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GeneratedCase(Case):
-    scope: "Scope"
-    choices: dict[str, Choice]
-    sizes: tuple[int, ...]  # of the operands
-    second_run: Values = field(default_factory=dict)  # the choices that differ in a second run
-
-    @property
-    def values(self) -> dict[str, Any]:
-        return {name: choice.value for name, choice in self.choices.items()}
-
-    def changed(self, changes: Values) -> "GeneratedCase":
-        return self.scope.build({**self.values, **changes})
-
-    def without(self, names: Iterable[str]) -> "GeneratedCase":
-        """The neighbour in which these choices are at their simplest."""
-        dropped = set(names)
-        return self.scope.build({k: v for k, v in self.values.items() if k not in dropped})
+# The choices of a case that is one bare node, run once.
+PLAIN = {"inside": None, "second run": None, "threads": 1}
+IN_EVERY_OPSET = "Relu"
 
 
 @dataclass(frozen=True)
@@ -48,16 +32,16 @@ class Scope:
     opsets: frozenset[int] = frozenset()
 
     @property
-    def generator(self) -> Generator:
-        return GENERATORS[self.op]
+    def operator(self) -> Operator:
+        return operators()[self.op]
 
     @cached_property
     def _menus(self) -> dict[int, tuple[dict[str, int], dict[int, int]]]:
         """The odds of each dtype and opset, by version, simplest first."""
         menus = {}
-        versions = self.generator.versions
+        versions = self.operator.versions
         for version in sorted(versions, key=lambda v: _unusual_last(versions[v][-1])):
-            dtypes = dtype_odds(self._allowed(self.generator.dtypes(version)))
+            dtypes = dtype_odds(self._allowed(self.operator.dtypes(version)))
             opsets = [o for o in versions[version] if not self.opsets or o in self.opsets]
             opsets.sort(key=_unusual_last)
             if dtypes and opsets:
@@ -73,7 +57,7 @@ class Scope:
 
     @property
     def is_empty(self) -> bool:
-        return not self._menus
+        return not (self.operator.generate and self._menus)
 
     def signature(self, choices: Choices) -> dict[str, Any]:
         """The first three choices of every case: the ones that decide if a runtime has a kernel."""
@@ -90,20 +74,24 @@ class Scope:
     ) -> Draft:
         """The bare node. `handed` holds existing operands, by the generator's names for them."""
         signature = self.signature(choices)
-        schema = schema_of(self.op, signature["version"], self.generator.domain)
+        schema = schema_of(self.op, signature["version"])
         draft = Draft(
             self.op, choices, schema, DTYPES[signature["dtype"]], self._allowed, handed or {}, small
         )
+        generate = self.operator.generate
+        assert generate
         with np.errstate(all="ignore"):
-            self.generator.generate(draft)
+            generate(draft)
         while draft.operands and draft.operands[-1] is None:
             draft.operands.pop()
         return draft
 
-    def build(self, given: Values, source: Source | None = None) -> GeneratedCase:
-        choices = Choices(given, source)
+    def build(self, given: Values, source: Source | None = None) -> Case:
+        return self.build_from(Choices(given, source))
+
+    def build_from(self, choices: Choices) -> Case:
         draft = self.draft(choices)
-        encoding = Encoding(self.generator, draft, choices.made["opset"].value)
+        encoding = Encoding(self.operator.id, draft, choices.made["opset"].value)
         drafts, second_run = [draft], {}
         for changes in _second_runs(choices) if encoding.has_inputs else ():
             values = {name: choice.value for name, choice in choices.made.items()}
@@ -114,14 +102,9 @@ class Scope:
         sizes = tuple([o.size for run in drafts for o in run.operands if o]) or (0,)
         large = max(sizes) >= 1024
         threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
-        return GeneratedCase(
-            encoding.model(drafts),
-            tuple(map(encoding.inputs, drafts)),
-            threads,
-            scope=self,
-            choices=choices.made,
-            sizes=sizes,
-            second_run=second_run,
+        origin = Origin(self, choices.made, sizes, second_run)
+        return Case(
+            encoding.model(drafts), tuple(map(encoding.inputs, drafts)), threads, origin=origin
         )
 
     def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
@@ -160,6 +143,6 @@ def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> 
         filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
         if numbers:
             filters.append(f"opset {' or '.join(map(str, sorted(numbers)))}")
-        listed = ", ".join(names) if len(names) < len(GENERATORS) else "any operator"
+        listed = ", ".join(names) if len(names) < len(operator_names()) else "any operator"
         raise OpdiffError(f"nothing to test: no version of {listed} has {' and '.join(filters)}")
     return found

@@ -1,13 +1,9 @@
 """Generators as Hypothesis strategies."""
 
 from collections.abc import Iterable
-from functools import cache
 from typing import TYPE_CHECKING
 
 from opdiff.core.case import Case
-from opdiff.core.expectation import PrecisionProfile
-from opdiff.strategies.graph.builder import MOST_NODES
-from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.scope import scopes
 
@@ -25,12 +21,15 @@ def cases(
     """
     from hypothesis import strategies as st  # slow to import, and a campaign does without it
 
+    from opdiff.strategies.drawn_choices import DrawnChoices
+
     (scope,) = scopes([op], _listed(dtypes), opsets or ())
-    below = cache(lambda limit: st.integers(0, limit - 1))
+    simplest = scope.build({}).origin
+    assert simplest
 
     @st.composite
     def generated(draw: st.DrawFn) -> Case:
-        return scope.build({}, lambda limit: int(draw(below(limit))))
+        return scope.build_from(DrawnChoices(draw, simplest.choices))
 
     return generated()
 
@@ -44,18 +43,13 @@ def graphs(
     """Valid graphs of 2 to 30 nodes, full of the patterns that optimizers rewrite, or nearly.
 
     Each has at least one of `ops`, and most have them all. The other arguments, and the errors,
-    are those of `cases`. Hypothesis shrinks a graph only by ending it sooner; `assert_agrees`
-    reduces a failing one to the fewest nodes.
+    are those of `cases`.
     """
     from hypothesis import strategies as st
 
-    scope = GraphScope.of(_listed(ops), _listed(dtypes), opsets or ())
+    from opdiff.strategies.graph.drawn_graph import drawn_graph
 
-    def graph(size: int, seed: int, respell: bool) -> Case:
-        sketch = scope.sketch(f"{seed}/graph", PrecisionProfile(), size=size)
-        return finished(sketch, sketch.rng, one_run=False, respell=respell)
-
-    return st.builds(graph, st.integers(2, MOST_NODES), st.integers(0, 2**32), st.booleans())
+    return st.composite(drawn_graph)(GraphScope.of(_listed(ops), _listed(dtypes), opsets or ()))
 
 
 def _listed(names: Iterable[str] | None) -> Iterable[str]:

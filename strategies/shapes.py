@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import STRING, DType
 from opdiff.core.values import Array
-from opdiff.strategies.choices import Choices, Role, odds
+from opdiff.strategies.choices import Choices, odds
 
 Shape = tuple[int, ...]
 

@@ -18,10 +18,10 @@ from opdiff.backends.past import Past, Recorder
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
 from opdiff.backends.worker import values, wire
-from opdiff.backends.worker.adapter import ALL, OFF, Optimization
+from opdiff.backends.worker.adapter import ALL, ANY_MODEL, OFF, Optimization
 from opdiff.backends.worker.values import Message
 from opdiff.core.backend_record import BackendRecord
-from opdiff.core.case import Case, FiledCase, fed_inputs
+from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.expectation import PrecisionProfile
@@ -36,9 +36,6 @@ _LONG_QUEUE, _QUICKEST_SECONDS = 2, 0.0003
 _DIRTY_EVERY = 8
 _LOG_BYTES = 1 << 20
 _OVER_MEMORY = "over the memory limit"
-_ANY_MODEL = (
-    '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
-)
 
 
 class Stopped(Exception):
@@ -92,7 +89,7 @@ class Worker:
                 "cache; install a build of your own to test that"
             )
         if self.spec.options or self.spec.transform:
-            model = parser.parse_model(_ANY_MODEL)
+            model = parser.parse_model(ANY_MODEL)
             answer = self._ask("check_options", model, OFF, _IMPORT_SECONDS)
             self.refresh()
             refusal, unchecked = answer or ("the backend dies of it", [])
@@ -203,8 +200,12 @@ class Worker:
     @cached_property
     def optimizers(self) -> dict[str, str]:
         """The family of each that can be turned off by name, the most specific first."""
-        model = parser.parse_model(_ANY_MODEL)
+        model = parser.parse_model(ANY_MODEL)
         return dict(self._ask("optimizers", model, ALL, _IMPORT_SECONDS) or [])
+
+    def optimizers_of(self, families: str) -> tuple[str, ...]:
+        """Of those that a symptom names."""
+        return tuple(name for name, own in self.optimizers.items() if own in families.split("+"))
 
     def workaround(self, optimizers: Sequence[str], safe_level: str) -> str:
         """The code that turns these optimizers off, or else that stays at this level."""
@@ -328,8 +329,8 @@ def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> M
     is_graph = len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
     if is_graph or place % _DIRTY_EVERY == 0:
         request["junk"] = junk_for(model)
-    if isinstance(case, FiledCase) and case.folder:
-        request["folder"] = str(case.folder)
+    if case.weights:
+        request["folder"] = str(case.weights.folder)
     return request
 
 

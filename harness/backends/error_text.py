@@ -2,7 +2,7 @@
 
 import re
 
-from opdiff.backends.worker.onnxruntime.errors import unwrapped
+from opdiff.backends.worker.onnxruntime.errors import unnamed, unwrapped
 from opdiff.core.errors import one_line
 
 _PARTICULARS = re.compile(
@@ -23,4 +23,4 @@ def error_gist(message: str) -> str:
     """An error without the paths, names, types, numbers and shapes of the case at hand."""
     text = unwrapped(message[:4000])  # for any backend, since many are built on onnxruntime
     text = _LIST.sub("#", _LIST.sub("#", _PARTICULARS.sub("#", text)))
-    return one_line(text.lstrip("# "), limit=200)
+    return unnamed(one_line(text.lstrip("# "), limit=200))

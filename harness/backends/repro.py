@@ -12,9 +12,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from onnx import TensorProto
 
-from opdiff.backends.client import BackendFacts
+from opdiff.backends.client import Worker
 from opdiff.backends.junk import junk_for
-from opdiff.backends.spec import BackendSpec
 from opdiff.backends.worker.module_adapter import keywords
 from opdiff.backends.worker.runtimes import RUNTIMES
 from opdiff.core.case import Case, History
@@ -43,13 +42,12 @@ def repro_script(
     expectations: Sequence[Sequence[Expectation]],
     slots: Sequence[int],
     symptom: Symptom,
-    spec: BackendSpec,
-    facts: BackendFacts,
+    worker: Worker,
     timeout: float,
     history: History,
 ) -> str:
     """All text from the model or the runtime goes in as a Python literal, never as code."""
-    text = parsable_text(case.model)
+    spec, facts, text = worker.spec, worker.facts, parsable_text(case.model)
     if text and (not text.isascii() or "\\" in text or "'''" in text or "\r" in text):
         text = None
     runs = [

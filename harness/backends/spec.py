@@ -29,6 +29,7 @@ class BackendSpec:
     options: tuple[tuple[str, str], ...] = ()
     provider_library: str | None = None
     transform: str | None = None  # a tool to test in place of a runtime
+    plugins: tuple[str, ...] = ()  # modules with the operators that it has beyond opdiff's own
 
     def __post_init__(self) -> None:
         require_posix()
@@ -97,6 +98,7 @@ class BackendSpec:
             ("--python", self.python),
             ("--provider", self.provider),
             ("--provider-library", self.provider_library),
+            ("--plugin", ",".join(self.plugins)),
             *(("--option", f"{key}={value}") for key, value in self.options),
         ]
         return [word for flag, value in options if value for word in (flag, value)]

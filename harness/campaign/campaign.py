@@ -5,16 +5,19 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from itertools import product
 
 from opdiff.campaign.job import GRACE_SECONDS
 from opdiff.campaign.pool import Pool, result_of
 from opdiff.campaign.schedule import Schedule
-from opdiff.campaign.unit import Keys, Probes, Unit, UnitResult
+from opdiff.campaign.unit import Probes, Unit, UnitResult
+from opdiff.core.case import GRAPH
 from opdiff.core.dtypes import dtype_name
-from opdiff.findings.finding import GRAPH, Key, Variant
+from opdiff.findings.finding import Key, Variant
 from opdiff.findings.grouping import group
 from opdiff.findings.merge import add_fault, add_variant
 from opdiff.findings.report import GraphTally, Plan, Report, Tally
+from opdiff.findings.same_bug import shows_as
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.scope import Scope, scopes
 from opdiff.triage.known import KnownState
@@ -48,7 +51,6 @@ class Campaign:
         earlier = [variant for finding in report.findings for variant in finding.variants]
         for variant in (*earlier, *known.live):
             self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
-        self._keys = {op: Keys(variants) for op, variants in self._variants.items()}
         report.fixed = known.fixed
         if not report.totals.cases:
             report.count_filters(dict.fromkeys(_named_filters(plan), 0))
@@ -88,11 +90,10 @@ class Campaign:
             ]
             cut_short += [(unit, result) for unit, result in ended if result.is_cut_short]
             whole = ((unit, result) for unit, result in ended if not result.is_cut_short)
-            found = [new for unit, result in whole if (new := self._absorb(unit, result))]
+            found = [new for unit, result in whole for new in self._absorb(unit, result)]
         # Half shrunk, a failure that another job has found too would pass for a second bug.
         for unit, result in cut_short:
-            if not self._repeats_news(unit, result) and (new := self._absorb(unit, result)):
-                found.append(new)
+            found += [] if self._repeats_news(unit, result) else self._absorb(unit, result)
         self.report.finished = not self.interrupted
         if found:
             yield Tick(found)
@@ -105,10 +106,8 @@ class Campaign:
 
     def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
         since = self._variants[unit.scope.op].keys() - set(unit.keys)
-        new = result.new
-        return new is not None and any(
-            k.status != "known" and k.op == new.op and k.symptom.covers(new.symptom) for k in since
-        )
+        pairs = product((key for key in since if key.status != "known"), result.new)
+        return any(key.op == new.op and shows_as(key.symptom, new.symptom) for key, new in pairs)
 
     def _next(self, seconds_left: float) -> Unit | None:
         taken = self._schedule.take()
@@ -118,13 +117,13 @@ class Campaign:
         stop = self._schedule.stop_of(block)
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
-        keys, turn = self._keys[op], min(share, _LONGEST_TURN)
+        keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
         return Unit(
             self._scopes[op], block, start, stop, keys, seconds_left, turn, dict(self._probes[op])
         )
 
-    def _absorb(self, unit: Unit, result: UnitResult) -> Variant | None:
-        op, new = unit.scope.op, result.new
+    def _absorb(self, unit: Unit, result: UnitResult) -> list[Variant]:
+        op = unit.scope.op
         variants = self._variants[op]
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
@@ -136,13 +135,13 @@ class Campaign:
         self._probes[op] |= result.probes
         for name, part in result.operators.items():
             self.report.operators.setdefault(name, Tally()).add(part)
-        is_news = new is not None and new.key not in variants and not new.known
-        if new:
+        news = [new for new in result.new if new.key not in variants and not new.known]
+        for new in result.new:
             new.found_after = round(time.monotonic() - self._origin, 2)
             add_variant(variants, new)
-            self._keys[op] = Keys(variants)
         for key, count in result.explained.items():
             variants[key].cases += count
+            variants[key].untested += result.untested[key]
         for fault in result.faults:
             add_fault(self.report.faults, fault)
         place = unit.block, unit.start
@@ -152,10 +151,10 @@ class Campaign:
             result.reached,
             result.tally.seconds,
             result.traits,
-            is_news,
+            bool(news),
             not tally.judged,
         )
-        return new if is_news else None
+        return news
 
 
 def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
@@ -180,7 +179,7 @@ def _named_filters(plan: Plan) -> Iterator[str]:
 
 
 def _untried(scope: Scope) -> Tally:
-    generator = scope.generator
+    operator = scope.operator
     return Tally(
-        grid={v: {dtype_name(d): {} for d in generator.dtypes(v)} for v in generator.versions}
+        grid={v: {dtype_name(d): {} for d in operator.dtypes(v)} for v in operator.versions}
     )

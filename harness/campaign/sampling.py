@@ -5,28 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from opdiff.backends.worker.adapter import OFF
 from opdiff.campaign.unit import Probes
+from opdiff.core.case import Case
 from opdiff.core.dtypes import DType, dtype_name
-from opdiff.judge.judge import Judgement, judge_reply
-from opdiff.judge.runner import Trials
+from opdiff.judge.judge import Judgement, judge
+from opdiff.judge.runner import Runner
 from opdiff.operators.schemas import schema_of
-from opdiff.oracles.trace import TracedCase
 from opdiff.strategies.choices import Choices
+from opdiff.strategies.graph.builder import schema_at
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
-from opdiff.strategies.scope import GeneratedCase, Scope, Values
+from opdiff.strategies.scope import IN_EVERY_OPSET, PLAIN, Scope, Values
 
 # A probe can be wrong, and the report should show what is unsupported, so some cases ignore it.
 _SHARE_UNPROBED = 0.08
 _MOST_REDRAWS = 30
 _PROBES = 4
-_PLAIN = {"inside": None, "second run": None, "threads": 1}
 
 
 class Sampler:
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self._has_hung = False
         self.probes: dict[Scope, Probes] = defaultdict(dict)
         self._failed: dict[Scope, list[Judgement]] = defaultdict(list)
@@ -35,7 +36,7 @@ class Sampler:
         self._opsets: dict[int, bool] = {}
         self._sketch = lru_cache(maxsize=1)(GraphScope.sketch)
 
-    def draw(self, scope: Scope, name: str, fixed: Values) -> GeneratedCase:
+    def draw(self, scope: Scope, name: str, fixed: Values) -> Case:
         """The case of this name: it depends on nothing else but what the backend supports."""
         uniform, has_kernel = random.Random(name).random, self._kernels[scope]
 
@@ -57,19 +58,20 @@ class Sampler:
         while failed:
             yield failed.pop(0)
 
-    def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> TracedCase:
+    def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> Case:
         """Growing a graph costs more than all the rest, so every second is the last, respelled.
 
         The graphs of a few operators are small and cheap, so there it is every fourth.
         """
         every = 4 if scope.ops else 2
-        respell, profile = place % every == every - 1, self._trials.worker.facts.profile
+        respell, profile = place % every == every - 1, self._runner.profile
         sketch = self._sketch(scope, f"{series}/{place - respell}", profile, self.supports)
         return finished(sketch, Rng(f"{series}/{place}/written"), one_run=one_run, respell=respell)
 
     def supports(self, op: str, opset: int, dtype: DType) -> bool:
         """Whether a graph can have such a node. One run tells, for all of a version's opsets."""
-        schema = schema_of(op, opset)
+        if not (schema := schema_at(op, opset)):
+            return False
         key = op, opset if opset in schema.body_opsets else schema.version, dtype
         if key not in self._has_node:
             scope, name = Scope(op), dtype_name(dtype)
@@ -82,7 +84,7 @@ class Sampler:
 
     def _has_opset(self, opset: int) -> bool:
         if opset not in self._opsets:
-            scope = Scope("Relu", opsets=frozenset([opset]))
+            scope = Scope(IN_EVERY_OPSET, opsets=frozenset([opset]))
             self._opsets[opset] = self._probe(scope, scope.signature(Choices({})), [0]) is not None
         return self._opsets[opset]
 
@@ -114,12 +116,12 @@ class Sampler:
 
         def runs(number: int) -> bool:
             source = random.Random(number).randrange if number else None
-            probe = scope.build({**signature, **_PLAIN}, source)
-            reply = self._trials.run(probe, briefly=self._has_hung)
+            probe = scope.build({**signature, **PLAIN}, source)
+            (reply,) = self._runner.run(probe, [OFF], self._runner.brief_wait * self._has_hung)
             self._has_hung |= reply.status == "timeout"
             is_under_test = scope in self._kernels  # a graph's nodes are probed in passing
             if is_under_test and reply.status != "unsupported":
-                judgement = judge_reply(self._trials.ask(probe), reply)
+                judgement = judge(self._runner.expect(probe), reply)
                 self._failed[scope] += [judgement] if judgement.verdict.is_finding else []
             return reply.status != "unsupported"
 

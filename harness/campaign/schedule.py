@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from opdiff.core.trait import Trait
 from opdiff.findings.report import Plan, Progress
 
 # An operator that keeps turning up news gets up to this many times the time of one that does not.
@@ -21,7 +22,7 @@ class _Share:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.running: set[tuple[int, int]] = set()
-        self.traits: set[str] = set()
+        self.traits: set[Trait] = set()
         self.interest = 1.0  # 1 after news, fading to 0
         self.charged = 0.0  # seconds spent, less the favour
 
@@ -69,7 +70,7 @@ class Schedule:
         place: tuple[int, int],
         reached: int,
         seconds: float,
-        traits: set[str],
+        traits: set[Trait],
         found: bool,
         unjudged: bool = False,
     ) -> None:

@@ -1,68 +1,69 @@
 """Judges cases one at a time, as pytest and `replay` do, remembering what has been found."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from opdiff.backends.client import Worker
 from opdiff.campaign.sampling import Sampler
 from opdiff.core.case import NO_HISTORY, Case, History
 from opdiff.core.errors import NoOracle
-from opdiff.findings.finding import GRAPH, Key, Variant
-from opdiff.findings.known_file import KnownFinding
+from opdiff.findings.finding import Key, Variant
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Trials
-from opdiff.oracles.trace import TracedCase
-from opdiff.strategies.scope import GeneratedCase
-from opdiff.triage.base_triage import BaseTriage
-from opdiff.triage.graph_triage import GraphTriage
-from opdiff.triage.known import LiveKnown
+from opdiff.judge.runner import Runner
+from opdiff.triage.evidence import make_variant
+from opdiff.triage.known import KnownFindings, LiveKnown
+from opdiff.triage.outcome import Outcome
 from opdiff.triage.triage import Triage
+from opdiff.triage.trigger import Trigger
 
 
 @dataclass(frozen=True)
 class Checked:
     judgement: Judgement
-    variants: list[Variant]  # behind the failure, if it is one
+    variants: list[Variant]  # behind the failure, if it is one; any that are not known come first
+    is_tested: bool  # false if one of them matched by its traits alone
 
 
 class Session:
-    def __init__(self, worker: Worker, timeout: float, known: dict[Path, KnownFinding]) -> None:
-        self.trials = Trials(worker, timeout)
-        self.sampler = Sampler(self.trials)
-        self.known = LiveKnown(known, self.trials)
-        self._triage, self._graph_triage = Triage(self.trials), GraphTriage(self.trials, self.known)
+    def __init__(self, worker: Worker, timeout: float, known: KnownFindings) -> None:
+        self.runner = Runner(worker, timeout)
+        self.sampler, self.known = Sampler(self.runner), LiveKnown(known, self.runner)
+        self._triage = Triage(self.runner, self.known)
         self._found: dict[Key, Variant] = {}
 
     def check(self, case: Case | Judgement) -> Checked:
-        """A generated case that fails is shrunk. Any other is reported as it is."""
-        subject = case.question.case if isinstance(case, Judgement) else case
-        triage: BaseTriage
-        if isinstance(subject, GeneratedCase):
-            op, triage = subject.scope.op, self._triage
-            variants = self.known.of(op) | {k: v for k, v in self._found.items() if k.op == op}
-        elif isinstance(subject, TracedCase):
-            variants, triage = self.known.of(GRAPH) | self._found, self._graph_triage
-        else:
-            return self.replay(subject)
-        if isinstance(case, Judgement):
-            outcome = triage.settle(case, list(variants))
-        else:
-            outcome = triage.examine(case, list(variants))
-        if outcome.new:
-            variants[outcome.new.key] = outcome.new
-            self._found.setdefault(outcome.new.key, outcome.new)
-        return Checked(outcome.judgement, [variants[key] for key in outcome.keys])
+        """Of what a generator has made."""
+        keys = list(self._found)
+        if isinstance(case, Case):
+            case = self._triage.cures.judge(self.runner.expect(case, quick=True), keys)
+        return self._checked(self._triage.settle(case, keys))
 
-    def replay(
-        self, case: Case, history: History = NO_HISTORY, stored: Variant | None = None
-    ) -> Checked:
+    def check_users(self, case: Case) -> Checked:
         """Raises NoOracle if some node has none, unless the case fails all the same."""
-        question = self.trials.ask_stored(case)
-        outcome = self._graph_triage.identify(question, history)
-        if not (new := outcome.new):
-            if question.no_oracle:
-                raise NoOracle(question.no_oracle)
-            return Checked(outcome.judgement, [])
-        if stored and stored.op == new.op and not new.known:  # it is still that finding
-            new.trigger, new.conditions = stored.trigger, stored.conditions
-        return Checked(outcome.judgement, [new])
+        return self._checked(self._replayed(case, list(self._found), NO_HISTORY, None))
+
+    def replay(self, case: Case, history: History, stored: Variant | None) -> Checked:
+        """Likewise, but each case is shown by itself, and not by one that was found before."""
+        outcome = self._replayed(case, [], history, stored)
+        checked = self._checked(outcome)
+        if checked.variants and (known := checked.variants[0]).known:
+            own = make_variant(outcome.judgement, self.runner, Trigger.of(known), history=history)
+            checked.variants[0] = own.model_copy(update={"status": "known", "known": known.known})
+        self._found.clear()
+        return checked
+
+    def _replayed(
+        self, case: Case, keys: list[Key], history: History, stored: Variant | None
+    ) -> Outcome:
+        self.runner.worker.refresh()  # so that no other case has a say
+        outcome = self._triage.replay(
+            expected := self.runner.expect_any(case), keys, history, stored
+        )
+        if expected.no_oracle and not outcome.keys:
+            raise NoOracle(expected.no_oracle)
+        return outcome
+
+    def _checked(self, outcome: Outcome) -> Checked:
+        self._found |= outcome.found
+        variants = [self._found[key] for key in dict.fromkeys(outcome.keys)]
+        variants.sort(key=lambda variant: bool(variant.known))
+        return Checked(outcome.judgement, variants, not outcome.untested)

@@ -1,11 +1,9 @@
 """The unit of work: some numbered cases of one scope, and what came of them."""
 
-import pickle
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
 
+from opdiff.core.trait import Trait
 from opdiff.findings.finding import Key, Variant
 from opdiff.findings.report import Fault, Tally
 from opdiff.strategies.graph.scope import GraphScope
@@ -13,23 +11,6 @@ from opdiff.strategies.scope import Scope
 
 # By version, dtype and opset: the number of the first probe that ran, or None.
 Probes = dict[tuple[int, str, int], int | None]
-
-
-class Keys(list[Key]):
-    """A list that never changes, so that it is pickled and unpickled once for all its units."""
-
-    @cached_property
-    def _pickled(self) -> bytes:
-        return pickle.dumps(list(self))
-
-    def __reduce__(self) -> tuple[Callable[[bytes], list[Key]], tuple[bytes]]:
-        return _unpickled, (self._pickled,)
-
-
-@lru_cache(maxsize=256)
-def _unpickled(pickled: bytes) -> list[Key]:
-    keys: list[Key] = pickle.loads(pickled)
-    return keys
 
 
 @dataclass(frozen=True)
@@ -51,10 +32,11 @@ class UnitResult:
     operators: dict[str, Tally] = field(default_factory=dict)  # those within its graphs
     judged_by_filter: Counter[str] = field(default_factory=Counter)
     explained: Counter[Key] = field(default_factory=Counter)
-    new: Variant | None = None
+    untested: Counter[Key] = field(default_factory=Counter)  # those of them with no cure to try
+    new: list[Variant] = field(default_factory=list)
     is_cut_short: bool = False  # the run ended while `new` was being shrunk
     unsettled: str = ""  # the run ended before a failure could be called new or known
     stalls: int = 0
-    traits: set[str] = field(default_factory=set)
+    traits: set[Trait] = field(default_factory=set)
     probes: Probes = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)

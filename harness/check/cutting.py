@@ -14,20 +14,20 @@ from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import Net
 from opdiff.core.nodes import nested, subgraphs
 from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import GRAPH, Key, Known, Variant
-from opdiff.judge.judge import Judgement, judge, judge_under
+from opdiff.findings.finding import Key, Variant
+from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import examine_nodes, lone_failure
-from opdiff.judge.question import GraphQuestion
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.oracles.trace import traced
-from opdiff.shrink.reduce import Reducer
+from opdiff.shrink.drift import Limits
+from opdiff.shrink.shrinker import Shrinker
+from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
-from opdiff.triage.explaining import Explainer
 from opdiff.triage.history import HistorySearch, is_steady
+from opdiff.triage.investigation import SHRINKING_SECONDS
 from opdiff.triage.known import KnownFindings, LiveKnown
-from opdiff.triage.reduced_trigger import trigger_of
+from opdiff.triage.trigger import Trigger, find_trigger
 
-_REDUCING_SECONDS = 20
 MOST_BYTES = 1 << 30  # a reproducer is one file
 
 
@@ -43,13 +43,13 @@ class Cut:
 
 
 class Cutter:
-    def __init__(self, trials: Trials, known: KnownFindings) -> None:
-        self.trials, self.variants = trials, dict[Key, Variant]()
+    def __init__(self, runner: Runner, known: KnownFindings) -> None:
+        self.runner, self.variants = runner, dict[Key, Variant]()
         self.uncut: list[str] = []  # failures that were seen, but have no reproducer
         # Only the user's own excuse a finding, so those are asked first.
         own = {path: finding for path, finding in known.items() if finding.is_own}
-        self._known = [LiveKnown(own, trials), LiveKnown(known, trials)]
-        self._explainer = Explainer(trials, self._known[-1])
+        self._known = [Cures(runner, LiveKnown(each, runner)) for each in (own, known)]
+        self._found = Cures(runner, LiveKnown({}, runner))
 
     def cut(self, net: Net, only: Optimization | None = None) -> Cut | None:
         """None if these nodes are right after all. Raises NoOracle if that cannot be told."""
@@ -65,16 +65,13 @@ class Cutter:
         if not failure.verdict.is_finding:
             self.note_unrepeated(first, net.nodes)
             return None
-        nodes = list(failure.question.case.model.graph.node)
-        is_graph = isinstance(failure.question, GraphQuestion)
-        key = None if is_graph else self._explainer.explanation(failure, self.variants)
-        if key not in self.variants:
-            reducer = self._reducer(failure)
-            if not (reduced := reducer.reduce(lambda smaller: self._earlier(smaller) is not None)):
+        nodes, is_graph = list(failure.expected.case.model.graph.node), failure.expected.is_graph
+        if is_graph or not (key := self._earlier(failure)):
+            shrinker = self._shrinker(failure)
+            if not (shrunk := shrinker.shrink(lambda smaller: self._earlier(smaller) is not None)):
                 return None
-            nodes = list(reducer.named.nodes) if is_graph else nodes
-            key = self._earlier(reduced) or self._add(reduced, failure)
-        assert key
+            nodes = list(shrinker.named.nodes) if is_graph and shrinker.named else nodes
+            key = self._earlier(shrunk) or self._add(shrunk, failure)
         blame = self.variants[key].blame
         own = frozenset((node.op_type, *node.output) for node in nested(nodes))
         return Cut(key, failure.verdict, own, tuple(blame.optimizers if blame else ()))
@@ -88,55 +85,58 @@ class Cutter:
             self.uncut.append(f"{why}: {verdict} at {where}")
 
     def _judge(self, net: Net, only: Optimization | None) -> Judgement:
-        trials = self.trials
+        runner = self.runner
         try:
-            question = trials.ask(traced(net, trials.any_node))
+            expected = runner.expect(traced(net, runner.profile, runner.stand_in))
         except InvalidCase as error:
             raise NoOracle(f"it cannot be run apart from the model: {error}") from None
-        if only:
-            return judge_under(only, question, trials.worker, trials.timeout)
-        return judge(question, trials.worker, trials.timeout)
+        return runner.judge(expected, only, wait=runner.timeout)
 
     def _narrowed(self, failure: Judgement) -> Judgement:
         """To the node that is wrong by itself, if there is one."""
-        question, worker, timeout = failure.question, self.trials.worker, self.trials.timeout
-        if not isinstance(question, GraphQuestion) or failure.verdict is Verdict.AGREE:
+        if not failure.expected.is_graph or failure.verdict is Verdict.AGREE:
             return failure
         if not failure.symptom.optimized:
-            return examine_nodes(question, worker, timeout).culprit or failure
-        return (failure.symptom.error and lone_failure(failure, worker, timeout)) or failure
+            wrong, _ = examine_nodes(failure, self.runner)
+            return wrong[0].failure if wrong else failure
+        alone = lone_failure(failure, self.runner) if failure.symptom.error else None
+        return alone.failure if alone else failure
 
-    def _reducer(self, failure: Judgement) -> Reducer:
-        deadline = time.monotonic() + _REDUCING_SECONDS
-        return Reducer(failure, self.trials, lambda _: False, lambda: time.monotonic() > deadline)
+    def _shrinker(self, failure: Judgement) -> Shrinker:
+        deadline = time.monotonic() + SHRINKING_SECONDS
+        return Shrinker(failure, self.runner, lambda: time.monotonic() > deadline)
 
     def _earlier(self, failure: Judgement) -> Key | None:
-        key = self._explainer.explanation(failure, self.variants)
-        return key if key in self.variants else None
+        match = self._found.match(failure, list(self.variants))
+        return None if match.left else match.keys[0]
 
-    def _add(self, reduced: Judgement, unreduced: Judgement) -> Key:
-        reduced = self._reducer(reduced).with_made_up_values() or reduced
-        key, known = self._known_behind(reduced, unreduced)
-        trigger = sorted(key.trigger) if key else trigger_of(reduced, self.trials)
-        if key or reduced.verdict is Verdict.HANG or is_steady(reduced, self.trials):
-            variant = make_variant(reduced, self.trials, trigger)
+    def _add(self, shrunk: Judgement, whole: Judgement) -> Key:
+        runner = self.runner
+        shrunk = self._shrinker(shrunk).with_made_up_values() or shrunk
+        known, is_tested = self._known_behind(shrunk, whole)
+        trigger = (
+            Trigger.of(known)
+            if known
+            else find_trigger(shrunk, runner, runner.out_of_time, Limits())
+        )
+        if known or shrunk.verdict is Verdict.HANG or is_steady(shrunk, runner):
+            variant = make_variant(shrunk, runner, trigger)
         else:  # earlier cases would be other parts of the user's model
-            history = HistorySearch(reduced, self.trials, lambda: False).shortest(
-                with_earlier=False
+            history = HistorySearch(shrunk, runner).shortest(with_earlier=False) or NO_HISTORY
+            variant = make_variant(shrunk, runner, Trigger(), "flaky", history=history)
+        if known:
+            variant.status, variant.known, variant.untested = (
+                "known",
+                known.known,
+                int(not is_tested),
             )
-            variant = make_variant(reduced, self.trials, [], "flaky", history=history or NO_HISTORY)
-        if key:
-            variant.status, variant.known = "known", known
-        self.variants.setdefault(key or variant.key, variant)
-        return key or variant.key
+        self.variants.setdefault(key := (known or variant).key, variant)
+        return key
 
-    def _known_behind(
-        self, reduced: Judgement, whole: Judgement
-    ) -> tuple[Key | None, Known | None]:
-        """A graph has too many traits to go by until it is reduced."""
-        failures = [reduced] if isinstance(whole.question, GraphQuestion) else [reduced, whole]
-        for known, failure in product(self._known, failures):
-            keys = known.of(GRAPH) if isinstance(failure.question, GraphQuestion) else ()
-            if key := Explainer(self.trials, known).explanation(failure, keys):
-                return key, known.of(key.op)[key].known
-        return None, None
+    def _known_behind(self, shrunk: Judgement, whole: Judgement) -> tuple[Variant | None, bool]:
+        """And whether its cure was tested. A graph has too many traits until it is shrunk."""
+        failures = [shrunk] if whole.expected.is_graph else [shrunk, whole]
+        for cures, failure in product(self._known, failures):
+            if not (match := cures.match(failure, [])).left:
+                return cures.known.of(match.keys[0].op)[match.keys[0]], match.is_tested
+        return None, True

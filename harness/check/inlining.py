@@ -10,7 +10,8 @@ from itertools import count
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from opdiff.core.nodes import nested, renamed, subgraphs
-from opdiff.oracles.evaluate import function_body, opsets_of
+from opdiff.oracles.evaluate import opsets_of
+from opdiff.oracles.functions import function_body
 
 
 def inlined(model: ModelProto) -> ModelProto:

@@ -14,9 +14,8 @@ from opdiff.core.case import fed_inputs
 from opdiff.core.dtypes import STRING, dtype_name, dtype_of
 from opdiff.core.errors import OpdiffError, one_line, unknown_name
 from opdiff.core.folder import check_fits, data_sets_in, read_value
-from opdiff.core.values import Array, Value
+from opdiff.core.values import Array, Feeds, Value
 
-Feeds = dict[str, Value]
 _SUFFIXES = (".npy", ".npz", ".pb")
 
 

@@ -11,7 +11,8 @@ from opdiff.core.nodes import given_names, nested
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key
 from opdiff.findings.report import NEVER_RAN, NodeName, PassedOver, Tally
-from opdiff.operators.step import Step, data_type
+from opdiff.operators import Step
+from opdiff.operators.step import data_type
 
 _MARK = "\N{PRIME}"
 

@@ -1,7 +1,6 @@
 """What a model may ask for. Past these it is refused before anything is computed."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 
 from onnx import ModelProto, NodeProto
@@ -11,7 +10,6 @@ from opdiff.core.nodes import subgraphs
 
 MOST_DEPTH = 24
 _MOST_NODES = 200_000
-_MOST_ELEMENTS = 2**27
 TOO_DEEP = f"subgraphs and functions are nested deeper than the limit of {MOST_DEPTH}"
 
 
@@ -35,12 +33,3 @@ def check_nesting(model: ModelProto) -> None:
 
     if (total := count(model.graph.node, 0)) > _MOST_NODES:
         raise OpdiffError(f"it has {total:,} nodes, and the limit is {_MOST_NODES:,}")
-
-
-def check_size(what: str, shape: Sequence[int], largest_weight: int = 0) -> None:
-    limit = max(_MOST_ELEMENTS, largest_weight)
-    if (size := math.prod(shape)) > limit:
-        raise OpdiffError(
-            f"{what} would have shape {list(shape)}, which is {size:,} elements, and the limit "
-            f"is {limit:,}"
-        )

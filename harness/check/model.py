@@ -14,6 +14,7 @@ from opdiff.core.errors import InvalidCase, OpdiffError, one_line
 from opdiff.core.nodes import nested, reads
 from opdiff.core.values import Array
 from opdiff.findings.report import NodeName
+from opdiff.operators import OpId
 from opdiff.oracles.evaluate import opsets_of
 
 
@@ -63,8 +64,7 @@ class Model:
 
 
 def name_of(node: NodeProto) -> NodeName:
-    op = f"{node.domain}.{node.op_type}" if node.domain not in ("", "ai.onnx") else node.op_type
-    return NodeName(name=node.name, op=op, output=next(filter(None, node.output), ""))
+    return NodeName(name=node.name, op=OpId.of(node), output=next(filter(None, node.output), ""))
 
 
 def in_order(graph: GraphProto, given: Collection[str]) -> list[NodeProto]:

@@ -15,33 +15,32 @@ from opdiff.check.cutting import Cutter
 from opdiff.check.ledger import Ledger
 from opdiff.check.model import in_order, name_of
 from opdiff.check.state import State
-from opdiff.core.case import FiledCase
+from opdiff.core.case import Case
 from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core.expectation import Satisfies, allows_refusal
 from opdiff.core.nodes import nested, reads, renamed, subgraphs
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import NOT_TAKEN, RANDOM
 from opdiff.judge.kernels import node_verdict, same
-from opdiff.oracles.sizes import SIZED_BY_VALUES
-from opdiff.oracles.trace import Trace, Tracer
+from opdiff.operators import OpId
+from opdiff.oracles.evaluate import Evaluator, Trace
+from opdiff.oracles.sizes import FRUGAL, SIZED_BY_VALUES
 
 _SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
-# The oracles need some ten copies of a tensor in float64, but for the operands of these.
 _MOST_JUDGED_ELEMENTS = 2**24
-_FRUGAL = re.compile("Gather|Slice|Shape|Size|MatMul|Gemm")
 _FAILED = {"error": Verdict.REJECTED, "crash": Verdict.CRASH}
 _QUICK_ELEMENTS = 2**16  # no sound runtime takes long over so few
 
 
 class NodePass:
-    _case: FiledCase  # the nodes in hand, with all their results exposed
+    _case: Case  # the nodes in hand, with all their results exposed
 
     def __init__(
         self, state: State, cutter: Cutter, ledger: Ledger, tick: Callable[[], None]
     ) -> None:
         self._state, self._cutter, self._ledger, self._tick = state, cutter, ledger, tick
-        self._trials, self._held_bytes, self._right_alone = cutter.trials, 0, False
-        self._tracer = Tracer(state.model.flat, self._trials.worker.facts.profile)
+        self._runner, self._held_bytes, self._right_alone = cutter.runner, 0, False
+        self._evaluator = Evaluator(state.model.flat, self._runner.profile)
 
     def run(self) -> None:
         waiting = deque(self._state.model.nodes)
@@ -125,7 +124,7 @@ class NodePass:
                     self._ledger.pass_over(node, "it follows a node that could not be run")
 
     def _run_case(self) -> Reply:
-        return self._trials.worker.run(self._case, OFF, self._trials.timeout)
+        return self._runner.worker.run(self._case, OFF, self._runner.timeout)
 
     def _is_flaky(self, node: NodeProto) -> bool:
         """Whether the same run again feeds it the same values, and yet it gives others."""
@@ -147,7 +146,7 @@ class NodePass:
 
     def _hold(self, size: int) -> None:
         self._held_bytes += size
-        if self._held_bytes > (limit := self._trials.worker.spec.memory):
+        if self._held_bytes > (limit := self._runner.worker.spec.memory):
             raise OpdiffError(
                 f"the model's values pass the limit of {limit >> 20:,} MiB; give it smaller "
                 "inputs, or raise --memory"
@@ -205,10 +204,10 @@ class NodePass:
 
     def _trace(self, node: NodeProto) -> Trace:
         values = self._state.values
-        weighed = [*node.output, *(() if _FRUGAL.fullmatch(node.op_type) else reads(node))]
+        weighed = [*node.output, *(() if OpId.of(node) in FRUGAL else reads(node))]
         if any(getattr(values.get(name), "size", 0) > _MOST_JUDGED_ELEMENTS for name in weighed):
             raise NoOracle(f"it has a tensor of over {_MOST_JUDGED_ELEMENTS:,} elements")
-        return self._tracer.follow([node], {name: values[name] for name in reads(node)})
+        return self._evaluator.follow([node], {name: values[name] for name in reads(node)})
 
     def _verdict(self, node: NodeProto, trace: Trace, refusal: Reply | None) -> tuple[Verdict, str]:
         state = self._state

@@ -16,7 +16,7 @@ from opdiff.check import windows
 from opdiff.check.cutting import MOST_BYTES, Cut, Cutter
 from opdiff.check.ledger import Ledger
 from opdiff.check.state import State
-from opdiff.core.case import FiledCase
+from opdiff.core.case import Case
 from opdiff.core.errors import InvalidCase, NoOracle, one_line
 from opdiff.core.net import Net
 from opdiff.core.nodes import needed, reads
@@ -24,9 +24,9 @@ from opdiff.core.values import Value
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import ModelCheck
 from opdiff.judge.blame import guilty
-from opdiff.judge.judge import judge_reply
+from opdiff.judge.expected import CAREFUL, GLANCE, USUAL, Expected
+from opdiff.judge.judge import judge
 from opdiff.judge.kernels import same
-from opdiff.judge.question import CAREFUL, GLANCE, USUAL, GraphQuestion
 from opdiff.oracles.trace import traced
 
 _MOST_FAULTS_IN_A_WINDOW = 4
@@ -37,14 +37,14 @@ class RewritePass:
         self, state: State, cutter: Cutter, ledger: Ledger, record: ModelCheck, timeout: float
     ) -> None:
         self._state, self._cutter, self._ledger, self._record = state, cutter, ledger, record
-        self._worker, self._timeout, self._whole = cutter.trials.worker, timeout, state.whole()
+        self._worker, self._timeout, self._whole = cutter.runner.worker, timeout, state.whole()
         self._outputs = [info.name for info in self._whole.model.graph.output]
         self._nodes = windows.clustered([n for n in state.done if n.op_type != "Constant"])
         self._readers = Counter(name for node in state.done for name in reads(node))
         self._highest = ALL if self._worker.facts.levels else OFF
         self._blamed: tuple[str, ...] = ()
         self._skipped: list[Cut] = []  # so that the next window does not find them again
-        self._cones: dict[tuple[object, ...], GraphQuestion] = {}
+        self._cones: dict[tuple[object, ...], Expected] = {}
 
     def run(self, tick: Callable[[int, int], None]) -> None:
         plain = self._run(OFF)
@@ -112,8 +112,8 @@ class RewritePass:
                 skipped.append(cut)
 
     def _is_unchanged(self, net: Net) -> bool:
-        values, folder = self._state.values, self._state.model.weights.folder
-        case = FiledCase(net.model([values]), net.inputs, folder=folder)
+        values = self._state.values
+        case = Case(net.model([values]), net.inputs, weights=net.weights)
         reply = self._worker.run(case, self._highest, self._timeout)
         return _is_alike(reply, Reply("ran", outputs=[[values[name] for name in net.outputs]]))
 
@@ -180,18 +180,17 @@ class RewritePass:
         }
 
     def _verdict(self, nodes: Sequence[NodeProto], got: dict[str, Value], effort: int) -> Verdict:
-        key, profile = (len(nodes), *got), self._cutter.trials.any_node
+        key, runner = (len(nodes), *got), self._cutter.runner
         if not nodes:
             return Verdict.UNSPECIFIED
         try:
             if key not in self._cones:
-                self._cones = {
-                    key: GraphQuestion(traced(self._state.part(nodes, got), profile), profile)
-                }
+                case = traced(self._state.part(nodes, got), runner.profile, runner.stand_in)
+                self._cones = {key: runner.expect(case)}
         except (InvalidCase, NoOracle):
             return Verdict.UNSPECIFIED
         reply = Reply("ran", outputs=[list(got.values())])
-        return judge_reply(self._cones[key].with_effort(effort), reply).verdict
+        return judge(self._cones[key], reply, effort=effort).verdict
 
     def _report(
         self,

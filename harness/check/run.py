@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from opdiff.check.cutting import Cutter
-from opdiff.check.inputs import Feeds, given_inputs
+from opdiff.check.inputs import given_inputs
 from opdiff.check.ledger import Ledger
-from opdiff.check.made_up import InputMaker
 from opdiff.check.model import Model
 from opdiff.check.node_pass import NodePass
 from opdiff.check.privacy import data_left
@@ -17,10 +16,11 @@ from opdiff.check.state import State
 from opdiff.core.errors import InvalidCase, OpdiffError
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import read_case
-from opdiff.core.values import type_text
+from opdiff.core.values import Feeds, type_text
 from opdiff.findings.finding import Variant
 from opdiff.findings.grouping import group
 from opdiff.findings.report import ModelCheck, Place, Report
+from opdiff.strategies.model_inputs import InputMaker
 
 Progress = Callable[[str], None]
 
@@ -32,7 +32,11 @@ def inputs_for(
     if given and dims:
         raise OpdiffError("--dim is for inputs that are made up, and --inputs gives them")
     graph = model.proto.graph
-    runs = given_inputs(given, graph) if given else [InputMaker(model, dims, seed).inputs()]
+    runs = (
+        given_inputs(given, graph)
+        if given
+        else [InputMaker(model.flat, model.constants, dims, seed).inputs()]
+    )
     record.inputs = [f"{name} {type_text(value)}" for name, value in runs[0].items()]
     record.runs = len(runs)
     return runs
@@ -71,7 +75,7 @@ def _check_once(
     except InvalidCase as error:
         raise _not_runnable(model, error, record.made_up) from None
     # Whole, it takes no longer than it did in parts, but for loading and optimizing it.
-    timeout = cutter.trials.timeout * (2 + model.weights.size / 2e8) + time.monotonic() - started
+    timeout = cutter.runner.timeout * (2 + model.weights.size / 2e8) + time.monotonic() - started
     RewritePass(state, cutter, ledger, record, timeout).run(
         lambda done, count: progress(f"optimized, part {done + 1:,} of {count:,}")
     )

@@ -7,10 +7,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, helper, shape_inference
 
-from opdiff.check.inputs import Feeds
-from opdiff.check.limits import check_size
 from opdiff.check.model import Model, name_of
-from opdiff.core.case import FiledCase, fed_inputs
+from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import onnx_code
 from opdiff.core.errors import InvalidCase
 from opdiff.core.net import (
@@ -23,7 +21,8 @@ from opdiff.core.net import (
     symbols_of,
 )
 from opdiff.core.nodes import nested, reads
-from opdiff.core.values import Value
+from opdiff.core.values import Feeds, Value
+from opdiff.oracles.sizes import check_size
 
 _LONGEST_LIST = 64
 
@@ -85,7 +84,7 @@ class State:
             return helper.make_sequence_type_proto(element)
         return self._types.get(name)
 
-    def exposed(self, nodes: Sequence[NodeProto]) -> FiledCase:
+    def exposed(self, nodes: Sequence[NodeProto]) -> Case:
         """A case that returns every result. Raises OpdiffError if one would be of absurd size."""
         net = self.part(nodes)
         types, model = self._inferred(net), replace(net, outputs=()).model([{}])
@@ -103,7 +102,7 @@ class State:
                 check_size(f"the result of {name_of(node)}", shape, self.model.weights.largest)
                 for dim in dims:  # inference is at times the one that is wrong
                     dim.Clear()
-        return FiledCase(model, net.inputs, folder=self.model.weights.folder)
+        return Case(model, net.inputs, weights=self.model.weights)
 
     def _inferred(self, net: Net) -> dict[str, TypeProto]:
         lists = {
@@ -117,7 +116,7 @@ class State:
             return {info.name: info.type for info in infos if info.type.WhichOneof("value")}
         return {}
 
-    def whole(self) -> FiledCase:
+    def whole(self) -> Case:
         """The model as the user has it, but with no default for an input that they gave."""
         model = self.model.proto
         if overridden := self.feeds.keys() & self.model.constants.keys():
@@ -126,7 +125,7 @@ class State:
             del model.graph.initializer[:]
             model.graph.initializer.extend(kept)
         inputs = tuple(self.feeds[info.name] for info in fed_inputs(model.graph))
-        return FiledCase(model, (inputs,), folder=self.model.weights.folder)
+        return Case(model, (inputs,), weights=self.model.weights)
 
 
 def _is_container(declared: TypeProto) -> bool:

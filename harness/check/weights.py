@@ -14,12 +14,12 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 from onnx.external_data_helper import load_external_data_for_tensor
 from onnx.numpy_helper import from_array, to_array
 
-from opdiff.check.limits import check_size
 from opdiff.check.model_file import is_lfs_pointer
 from opdiff.core.dtypes import STRING, bit_width, dtype_of, is_float, is_integer
 from opdiff.core.errors import InvalidCase, OpdiffError, one_line
 from opdiff.core.nodes import nested, subgraphs
 from opdiff.core.values import Array
+from opdiff.oracles.sizes import check_size
 
 _FILE = "weights"
 _LEAST_BYTES = 4096  # shape inference has to see shapes, axes and the like

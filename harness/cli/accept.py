@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from packaging.version import InvalidVersion, Version
@@ -22,7 +23,7 @@ from opdiff.settings import load_settings
 _DEFAULT_FOLDER = Path("opdiff-known")
 
 
-def run(path: Path, why: str, link: str, folder: Path | None) -> int:
+def run(path: Path, why: str, link: str, folder: Path | None, options: dict[str, Any]) -> int:
     if not why.strip():
         raise OpdiffError("--why is empty: say why this is a bug, from the specification")
     path = path.parent if path.is_file() else path
@@ -30,7 +31,7 @@ def run(path: Path, why: str, link: str, folder: Path | None) -> int:
     others = [path / other for other in stored.others if (path / other).is_dir()]
     variants = [_variant(home) for home in (path, *others)]
 
-    configured = load_settings({}).known
+    configured = load_settings(options).known
     folder = folder or (configured[0] if configured else _DEFAULT_FOLDER)
     target = folder / f"{Path(stored.id).name}.toml"
     known = KnownFinding(
@@ -79,9 +80,10 @@ def _extended(path: Path, new: KnownFinding) -> str:
     old, document = read_known(path), tomlkit.parse(read_text(path))
     if (old.backend, old.provider) != (new.backend, new.provider):
         raise OpdiffError(f"{path}: already there for {old.backend}; choose another --known")
-    seen = [(variant.symptom, variant.trigger) for variant in old.variants]
+    seen = [(variant.symptom, set(variant.trigger)) for variant in old.variants]
     for variant, table in zip(new.variants, tomlkit.parse(new.to_toml())["variants"], strict=True):
-        if (variant.symptom, variant.trigger) not in seen:
+        if (variant.symptom, set(variant.trigger)) not in seen:
+            document["format"] = KNOWN_FORMAT  # which reads what the older ones wrote
             document["variants"].append(table)
     for text in new.releases if old.releases else ():
         if text not in old.releases:

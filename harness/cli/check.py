@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.check.cutting import Cutter
-from opdiff.check.inputs import Feeds
 from opdiff.check.model import Model
 from opdiff.check.run import check, inputs_for
 from opdiff.cli.conclusion import conclude
@@ -17,9 +16,10 @@ from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import OpdiffError
 from opdiff.core.folder import data_sets_in, model_in
+from opdiff.core.values import Feeds
 from opdiff.findings.gate import WRONG, gate
 from opdiff.findings.report import ModelCheck, Report
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.reports.check_terminal import CheckTerminal
 from opdiff.reports.store import REPORT_FILE, ReportFolder
 from opdiff.settings import Settings, load_settings
@@ -74,7 +74,7 @@ def _check(
     memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
     with started_worker(replace(settings.backend_spec, memory=memory), signals) as worker:
         report.backend = worker.record()
-        cutter = Cutter(Trials(worker, settings.timeout + model.weights.largest / 1e7), known)
+        cutter = Cutter(Runner(worker, settings.timeout + model.weights.largest / 1e7), known)
         with terminal.showing(model.node_count), signals.interruptible():
             try:
                 check(model, runs, cutter, report, terminal.progress)

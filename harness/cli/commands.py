@@ -43,6 +43,9 @@ Provider = Annotated[str | None, _option("NAME", "onnxruntime's execution provid
 Library = Annotated[str | None, _option("PATH", "Load this plugin provider: a file or a module.")]
 Options = Annotated[list[str] | None, _option("KEY=VALUE", "A session's or a provider's option.")]
 Transform = Annotated[str | None, _option("SPEC", "Test module:function in place of a runtime.")]
+Plugins = Annotated[
+    list[str] | None, _option("MODULE", "Add the operators that this module registers.")
+]
 Ops = Annotated[list[str] | None, _option("NAME", "Only these operators (default all).")]
 Graphs = Annotated[
     bool | None, _switch("--graphs", "Graphs of several nodes; with --op, ones that have those.")
@@ -55,8 +58,7 @@ Memory = Annotated[str | None, _option("SIZE", "Memory limit for the runtime (de
 KnownFolders = Annotated[list[Path] | None, _option("DIR", "Add these known findings.")]
 NoKnown = Annotated[bool | None, _switch("--no-known", "Ignore all known findings.")]
 Strict = Annotated[
-    bool | None,
-    _switch("--strict", "Also fail on imprecise, disputed and fixed known findings."),
+    bool | None, _switch("--strict", "Also fail on imprecise, disputed and fixed known findings.")
 ]
 Out = Annotated[Path | None, _option("DIR", "Where the report goes (default opdiff-report).")]
 
@@ -87,6 +89,7 @@ def fuzz(
     provider_library: Library = None,
     option: Options = None,
     transform: Transform = None,
+    plugin: Plugins = None,
     op: Ops = None,
     graphs: Graphs = None,
     dtype: Dtypes = None,
@@ -127,6 +130,7 @@ def replay(
     provider_library: Library = None,
     option: Options = None,
     transform: Transform = None,
+    plugin: Plugins = None,
     timeout: Timeout = None,
     memory: Memory = None,
     known: KnownFolders = None,
@@ -159,6 +163,7 @@ def check(
     provider_library: Library = None,
     option: Options = None,
     transform: Transform = None,
+    plugin: Plugins = None,
     timeout: Timeout = None,
     memory: Memory = None,
     known: KnownFolders = None,
@@ -180,6 +185,7 @@ def check(
 @app.command()
 def export(
     out: Annotated[Path, _option("DIR", "A new or empty folder for the cases.")],
+    plugin: Plugins = None,
     op: Ops = None,
     graphs: Graphs = None,
     dtype: Dtypes = None,
@@ -227,11 +233,12 @@ def accept(
     why: Annotated[str, _option("TEXT", "Why it is a bug, from the specification.")],
     link: Annotated[str, _option("URL", "The report in the runtime's tracker.")] = "",
     known: Annotated[Path | None, _option("DIR", "Where to put it (default opdiff-known).")] = None,
+    plugin: Plugins = None,
 ) -> int:
     """Turn a finding into a known finding, which no longer fails a run."""
     from opdiff.cli.accept import run
 
-    return run(path, why, link, known)
+    return run(path, why, link, known, {"plugin": plugin})
 
 
 @app.command()
@@ -267,8 +274,9 @@ def compare(
 @app.command()
 def ops(
     as_json: Annotated[bool, _switch("--json", "Print JSON, keyed by operator.")] = False,
+    plugin: Plugins = None,
 ) -> int:
     """List the operators, versions and dtypes that opdiff covers."""
     from opdiff.cli.ops import run
 
-    return run(as_json)
+    return run(as_json, {"plugin": plugin})

@@ -37,7 +37,7 @@ def run(out: Path, options: dict[str, Any]) -> int:
     for scope in chosen:
         names = written[scope.op] = []
         for number, files in enumerate(exported(scope, seed, count)):
-            names.append(f"test_{scope.op.lower()}_{number:0{len(str(count))}}")
+            names.append(f"test_{scope.op.lower().replace('.', '_')}_{number:0{len(str(count))}}")
             for name, content in files.items():
                 write_atomically(out / names[-1] / name, content)
     if short := [f"{op} ({len(names)})" for op, names in written.items() if len(names) < count]:

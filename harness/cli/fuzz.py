@@ -16,15 +16,16 @@ from opdiff.cli.conclusion import conclude
 from opdiff.cli.resume import resumed_report, resumed_settings
 from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.core.case import GRAPH
 from opdiff.core.errors import OpdiffError
-from opdiff.findings.finding import GRAPH, Variant
+from opdiff.findings.finding import Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.report import Plan, Report
+from opdiff.operators.registry import parse_operator
 from opdiff.reports.store import ReportFolder
 from opdiff.reports.terminal import Terminal
 from opdiff.settings import Settings
 from opdiff.strategies.coverage import uncovered_note
-from opdiff.strategies.registry import parse_operator
 from opdiff.strategies.scope import scopes
 from opdiff.triage.known import in_parts, load_known
 
@@ -56,7 +57,8 @@ def run(
             worker = stack.enter_context(started_worker(spec, signals, early))
             fresh.backend = worker.record()
             report = resumed_report(earlier, fresh, settings.out) if earlier else fresh
-            setup = Setup(spec, settings.timeout, report.seed, known if plan.graphs else {})
+            of_nodes = {path: finding for path, finding in known.items() if finding.op != GRAPH}
+            setup = Setup(spec, settings.timeout, report.seed, of_nodes if plan.graphs else {})
             pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
             parts = in_parts(known, ops or [GRAPH], settings.jobs or _cores())
             with signals.interruptible():

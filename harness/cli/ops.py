@@ -3,15 +3,18 @@
 import json
 import sys
 import textwrap
+from typing import Any
 
 from opdiff.core.dtypes import dtype_name
+from opdiff.operators.registry import Operator, operator_names, operator_of
 from opdiff.operators.schemas import opsets_by_version
+from opdiff.settings import load_settings
 from opdiff.strategies.coverage import uncovered_note
-from opdiff.strategies.registry import GENERATORS, Generator, operator_names
 
 
-def run(as_json: bool) -> int:
-    coverage = {op: _coverage(GENERATORS[op]) for op in operator_names()}
+def run(as_json: bool, options: dict[str, Any]) -> int:
+    load_settings(options)
+    coverage = {op: _coverage(operator_of(op)) for op in operator_names()}
     if note := uncovered_note():
         print(f"opdiff: {note}", file=sys.stderr)
     if as_json:
@@ -26,9 +29,9 @@ def run(as_json: bool) -> int:
     return 0
 
 
-def _coverage(generator: Generator) -> dict[str, list[int] | list[str] | dict[int, list[str]]]:
-    by_version = {v: list(map(dtype_name, generator.dtypes(v))) for v in generator.versions}
-    in_onnx = opsets_by_version(generator.op, generator.domain)
+def _coverage(operator: Operator) -> dict[str, list[int] | list[str] | dict[int, list[str]]]:
+    by_version = {v: list(map(dtype_name, operator.dtypes(v))) for v in operator.versions}
+    in_onnx = opsets_by_version(operator.id)
     return {
         "versions": list(by_version),
         "dtypes": sorted({name for names in by_version.values() for name in names}),

@@ -13,7 +13,7 @@ from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core.folder import read_case, read_history
 from opdiff.core.values import type_text
 from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import GRAPH, Finding, Key, Variant
+from opdiff.findings.finding import Finding, Key, Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
 from opdiff.findings.merge import add_variant
@@ -27,7 +27,7 @@ from opdiff.reports.store import (
     read_report,
     variants_by_folder,
 )
-from opdiff.reports.text import blame_lines, blame_words, evidence_lines
+from opdiff.reports.text import UNTESTED, blame_lines, blame_words, evidence_lines
 from opdiff.settings import load_settings
 from opdiff.triage.known import KnownFindings, load_known
 
@@ -59,13 +59,13 @@ def run(
 
 def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
     """Those of the reports among the paths, but for the ones that have been accepted since."""
-    accepted = {(f.op, v.symptom, tuple(v.trigger)) for f in known.values() for v in f.variants}
+    accepted = {(f.op, v.symptom, frozenset(v.trigger)) for f in known.values() for v in f.variants}
     return {
         folder: variant
         for path in filter(is_report, paths)
         for folder, variant in variants_by_folder(path, read_report(path)).items()
         if not variant.known
-        and (variant.op, variant.symptom, tuple(variant.trigger)) not in accepted
+        and (variant.op, variant.symptom, frozenset(variant.trigger)) not in accepted
     }
 
 
@@ -107,12 +107,11 @@ class _Replayer:
             print(one_line(f"{folder}: not judged: {error}", limit=2000))
             return False
         verdict = checked.judgement.verdict
-        ops = {step.node.op_type for step in checked.judgement.question.evaluations[0].steps}
-        tally = self._report.operators.setdefault(ops.pop() if len(ops) == 1 else GRAPH, Tally())
+        tally = self._report.operators.setdefault(checked.judgement.expected.op, Tally())
         tally.count(verdict, 0, "", checked.judgement.message)
         print(one_line(f"{folder}: {_outcome(checked)}", limit=2000))
         for variant in checked.variants:
-            variant.cases = 1
+            variant.cases, variant.untested = 1, int(not checked.is_tested)
             add_variant(self._variants, variant)
             lines = (*blame_lines(variant)[1:], *evidence_lines(variant)) if self._verbose else ()
             print("".join(f"  {line}\n" for line in lines), end="")
@@ -125,7 +124,9 @@ def _outcome(checked: Checked) -> str:
     if judgement.symptom.optimized:
         words.append("with optimizations on")
     if checked.variants and checked.variants[0].known:
-        words.append(f"(known: {checked.variants[0].known.name})")
+        words.append(
+            f"(known: {checked.variants[0].known.name}{UNTESTED * (not checked.is_tested)})"
+        )
     detail = judgement.symptom.error or judgement.message
     if comparison and judgement.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE):
         detail = f"expected {type_text(comparison.expected)}, got {type_text(judgement.got)}"

@@ -18,6 +18,7 @@ def run(folders: list[Path], out: Path) -> int:
         if len(reports) == 1:  # only rendered again, so it can still be resumed
             (alone,) = reports.values()
             merged.plan, merged.progress, merged.shards = alone.plan, alone.progress, alone.shards
+            merged.findings = alone.findings  # and its ids still hold
         folder.write(merged)
     Terminal().result(merged, out)
     return conclude(gate(merged))

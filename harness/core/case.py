@@ -1,12 +1,58 @@
 """A case: a model, the inputs to run it on, and how to run it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
+from opdiff.core.choice import Choice
 from opdiff.core.model_text import node_lines
-from opdiff.core.values import Value
+from opdiff.core.values import Array, Value
+
+# Stands in place of the operator for a case, or a finding, of several nodes.
+GRAPH = "graph"
+
+
+class Builds(Protocol):
+    """Makes one operator's cases from choices. Those that are not given are at their simplest."""
+
+    @property
+    def op(self) -> str: ...
+
+    def build(self, given: Mapping[str, Any]) -> "Case": ...
+
+
+class Origin(NamedTuple):
+    """The choices that made a case."""
+
+    scope: Builds
+    choices: dict[str, Choice]
+    sizes: tuple[int, ...]  # of the operands
+    second_run: Mapping[str, Any]  # the choices that differ in a second run
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: choice.value for name, choice in self.choices.items()}
+
+    def changed(self, changes: Mapping[str, Any]) -> "Case":
+        return self.scope.build({**self.values, **changes})
+
+    def without(self, names: Iterable[str]) -> "Case":
+        """The neighbour in which these choices are at their simplest."""
+        dropped = set(names)
+        return self.scope.build({n: c.value for n, c in self.choices.items() if n not in dropped})
+
+
+class Weights(Protocol):
+    """Tensors that stay in a file, so that a model need only point at them."""
+
+    folder: Path
+
+    def array(self, tensor: TensorProto) -> Array: ...
+
+    def stub(self, array: object) -> TensorProto | None: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +65,9 @@ class Case:
     model: ModelProto
     inputs: tuple[tuple[Value, ...], ...]
     threads: int = 1
+    _: KW_ONLY
+    origin: Origin | None = None
+    weights: Weights | None = None
 
     def __repr__(self) -> str:
         return f"<case {'; '.join(line.strip() for line in node_lines(self.model))}>"
@@ -26,11 +75,6 @@ class Case:
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
         """Keeps Hypothesis from printing the model's protobuf fields."""
         printer.text(repr(self))  # type: ignore[attr-defined]
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FiledCase(Case):
-    folder: Path | None = None  # where the model's external data is, if it has any
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,13 @@ class NoOracle(OpdiffError):
     """opdiff cannot work out the right result, which is not to say that there is none."""
 
 
+class OracleFault(OpdiffError):
+    """An oracle raised an error by accident, which says nothing of the case."""
+
+    def __str__(self) -> str:
+        return "fault in opdiff itself: the oracle of {} raised {}".format(*self.args)
+
+
 def require_posix() -> None:
     if sys.platform == "win32" or os.name != "posix":
         raise OpdiffError("Linux or macOS is needed; on Windows, run opdiff in WSL")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
-from onnx import ModelProto
 
 from opdiff.core.values import Array, Value
 
@@ -128,5 +127,3 @@ class PrecisionProfile:
     # An oracle may then leave out what only widens its answer: other forms and readings, and what
     # is merely imprecise. A result may pass on such an answer, but never fail.
     first_look: bool = False
-    # In a graph, this gives the results of a node that has no oracle, from a model of it alone.
-    stand_in: Callable[[ModelProto], list[Expectation]] | None = field(default=None, compare=False)

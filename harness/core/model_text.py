@@ -43,7 +43,8 @@ def _lines(nodes: Iterable[NodeProto]) -> list[str]:
         graphs = [a for a in node.attribute if a.type == AttributeProto.GRAPH]
         shown = [f"{a.name}={_attribute(a)}" for a in node.attribute if a not in graphs]
         attributes = f"<{', '.join(shown)}>" if shown else ""
-        lines.append(f"{_names(node.output)} = {node.op_type}{attributes}({_names(node.input)})")
+        op = f"{node.domain}.{node.op_type}" if "." in node.domain else node.op_type
+        lines.append(f"{_names(node.output)} = {op}{attributes}({_names(node.input)})")
         for attribute in graphs:
             lines += _indented([f"{attribute.name}:", *_indented(_lines(attribute.g.node))])
     return lines

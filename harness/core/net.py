@@ -2,27 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
-from onnx import (
-    FunctionProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    TypeProto,
-    ValueInfoProto,
-    helper,
-)
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
 from onnx.numpy_helper import from_array, to_array
 
-from opdiff.core.case import Case, fed_inputs
+from opdiff.core.case import Case, Weights, fed_inputs
 from opdiff.core.dtypes import onnx_code
 from opdiff.core.errors import InvalidCase
 from opdiff.core.nodes import needed, renamed
+from opdiff.core.protos import ir_version_of
 from opdiff.core.values import Value
-from opdiff.operators.schemas import ir_version_of
 
 INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
 # Before this IR version every initializer had to be an input too.
@@ -45,14 +36,6 @@ class Leaf:
         return self.values[min(run, len(self.values) - 1)]
 
 
-class Filed(Protocol):
-    """Tensors that stay in a file, so that a model need only point at them."""
-
-    folder: Path
-
-    def stub(self, array: object) -> TensorProto | None: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Net:
     opsets: Mapping[str, int]
@@ -64,7 +47,7 @@ class Net:
     declares: str = RANKS_ONLY
     threads: int = 1
     name: str = "graph"
-    weights: Filed | None = None
+    weights: Weights | None = None
 
     @classmethod
     def of(cls, case: Case) -> Self:

@@ -1,9 +1,9 @@
 """The parts of a model that are made most often, at a fraction of what onnx's helpers cost."""
 
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from onnx import TensorProto, ValueInfoProto, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from opdiff.core.dtypes import DType, onnx_code
 from opdiff.core.values import Array
@@ -32,3 +32,9 @@ def tensor_proto(value: Array, name: str) -> TensorProto:
         return numpy_helper.from_array(value, name)  # strings, and types that are packed
     code = onnx_code(value.dtype)
     return TensorProto(name=name, data_type=code, dims=value.shape, raw_data=value.tobytes())
+
+
+@cache
+def ir_version_of(opset: int) -> int:
+    """The IR version of the first release of ONNX that had this opset."""
+    return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

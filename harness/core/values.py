@@ -11,6 +11,7 @@ from opdiff.core.dtypes import STRING, dtype_name, is_complex, is_float, is_inte
 Array: TypeAlias = NDArray[Any]
 # A tensor, a sequence, a map or an empty optional. A full optional is just its element.
 Value: TypeAlias = Array | list[Any] | dict[Any, Any] | None
+Feeds: TypeAlias = dict[str, Value]  # one run's inputs, by name
 
 
 def widened(array: Array) -> Array:

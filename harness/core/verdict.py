@@ -1,9 +1,11 @@
 """Verdicts, and the symptom that tells one kind of failure from another."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel
 
 
 class Verdict(StrEnum):
@@ -48,19 +50,13 @@ class Symptom:
     where: str = ""  # which of the node's outputs is wrong, or what was overwritten
     error: str = ""
     optimized: bool = False  # only with the optimizer on
-    optimizer: str = ""  # of a graph: those whose turning off cures it, with "+" between them
-
-    def covers(self, other: "Symptom") -> bool:
-        """Whether a bug with this symptom could show as the other one."""
-        milder = (self.verdict, other.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
-        return (milder or self.verdict == other.verdict) and self._place == other._place
-
-    @property
-    def _place(self) -> tuple[object, ...]:
-        return self.where, self.error, self.optimized, self.optimizer
+    optimizer: str = ""  # of a graph: the families whose turning off cures it, joined by "+"
 
 
-@cache
-def family_of(optimizer: str) -> str:
-    """That of the first one named. onnxruntime runs some a second time, under a longer name."""
-    return re.sub(r"(L[12]|_\w+ExecutionProvider)?(\+.*)?$", "", optimizer)
+class Blame(BaseModel):
+    """What is at fault: one kernel, the optimizer, or else the graph as a whole."""
+
+    on: Literal["kernel", "optimizer", "graph", "transform"]
+    level: str = ""  # the lowest level of optimization that shows it
+    optimizers: list[str] = []  # turning these off cures it
+    workaround: str = ""

@@ -19,7 +19,7 @@ from opdiff.core.expectation import (
 from opdiff.core.folder import folder_files
 from opdiff.core.values import Array, widened
 from opdiff.export.tolerance import sharp_tolerance
-from opdiff.judge.question import THOROUGH, ask
+from opdiff.judge.expected import THOROUGH, Expected
 from opdiff.oracles.bounds import ANY_ZERO
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.scope import GraphScope
@@ -45,12 +45,12 @@ def _draw(scope: Scope | GraphScope, name: str) -> Case:
 
 
 def _files(case: Case) -> dict[str, bytes] | None:
-    question = ask(case, _PROFILE)
-    (evaluation,) = [question, *question.with_effort(THOROUGH).wider()][-1].evaluations
-    bounds = [bound for bound in map(_bound, evaluation.outputs) if bound is not None]
-    if question.may_be_refused or len(bounds) < len(evaluation.outputs):
+    expected = Expected(case, _PROFILE)
+    (outputs,) = [expected, *expected.widened(THOROUGH)][-1].outputs
+    bounds = [bound for bound in map(_bound, outputs) if bound is not None]
+    if expected.may_be_refused or len(bounds) < len(outputs):
         return None
-    values = list(map(example_of, evaluation.outputs))
+    values = list(map(example_of, outputs))
     if (tolerance := sharp_tolerance(values, bounds)) is None:
         return None
     files = folder_files(case, [values])

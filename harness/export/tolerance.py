@@ -3,9 +3,7 @@
 import numpy as np
 
 from opdiff.core.dtypes import float_info, is_complex, is_float
-from opdiff.core.expectation import (
-    IMPRECISE_MULTIPLE,
-)
+from opdiff.core.expectation import IMPRECISE_MULTIPLE
 from opdiff.core.values import Array, Value, widened
 from opdiff.oracles.bounds import ANY_ZERO
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from opdiff.core.verdict import Verdict, family_of
+from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.report import Report, Tally
+from opdiff.findings.same_bug import covers
 
 Cell = Mapping[Verdict, int]  # the verdicts of one version and dtype
 # More refusals than before are lost support if the same runtime had less than this chance of them.
@@ -26,7 +28,7 @@ class Lost(NamedTuple):
 def was_there(variant: Variant, report: Report, baseline: Report) -> bool:
     is_alike = _draws_alike(baseline, report)
     return any(
-        covers(old, variant) and not (is_alike and _has_spread(old, variant))
+        is_again(old, variant) and not (is_alike and _has_spread(old, variant))
         for finding in baseline.findings
         for old in finding.variants
     )
@@ -34,7 +36,7 @@ def was_there(variant: Variant, report: Report, baseline: Report) -> bool:
 
 def _has_spread(old: Variant, new: Variant) -> bool:
     """A bug of the plainest type or version that reaches others still shrinks to the same case."""
-    limits = {trait for trait in old.conditions if trait.startswith(("dtype=", "version"))}
+    limits = {trait for trait in old.conditions if trait.subject in ("dtype", "version")}
     return new.status == "new" and not limits <= set(new.trigger)
 
 
@@ -47,21 +49,14 @@ def _draws_alike(old: Report, new: Report) -> bool:
     return draws[0] == draws[1]
 
 
-def covers(old: Variant, new: Variant) -> bool:
-    """Whether the new variant's case has the old one's trigger, and fails no worse.
-
-    The words of an error are not compared, since releases reword them.
-    """
-    before, now = old.symptom, new.symptom
-    is_milder = (before.verdict, now.verdict) == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
+def is_again(old: Variant, new: Variant) -> bool:
+    """The words of an error are not compared, since releases reword them."""
+    seen = replace(new.symptom, error=old.symptom.error)
+    if new.status == "flaky":  # which configuration it strikes in is chance
+        seen = replace(seen, optimized=old.symptom.optimized)
+    is_no_steadier = old.status != "flaky" or new.status == "flaky"
     return (
-        (old.op, before.where) == (new.op, now.where)
-        and (before.verdict is now.verdict or is_milder)
-        and (old.status != "flaky" or new.status == "flaky")
-        # Which configuration a flaky failure strikes in is chance.
-        and (before.optimized == now.optimized or new.status == "flaky")
-        and family_of(before.optimizer) == family_of(now.optimizer)
-        and set(old.trigger) <= {*new.traits, *new.trigger}
+        old.op == new.op and is_no_steadier and covers(old.key, seen, {*new.traits, *new.trigger})
     )
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from itertools import product
 
-from opdiff.findings.baseline import Lost, covers, lost_support, was_there
-from opdiff.findings.finding import GRAPH, Finding, Variant
-from opdiff.findings.grouping_rules import same_bug
+from opdiff.core.case import GRAPH
+from opdiff.findings.baseline import Lost, is_again, lost_support, was_there
+from opdiff.findings.causes import same_cause
+from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.report import Report, Tally
 
 
@@ -65,12 +66,8 @@ def _same(one: Finding, other: Finding) -> bool:
     heads = one.variants[0], other.variants[0]
     if heads[0].known and heads[1].known:
         return heads[0].known.name == heads[1].known.name
-    pairs = product(one.variants, other.variants)
     # One whose cases now fail in another way is not fixed.
-    if any(
-        covers(b, a) or (a.op, a.trigger) == (b.op, b.trigger) or covers(a, b) for a, b in pairs
-    ):
-        return True
-    return any(same_bug(heads[0], v) for v in other.variants) or any(
-        same_bug(heads[1], v) for v in one.variants
-    )
+    return any(
+        is_again(a, b) or is_again(b, a) or (a.op, a.key.trigger) == (b.op, b.key.trigger)
+        for a, b in product(one.variants, other.variants)
+    ) or any(same_cause(*pair) for pair in (heads, heads[::-1]))

@@ -1,14 +1,41 @@
 """Findings, as plain data that report.json holds."""
 
-from typing import Literal, NamedTuple
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.trait import Trait, Traits
+from opdiff.core.verdict import Blame, Symptom, Verdict
+from opdiff.findings.format1 import families_in, trait_in
 
 Status = Literal["new", "flaky", "known"]
-# Stands in place of the operator for a failure that needs several nodes.
-GRAPH = "graph"
+StoredTrait = Annotated[
+    Trait,
+    BeforeValidator(
+        lambda t: (
+            trait_in(t)
+            if isinstance(t, str)
+            else {"subject": "", **t}
+            if isinstance(t, dict)
+            else t
+        )
+    ),
+    PlainSerializer(Trait.fields),
+]
+StoredSymptom = Annotated[
+    Symptom, AfterValidator(lambda s: replace(s, optimizer=families_in(s.optimizer)))
+]
 
 
 class Key(NamedTuple):
@@ -16,8 +43,19 @@ class Key(NamedTuple):
 
     op: str
     symptom: Symptom
-    trigger: frozenset[str]
+    trigger: Traits
     status: Status
+
+
+def in_order(traits: Iterable[Trait]) -> list[Trait]:
+    return sorted(traits, key=lambda trait: trait.order)
+
+
+def digest(facts: dict[str, Any], traits: Iterable[Trait]) -> str:
+    """SHA-256 of the canonical form that docs/formats.md gives."""
+    record = facts | {"traits": [trait.fields() for trait in in_order(traits)]}
+    text = json.dumps(record, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class Shown(BaseModel):
@@ -66,15 +104,6 @@ class Evidence(BaseModel):
     after: list[Box] = []  # and what the runtime made of it
 
 
-class Blame(BaseModel):
-    """What is at fault: one kernel, the optimizer, or else the graph as a whole."""
-
-    on: Literal["kernel", "optimizer", "graph", "transform"]
-    level: str = ""  # the lowest level of optimization that shows it
-    optimizers: list[str] = []  # turning these off cures it
-    workaround: str = ""
-
-
 class Known(BaseModel):
     name: str
     why: str
@@ -90,22 +119,28 @@ class Variant(BaseModel):
     ops: list[str] = []  # those of a graph
     version: int = 0
     dtype: str = ""  # of the first input
-    symptom: Symptom
-    trigger: list[str]
+    symptom: StoredSymptom
+    trigger: list[StoredTrait]
     # The part of the trigger that the operator's simplest case has too.
-    conditions: list[str] = []
-    traits: list[str] = []  # all that its reproducer has, unless it is known
+    conditions: list[StoredTrait] = []
+    traits: list[StoredTrait] = []  # all that its reproducer has, unless it is known
     blame: Blame | None = None
     status: Status
     known: Known | None = None
     carried: bool = False  # from an earlier report: `replay` could not judge it again
     cases: int = 0  # how many failures it explained
+    untested: int = 0  # of those, how many matched by their traits alone, with no cure to try
     found_after: float = 0  # seconds into the run
     size: tuple[int, int]  # elements in the largest tensor, and in all of them
     evidence: Evidence
     order: int = 0  # its place in its known-finding file
     path: str = ""
     files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _typed_over_words(cls, data: Any) -> Any:
+        return data | data.get("typed", {}) if isinstance(data, dict) else data
 
     @property
     def key(self) -> Key:
@@ -119,7 +154,6 @@ class Finding(BaseModel):
     ops: list[str]
     verdict: Verdict
     status: Status
-    trigger: list[str]
     path: str
     cases: int
     variants: list[Variant] = Field(min_length=1)

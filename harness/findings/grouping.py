@@ -1,12 +1,11 @@
 """Shows variants that look like one bug as one finding. It never decides what is explained."""
 
-import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import astuple
 
-from opdiff.core.verdict import family_of
-from opdiff.findings.finding import Finding, Variant
-from opdiff.findings.grouping_rules import outline, same_bug
+from opdiff.findings.causes import FEATURE, outline, same_cause
+from opdiff.findings.finding import Finding, Variant, digest
 
 _STATUS_ORDER = ("new", "flaky", "known")
 
@@ -17,7 +16,9 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
     kinds: dict[tuple[str, ...], list[list[Variant]]] = defaultdict(list)
     for variant in sorted(variants, key=lambda v: (outline(v).breadth, _simplicity(v))):
         kin = kinds[(variant.op, variant.known.name) if variant.known else (variant.status,)]
-        home = next((group for group in kin if variant.known or same_bug(group[0], variant)), None)
+        home = next(
+            (group for group in kin if variant.known or same_cause(group[0], variant)), None
+        )
         if home is None:
             groups.append([variant])
             kin.append(groups[-1])
@@ -25,22 +26,20 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
             home.append(variant)
 
     findings: dict[str, Finding] = {}
-    latest: dict[str, str] = {}  # given to those that would have had the same identity
+    taken: Counter[str] = Counter()  # by others that would have had the same identity
     for members in groups:
         # A known finding's variants stay in the order that its reviewer gave them.
         members.sort(key=(lambda v: v.order) if members[0].known else _simplicity)
         head = members[0]
-        first = _identity(head, outline(head).essence)
-        identity = latest.get(first, first)
+        identity = first = _identity(head, 0)
         while identity in findings:
-            identity = _identity(head, [identity])
-        latest[first] = identity
+            taken[first] += 1
+            identity = _identity(head, taken[first])
         findings[identity] = Finding(
             id=identity,
             ops=head.ops or [head.op],
             verdict=head.symptom.verdict,
             status=head.status,
-            trigger=head.trigger,
             path=f"findings/{identity}",
             cases=sum(member.cases for member in members),
             variants=members,
@@ -61,19 +60,20 @@ def _simplicity(variant: Variant) -> tuple[object, ...]:
         outline(variant).breadth,
         symptom.verdict.rank,
         variant.size,
-        variant.trigger,
-        repr(symptom),
+        [trait.order for trait in variant.trigger],
+        astuple(symptom),
     )
 
 
-def _identity(head: Variant, traits: Iterable[str]) -> str:
-    symptom = head.symptom
-    facts = [
-        "" if outline(head).names_the_cause else symptom.where,
-        symptom.error,
-        symptom.optimized,
-        head.status == "flaky",
-        sorted(traits),
-    ]
-    digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:6]
-    return f"{(family_of(symptom.optimizer) or head.op).lower()}-{symptom.verdict}-{digest}"
+def _identity(head: Variant, repeat: int) -> str:
+    """From what is most likely to be the same when the bug is found again."""
+    symptom, (kind, essence, traits) = head.symptom, outline(head)
+    facts = {
+        "where": symptom.where if kind >= FEATURE else "",
+        "error": symptom.error,
+        "optimized": symptom.optimized,
+        "flaky": head.status == "flaky",
+        "repeat": repeat,
+    }
+    subject = symptom.optimizer.partition("+")[0] or head.op
+    return f"{subject.lower()}-{symptom.verdict}-{digest(facts, essence or traits)[:6]}"

@@ -5,7 +5,7 @@ import contextlib
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import tomlkit
@@ -13,22 +13,24 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 from tomlkit.exceptions import InvalidStringError
 from tomlkit.items import String
 
-from opdiff.backends.client import BackendFacts
-from opdiff.core.case import Case
+from opdiff.core.backend_record import BackendRecord
+from opdiff.core.case import GRAPH, Case
 from opdiff.core.dtypes import is_complex, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import check_format, read_toml, validated
 from opdiff.core.model_text import parsable_text
+from opdiff.core.trait import Trait
 from opdiff.core.values import Array, Value, type_text, widened
 from opdiff.core.verdict import Symptom, Verdict
-from opdiff.findings.finding import GRAPH
-from opdiff.strategies.registry import parse_operator
+from opdiff.findings.finding import StoredTrait
+from opdiff.findings.format1 import families_in
+from opdiff.operators.registry import parse_operator
 
-KNOWN_FORMAT = 1
+KNOWN_FORMAT = 2
 _TYPE = re.compile(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*")
 
 
@@ -77,8 +79,8 @@ class KnownVariant(_Strict):
     where: str = ""
     error: str = ""
     optimized: bool = False
-    optimizer: str = ""
-    trigger: list[str]
+    optimizer: Annotated[str, AfterValidator(families_in)] = ""
+    trigger: list[StoredTrait]
     threads: int = Field(default=1, ge=1)
     # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
     intermittent: bool = False
@@ -87,12 +89,10 @@ class KnownVariant(_Strict):
     model_base64: str = ""  # for a model that the text syntax cannot hold
     runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
 
-    @field_validator("verdict", "where", "error", "trigger", mode="before")
+    @field_validator("verdict", "where", "error", mode="before")
     @classmethod
     def _plain_spaces(cls, value: object) -> object:
         """These are matched to the letter, and pasted text brings other spaces with it."""
-        if isinstance(value, list):
-            return list(map(cls._plain_spaces, value))
         return " ".join(value.split()) if isinstance(value, str) else value
 
     @model_validator(mode="after")
@@ -108,7 +108,7 @@ class KnownVariant(_Strict):
         return self
 
     @classmethod
-    def of(cls, symptom: Symptom, trigger: list[str], case: Case, tries: int = 1) -> Self:
+    def of(cls, symptom: Symptom, trigger: list[Trait], case: Case, tries: int = 1) -> Self:
         text = parsable_text(case.model)
         return cls(
             **vars(symptom),
@@ -180,7 +180,7 @@ class KnownFinding(_Strict):
                 raise ValueError(f"{text!r} is not a range such as '>=1.20,<1.28'") from None
         return ranges
 
-    def applies_to(self, backend: BackendFacts) -> bool:
+    def applies_to(self, backend: BackendRecord) -> bool:
         other_provider = self.provider.lower() not in ("", backend.provider.lower())
         if self.backend.lower() != backend.name.lower() or other_provider:
             return False
@@ -197,8 +197,11 @@ class KnownFinding(_Strict):
             for key, value in fields.items():
                 if isinstance(value, str):
                     fields[key] = toml_text(str(value))
-            if "runs" in fields:
-                fields["runs"] = _toml_runs(fields["runs"])
+        for fields in data["variants"]:
+            fields["trigger"] = toml_tables(fields["trigger"])
+            if runs := fields.get("runs"):
+                fields["runs"] = tomlkit.array().multiline(True)
+                fields["runs"].extend(toml_tables(run).indent(4) for run in runs)
         return tomlkit.dumps(data)
 
 
@@ -210,17 +213,13 @@ def toml_text(text: str) -> String:
     return tomlkit.string(text)
 
 
-def _toml_runs(runs: list[list[dict[str, Any]]]) -> Any:
-    """One line for each tensor."""
+def toml_tables(tables: list[dict[str, Any]]) -> Any:
+    """One to a line."""
     written = tomlkit.array().multiline(True)
-    for run in runs:
-        tensors = tomlkit.array().multiline(True)
-        tensors.indent(4)
-        for tensor in run:
-            table = tomlkit.inline_table()
-            table.update(tensor)
-            tensors.append(table)
-        written.append(tensors)
+    for fields in tables:
+        table = tomlkit.inline_table()
+        table.update(fields)
+        written.append(table)
     return written
 
 

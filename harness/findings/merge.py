@@ -20,7 +20,7 @@ def add_variant(variants: dict[Key, Variant], new: Variant) -> None:
         return
     kept = min(old, new, key=lambda variant: (variant.size, variant.evidence.model))
     kept.cases, kept.found_after = old.cases + new.cases, min(old.found_after, new.found_after)
-    kept.carried = old.carried and new.carried
+    kept.untested, kept.carried = old.untested + new.untested, old.carried and new.carried
     variants[new.key] = kept
 
 

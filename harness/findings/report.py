@@ -14,7 +14,7 @@ from opdiff.core.backend_record import BackendRecord
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding
 
-REPORT_FORMAT = 1
+REPORT_FORMAT = 2
 _MOST_REASONS = 40
 # Why a node of a user's model has nothing to be judged.
 NOT_TAKEN, NEVER_RAN = "it is in a branch that is not taken", "it never ran"

@@ -3,51 +3,36 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from opdiff.backends.client import Worker
 from opdiff.backends.worker.adapter import Optimization
-from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import Blame
-from opdiff.judge.judge import Judgement, judge_under
-from opdiff.judge.question import GraphQuestion
+from opdiff.core.verdict import Blame, Verdict
+from opdiff.judge.judge import Judgement
+from opdiff.judge.runner import Runner
 
 _MOST_OPTIMIZERS = 4
 
 
-def blame(
-    failure: Judgement, worker: Worker, timeout: float, suspects: Sequence[str] = ()
-) -> Blame:
+def blame(failure: Judgement, runner: Runner, suspects: Sequence[str] = ()) -> Blame:
     """`suspects` are tried first."""
+    worker = runner.worker
     if worker.spec.transform:
         return Blame(on="transform")
     if not failure.symptom.optimized:
-        on_graph = isinstance(failure.question, GraphQuestion)
-        return Blame(on="graph" if on_graph else "kernel", level="off" * bool(worker.facts.levels))
+        level = "off" * bool(worker.facts.levels)
+        return Blame(on="graph" if failure.expected.is_graph else "kernel", level=level)
 
-    def is_cured(optimization: Optimization) -> bool:
-        return cures(optimization, failure, worker, timeout)
+    def cures(without: Sequence[str], level: str = "all") -> bool:
+        """Whether what is left is at most a milder failure."""
+        left = runner.judge(failure.expected, Optimization(level, tuple(without))).verdict
+        return not left.fails(strict=not failure.verdict.fails(strict=False))
 
     levels = ("off", *worker.facts.levels)
-    lowest = next((level for level in levels[1:-1] if not is_cured(Optimization(level))), "all")
-    if suspects and is_cured(Optimization("all", tuple(suspects))):
+    lowest = next((level for level in levels[1:-1] if not cures((), level)), "all")
+    if suspects and cures(suspects):
         names = list(suspects)
-    elif failure.verdict is Verdict.HANG:  # each try would cost a wait
-        names = []
-    else:
-        names = guilty(
-            list(worker.optimizers), lambda without: is_cured(Optimization("all", without))
-        )
-    return Blame(
-        on="optimizer",
-        level=lowest,
-        optimizers=names,
-        workaround=worker.workaround(names, levels[levels.index(lowest) - 1]),
-    )
-
-
-def cures(optimization: Optimization, failure: Judgement, worker: Worker, timeout: float) -> bool:
-    """Whether what is left of a failure is at most a milder one."""
-    left = judge_under(optimization, failure.question, worker, timeout).verdict
-    return not left.fails(strict=not failure.verdict.fails(strict=False))
+    else:  # with a hang, each try would cost a wait
+        names = [] if failure.verdict is Verdict.HANG else guilty(list(worker.optimizers), cures)
+    workaround = worker.workaround(names, levels[levels.index(lowest) - 1])
+    return Blame(on="optimizer", level=lowest, optimizers=names, workaround=workaround)
 
 
 def guilty(names: Sequence[str], is_cured: Callable[[tuple[str, ...]], bool]) -> list[str]:

@@ -1,83 +1,88 @@
 """Finds the node of a graph that a runtime gets wrong by itself."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from opdiff.backends.client import Worker
-from opdiff.backends.worker.adapter import OFF
-from opdiff.backends.worker.onnxruntime.errors import unnamed
+from opdiff.backends.worker.adapter import OFF, Optimization
 from opdiff.core.case import Case
 from opdiff.core.dtypes import dtype_name, onnx_code
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import Expectation, PrecisionProfile, example_of
+from opdiff.core.expectation import Expectation, example_of
 from opdiff.core.net import INPUT, RANKS_ONLY, Leaf, Net
 from opdiff.core.nodes import nested, reads
 from opdiff.core.values import Value
 from opdiff.core.verdict import Verdict
 from opdiff.judge.compare import compare_outputs
-from opdiff.judge.judge import Judgement, judge, judge_under
-from opdiff.judge.question import GraphQuestion, Question, ask
-from opdiff.operators.step import Step
-from opdiff.oracles.trace import Trace, Tracer, traced
+from opdiff.judge.expected import Expected
+from opdiff.judge.judge import Judgement
+from opdiff.judge.runner import Runner
+from opdiff.operators import OpId, Step
+from opdiff.oracles.evaluate import Evaluator, Trace
+from opdiff.oracles.trace import traced
 
 Values = Mapping[str, Value]
 
 
-@dataclass(frozen=True)
-class Examined:
-    """What judging a graph node by node has shown."""
-
-    culprit: Judgement | None = None  # a node that also fails alone, as a case of its own
-    # If every node was right, the outputs that they led to in each run.
-    vouched: list[list[Value]] | None = None
+class WrongNode(NamedTuple):
+    node: NodeProto
+    failure: Judgement  # of a case of its own
 
 
-def examine_nodes(question: GraphQuestion, worker: Worker, timeout: float) -> Examined:
-    """With optimizations off and every value exposed, judges each node on what it was fed."""
-    case, profile = question.case, question.profile
-    model = _exposed(case.model, question.traces[0])
-    reply = worker.run(Case(model, case.inputs, case.threads), OFF, timeout)
+def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode], bool]:
+    """With optimizations off and every value exposed, judges each node on what it was fed.
+
+    Gives those that also fail alone, worst first, and whether each node kept within its bound on
+    the way to the very result that was judged.
+    """
+    expected, case = judgement.expected, judgement.expected.case
+    model = _exposed(case.model, expected.traces[0])
+    (reply,) = runner.run(Case(model, case.inputs, case.threads), [OFF])
     names = [info.name for info in model.graph.output]
     suspects: list[tuple[NodeProto, Values]] = []
     ran = reply.status == "ran" and all(len(run) == len(names) for run in reply.outputs)
-    for trace, outputs in zip(question.traces, reply.outputs if ran else (), strict=False):
+    for trace, outputs in zip(expected.traces, reply.outputs if ran else (), strict=False):
         seen = trace.examples | dict(zip(names, outputs, strict=True))
-        suspects += ((node, seen) for node in _wrong_nodes(case.model, trace, seen, profile))
+        suspects += ((node, seen) for node in _wrong_nodes(case.model, trace, seen))
     if ran and not suspects:
-        return Examined(vouched=[run[: len(case.model.graph.output)] for run in reply.outputs])
+        return [], same(reply.outputs[judgement.run][judgement.output], judgement.got)
     # Nothing is exposed inside a subgraph, or of a graph that does not run.
-    for step, values in _fed_steps(question):
-        if step.inside or not ran:
-            suspects.insert(0 if ran else len(suspects), (step.node, values))
-    net = Net.of(case)
-    for node, values in suspects:
-        own = _ask_alone(cut_out(net, node, values), worker)
-        if own and (alone := judge_under(OFF, own, worker, timeout)).verdict.is_finding:
-            return Examined(alone)
-    return Examined()
+    hidden = [
+        (step.node, values) for step, values in _fed_steps(expected) if step.inside or not ran
+    ]
+    net, found = Net.of(case), dict[tuple[str, ...], WrongNode]()
+    for node, values in (*hidden, *suspects):
+        is_told = any(tuple(inner.output) in found for inner in nested([node]))
+        alone = None if is_told else _judged_alone(_cut_out(net, node, values), runner, OFF)
+        if alone and alone.verdict.is_finding:
+            found[tuple(node.output)] = WrongNode(node, alone)
+            if not ran:
+                break
+    return sorted(found.values(), key=lambda wrong: wrong.failure.verdict.rank), False
 
 
-def lone_failure(failure: Judgement, worker: Worker, timeout: float) -> Judgement | None:
-    """A node that by itself, optimized or not, fails just as an optimized graph does."""
-    assert isinstance(failure.question, GraphQuestion)
-    net, error = Net.of(failure.question.case), unnamed(failure.symptom.error)
-    for step, values in _fed_steps(failure.question):
+def lone_failure(failure: Judgement, runner: Runner) -> WrongNode | None:
+    """A node that by itself, optimized or not, fails just as a graph does."""
+    net = Net.of(failure.expected.case)
+    for step, values in _fed_steps(failure.expected):
         if sum(node.op_type not in ("Identity", "Constant") for node in nested([step.node])) > 2:
             continue  # the pattern may be in its body
-        if question := _ask_alone(cut_out(net, step.node, values), worker):
-            alone = judge(question, worker, timeout)
-            if alone.verdict is failure.verdict and unnamed(alone.symptom.error) == error:
-                return alone
+        alone = _judged_alone(_cut_out(net, step.node, values), runner)
+        if alone and (alone.verdict, alone.symptom.error) == (
+            failure.verdict,
+            failure.symptom.error,
+        ):
+            return WrongNode(step.node, alone)
     return None
 
 
-def _fed_steps(question: GraphQuestion) -> Iterator[tuple[Step, Values]]:
-    for trace in question.traces:
+def _fed_steps(expected: Expected) -> Iterator[tuple[Step, Values]]:
+    for trace in expected.traces:
         examples = trace.examples
-        for step in trace.steps:
+        for step in (step for step in trace.steps if step.op != "Constant"):
             fed = dict(zip(step.node.input, map(example_of, step.inputs), strict=True))
             yield step, examples | fed
 
@@ -96,10 +101,8 @@ def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
     return exposed
 
 
-def _wrong_nodes(
-    model: ModelProto, trace: Trace, seen: Values, profile: PrecisionProfile
-) -> Iterator[NodeProto]:
-    tracer = Tracer(model, profile)
+def _wrong_nodes(model: ModelProto, trace: Trace, seen: Values) -> Iterator[NodeProto]:
+    evaluator = Evaluator(model, trace.profile, trace.stand_in)
     as_traced = {
         name for name, value in seen.items() if same(value, example_of(trace.values[name]))
     }
@@ -107,7 +110,7 @@ def _wrong_nodes(
         values: Mapping[str, Expectation] = trace.values
         if not as_traced.issuperset(reads(node)):
             try:
-                values = tracer.follow([node], seen).values
+                values = evaluator.follow([node], seen).values
             except InvalidCase:
                 return  # an earlier node has spoilt its inputs
         elif as_traced.issuperset(filter(None, node.output)):
@@ -136,35 +139,36 @@ def same(one: Value, other: Value) -> bool:
     )
 
 
-def cut_out(net: Net, node: NodeProto, values: Values) -> Net:
+def _cut_out(net: Net, node: NodeProto, values: Values) -> Net:
     """One node, fed with these values. What was a constant stays one."""
     leaves = {
         name: Leaf((values.get(name),), net.leaves[name].source if name in net.leaves else INPUT)
         for name in reads(node)
     }
     is_call = any((f.domain, f.name) == (node.domain, node.op_type) for f in net.functions)
+    domains = {"", *(inner.domain for inner in nested([node]))}
     return replace(
         net,
-        opsets=net.opsets if is_call else {d: v for d, v in net.opsets.items() if d == node.domain},
+        opsets={d: v for d, v in net.opsets.items() if is_call or d in domains},
         nodes=(node,),
         leaves=leaves,
         outputs=tuple(filter(None, node.output)),
         functions=net.functions if is_call else (),
         declares=RANKS_ONLY,
-        name=node.op_type,
+        name=OpId.of(node),
     )
 
 
-def _ask_alone(net: Net, worker: Worker) -> Question | None:
+def _judged_alone(net: Net, runner: Runner, only: Optimization | None = None) -> Judgement | None:
     """None if the node makes no case of one operator."""
-    profile = worker.facts.profile
     try:
-        question = ask(case := traced(net, profile), profile)
+        expected = runner.expect(traced(net, runner.profile))
     except (InvalidCase, NoOracle):
         return None
     # A body around one operator is held to be exact, which one in a narrow type need not be.
-    narrow = dict(profile.computes_in)
-    inner = (example_of(v) for step in case.traces[0].steps if step.inside for v in step.outputs)
-    if any(isinstance(value, np.ndarray) and dtype_name(value.dtype) in narrow for value in inner):
-        return None
-    return None if isinstance(question, GraphQuestion) else question
+    narrow = dict(runner.profile.computes_in)
+    inner = (
+        example_of(v) for step in expected.traces[0].steps if step.inside for v in step.outputs
+    )
+    is_narrow = any(isinstance(v, np.ndarray) and dtype_name(v.dtype) in narrow for v in inner)
+    return None if is_narrow or expected.is_graph else runner.judge(expected, only)

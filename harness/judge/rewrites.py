@@ -20,7 +20,7 @@ def rewrites(model: ModelProto, worker: Worker, timeout: float) -> list[str] | N
         return None
     old, new = (Counter(_kinds(saved)) for saved in (before, after))
     found = [*(f"makes {op}" for op in new - old), *(f"removes {op}" for op in old - new)]
-    return found or ["moves nodes"] * (_results(before) != _results(after))
+    return found or ["moves nodes"] * (_results(before, model) != _results(after, model))
 
 
 def _kinds(model: ModelProto) -> list[str]:
@@ -28,10 +28,7 @@ def _kinds(model: ModelProto) -> list[str]:
     return [f"{n.op_type} ({n.domain})" if n.domain else n.op_type for n in nodes]
 
 
-def _results(model: ModelProto) -> set[tuple[str, ...]]:
-    """Casts are left out, as those that a runtime inserts get new names each time."""
-    nodes = list(nested(model.graph.node))
-    cast = {
-        name for node in nodes if node.op_type == "Cast" for name in (*node.input, *node.output)
-    }
-    return {(node.op_type, *node.output) for node in nodes if cast.isdisjoint(node.output)}
+def _results(saved: ModelProto, original: ModelProto) -> set[tuple[str, ...]]:
+    """The nodes that a runtime inserts are left out, as they get new names each time."""
+    names = {name for node in nested(original.graph.node) for name in node.output}
+    return {(n.op_type, *n.output) for n in nested(saved.graph.node) if names.issuperset(n.output)}

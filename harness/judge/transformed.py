@@ -1,8 +1,10 @@
 """A model rewriter as a backend: the oracles run what it makes, so no runtime has a say."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 from onnx import ModelProto, checker
@@ -17,13 +19,15 @@ from opdiff.core.expectation import Expectation, example_of
 from opdiff.core.values import Value
 from opdiff.core.verdict import Verdict
 from opdiff.judge.compare import compare_outputs
-from opdiff.judge.question import ask
+from opdiff.judge.expected import USUAL, Expected
+from opdiff.operators.registry import load_plugins
 
 # A tool numbers its nodes, which would make one fault look like many.
 _NODE_NAMES = re.compile(r"(?<=Node)\([^)]*\)|\s*==> Context:.*", re.S)
 
 
 def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker:
+    load_plugins(spec.plugins)  # on a cluster's machine, nothing else has
     return (_TransformWorker if spec.transform else Worker)(spec, started)
 
 
@@ -50,21 +54,14 @@ class _TransformWorker(Worker):
 
     def _outputs(self, case: Case, made: Case) -> Reply:
         """Where both models allow one result, it is that one: neither has to round as the other."""
-        before, after = ask(case, self.facts.profile), ask(made, self.facts.profile)
+        before, after = (Expected(each, self.facts.profile) for each in (case, made))
         _check_declared(case.model, made.model)
-        rights = [list(map(example_of, e.outputs)) for e in before.evaluations]
-        if [len(e.outputs) for e in after.evaluations] != list(map(len, rights)):
-            return Reply(
-                "ran", outputs=[list(map(example_of, e.outputs)) for e in after.evaluations]
-            )
-        for question in (after, *after.wider()):
-            runs = zip(question.evaluations, rights, strict=True)
-            outputs = [_nearest(e.outputs, right, e.slots) for e, right in runs]
-            if all(
-                a is b
-                for run, right in zip(outputs, rights, strict=True)
-                for a, b in zip(run, right, strict=True)
-            ):
+        rights = [list(map(example_of, run)) for run in before.outputs]
+        if list(map(len, after.outputs)) != list(map(len, rights)):
+            return Reply("ran", outputs=[list(map(example_of, run)) for run in after.outputs])
+        for allowed in chain([after], after.widened(USUAL)):
+            outputs = list(map(_nearest, allowed.outputs, rights, repeat(after.slots)))
+            if all(map(operator.is_, chain(*outputs), chain(*rights))):
                 break
         return Reply("ran", outputs=outputs)
 

@@ -1,108 +1,157 @@
-"""Where oracles, and the traits particular to an operator, are registered."""
+"""The `Operator` record, and how oracles, generators and traits are registered in it."""
 
+import importlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import metadata
 from typing import Any, TypeVar
 
-from onnx import GraphProto
-
-from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import Expectation, PrecisionProfile
-from opdiff.operators.schemas import FIRST_COMMON_OPSET, opsets_by_version
+from opdiff.core.dtypes import DType
+from opdiff.core.errors import OpdiffError, one_line, unknown_name
+from opdiff.operators.op_id import OpId
+from opdiff.operators.patterns import Fact, Pairs, Pattern
+from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, opsets_by_version, schema_of
 
 Function = TypeVar("Function", bound=Callable[..., object])
+_BUILT_IN = ("opdiff.oracles.domains", "opdiff.strategies.domains")
+# A runtime may expand another domain's operator into ONNX's own, which take bfloat16 from here on.
+_BESIDE_OTHER_DOMAINS = 13
 
 
-@dataclass(slots=True)
-class Context:
-    """What an oracle may need besides the node's inputs and attributes."""
+@dataclass(eq=False)
+class Operator:
+    """All that opdiff knows of an operator. The decorators below say what each part is."""
 
-    op: str
-    version: int
-    wanted: tuple[bool, ...]  # one for each output of the node; False for one named ""
-    profile: PrecisionProfile
-    run_graph: Callable[[GraphProto, Sequence[Expectation]], list[Expectation]]
-    allow_overwrite: Callable[[int], None]  # the specification updates this input in place
-    known: Callable[[Expectation], Any]  # the value of a subgraph's result, or else NoOracle
+    id: OpId
+    compute: Callable[..., Any] | None = None
+    newest: int = 0
+    first_opset: int = FIRST_COMMON_OPSET
+    plumbing: bool = False
+    generate: Callable[[Any], None] | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    takes: Callable[[int, DType], bool] | None = None
+    read_traits: Callable[..., Iterable[Fact]] | None = None
+    enabling: Pattern = field(default_factory=list)
+    replaces: Pattern = field(default_factory=list)
+    implies: Pairs = ()
+    same: Sequence[tuple[Pattern, Fact]] = ()
+
+    def covers(self, version: int) -> bool:
+        """Whether its oracle does."""
+        is_old = not self.id.domain and opsets_by_version(self.id)[version][-1] < self.first_opset
+        return version <= self.newest and not is_old
+
+    @cached_property
+    def versions(self) -> dict[int, tuple[int, ...]]:
+        """Those to generate, each with the opsets of the default domain that it goes with."""
+        every = range(_BESIDE_OTHER_DOMAINS, NEWEST_OPSET + 1)
+        return {
+            version: tuple(
+                o for o in (every if self.id.domain else opsets) if o >= self.first_opset
+            )
+            for version, opsets in opsets_by_version(self.id).items()
+            # ONNX's checker refuses a deprecated one.
+            if self.covers(version) and not schema_of(self.id, version).deprecated
+        }
+
+    def version_at(self, opset: int) -> int:
+        """The newest that is generated beside an opset of the default domain; 0 if none is."""
+        return max((v for v, opsets in self.versions.items() if opset in opsets), default=0)
+
+    def dtypes(self, version: int) -> tuple[DType, ...]:
+        listed = schema_of(self.id, version).data.dtypes
+        return tuple(dtype for dtype in listed if not self.takes or self.takes(version, dtype))
 
 
-@dataclass(frozen=True)
-class Oracle:
-    compute: Callable[..., Expectation | tuple[Expectation, ...]]
-    newest: int
-    first_opset: int
-    plumbing: bool
-
-    def covers(self, op: str, version: int, domain: str = "") -> bool:
-        last_opset = opsets_by_version(op, domain)[version][-1]
-        return version <= self.newest and last_opset >= self.first_opset
+_OPERATORS: dict[str, Operator] = {}
 
 
-@dataclass(frozen=True)
-class OwnTraits:
-    """An operator's own traits, and what the search should know of them, as patterns."""
+def _registering(ops: Iterable[str], part: str, **more: object) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for op in map(OpId.parse, ops):
+            operator = _OPERATORS.setdefault(op, Operator(op))
+            if getattr(operator, part):
+                raise OpdiffError(f"{op} is registered twice; is its domain missing?")
+            vars(operator).update({part: function}, **more)
+        return function
 
-    read: Callable[..., Iterable[str]] = lambda *inputs, **attributes: ()
-    enabling: str = ""
-    replaces: str = ""
-    implies: Mapping[str, str] = field(default_factory=dict)
-    same: Mapping[str, str] = field(default_factory=dict)
-
-
-ORACLES: dict[tuple[str, str], Oracle] = {}
-TRAITS: dict[str, OwnTraits] = {}
-_NO_TRAITS = OwnTraits()
+    return register
 
 
 def oracle(
-    *ops: str,
-    newest: int,
-    first_opset: int = FIRST_COMMON_OPSET,
-    domain: str = "",
-    plumbing: bool = False,
+    *ops: str, newest: int, first_opset: int = FIRST_COMMON_OPSET, plumbing: bool = False
 ) -> Callable[[Function], Function]:
     """Registers the oracle of all versions from `first_opset` to the `newest` that was read.
 
     It is called with a Context, the inputs, and the attributes by keyword, and returns an
     expectation or a tuple of them. `plumbing` only hands values on, so they need not be exact.
     """
-
-    def register(compute: Function) -> Function:
-        for op in ops:
-            ORACLES[domain, op] = Oracle(compute, newest, first_opset, plumbing)  # type: ignore[arg-type]
-        return compute
-
-    return register
+    return _registering(ops, "compute", newest=newest, first_opset=first_opset, plumbing=plumbing)
 
 
-def traits(
+def generator(
     *ops: str,
-    enabling: str = "",
-    replaces: str = "",
-    implies: Mapping[str, str] | None = None,
-    same: Mapping[str, str] | None = None,
+    left_out: Mapping[str, str] | None = None,
+    takes: Callable[[int, DType], bool] | None = None,
 ) -> Callable[[Function], Function]:
+    """Registers a function that fills in a Draft.
+
+    `left_out` has the attributes that are never written, each with the reason. `takes` is false for
+    a version and type that the schema lists but ONNX's checker refuses.
+    """
+    return _registering(ops, "generate", left_out=left_out or {}, takes=takes)
+
+
+def traits(*ops: str, **relations: Any) -> Callable[[Function], Function]:
     """Registers operators' own traits. Called like the oracle, with a Step for the Context.
 
-    The rest are regular expressions over whole traits:
     - `enabling` ones are needed by most bugs just so that there is something to get wrong;
-    - `replaces` names generic ones that these say better, which are then left out;
-    - `implies` maps a trait to those that need no mention beside it;
-    - `same` maps a part of a trait to what it is read as when variants are grouped.
+    - `replaces` selects generic ones that these say better, which are then left out;
+    - `implies` pairs traits with those that need no mention beside them;
+    - `same` pairs traits with what they are read as when variants are grouped.
     """
-
-    def register(read: Function) -> Function:
-        for op in ops:
-            TRAITS[op] = OwnTraits(read, enabling, replaces, implies or {}, same or {})  # type: ignore[arg-type]
-        return read
-
-    return register
+    return _registering(ops, "read_traits", **relations)
 
 
-def own_traits(op: str) -> OwnTraits:
-    return TRAITS.get(op, _NO_TRAITS)
+@cache
+def operators() -> dict[str, Operator]:
+    """The built-in ones, those of installed plug-ins, and any that are registered later."""
+    for module in _BUILT_IN:
+        importlib.import_module(module)
+    load_plugins(entry.module for entry in metadata.entry_points(group="opdiff.operators"))
+    return _OPERATORS
 
 
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise InvalidCase(problem)
+def load_plugins(modules: Iterable[str]) -> None:
+    for module in modules:
+        sys.path += {os.getcwd()} - set(sys.path)  # as a user who has just written it expects
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            cause = one_line(f"{type(error).__name__}: {error}")
+            raise OpdiffError(f"cannot load the plug-in {module!r}: {cause}") from None
+
+
+def operator_of(op: str) -> Operator:
+    """An empty record for one that opdiff does not know."""
+    return operators().get(op) or Operator(OpId.parse(op))
+
+
+def operator_names() -> list[OpId]:
+    """Of those that have cases."""
+    return sorted(operator.id for operator in operators().values() if operator.generate)
+
+
+def parse_operator(name: str) -> OpId:
+    """What a user means, in any case. A bare name is the default domain's, or the only one."""
+    wanted, known = OpId.parse(name.strip().lower()), [o.id for o in operators().values()]
+    found = [op for op in known if op.lower() == wanted]
+    found = found or [op for op in known if op.name.lower() == wanted]
+    if len(found) > 1:
+        raise OpdiffError(f"{name!r} may be {' or '.join(found)}; give the domain too")
+    if not found:
+        raise unknown_name("operator", name, sorted(known))
+    return found[0]

@@ -1,7 +1,7 @@
-"""What `onnx.defs` says of an operator, cached in plain Python."""
+"""Operators' schemas: those of `onnx.defs`, cached in plain Python, and declared ones."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 from onnx import AttributeProto, defs, helper, numpy_helper
 
 from opdiff.core.dtypes import DType, parse_dtype
+from opdiff.core.errors import InvalidCase
+from opdiff.operators.op_id import OpId
 
 NEWEST_OPSET = defs.onnx_opset_version()
 # Most runtimes begin at this opset.
@@ -39,11 +41,15 @@ class Schema:
     outputs: tuple[Parameter, ...]
     attributes: dict[str, Any]  # each one's AttributeProto type
     defaults: dict[str, Any]
-    required: frozenset[str]  # attributes
-    deprecated: bool
-    body_opsets: frozenset[int]  # at which it has a function body, for a runtime with no kernel
-    # What "the operator's dtype" is the type of: the first input, or else output, that has several.
-    data: Parameter
+    required: frozenset[str] = frozenset()  # attributes
+    deprecated: bool = False
+    # At which it has a function body, for a runtime with no kernel.
+    body_opsets: frozenset[int] = frozenset()
+
+    @cached_property
+    def data(self) -> Parameter:
+        """Whose type is "the operator's dtype": the first input, or else output, with several."""
+        return min((*self.inputs, *self.outputs), key=lambda formal: len(formal.dtypes) < 2)
 
     @cached_property
     def data_slot(self) -> int | None:
@@ -61,20 +67,69 @@ class Schema:
         return self.outputs[min(slot, len(self.outputs) - 1)]
 
 
-@cache
-def schema_of(op: str, opset: int, domain: str = "") -> Schema:
-    """The version of an operator that an opset selects. Raises `defs.SchemaError` if none."""
-    return _schema(op, _version_in(op, opset, domain), domain)
+_DECLARED: dict[OpId, dict[int, Schema]] = {}
+
+
+def declare(
+    op: str,
+    *,
+    inputs: Mapping[str, Sequence[str]],
+    outputs: Mapping[str, Sequence[str]],
+    attributes: Mapping[str, Any] | None = None,
+    version: int = 1,
+) -> None:
+    """The schema of an operator that onnx lacks.
+
+    Each input and output has the names of its types; those with the same list have the same type.
+    Each attribute has its default.
+    """
+
+    def parameters(types: Mapping[str, Sequence[str]]) -> tuple[Parameter, ...]:
+        return tuple(
+            Parameter(name, tuple(map(parse_dtype, own)), frozenset(), False, False, " ".join(own))
+            for name, own in types.items()
+        )
+
+    defaults = [helper.make_attribute(*item) for item in (attributes or {}).items()]
+    _DECLARED.setdefault(OpId.parse(op), {})[version] = Schema(
+        version,
+        parameters(inputs),
+        parameters(outputs),
+        {attribute.name: attribute.type for attribute in defaults},
+        {attribute.name: attribute_value(attribute) for attribute in defaults},
+    )
+    for cached in (schema_of, opsets_by_version):
+        cached.cache_clear()
 
 
 @cache
-def _version_in(op: str, opset: int, domain: str) -> int:
-    return defs.get_schema(op, opset, domain).since_version
+def opsets_by_version(op: str) -> dict[int, tuple[int, ...]]:
+    """Each version of an operator, oldest first, with the opsets of its domain that select it."""
+    own, found = OpId.parse(op), dict[int, list[int]]()
+    for opset in range(1, NEWEST_OPSET + 1):
+        if version := _version_in(own, opset):
+            found.setdefault(version, []).append(opset)
+    return {version: tuple(opsets) for version, opsets in found.items()}
 
 
 @cache
-def _schema(op: str, version: int, domain: str) -> Schema:
-    schema: Any = defs.get_schema(op, version, domain)  # its stubs lack several fields
+def schema_of(op: str, opset: int) -> Schema:
+    """The version of an operator that an opset of its domain selects."""
+    if not (version := _version_in(own := OpId.parse(op), opset)):
+        raise InvalidCase(f"opset {opset} has no {op}")
+    return _DECLARED[own][version] if own in _DECLARED else _schema(own, version)
+
+
+def _version_in(op: OpId, opset: int) -> int:
+    if op in _DECLARED:
+        return max((version for version in _DECLARED[op] if version <= opset), default=0)
+    is_there = defs.has(op.name, opset, op.domain)
+    return defs.get_schema(op.name, opset, op.domain).since_version if is_there else 0
+
+
+@cache
+def _schema(op: OpId, version: int) -> Schema:
+    schema: Any = defs.get_schema(op.name, version, op.domain)  # its stubs lack several fields
     option = defs.OpSchema.FormalParameterOption
 
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
@@ -100,23 +155,12 @@ def _schema(op: str, version: int, domain: str) -> Schema:
         frozenset(
             {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
         ),
-        min((*inputs, *outputs), key=lambda formal: len(formal.dtypes) < 2),
     )
 
 
 @cache
 def _elements(types: frozenset[str]) -> tuple[DType, ...]:
     return tuple(map(parse_dtype, sorted(set(_ELEMENT.findall(" ".join(types))))))
-
-
-@cache
-def opsets_by_version(op: str, domain: str = "") -> dict[int, tuple[int, ...]]:
-    """Each version of an operator, oldest first, with the opsets that select it."""
-    found: dict[int, list[int]] = {}
-    for opset in range(1, NEWEST_OPSET + 1):
-        if defs.has(op, opset, domain):
-            found.setdefault(_version_in(op, opset, domain), []).append(opset)
-    return {version: tuple(opsets) for version, opsets in found.items()}
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
@@ -145,9 +189,3 @@ def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
         return helper.make_attribute(name, value, attr_type=kind)
     field, convert = _WRITERS[kind]
     return AttributeProto(name=name, type=kind, **{field: convert(value)})
-
-
-@cache
-def ir_version_of(opset: int) -> int:
-    """The IR version of the first release of ONNX that had this opset."""
-    return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)

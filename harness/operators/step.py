@@ -1,5 +1,6 @@
-"""A node as the oracles met it."""
+"""What an oracle is told of its node, and what is kept of the call."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,15 +8,36 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from opdiff.core.dtypes import dtype_name
-from opdiff.core.expectation import Expectation, example_of
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import Expectation, PrecisionProfile, example_of
+from opdiff.operators.op_id import OpId
 from opdiff.operators.schemas import Schema
+
+
+@dataclass(slots=True)
+class Context:
+    """What an oracle may need besides the node's inputs and attributes."""
+
+    op: str
+    version: int
+    wanted: tuple[bool, ...]  # one for each output of the node; False for one named ""
+    profile: PrecisionProfile
+    run_graph: Callable[[GraphProto, Sequence[Expectation]], list[Expectation]]
+    allow_overwrite: Callable[[int], None]  # the specification updates this input in place
+    known: Callable[[Expectation], Any]  # the value of a subgraph's result, or else NoOracle
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise InvalidCase(problem)
 
 
 @dataclass(eq=False, slots=True)
 class Step:
+    op: OpId
     node: NodeProto
     graph: GraphProto  # the graph or function body that holds the node
-    opset: int
+    opset: int  # of its domain
     schema: Schema
     attributes: dict[str, Any]  # with the declared defaults filled in
     inputs: list[Expectation]

@@ -1,103 +1,193 @@
-"""Shrinks a failure, keeping its symptom, until no choice can be made simpler."""
+"""Shrinks a failure: by simpler choices while its case has them, and by edits to its model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
-from opdiff.core.expectation import unspecified_elements
+from opdiff.backends.worker.adapter import ALL, OFF
+from opdiff.core.case import Case, Origin
+from opdiff.core.errors import InvalidCase, NoOracle, OracleFault
+from opdiff.core.net import Net
+from opdiff.core.nodes import nested
 from opdiff.core.verdict import Verdict
+from opdiff.judge.expected import GLANCE, THOROUGH, USUAL, Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
-from opdiff.strategies.choices import Role
-from opdiff.strategies.scope import GeneratedCase
-from opdiff.strategies.simpler.choices import QUICK_MOVES, SLOW_MOVES, Move, Values, unsimple
+from opdiff.judge.runner import Runner
+from opdiff.oracles.trace import traced
+from opdiff.oracles.validity import is_valid
+from opdiff.shrink.drift import Limits, has_drifted
+from opdiff.strategies.simpler.choices import CHOICE_STAGES, SMALL_ENOUGH, complexity
+from opdiff.strategies.simpler.nodes import CUTS, NODE_EDITS, REWIRING, tidied
+from opdiff.strategies.simpler.shapes import SHAPE_EDITS
+from opdiff.strategies.simpler.values import SETTING_EDITS, VALUE_EDITS
 
-_MOST_TRIES = 2500
+Move = Callable[..., Iterator[Any]]
+_EDIT_STAGES = (NODE_EDITS, (*SHAPE_EDITS, *SETTING_EDITS), VALUE_EDITS)
+_MOST_TRIES = 2000
 _MOST_HANGS = 24  # each of these costs a wait
-# Below this many elements, a plainer case is worth more than a smaller one.
-_SMALL_ENOUGH = 4
 
 
-def generated(judgement: Judgement) -> GeneratedCase:
-    case = judgement.question.case
-    assert isinstance(case, GeneratedCase)
-    return case
-
-
-def _complexity(case: GeneratedCase) -> tuple[object, ...]:
-    distances = [c.distance for c in case.choices.values() if c.role is not Role.SEED]
-    return (
-        max(*case.sizes, _SMALL_ENOUGH),
-        sum(map(bool, distances)),
-        sum(case.sizes),
-        sum(distances),
-        distances,
-        len(unsimple(case, Role.SEED)),
-    )
-
-
-def _is_vague(failure: Judgement) -> bool:
-    """Whether the output that a reader would be shown is partly unspecified."""
-    shown = failure.question.evaluations[failure.run].outputs[failure.output]
-    return unspecified_elements(shown) is not None
+class _Step(NamedTuple):
+    failure: Judgement
+    net: Net | None  # once the case is being edited
 
 
 class Shrinker:
-    """`off_limits` keeps it from drifting to a bug that has been found already."""
+    """Moves are tried in haste: in one configuration, and with a glance at a graph's bounds.
+
+    Each round of them is then checked in full. After one that was wrong, haste is given up.
+    """
 
     def __init__(
         self,
         failure: Judgement,
-        trials: Trials,
-        off_limits: Callable[[Question], bool],
+        runner: Runner,
         out_of_time: Callable[[], bool],
+        limits: Limits | None = None,
     ) -> None:
-        self.best = failure
-        self._trials, self._off_limits, self._out_of_time = trials, off_limits, out_of_time
-        self._hunting_hang = failure.verdict is Verdict.HANG
-        self._complexity = _complexity(generated(failure))
-        self._seen: set[frozenset[tuple[str, object]]] = set()
-        self._hangs = 0
+        self._runner, self._out_of_time, self._limits = runner, out_of_time, limits or Limits()
+        self._steps = [_Step(failure, None)]  # each is smaller than the last
+        self._hasty, self._hangs = True, 0
+        self._seen: set[int] = set()
+        self._stuck: dict[Move, Judgement] = {}  # where each move last began
+        self._sound: set[int] = set()  # wirings that edits have made, and that then passed
+        self.named: Net | None = None  # the smallest net that has the first one's names
 
-    def shrink(self) -> Judgement:
-        while not self._spent():
-            # All the quick moves run in each round; a slow one only when those are stuck.
-            if not any([self._apply(move) for move in QUICK_MOVES]) and not any(  # noqa: C419
-                self._apply(move) for move in SLOW_MOVES
-            ):
-                break
+    @property
+    def best(self) -> Judgement:
+        return self._steps[-1].failure
+
+    @property
+    def failures(self) -> list[Judgement]:
+        """All on the way, smallest first."""
+        return [step.failure for step in reversed(self._steps)]
+
+    def shrink(self, is_enough: Callable[[Judgement], bool] = lambda _: False) -> Judgement | None:
+        """The smallest case that fails under the widest bounds; None if not even the first does."""
+        if not self.best.expected.case.origin:
+            return self.best if self._run(_EDIT_STAGES, is_enough) else self._finished()
+        self._run(CHOICE_STAGES, is_enough)
+        # Choices leave a case plain, but not always small.
+        if self.best.expected.size[0] > 4 * SMALL_ENOUGH:
+            self._run([SHAPE_EDITS], is_enough)
         return self.best
 
-    def _spent(self) -> bool:
-        return len(self._seen) > _MOST_TRIES or self._hangs > _MOST_HANGS or self._out_of_time()
+    def with_made_up_values(self) -> Judgement | None:
+        """For a case whose values are a user's, and whose shrinking may have run out of time."""
+        self._round(VALUE_EDITS)
+        return self._finished()
 
-    def _apply(self, move: Move) -> bool:
-        before = self.best
-        for values in move(lambda: generated(self.best)):
-            if self._spent():
-                break
-            self._try(values)
-        return self.best is not before
+    def _run(
+        self, stages: Sequence[Sequence[Move]], is_enough: Callable[[Judgement], bool]
+    ) -> bool:
+        """Whether it stopped early."""
+        count = 0
+        while count < (count := len(self._steps)):
+            for moves in stages:
+                while self._round(moves):
+                    if is_enough(self.best):
+                        self.named = self._steps[-1].net
+                        return True
+        return False
 
-    def _try(self, values: Values) -> None:
-        asked = frozenset(values.items())
-        if asked in self._seen:
+    def _finished(self) -> Judgement | None:
+        self.named = self._net()
+        self._seen.clear()
+        self._try(tidied(self.named))
+        sure = (failure.reconsidered(THOROUGH) for failure in self.failures)
+        return next((failure for failure in sure if failure.verdict.is_finding), None)
+
+    def _round(self, moves: Sequence[Move]) -> bool:
+        count = len(self._steps)
+        for move in moves:
+            if self._stuck.get(move) is not (before := self.best):
+                by_choices = any(move in stage for stage in CHOICE_STAGES)
+                for simpler in self._chosen(move) if by_choices else self._edited(move):
+                    if (
+                        len(self._seen) > _MOST_TRIES
+                        or self._hangs > _MOST_HANGS
+                        or self._out_of_time()
+                    ):
+                        break
+                    self._try(simpler, move)
+                self._stuck[move] = before
+        is_unchecked = (
+            self._hasty and len(self._steps) > count and self.best.verdict is not Verdict.HANG
+        )
+        if is_unchecked and self._runner.judge(self.best.expected).symptom != self.best.symptom:
+            del self._steps[count:]
+            self._hasty, self._seen, self._stuck, self._sound = False, set(), {}, set()
+            return self._round(moves)
+        return len(self._steps) > count
+
+    def _origin(self) -> Origin:
+        assert self.best.expected.case.origin
+        return self.best.expected.case.origin
+
+    def _net(self) -> Net:
+        if not (net := self._steps[-1].net):
+            self._steps[-1] = _Step(self.best, net := Net.of(self.best.expected.case).pruned())
+        return net
+
+    def _chosen(self, move: Move) -> Iterator[Case]:
+        for values in move(self._origin):
+            if self._is_new(frozenset(values.items())):
+                case = self._origin().scope.build(values)
+                if case.origin and complexity(case.origin) < complexity(self._origin()):
+                    yield case
+
+    def _edited(self, edit: Move) -> Iterator[Net]:
+        """After a success the edit starts afresh, and goes on from about where it was."""
+        tried, before = 0, None
+        while before is not self.best:
+            before = self.best
+            for net in islice(edit(self._net(), before.expected.traces), tried, None):
+                yield net.pruned()
+                if self.best is not before:
+                    break
+                tried += 1
+
+    def _is_new(self, identity: object) -> bool:
+        count = len(self._seen)
+        self._seen.add(hash(identity))
+        return len(self._seen) > count
+
+    def _try(self, simpler: Case | Net, move: Move | None = None) -> None:
+        best, net = self.best, simpler if isinstance(simpler, Net) else None
+        # Optimizers match wiring, so plainer shapes and values seldom give it a second chance.
+        wiring = _wiring(net) if net and move in REWIRING and best.symptom.optimized else None
+        if wiring in self._sound or not (expected := self._expect(simpler)):
             return
-        case = generated(self.best).scope.build(values)
-        built = frozenset(case.values.items())
-        complexity = _complexity(case)
-        repeated = built in self._seen
-        self._seen |= {asked, built}
-        if repeated or complexity >= self._complexity:
+        if not self._is_new(_identity(expected.case)) or self._limits.avoids(best, expected):
             return
-        question = self._trials.ask(case)
-        if self._off_limits(question):
-            return
-        judge = self._trials.judge_briefly if self._hunting_hang else self._trials.judge
-        judgement = judge(question)
+        only = (ALL if best.symptom.optimized else OFF) if self._hasty else None
+        wait = self._runner.brief_wait * (best.verdict is Verdict.HANG)
+        judgement = self._runner.judge(expected, only, wait=wait, effort=GLANCE if only else USUAL)
         self._hangs += judgement.verdict is Verdict.HANG
-        # An imprecise result may turn out to be a wrong one. A reader cannot check by hand what
-        # the specification leaves open.
-        if judgement.symptom.covers(self.best.symptom) and _is_vague(judgement) <= _is_vague(
-            self.best
-        ):
-            self.best, self._complexity = judgement, complexity
+        if wiring is not None and judgement.verdict is Verdict.AGREE:
+            self._sound.add(wiring)
+        if has_drifted(best, judgement, is_cut=move in CUTS):
+            return
+        if (not net or is_valid(expected.case.model)) and not self._limits.rejects(judgement):
+            self._steps.append(_Step(judgement, net))
+
+    def _expect(self, simpler: Case | Net) -> Expected | None:
+        if isinstance(simpler, Case):
+            return self._runner.expect(simpler)
+        try:
+            case = traced(simpler, self._runner.profile, self.best.expected.stand_in)
+            return self._runner.expect(case) if simpler.nodes else None
+        except (InvalidCase, NoOracle, OracleFault):  # our own fault must not cost the finding
+            return None
+
+
+def _identity(case: Case) -> tuple[object, ...]:
+    if case.origin:
+        return tuple(case.origin.values.items())
+    inputs = (getattr(value, "tobytes", value.__repr__)() for run in case.inputs for value in run)
+    return case.model.SerializeToString(), case.threads, *inputs
+
+
+def _wiring(net: Net) -> int:
+    nodes = [(node.op_type, *node.input, "", *node.output) for node in nested(net.nodes)]
+    return hash((*nodes, net.outputs, *((name, leaf.source) for name, leaf in net.leaves.items())))

@@ -1,234 +1,27 @@
-"""The traits of a graph: how it is wired, and what is unusual about its nodes.
+"""What a graph's traits say of it."""
 
-Known findings store these texts, so a trait keeps its wording and its meaning once released.
-The plainest graph has little but its wiring, so simplifying one only ever takes traits away.
-"""
+from collections.abc import Iterable
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from opdiff.core.trait import Trait
 
-import numpy as np
-from onnx import ModelProto, defs
-
-from opdiff.core.case import Case, fed_inputs
-from opdiff.core.dtypes import DType, bit_width, dtype_name, float_info, is_float, is_integer
-from opdiff.core.expectation import example_of
-from opdiff.core.nodes import nested, reads, subgraphs, working_nodes
-from opdiff.core.values import Array, widened
-from opdiff.operators.schemas import NEWEST_OPSET, schema_of
-from opdiff.operators.step import Step
-from opdiff.traits.node import formal_input, saturation_traits, session_traits
-
-HAS_SUBGRAPH, EMPTY_TENSOR = "has a subgraph", "empty tensor"
-COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
-_WEIGHTED = ("MatMul", "Gemm", "Conv", "ConvTranspose")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-# The last axis is the usual one for these, whatever the default is.
-OVER_LAST_AXIS = re.compile(r"Reduce\w+|(Log)?Softmax|(Layer|RMS)Normalization")
-# These are written in nearly every node that has them.
-_USUAL = ("axis", "axes", "perm", "kernel_shape", "epsilon", "num_outputs", "split", "output_dtype")
-# These always work on integers.
-_COUNTING = ("Shape", "Size", "Range", "Loop")
-_WIRING = re.compile(r"\w+( -> [\w.]+)?|\w+: \w+ not constant")
+HAS_SUBGRAPH, EMPTY_TENSOR = Trait("has a subgraph"), Trait("tensor", "empty")
+SEVERAL_READERS = "several readers"
 
 
-def is_wiring(trait: str) -> bool:
-    return bool(_WIRING.fullmatch(trait))
+def is_wiring(trait: Trait) -> bool:
+    return trait.relation in ("node", "reads", "not constant")
 
 
-def is_structure(trait: str) -> bool:
-    """Whether it says how a pattern is put together, rather than what is odd about it."""
-    is_part = is_wiring(trait) and not trait.endswith("not constant")
-    return is_part or trait == HAS_SUBGRAPH or trait.endswith("several readers")
+def is_structure(trait: Trait) -> bool:
+    """Whether it says how a pattern is put together, rather than what is unusual about it."""
+    is_part = trait.relation in ("node", "reads")
+    return is_part or trait == HAS_SUBGRAPH or trait.subject == SEVERAL_READERS
 
 
-def names_a_cause(trait: str) -> bool:
-    """Whether it is an oddity of one node, such as an optimizer may have forgotten to check."""
-    return ": " in trait and not is_structure(trait)
+def names_a_cause(trait: Trait) -> bool:
+    """Whether it is something unusual about one node, which an optimizer may fail to check."""
+    return bool(trait.op) and not is_structure(trait)
 
 
-def operators_in(trait: str) -> list[str]:
-    return re.findall(r"(?:^|-> )([A-Z]\w*)", trait)
-
-
-def graph_traits(case: Case, steps: Sequence[Step]) -> frozenset[str]:
-    graph = case.model.graph
-    nodes = list(nested(graph.node))
-    overridable = {info.name for info in graph.input} - {i.name for i in fed_inputs(graph)}
-    constants = {t.name for t in graph.initializer} - overridable
-    constants.update(t.name for n in nodes for body in subgraphs(n) for t in body.initializer)
-    constants.update(node.output[0] for node in nodes if node.op_type == "Constant")
-    readers = Counter(name for node in graph.node for name in set(reads(node)))
-    returned = {info.name for info in graph.output}
-
-    found = {*session_traits(case), *_wiring_traits(case.model, constants)}
-    found.update(["input with a default"] if overridable else [])
-    found.update([HAS_SUBGRAPH] if len(nodes) > len(graph.node) else [])
-    found.update(["declared inner shapes"] if graph.value_info else [])
-    coded = {s.node.output[0]: s.inputs for s in steps if s.node.op_type == "DequantizeLinear"}
-    for step in steps:
-        op, node = step.node.op_type, step.node
-        fixed = [name in constants for name in node.input]
-        own = [*_setting_traits(step), *_operand_traits(step, fixed)]
-        if op in _WEIGHTED:
-            own += _quantized_product_traits([coded.get(name) for name in node.input])
-        for name in node.output:
-            own += ["also an output"] if name in returned and readers[name] else []
-            own += ["several readers"] if readers[name] > 1 else []
-        found.update(f"{op}: {trait}" for trait in own)
-        found.update(_type_traits(step))
-    return frozenset(found)
-
-
-def _wiring_traits(model: ModelProto, constants: set[str]) -> Iterator[str]:
-    """Of branches that are not taken too, since those are optimized all the same."""
-    nodes = working_nodes(model)
-    makers = {name: node.op_type for node in nodes for name in node.output}
-    for node in nodes:
-        yield (op := node.op_type)
-        coded = [makers.get(name) == "DequantizeLinear" for name in node.input[:2]]
-        if op in _WEIGHTED and sum(coded) == 1:
-            yield f"{op}: only the {'data is' if coded[0] else 'weights are'} quantized"
-        if op in COMMUTATIVE and len(node.input) > 1 and constants.isdisjoint(node.input):
-            yield f"{op}: operand not constant"
-        for slot, name in enumerate(node.input):
-            operand = "" if op in COMMUTATIVE or not slot else _operand_name(op, slot)
-            if name and name in makers:
-                yield f"{makers[name]} -> {op}{'.' * bool(operand)}{operand}"
-            if name and operand and name not in constants:
-                yield f"{op}: {operand} not constant"
-
-
-def _operand_name(op: str, slot: int) -> str:
-    """As in the operator's newest version."""
-    return schema_of(op, NEWEST_OPSET).input(slot).name if defs.has(op) else str(slot)
-
-
-def _arguments(step: Step) -> dict[str, Any]:
-    """Attributes and optional inputs alike, since operators move theirs from one to the other."""
-    written = {attribute.name for attribute in step.node.attribute} - step.schema.required
-    arguments = {
-        name: step.attributes[name]
-        for name in written
-        if step.attributes[name] is not None
-        and not np.array_equal(step.attributes[name], step.schema.defaults.get(name))  # type: ignore[arg-type]
-    }
-    for slot, value in enumerate(step.inputs):
-        if value is not None and step.schema.input(slot).optional:
-            arguments[formal_input(step, slot).name] = value
-    return arguments
-
-
-def _setting_traits(step: Step) -> Iterator[str]:
-    op, arguments = step.node.op_type, _arguments(step)
-    for name, value in arguments.items():
-        if isinstance(value, str):
-            yield f"{name}={value}"
-        elif name in ("strides", "dilations", "steps", "pads"):
-            yield from [f"{name} set"] if np.any(np.asarray(value) != int(name != "pads")) else []
-        elif not name.endswith("zero_point") and (name not in _USUAL or op == "Pad"):
-            yield f"{name} set"
-    if op in ("QuantizeLinear", "DequantizeLinear"):
-        yield from ["no zero point"] if not any("zero_point" in name for name in arguments) else []
-        if any(np.ndim(value) for value in step.inputs[1:]):  # type: ignore[arg-type]
-            yield "several scales" if np.size(step.inputs[1]) > 1 else "one scale in a vector"  # type: ignore[arg-type]
-    perm = list(step.attributes.get("perm") or ())
-    if len(perm) > 1 and perm == sorted(perm):
-        yield "moves nothing"
-    if op == "Slice" and "axes" not in arguments and "steps" in arguments:
-        yield "axes omitted"
-
-    axes = np.ravel(step.attributes.get("axis", arguments.get("axes", [])))
-    data = step.inputs[0] if step.inputs else None
-    if OVER_LAST_AXIS.fullmatch(op) and isinstance(data, np.ndarray) and data.ndim:
-        reduced = [axis % data.ndim for axis in axes] or list(range(data.ndim))
-        yield from ["not over the last axis"] if reduced != [data.ndim - 1] else []
-    elif (axes < 0).any():
-        yield "negative axis"
-
-
-def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[str]:
-    op, inputs = step.node.op_type, list(map(example_of, step.inputs))
-    given = list(filter(None, step.node.input))
-    if len(set(given)) < len(given) and "Quantize" not in op.title():
-        yield "one operand twice"
-    if len({x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}) > 1:
-        yield "mixed types"
-    if op == "Range" and any(np.asarray(limit) < 0 for limit in inputs):
-        yield "negative number"
-    if op == "MatMul":
-        pairs = zip("AB", inputs, strict=True)
-        yield from (f"{name} is a vector" for name, x in pairs if np.ndim(x) == 1)  # type: ignore[arg-type]
-    if op in (*_ARITHMETIC, "Pow") and fixed[0] != fixed[1]:
-        constant, data = inputs if fixed[0] else inputs[::-1]
-        assert isinstance(constant, np.ndarray)
-        assert isinstance(data, np.ndarray)
-        yield from ["constant first"] if fixed[0] and op in COMMUTATIVE else []
-        yield from _constant_traits(op, constant, data)
-    for slot, value in enumerate(inputs[1:], 1):
-        if isinstance(value, np.ndarray) and value.size:
-            name = formal_input(step, slot).name
-            if name in ("pads", "indices", "starts", "ends", "steps") and value.min() < 0:
-                yield f"negative {name}"
-            if name == "shape" and not value.all():
-                yield "0 in shape"
-            if name.endswith("scale") and "Linear" in op and widened(value).min() <= 1e-6:
-                yield "scale not positive" if widened(value).min() <= 0 else "tiny scale"
-
-
-def _quantized_product_traits(operands: list[Any]) -> Iterator[str]:
-    """Each operand is the inputs of the DequantizeLinear that gives it, or None."""
-    if all(operands[:2]):
-        yield from saturation_traits(*(np.asarray(example_of(own[0])) for own in operands[:2]))
-    if len(operands) == 3 and all(operands):
-        yield from _bias_traits(*(np.ravel(np.asarray(example_of(own[1]))) for own in operands))
-
-
-def _bias_traits(data: Array, weights: Array, bias: Array) -> list[str]:
-    """Of their scales. Quantizers store a bias in the units of the products."""
-    if data.size != 1 or (weights.size != bias.size and 1 not in (weights.size, bias.size)):
-        return []
-    rounding = 2 * float(float_info(bias.dtype).eps)
-    with np.errstate(all="ignore"):
-        is_usual = np.allclose(widened(bias), widened(data) * widened(weights), rounding, 0)
-    return [] if is_usual else ["bias in other units"]
-
-
-def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[str]:
-    shape = np.broadcast_shapes(constant.shape, data.shape)
-    if shape != data.shape:
-        yield (
-            "constant adds axes"
-            if shape[-data.ndim :] == data.shape or not data.ndim
-            else "constant stretches the data"
-        )
-    if constant.size == 1:
-        number = float(widened(constant).item())
-        if op == "Pow":
-            yield from ["exponent not 2"] if number != 2 else []
-            return
-        for neutral in (0, 1):
-            if abs(number - neutral) < 1e-6:
-                yield f"constant {'is' if number == neutral else 'nearly'} {neutral}"
-
-
-def _type_traits(step: Step) -> Iterator[str]:
-    for value in map(example_of, (*step.inputs, *step.outputs)):
-        if isinstance(value, np.ndarray) and not value.size:
-            yield EMPTY_TENSOR
-    data = () if step.node.op_type in _COUNTING else (*step.inputs[:1], *step.outputs[:1])
-    for value in map(example_of, data):
-        if isinstance(value, np.ndarray) and (kind := type_class(value.dtype)):
-            yield f"type {kind}"
-
-
-def type_class(dtype: DType) -> str:
-    """Types that an optimizer treats alike have one name, and the usual ones have none."""
-    name = dtype_name(dtype)
-    if is_integer(dtype) and name not in ("int8", "uint8"):
-        return "integer" if bit_width(dtype) > 16 else f"{bit_width(dtype)}-bit integer"
-    if is_float(dtype) and bit_width(dtype) <= 8:
-        return "small float"
-    return "" if name in ("float32", "uint8", "bool") else name
+def operators_in(traits: Iterable[Trait]) -> set[str]:
+    return {op for t in traits for op in (t.op, str(t.value) * (t.relation == "reads")) if op}

@@ -12,9 +12,10 @@ from opdiff.backends.releases import newest_below
 from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
 from opdiff.core.case import NO_HISTORY, Case, History
 from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.same_bug import shows_as
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.triage.history import After
 from opdiff.triage.known import TRIES_IF_INTERMITTENT
 
@@ -68,14 +69,14 @@ def bisect(
     progress: Callable[[Version], None],
 ) -> None:
     """With no `releases`: the last of each minor release, and then the patches before a change."""
-    questions: dict[int, Question] = {}
+    cases: dict[int, Expected] = {}
 
     def attempt(release: Version, chosen: Sequence[Timeline]) -> None:
         progress(release)
         with Worker(replace(spec, name=f"{ONNXRUNTIME}=={release}")) as worker:
-            trials = Trials(worker, timeout)
+            runner = Runner(worker, timeout)
             for timeline in chosen:
-                outcomes = (_outcome(r, questions, trials) for r in timeline.reproducers)
+                outcomes = (_outcome(r, cases, runner) for r in timeline.reproducers)
                 timeline.outcomes[release] = _most_telling(outcomes)
 
     coarse = sorted(releases or _minor_releases())
@@ -116,13 +117,13 @@ def _most_telling(outcomes: Iterator[Outcome]) -> Outcome:
     return min(seen, key=list(Outcome).index)
 
 
-def _outcome(reproducer: Reproducer, questions: dict[int, Question], trials: Trials) -> Outcome:
-    question = questions.get(id(reproducer))
-    if question is None or question.no_oracle:  # each release stands in for itself
-        question = questions[id(reproducer)] = trials.ask_stored(reproducer.case)
-    trials = After(trials, reproducer.history) if reproducer.history else trials
+def _outcome(reproducer: Reproducer, cases: dict[int, Expected], runner: Runner) -> Outcome:
+    expected = cases.get(id(reproducer))
+    if expected is None or expected.no_oracle:  # each release stands in for itself
+        expected = cases[id(reproducer)] = runner.expect_any(reproducer.case)
+    runner = After(runner, reproducer.history) if reproducer.history else runner
     for _ in range(TRIES_IF_INTERMITTENT if reproducer.intermittent else 1):
-        judgement = trials.judge_fully(question)
+        judgement = runner.judge(expected, wait=runner.timeout)
         if judgement.verdict.is_finding:
             return Outcome.HAS if _is_alike(reproducer.symptom, judgement) else Outcome.OTHER
     return Outcome.PASSES if judgement.verdict is Verdict.AGREE else Outcome.UNJUDGED
@@ -130,7 +131,5 @@ def _outcome(reproducer: Reproducer, questions: dict[int, Question], trials: Tri
 
 def _is_alike(symptom: Symptom | None, judgement: Judgement) -> bool:
     """By the verdict alone: between releases errors are reworded, and optimizers renamed."""
-    if symptom is None:
-        return True
-    values = {Verdict.WRONG_VALUE, Verdict.IMPRECISE}
-    return symptom.verdict is judgement.verdict or {symptom.verdict, judgement.verdict} == values
+    one, other = Symptom((symptom or judgement).verdict), Symptom(judgement.verdict)
+    return shows_as(one, other) or shows_as(other, one)

@@ -9,16 +9,15 @@ from opdiff.core.nodes import nested, reads
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Box
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import GraphQuestion
 
 _MOST_NODES = 60
 
 
 def drawings(failure: Judgement, worker: Worker, timeout: float) -> tuple[list[Box], list[Box]]:
-    model, optimized = failure.question.case.model, failure.symptom.optimized
+    model, optimized = failure.expected.case.model, failure.symptom.optimized
     if len(model.graph.node) > _MOST_NODES:
         return [], []
-    if not (optimized or worker.spec.transform) and not isinstance(failure.question, GraphQuestion):
+    if not (optimized or worker.spec.transform) and not failure.expected.is_graph:
         return [], []
     after = None
     if worker.shows_rewrites and failure.verdict is not Verdict.HANG:

@@ -1,6 +1,5 @@
 """Turns a judged failure into a variant: what the reader sees, and the files of its folder."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +15,16 @@ from opdiff.core.folder import folder_files
 from opdiff.core.model_text import node_lines
 from opdiff.core.nodes import working_nodes
 from opdiff.core.values import Array, Value, element_texts, type_text, value_text, widened
-from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import GRAPH, Blame, Cells, Evidence, Shown, Status, Variant
+from opdiff.core.verdict import Blame, Verdict
+from opdiff.findings.finding import Cells, Evidence, Shown, Status, Variant, in_order
 from opdiff.judge.blame import blame
 from opdiff.judge.compare import Comparison
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import GraphQuestion, Question
-from opdiff.judge.runner import Trials
-from opdiff.operators.step import Step
+from opdiff.judge.runner import Runner
+from opdiff.operators import OpId
 from opdiff.triage.drawings import drawings
+from opdiff.triage.trigger import Trigger
 
 _MOST_CELLS = 128
 _HEAT_STRETCHES = 512
@@ -33,69 +33,71 @@ _MOST_MODEL_TEXT = 20_000
 
 def make_variant(
     failure: Judgement,
-    trials: Trials,
-    trigger: Sequence[str],
+    runner: Runner,
+    trigger: Trigger,
     status: Status = "new",
     *,
     history: History = NO_HISTORY,
     blamed: Blame | None = None,
 ) -> Variant:
-    failure = failure.in_full()
-    question, worker = failure.question, trials.worker
-    expectations = [evaluation.outputs for evaluation in question.evaluations]
-    expected = [[example_of(output) for output in run] for run in expectations]
+    expected, worker = failure.expected, runner.worker
     evidence = _evidence(failure, worker.facts.provider, bool(worker.facts.levels))
     if status != "flaky":
-        blamed = blamed or blame(failure, worker, trials.usual_wait)
-        evidence.before, evidence.after = drawings(failure, worker, trials.usual_wait)
+        blamed = blamed or blame(failure, runner)
+        evidence.before, evidence.after = drawings(failure, worker, runner.usual_wait)
     evidence.notes += _history_notes(history)
-    if question.no_oracle:
-        evidence.notes.append(
-            one_line(f"there is {question.no_oracle}, so what it gives unoptimized is expected")
-        )
-    files = folder_files(question.case, expected, history)
+    if others := trigger.other_versions:
+        listed = ", ".join(map(str, others))
+        evidence.notes.append(f"also fails in version{'s' * (len(others) > 1)} {listed}")
+    if expected.no_oracle:
+        note = f"there is {expected.no_oracle}, so what it gives unoptimized is expected"
+        evidence.notes.append(one_line(note))
     is_transformed = worker.spec.transform and failure.verdict is not Verdict.HANG and not history
-    if is_transformed and (made := worker.rewritten(question.case.model, ALL, trials.usual_wait)):
+    if is_transformed and (made := worker.rewritten(expected.case.model, ALL, runner.usual_wait)):
         lines = "; ".join(line.strip() for line in node_lines(made))
         evidence.notes.append(one_line(f"it makes: {lines or 'no nodes'}", limit=2000))
+    rights = [list(map(example_of, run)) for run in expected.outputs]
+    files = folder_files(expected.case, rights, history)
     files["repro.py"] = repro_script(
-        question.case,
-        expectations,
-        question.evaluations[0].slots,
+        expected.case,
+        expected.outputs,
+        expected.slots,
         failure.symptom,
-        worker.spec,
-        worker.facts,
-        trials.timeout,
+        worker,
+        runner.timeout,
         history,
     ).encode()
-    steps = [step for evaluation in question.evaluations for step in evaluation.steps]
-    values = [*(value for step in steps for value in step.inputs), *expected[0]]
-    values += [item for value in values if isinstance(value, list) for item in value]
-    sizes = [value.size for value in values if isinstance(value, np.ndarray)]
-    op = steps[0].node.op_type if steps else question.case.model.graph.node[0].op_type
-    is_graph, symptom = isinstance(question, GraphQuestion), failure.symptom
-    if is_graph and blamed:
-        symptom = replace(symptom, optimizer="+".join(blamed.optimizers))
+    names = blamed.optimizers if blamed and expected.is_graph else []
+    families = "+".join(dict.fromkeys(worker.optimizers.get(name, name) for name in names))
+    values = (*(value for step in expected.steps for value in step.inputs), *rights[0])
+    tensors = (
+        t for v in values for t in (v if isinstance(v, list) else [v]) if isinstance(t, np.ndarray)
+    )
     return Variant(
-        op=GRAPH if is_graph else op,
-        ops=_operators(question, steps) if is_graph else [],
+        op=expected.op,
+        ops=_operators(expected) if expected.is_graph else [],
         blame=blamed,
-        version=steps[0].schema.version if steps and not is_graph else 0,
-        dtype=next((dtype_name(v.dtype) for v in values if isinstance(v, np.ndarray)), ""),
-        symptom=symptom,
-        trigger=list(trigger),
-        traits=[] if status == "known" else sorted(question.traits),
+        version=0 if expected.is_graph else expected.steps[0].schema.version,
+        dtype=next((dtype_name(tensor.dtype) for tensor in tensors), ""),
+        symptom=replace(failure.symptom, optimizer=families),
+        trigger=in_order(trigger.traits - trigger.conditions) + in_order(trigger.conditions),
+        conditions=in_order(trigger.conditions),
+        traits=[] if status == "known" else in_order(expected.traits),
         status=status,
-        size=(max(sizes, default=0), sum(sizes)),
+        size=expected.size,
         evidence=evidence,
         files=files,
     )
 
 
-def _operators(question: Question, steps: Sequence[Step]) -> list[str]:
-    """A node with no oracle has no step."""
-    nodes = working_nodes(question.case.model) if question.no_oracle else [s.node for s in steps]
-    return list(dict.fromkeys(node.op_type for node in nodes))
+def _operators(expected: Expected) -> list[str]:
+    """Of a graph. A node with no oracle has no step."""
+    nodes = (
+        working_nodes(expected.case.model)
+        if expected.no_oracle
+        else [s.node for s in expected.steps]
+    )
+    return list(dict.fromkeys(map(OpId.of, nodes)))
 
 
 def _history_notes(history: History) -> list[str]:
@@ -106,7 +108,7 @@ def _history_notes(history: History) -> list[str]:
 
 
 def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidence:
-    case, evaluation = failure.question.case, failure.question.evaluations[failure.run]
+    case, outputs = failure.expected.case, failure.expected.outputs[failure.run]
     graph = case.model.graph
     setting = [provider.removesuffix("ExecutionProvider")] if provider else []
     if has_optimizer:
@@ -124,8 +126,8 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
     comparison = failure.comparison
     which = f" {graph.output[failure.output].name}" if len(graph.output) > 1 else ""
     which += f" (run {failure.run + 1})" if len(case.inputs) > 1 else ""
-    expected = comparison.expected if comparison else example_of(evaluation.outputs[0])
-    free = unspecified_elements(evaluation.outputs[failure.output])
+    expected = comparison.expected if comparison else example_of(outputs[0])
+    free = unspecified_elements(outputs[failure.output])
     if comparison and comparison.bound is not None:
         free = np.isinf(comparison.bound)
     results = [] if expected is None else [_shown("expected" + which, expected, free)]
@@ -138,11 +140,10 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
             assert isinstance(failure.got, np.ndarray)
             cells = cells_of(expected, failure.got, comparison.differs)
             notes += _error_against_bound(comparison, expected, failure.got)
-    operators = list(
-        dict.fromkeys(f"{s.node.op_type}-{s.schema.version}" for s in evaluation.steps)
+    steps, is_graph = failure.expected.steps, failure.expected.is_graph
+    operators = (
+        _operators(failure.expected) if is_graph else [f"{steps[0].op}-{steps[0].schema.version}"]
     )
-    if isinstance(failure.question, GraphQuestion):
-        operators = _operators(failure.question, evaluation.steps)
     return Evidence(
         operator=", ".join(operators),
         setting=", ".join(setting),

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from statistics import mean
 
@@ -10,9 +10,10 @@ from opdiff.backends.client import Stopped
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import Case, History
 from opdiff.core.verdict import Verdict
-from opdiff.judge.judge import Judgement, judge_many, run_unjudged
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
+from opdiff.findings.finding import Key
+from opdiff.judge.expected import USUAL, Expected
+from opdiff.judge.judge import Judgement
+from opdiff.judge.runner import Runner
 
 _STEADY_RUNS = 3
 _SEARCH_SECONDS = 10
@@ -22,34 +23,39 @@ _SAMPLES, _MARGIN = 5, 20
 _KEPT_UNSHRUNK = 8
 
 
-class After(Trials):
+class After(Runner):
     """Judges each case in a fresh process, after a history and until it fails as badly as this."""
 
     def __init__(
         self,
-        trials: Trials,
+        runner: Runner,
         history: History,
         verdict: Verdict = Verdict.REJECTED,
         out_of_time: Callable[[], bool] = lambda: False,
     ) -> None:
-        vars(self).update(vars(trials))  # it goes on at the pace that they have learnt
+        vars(self).update(vars(runner))  # it goes on at the pace that they have learnt
         self._history, self._verdict, self._out_of_time = history, verdict, out_of_time
         self.tries_taken = 0
 
-    def _timed(
+    def judge(
         self,
-        question: Question,
-        wait: float,
-        exactly: bool = False,
+        expected: Expected,
         only: Optimization | None = None,
+        *,
+        wait: float = 0,
+        effort: int = USUAL,
     ) -> Judgement:
         self.worker.refresh()
-        wait = min(wait, self.timeout) if exactly else self._allowing_for_start(wait)
-        run_unjudged(self._history.before, self.worker, wait)
+        wait, before = (
+            self.with_start(wait),
+            [(c, self.configurations) for c in self._history.before],
+        )
+        while before:  # a batch ends at a crash
+            before = before[len(self.worker.run_many(before, wait)) :]
         seen, self.tries_taken = list[Judgement](), 0
         while left := self._history.tries - self.tries_taken:
-            batch = [question] * min(left, self.tries_taken + 1, _LARGEST_BATCH)
-            for judgement in judge_many(batch, self.worker, wait):
+            batch = [expected] * min(left, self.tries_taken + 1, _LARGEST_BATCH)
+            for judgement in self.judge_batch(batch, wait, effort):
                 self.tries_taken += 1
                 if judgement.verdict.rank <= self._verdict.rank:
                     return judgement
@@ -59,11 +65,19 @@ class After(Trials):
         return seen[0]
 
 
-def is_steady(failure: Judgement, trials: Trials) -> bool:
+def flaky_like(failure: Judgement, keys: Iterable[Key]) -> Key | None:
+    """All but its verdict and its trigger is chance."""
+    alike = (k for k in keys if k.status == "flaky" and k.symptom.verdict is failure.verdict)
+    return next((key for key in alike if key.trigger <= failure.expected.traits), None)
+
+
+def is_steady(failure: Judgement, runner: Runner) -> bool:
     """Whether a fresh process shows it at once, and goes on failing."""
     for dirty_heap in (True, False):  # a dirtied heap brings out unwritten memory, or hides it
-        trials.worker.refresh(dirty_heap=dirty_heap)
-        runs = (trials.judge_fully(failure.question).verdict for _ in range(_STEADY_RUNS))
+        runner.worker.refresh(dirty_heap=dirty_heap)
+        runs = (
+            runner.judge(failure.expected, wait=runner.timeout).verdict for _ in range(_STEADY_RUNS)
+        )
         if next(runs) is failure.verdict and all(verdict.is_finding for verdict in runs):
             return True
     return False
@@ -72,16 +86,15 @@ def is_steady(failure: Judgement, trials: Trials) -> bool:
 class HistorySearch:
     """Has a few seconds in all, for the history and for shrinking the case under it."""
 
-    def __init__(self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]) -> None:
-        self._failure, self._trials, self._out_of_time = failure, trials, out_of_time
+    def __init__(self, failure: Judgement, runner: Runner) -> None:
+        self._failure, self._runner, self._past = failure, runner, failure.past
         self._deadline = time.monotonic() + _SEARCH_SECONDS
-        self._past = failure.reply.past if failure.reply else None
 
     def is_spent(self) -> bool:
-        return time.monotonic() > self._deadline or self._out_of_time()
+        return time.monotonic() > self._deadline or self._runner.out_of_time()
 
     def after(self, history: History) -> After:
-        return After(self._trials, history, self._failure.verdict, self.is_spent)
+        return After(self._runner, history, self._failure.verdict, self.is_spent)
 
     def shortest(self, with_earlier: bool = True) -> History | None:
         """The case by itself, many times, if that will do; or else the fewest earlier cases."""
@@ -102,9 +115,9 @@ class HistorySearch:
         """0 if it does not."""
         if self.is_spent():
             return 0
-        trials = self.after(history)
-        is_alike = trials.judge(self._failure.question).verdict is self._failure.verdict
-        return trials.tries_taken if is_alike else 0
+        runner = self.after(history)
+        is_alike = runner.judge(self._failure.expected).verdict is self._failure.verdict
+        return runner.tries_taken if is_alike else 0
 
     def _alone(self, limit: int) -> History | None:
         tries = (self._tries_to_fail(History(tries=limit)) for _ in range(_SAMPLES))

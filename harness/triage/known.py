@@ -3,24 +3,27 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Self
 
 from opdiff.backends.worker.adapter import Optimization
+from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.case import History
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text
-from opdiff.core.verdict import Symptom, Verdict
-from opdiff.findings.finding import Blame, Key, Known, Variant
+from opdiff.core.verdict import Blame, Symptom, Verdict
+from opdiff.findings.finding import Key, Known, Variant
 from opdiff.findings.known_file import KnownFinding, KnownVariant, read_known
 from opdiff.findings.report import Fixed
-from opdiff.judge.blame import blame, cures
+from opdiff.judge.blame import blame
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
+from opdiff.judge.runner import Runner
 from opdiff.triage.evidence import make_variant
 from opdiff.triage.history import After
+from opdiff.triage.trigger import Trigger
 
 KnownFindings = dict[Path, KnownFinding]
 
@@ -73,14 +76,14 @@ class KnownState:
 class LiveKnown:
     """Replays an operator's known findings only when they are first needed."""
 
-    def __init__(self, known: KnownFindings, trials: Trials) -> None:
+    def __init__(self, known: KnownFindings, runner: Runner) -> None:
         self.fixed: list[Fixed] = []
-        self._known, self._trials = known, trials
+        self._known, self._runner = known, runner
         self._variants: dict[str, dict[Key, Variant]] = {}
 
     def of(self, op: str) -> dict[Key, Variant]:
         if op not in self._variants:
-            state = replay_known(self._known, [op], self._trials)
+            state = replay_known(self._known, [op], self._runner)
             self._variants[op] = {variant.key: variant for variant in state.live}
             self.fixed += state.fixed
         return self._variants[op]
@@ -103,9 +106,9 @@ def in_parts(known: KnownFindings, ops: Collection[str], jobs: int) -> list[Know
     return parts
 
 
-def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> KnownState:
+def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> KnownState:
     """Only a variant whose reproducer still fails in the same way may explain anything."""
-    wanted, facts = set(ops), trials.worker.facts
+    wanted, facts = set(ops), runner.worker.record()
     findings = {path: f for path, f in known.items() if f.op in wanted and f.applies_to(facts)}
     # By content, so that one that several files hold is replayed once.
     distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
@@ -113,16 +116,17 @@ def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> Kn
         for order, stored in enumerate(finding.variants):
             distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
-    judgements = _replay([(path, stored) for path, _, stored in entries], trials)
+    judgements = _replay([(path, stored) for path, _, stored in entries], runner)
     state, blames = KnownState(), defaultdict[tuple[str, Symptom], list[Blame]](list)
     for (path, order, stored), judgement in zip(entries, judgements, strict=True):
         if not _shows(stored, judgement):
             continue
         finding = findings[path]
-        blamed = _blame(stored, judgement, trials, blames[finding.op, stored.symptom])
+        blamed = _blame(stored, judgement, runner, blames[finding.op, stored.symptom])
         if stored.optimizer and not blamed.optimizers:
             continue  # with no optimizer to turn off, it would explain another's failures
-        variant = make_variant(judgement, trials, stored.trigger, "known", blamed=blamed)
+        trigger = Trigger(frozenset(stored.trigger))
+        variant = make_variant(judgement, runner, trigger, "known", blamed=blamed)
         variant.op, variant.order = finding.op, order
         variant.known = Known(
             name=path.stem,
@@ -139,73 +143,75 @@ def replay_known(known: KnownFindings, ops: Iterable[str], trials: Trials) -> Kn
         if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
     if state.live:
-        trials.worker.refresh()
+        runner.worker.refresh()
     return state
 
 
-def _blame(stored: KnownVariant, failure: Judgement, trials: Trials, alike: list[Blame]) -> Blame:
+def _blame(stored: KnownVariant, failure: Judgement, runner: Runner, alike: list[Blame]) -> Blame:
     """`alike` gathers those of the variants with this symptom, of which one often holds again."""
-    worker, wait = trials.worker, trials.usual_wait
     for earlier in reversed(alike):
-        if cures(Optimization("all", tuple(earlier.optimizers)), failure, worker, wait):
+        left = runner.judge(failure.expected, Optimization("all", tuple(earlier.optimizers)))
+        if not left.verdict.is_finding:
             return earlier
     # An optimizer's name may differ from release to release, so it is only a hint.
-    found = blame(failure, worker, wait, stored.optimizer.split("+") if stored.optimizer else [])
+    found = blame(
+        failure, runner, runner.worker.optimizers_of(stored.optimizer) if stored.optimizer else ()
+    )
     alike += [found] if found.optimizers else []
     return found
 
 
 def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
-    return judgement.symptom == replace(stored.symptom, optimizer="")
+    return judgement.symptom == replace(stored.symptom, optimizer="", error=unnamed(stored.error))
 
 
-def _replay(entries: list[tuple[Path, KnownVariant]], trials: Trials) -> list[Judgement]:
+def _replay(entries: list[tuple[Path, KnownVariant]], runner: Runner) -> list[Judgement]:
     """In batches first. One that does not show its symptom there is given a run of its own."""
-    questions = [_question(stored, path, trials) for path, stored in entries]
+    cases = [_expected(stored, path, runner) for path, stored in entries]
     lasting = [
-        question
-        for question, (_, stored) in zip(questions, entries, strict=True)
+        expected
+        for expected, (_, stored) in zip(cases, entries, strict=True)
         if stored.verdict not in (Verdict.CRASH, Verdict.HANG)
     ]
-    batched = dict(zip(lasting, _in_batches(lasting, trials), strict=True))
+    batched = dict(zip(lasting, _in_batches(lasting, runner), strict=True))
     return [
-        first if (first := batched.get(q)) and _shows(stored, first) else _alone(stored, q, trials)
-        for q, (_, stored) in zip(questions, entries, strict=True)
+        first if (first := batched.get(q)) and _shows(stored, first) else _alone(stored, q, runner)
+        for q, (_, stored) in zip(cases, entries, strict=True)
     ]
 
 
-def _in_batches(questions: list[Question], trials: Trials) -> Iterator[Judgement]:
+def _in_batches(cases: list[Expected], runner: Runner) -> Iterator[Judgement]:
     done = 0
-    while done < len(questions):
-        judgements = trials.judge_many(questions[done : done + trials.batch_size])
+    while done < len(cases):
+        judgements = runner.judge_many(cases[done : done + runner.batch_size])
         done += len(judgements)
         yield from judgements
 
 
-def _question(stored: KnownVariant, path: Path, trials: Trials) -> Question:
+def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
     try:
-        question = trials.ask_stored(stored.case())
+        expected = runner.expect_any(stored.case())
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
-    if missing := [trait for trait in stored.trigger if trait not in question.traits]:
-        raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0]!r}")
-    return question
+    if missing := [trait for trait in stored.trigger if trait not in expected.traits]:
+        raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0].fields()}")
+    return expected
 
 
-def _alone(stored: KnownVariant, question: Question, trials: Trials) -> Judgement:
+def _alone(stored: KnownVariant, expected: Expected, runner: Runner) -> Judgement:
     """A race may hang as often as it shows its symptom, so it is not given the whole time limit."""
     if stored.tries > 1:
-        return After(trials, History(tries=stored.tries), stored.verdict).judge(question)
+        return After(runner, History(tries=stored.tries), stored.verdict).judge(expected)
     is_brief = stored.verdict is Verdict.HANG or stored.intermittent
-    judge = trials.judge if is_brief else trials.judge_fully
+    judge = partial(runner.judge, wait=0 if is_brief else runner.timeout)
     tries, hangs = (
         (TRIES_IF_INTERMITTENT, _HANGS_IF_INTERMITTENT) if stored.intermittent else (1, 1)
     )
-    judgement = judge(question)
+    judgement = judge(expected)
     for _ in range(tries):
         hangs -= judgement.verdict is Verdict.HANG
         if _shows(stored, judgement) or not hangs:
             break
-        trials.worker.refresh()
-        judgement = judge(question)
+        runner.worker.refresh()
+        judgement = judge(expected)
     return judgement

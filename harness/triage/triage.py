@@ -1,159 +1,222 @@
-"""Decides, for each failure, whether a finding explains it or it is a new one."""
+"""Takes one cause after another out of a failure, until it passes or what is left is new."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from onnx import NodeProto
 
 from opdiff.backends.client import Stopped
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.case import GRAPH, History
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.net import Net
+from opdiff.core.trait import Trait
+from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key, Variant
+from opdiff.judge.expected import CAREFUL, GLANCE, THOROUGH, USUAL, Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Trials
-from opdiff.shrink.shrinker import Shrinker, generated
-from opdiff.triage.base_triage import BaseTriage, Outcome
+from opdiff.judge.kernels import WrongNode, examine_nodes, lone_failure
+from opdiff.judge.runner import Runner
+from opdiff.oracles.trace import traced
+from opdiff.oracles.validity import is_valid
+from opdiff.strategies.simpler.nodes import left_out
+from opdiff.traits.graph import is_structure, is_wiring, operators_in
+from opdiff.triage.cures import Cures, Match
 from opdiff.triage.evidence import make_variant
-from opdiff.triage.history import is_steady
-from opdiff.triage.matching import candidates_for, narrows, off_limits
-from opdiff.triage.trigger import Trigger, find_trigger
-from opdiff.triage.undo import Undoer
+from opdiff.triage.history import After, flaky_like, is_steady
+from opdiff.triage.investigation import Investigation
+from opdiff.triage.known import LiveKnown
+from opdiff.triage.outcome import Outcome
+from opdiff.triage.trigger import Trigger
 
-# No sound runtime, however plain, takes long over this many elements.
-ALWAYS_QUICK = 256
-TOO_SLOW = "too large for this backend to finish in time"
-_CURES_TO_TRUST, _TRUSTED_TO_A_CHECK, _PASSES_TO_A_FAILURE = 8, 16, 4
+_LOOKS = 2  # at each unusual trait beside each finding
+_FAILURES_TO_A_LOOK = 4
 
 
-class Triage(BaseTriage):
-    """Of the cases that an operator's generator makes."""
+class Unsettled(Stopped):
+    """The run ended while a failure that matches no finding was being looked into."""
 
-    def __init__(self, trials: Trials) -> None:
-        super().__init__(trials)
-        self._undoer = Undoer(trials)
-        self._cures: Counter[Key] = Counter()
-        self._passing: Counter[str] = Counter()  # each pass adds one, and a failure takes several
+
+class Triage:
+    """`keys` are the findings so far, of graphs and of any operator."""
+
+    def __init__(self, runner: Runner, known: LiveKnown) -> None:
+        self.runner, self.cures = runner, Cures(runner, known)
+        self._looks: Counter[tuple[Key, Trait]] = Counter()
+        self._credit = 0
+
+    def judge_many(self, cases: Sequence[Expected], keys: list[Key]) -> list[Judgement]:
+        """The first verdicts on as many of these as is quick; each then goes to `settle`."""
+        hangs = self.cures.may_hang(cases[0].op, keys)
+        safe = (
+            list(takewhile(lambda e: not any(k.trigger <= e.traits for k in hangs), cases))
+            if hangs
+            else cases
+        )
+        return self.runner.judge_many(safe, GLANCE) if safe else [self.cures.judge(cases[0], keys)]
 
     def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
-        is_finding = judgement.verdict.is_finding
-        self._passing[generated(judgement).scope.op] += -_PASSES_TO_A_FAILURE if is_finding else 1
-        return super().settle(judgement, keys)
-
-    def _is_trusted(self, key: Key) -> bool:
-        """Whether a finding may explain a failure with no undoing.
-
-        A neighbour without the trigger is much like any case that lacks it. Where those are most,
-        it is a dear way to get one more.
-        """
-        if self._cures[key] < _CURES_TO_TRUST or self._passing[key.op] < 0:
-            return False
-        self._cures[key] += 1
-        return self._cures[key] % _TRUSTED_TO_A_CHECK != 0
-
-    def _explain(self, outcome: Outcome, keys: list[Key]) -> None:
-        """A finding explains a failure only if undoing its trigger cures it."""
-        failure, undone = outcome.judgement, set[Key]()
-        while candidates := candidates_for(failure, keys):
-            key = next((key for key in candidates if key not in undone), None)
-            if key is None:
-                outcome.keys.append(candidates[0])
-                return
-            # Undoing the widest of nested triggers undoes them all, and changes the least.
-            root = min((k for k in candidates if narrows(key, k)), key=lambda k: len(k.trigger))
-            if all(narrows(other, root) for other in candidates) and self._is_trusted(root):
-                outcome.keys.append(key)
-                return
-            neighbour = self._undoer.undo(failure.question, root.trigger)
-            if neighbour is None:
-                outcome.keys.append(key)
-                return
-            undone.update(other for other in candidates if narrows(other, root))
-            left = self._judge(neighbour, keys)
-            if left.symptom != failure.symptom:
-                outcome.keys.append(key)
-            self._cures[root] = self._cures[root] + 1 if left.symptom != failure.symptom else 0
-            if not left.verdict.is_finding:
-                return
-            failure = left
-
+        outcome = Outcome(judgement, keys)
+        if not judgement.verdict.is_finding:
+            return outcome
         try:
-            if failure.verdict is Verdict.HANG:
-                self._explain_hang(failure, keys, outcome)
-            else:
-                self._investigate(failure.in_full(), keys, outcome)
-        finally:
-            self.trials.worker.refresh()
+            self._explain(self._second_look(judgement, outcome), outcome)
+        except Stopped:
+            verdict = outcome.judgement.verdict  # a hang is only suspected until it is reported
+            has_failed = any(k.status != "known" and k.symptom.verdict is verdict for k in keys)
+            is_failure = verdict.fails(strict=False) and verdict is not Verdict.HANG
+            if is_failure and not (has_failed or self.cures.matching(judgement, keys)):
+                raise Unsettled(verdict) from None
+            raise
+        return outcome
 
-    def _explain_hang(self, suspect: Judgement, keys: list[Key], outcome: Outcome) -> None:
-        settled = self.trials.judge(suspect.question)
-        if not self._ended_quickly(settled):
-            variant, settled = self._investigate_hang(suspect.in_full(), keys)
-            if variant:
-                outcome.add(variant)
-        elif self._report_flaky(suspect.in_full(), keys, outcome):
-            return
-        if suspect is outcome.judgement and settled.verdict is not Verdict.HANG:
-            outcome.judgement = settled  # it was only slow
-            if settled.verdict.is_finding:
-                self._explain(outcome, keys)
-
-    def _shrunk(
-        self, failure: Judgement, trials: Trials, out_of_time: Callable[[], bool]
-    ) -> tuple[Judgement, list[str]]:
-        shrunk = Shrinker(failure, trials, lambda _: False, out_of_time).shrink()
-        trigger = find_trigger(shrunk, trials, lambda _: False, out_of_time)
-        return shrunk, [] if out_of_time() else trigger.needs + trigger.conditions
-
-    def _minimal(self, failure: Judgement, keys: list[Key]) -> tuple[Judgement, Trigger]:
-        shrunk = Shrinker(
-            failure, self.trials, off_limits(failure, keys), self.out_of_time
-        ).shrink()
-        return shrunk, self._trigger(shrunk, keys)
-
-    def _trigger(self, failure: Judgement, keys: list[Key]) -> Trigger:
-        return find_trigger(failure, self.trials, off_limits(failure, keys), self.out_of_time)
-
-    def _variant(self, failure: Judgement, trigger: Trigger) -> Variant:
-        variant = make_variant(failure, self.trials, trigger.needs + trigger.conditions)
-        variant.conditions = trigger.conditions
-        if others := trigger.other_versions:
-            listed = ", ".join(map(str, others))
-            variant.evidence.notes.append(
-                f"also fails in version{'s' * (len(others) > 1)} {listed}"
-            )
-        return variant
-
-    def _investigate(self, failure: Judgement, keys: list[Key], outcome: Outcome) -> None:
-        if not is_steady(failure, self.trials):
-            self._report_flaky(failure, keys, outcome)
-            return
-        shrunk, trigger = self._minimal(failure, keys)
-        found = (key for key in keys if key.status != "known")
-        if self.out_of_time() and any(key.symptom.covers(failure.symptom) for key in found):
-            raise Stopped  # half shrunk, it would pass for a second bug
-        if is_steady(shrunk, self.trials):
-            outcome.add(self._variant(shrunk, trigger))
-        elif is_steady(failure, self.trials):
-            outcome.add(self._variant(failure, self._trigger(failure, keys)))
+    def replay(
+        self, expected: Expected, keys: list[Key], history: History, stored: Variant | None
+    ) -> Outcome:
+        """A user's case has the whole time limit and the widest bounds. Every node is judged."""
+        runner = self.runner
+        patient = After(runner, history) if history else runner
+        failure = patient.judge(expected, wait=runner.timeout, effort=THOROUGH)
+        if not runner.worker.is_fresh:  # it has neither crashed nor hung
+            runner.allow_for(runner.last_seconds)
+        outcome = Outcome(failure, keys, is_users=True, stored=stored)
+        if history and failure.verdict.is_finding and not is_steady(failure, runner):
+            match = self.cures.match(failure, keys)
+            self._credit_to(match, outcome)
+            if match.left:
+                outcome.add(
+                    make_variant(failure, runner, Trigger.of(stored), "flaky", history=history)
+                )
         else:
-            self._report_flaky(failure, keys, outcome)
+            self._explain(failure, outcome)
+        return outcome
 
-    def _investigate_hang(
-        self, suspect: Judgement, keys: list[Key]
-    ) -> tuple[Variant | None, Judgement]:
-        """Shrinks on short waits, so that only one case has to sit out the whole time limit."""
-        shrunk, trigger = self._minimal(suspect, keys)
-        self.trials.worker.refresh()
-        settled = self.trials.judge_within(shrunk.question, self.seconds_left())
-        if settled.verdict is Verdict.HANG:
-            return self._variant(settled, trigger), settled
-        if shrunk is suspect:
-            return None, settled
-        # If a smaller case is slow but ends, a large one's long wait is no sign of a bug.
-        large = sum(generated(suspect).sizes) > ALWAYS_QUICK
-        is_slow = large and self.trials.last_seconds > self.trials.brief_wait / 2
-        if not (is_slow and self.hurried):
-            settled = self.trials.judge_within(suspect.question, self.seconds_left())
-            if settled.verdict is not Verdict.HANG:
-                return None, settled
-        if is_slow:
-            verdicts = [Verdict.UNSUPPORTED] * len(suspect.verdicts)
-            return None, Judgement(suspect.question, Symptom(verdicts[0]), verdicts, TOO_SLOW)
-        return self._variant(settled, self._trigger(settled, keys)), settled
+    def _second_look(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
+        """Makes up for the haste of a batch. None if a flaky finding explains the failure."""
+        expected, keys = failure.expected, outcome.earlier
+        if failure.verdict is Verdict.IMPRECISE:
+            failure = outcome.revise(failure.reconsidered(USUAL))
+        # The heap may not have been dirtied, which leaves to chance where junk shows.
+        is_wrong = failure.verdict is Verdict.WRONG_VALUE and failure.comparison
+        if is_wrong and not (expected.is_graph or self.cures.matching(failure, keys)):
+            again = self.runner.judge(expected)
+            failure = outcome.revise(again if again.verdict is failure.verdict else failure)
+        key = flaky_like(failure, keys)
+        if key and self.cures.judge(expected, keys).verdict is Verdict.AGREE:
+            outcome.keys.append(key)
+            return None
+        return failure
+
+    def _explain(self, failure: Judgement | None, outcome: Outcome) -> None:
+        while failure and not outcome.has_failed:
+            failure = self._take_out_a_cause(failure, outcome)
+
+    def _take_out_a_cause(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
+        """Returns what is left to explain."""
+        verdict, is_graph = failure.verdict, failure.expected.is_graph
+        is_plain = verdict.is_finding and not failure.symptom.optimized
+        if is_graph and (is_plain or (outcome.is_users and verdict is not Verdict.UNSUPPORTED)):
+            wrong, is_vouched_for = examine_nodes(failure, self.runner)
+            if wrong:
+                return self._without_nodes(wrong, failure, outcome)
+            if is_vouched_for and failure.comparison and verdict.is_finding:
+                failure = outcome.revise(failure.overruled(Verdict.AGREE))
+        if not failure.verdict.is_finding:
+            return None
+        match = self.cures.match(failure, outcome.so_far)
+        doubted = None if match.left or outcome.is_users else self._doubted(match.keys[-1], failure)
+        if match.left is not failure and not doubted:
+            self._credit_to(match, outcome)
+            return match.left
+        is_refused = is_graph and failure.symptom.optimized and failure.symptom.error
+        if is_refused and (alone := lone_failure(failure, self.runner)):
+            return self._without_nodes([alone], failure, outcome)
+        return self._investigate(failure, outcome, doubted)
+
+    def _investigate(
+        self, failure: Judgement, outcome: Outcome, doubted: Key | None
+    ) -> Judgement | None:
+        whole = outcome.judgement.expected
+        if whole.is_graph and not (outcome.is_users or is_valid(whole.case.model)):
+            outcome.revise(
+                outcome.judgement.overruled(Verdict.UNSPECIFIED, "ONNX's checker refuses the graph")
+            )
+            return None
+        if not (failure := outcome.revise(failure.reconsidered(CAREFUL))).verdict.is_finding:
+            return None
+        matches: list[Match] = []
+
+        def is_explained(smaller: Judgement) -> bool:
+            match = self.cures.match(smaller, outcome.so_far)
+            if not (match.left or (doubted and _unusual_beside(match.keys[-1], smaller))):
+                matches.append(match)
+            return bool(matches)
+
+        investigation = Investigation(failure, outcome, self.runner, self.cures)
+        left = investigation.run(is_explained)
+        if not matches:
+            return left
+        self._credit_to(matches[0], outcome)
+        is_cured = matches[0].keys[-1].symptom.optimizer  # which `Cures.limits` has seen to
+        return None if is_cured else self._rest(failure, investigation.nodes, outcome)
+
+    def _without_nodes(
+        self, wrong: list[WrongNode], whole: Judgement, outcome: Outcome
+    ) -> Judgement | None:
+        for _, failure in wrong:
+            outcome.show(failure)
+            self._explain(failure, outcome)
+        return self._rest(whole, (node for node, _ in wrong), outcome)
+
+    def _rest(
+        self, whole: Judgement, nodes: Iterable[NodeProto], outcome: Outcome
+    ) -> Judgement | None:
+        """The cure for a bug in some nodes of a graph is to feed it their right results."""
+        expected, names = whole.expected, {name for node in nodes for name in node.output if name}
+        if outcome.has_failed or not expected.is_graph:
+            return None
+        net = Net.of(expected.case)
+        if not (rest := left_out(net, expected.traces, names)).nodes:
+            return None
+        with contextlib.suppress(InvalidCase, NoOracle):
+            if len(rest.nodes) < len(net.pruned().nodes):
+                case = traced(rest, expected.profile, expected.stand_in)
+                if is_valid(case.model):
+                    return self.cures.judge(self.runner.expect(case), outcome.so_far)
+        outcome.untested.update(outcome.keys[-1:])
+        return None
+
+    def _credit_to(self, match: Match, outcome: Outcome) -> None:
+        outcome.keys += match.keys
+        outcome.untested.update([] if match.is_tested else match.keys[-1:])
+        for key in match.keys:
+            if (known := self.cures.known.of(key.op).get(key)) and key not in outcome.earlier:
+                outcome.found[key] = known.model_copy()
+
+    def _doubted(self, key: Key, failure: Judgement) -> Key | None:
+        """The finding, if a failure that it explains should be shrunk all the same.
+
+        One fusion may go wrong for many reasons, and an unreviewed trigger can miss the real one.
+        """
+        self._credit += key.op == GRAPH
+        unusual = {t for t in _unusual_beside(key, failure) if self._looks[key, t] < _LOOKS}
+        is_vague = all(map(is_structure, key.trigger))
+        if not unusual or not (is_vague or self._credit >= _FAILURES_TO_A_LOOK):
+            return None
+        self._credit -= _FAILURES_TO_A_LOOK * (not is_vague)
+        self._looks.update((key, trait) for trait in unusual)
+        return key
+
+
+def _unusual_beside(key: Key, failure: Judgement) -> set[Trait]:
+    """What is unusual about a new finding's pattern in this failure, beyond its trigger."""
+    if key.op != GRAPH or key.status != "new" or key.symptom.error:
+        return set()
+    ops, traits = operators_in(key.trigger), failure.expected.traits
+    unusual = {trait for trait in traits - key.trigger if trait.op in ops and not is_wiring(trait)}
+    if key.symptom.verdict is Verdict.WRONG_SHAPE is not failure.verdict:
+        # It may come of a wrong shape further in, which cutting the graph short would show.
+        types = sorted(str(trait.value) for trait in traits if trait.subject == "type")
+        unusual.add(Trait(failure.verdict, "kind", " ".join(types)))
+    return unusual

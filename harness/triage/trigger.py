@@ -1,161 +1,172 @@
 """Works out which traits of a shrunk case the failure needs."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any, NamedTuple
 
+from opdiff.core.case import Case, Origin
+from opdiff.core.choice import Role
+from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.net import INPUT, OVERRIDABLE, Net
+from opdiff.core.nodes import nested
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
 from opdiff.core.verdict import Verdict
+from opdiff.findings.finding import Variant
+from opdiff.findings.same_bug import shows_as
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
-from opdiff.operators.registry import own_traits
-from opdiff.shrink.shrinker import generated
-from opdiff.strategies.choices import Role
-from opdiff.strategies.scope import GeneratedCase, Scope
-from opdiff.traits.node import OVERFLOW_ON_THE_WAY, READ_AGAIN
+from opdiff.judge.runner import Runner
+from opdiff.operators import OpId
+from opdiff.oracles.trace import traced
+from opdiff.shrink.drift import Limits
+from opdiff.strategies.scope import Scope
+from opdiff.strategies.simpler.nodes import FILLERS, other_filler
+from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
+from opdiff.traits.implication import is_declared, strongest
 
-_COMPARISON = re.compile(r"(.+?)(>=|>|<|=)(?:2\^)?(\d+)")
-# Shrinking does not show that these matter: a case has some version, and lacks many attributes.
-_UNPROVEN = re.compile(r"version.*|.*rank=\d+|.* absent")
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
-_BY_PRODUCTS = {"pads asymmetric"}
-_RELIABLE = re.compile(r"(version|rank)[<=>].*|dtype=.*|.* absent|no \w+")
+_BY_PRODUCTS = {Trait("pads asymmetric")}
 _BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
 # Values and wiring only ever add traits, and with an empty axis anything passes.
 _BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|duplicates)|.*\.empty|opset)$).*")
-# Implications that do not show in the wording.
-_IMPLIED = [
-    (re.compile(trait), re.compile(implied))
-    for trait, implied in (
-        (r"several long axes", r"size>1|rank>=2"),
-        (r"(batch|channels|cells)>.*", r"size>1|rank>=2"),
-        (r"shared operand", READ_AGAIN),
-        (r".* has (subnormals|magnitude<0.01)", r".* has fractions"),
-        (r".* has negative zero", r".* has zero"),
-        (r".* has subnormals", r".* has magnitude<0.01"),
-        (r".* has (near-overflow|the \w+ value)", r".* has magnitude>=.*"),
-        (r".* has the lowest value", r".* has negatives"),
-    )
-]
+_SCAFFOLDING = {"If", "Loop", "Identity"}  # any subgraph would do
 
 
-@dataclass(frozen=True)
-class Trigger:
-    needs: list[str]
-    conditions: list[str]
-    other_versions: list[int]  # in which the same case fails in the same way
+class Trigger(NamedTuple):
+    traits: Traits = frozenset()
+    conditions: Traits = frozenset()  # those of them that the operator's simplest case has too
+    other_versions: tuple[int, ...] = ()  # in which the same case fails in the same way
+
+    @classmethod
+    def of(cls, variant: Variant | None) -> "Trigger":
+        return cls(frozenset(variant.trigger), frozenset(variant.conditions)) if variant else cls()
+
+
+def ordinary_traits(expected: Expected, unfiltered: bool = False) -> Traits:
+    """Those of the simplest case of its operator and version. A graph has none."""
+    if expected.is_graph:
+        return frozenset()
+    origin = None if unfiltered else expected.case.origin
+    scope: Any = origin.scope if origin else Scope(expected.op)
+    return _simplest_traits(scope, expected.steps[0].schema.version)
 
 
 @cache
-def ordinary_traits(scope: Scope, version: int) -> frozenset[str]:
-    """The traits of the simplest case of this version."""
-    return Question(scope.build({"version": version}), PrecisionProfile()).traits
+def _simplest_traits(scope: Scope, version: int) -> Traits:
+    if scope.is_empty:
+        return frozenset()
+    return Expected(scope.build({"version": version}), PrecisionProfile()).traits
 
 
 def find_trigger(
-    failure: Judgement,
-    trials: Trials,
-    off_limits: Callable[[Question], bool],
-    out_of_time: Callable[[], bool],
+    failure: Judgement, runner: Runner, out_of_time: Callable[[], bool], limits: Limits
 ) -> Trigger:
     """What the case has beyond the operator's simplest one, and which of the rest it needs too.
 
     The second kind, conditions, are the traits without which no neighbour fails: a bug in one
-    version, in float32 alone, or in an attribute's default.
+    version, in float32 alone, or in an attribute's default. Only a generated case has neighbours.
     """
-    case, traits = generated(failure), failure.question.traits
-    op = case.scope.op
+    if failure.expected.is_graph:
+        return Trigger(_pattern(failure, runner))
+    op, origin, traits = failure.expected.op, failure.expected.case.origin, failure.expected.traits
     # A user's filters stay in the trigger, since nothing outside them was tried.
-    ordinary = ordinary_traits(Scope(op), case.values["version"])
-    needs = {trait for trait in traits - ordinary if not _UNPROVEN.fullmatch(trait)}
+    unusual = traits - ordinary_traits(failure.expected, unfiltered=True)
+    needs = {trait for trait in unusual if _is_proven(trait, bool(origin))}
     if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
-        needs = {trait for trait in needs if " has " not in trait}
-    essential = {t for t in needs - _BY_PRODUCTS if not any(_declared(op, n, t) for n in needs)}
+        needs = {trait for trait in needs if trait.relation not in ("has", "reaches")}
+    if not origin:
+        signature = (t for t in traits if t.subject in ("version", "dtype") and t.relation == "=")
+        return Trigger(strongest(op, needs or signature))
 
-    passed_without, failed_without, defaults = set[str](), set[str](), set[str]()
-    versions = set()
-    hang = failure.verdict is Verdict.HANG
+    essential = {t for t in needs - _BY_PRODUCTS if not any(is_declared(op, n, t) for n in needs)}
+    passed_without, failed_without, defaults = set[Trait](), set[Trait](), set[Trait]()
+    versions, is_hang = set[int](), failure.verdict is Verdict.HANG
     # Beside a need only the reliable conditions are kept, and few choices bear on those.
     names = _BEARS_ON_CONDITIONS if needs and not needs & _BY_PRODUCTS else _BEARS_ON_TRAITS
-    for name, neighbour in _neighbours(case, re.compile("version") if hang else names):
+    for name, case in _neighbours(origin, re.compile("version") if is_hang else names):
         if out_of_time():
             break
-        question = trials.ask(neighbour)
-        lost = traits - question.traits
-        if not lost or lost & essential or off_limits(question):
+        lost = traits - (neighbour := runner.expect(case)).traits
+        if not lost or lost & essential or limits.avoids(failure, neighbour):
             continue
-        judgement = trials.judge_briefly(question) if hang else trials.judge(question)
+        judgement = runner.judge(neighbour, wait=runner.brief_wait * is_hang)
         if judgement.verdict is Verdict.AGREE and not lost & needs:
             # Another version may force other changes, which prove nothing.
-            passed_without |= {t for t in lost if name != "version" or t.startswith("version")}
+            passed_without |= {t for t in lost if name != "version" or t.subject == "version"}
             if name.endswith(" explicit"):  # the same model, but for a default spelt out
                 defaults |= lost
-        elif failure.symptom.covers(judgement.symptom):
+        elif shows_as(failure.symptom, judgement.symptom):
             failed_without |= lost
-            versions.add(neighbour.values["version"])
+            versions.add(neighbour.steps[0].schema.version)
 
-    conditions = {
-        t for t in passed_without - failed_without if not t.endswith(" absent")
-    } | defaults
+    found = {t for t in passed_without - failed_without if t.relation != "absent"} | defaults
     # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
-    reliable = set(filter(_RELIABLE.fullmatch, conditions))
-    needed = strongest(op, reliable if needs or reliable else conditions)
-    exact = [trait for trait in needed if "rank=" in trait]
-    needs -= failed_without
-    shown = [trait for trait in strongest(op, [*needs, *exact]) if trait not in exact]
-    return Trigger(shown, needed, sorted(versions - {case.values["version"]}))
+    reliable = {
+        t
+        for t in found
+        if t.subject in ("version", "rank", "dtype") or t.relation in ("absent", "no")
+    }
+    conditions = strongest(op, reliable if needs or reliable else found)
+    exact = filter(_is_exact_rank, conditions)
+    shown = strongest(op, [*(needs - failed_without), *exact])
+    return Trigger(
+        shown | conditions, conditions, tuple(sorted(versions - {origin.values["version"]}))
+    )
 
 
-def _neighbours(case: GeneratedCase, names: re.Pattern[str]) -> Iterator[tuple[str, GeneratedCase]]:
-    for name, choice in case.choices.items():
+def _is_proven(trait: Trait, by_choices: bool) -> bool:
+    """Any case has some version and rank, and lacks many attributes. Edits keep its opset too."""
+    if trait.subject.endswith("rank"):
+        return trait.relation == ">=" or (by_choices and trait.relation == "<")
+    return trait.relation != "absent" and trait.subject not in (
+        "version",
+        "" if by_choices else "opset",
+    )
+
+
+def _is_exact_rank(trait: Trait) -> bool:
+    return trait.subject.endswith("rank") and trait.relation == "="
+
+
+def _neighbours(origin: Origin, names: re.Pattern[str]) -> Iterator[tuple[str, Case]]:
+    for name, choice in origin.choices.items():
         label = f"{name} rank" if choice.role is Role.AXES else name
-        if choice.role is Role.SEED or not names.fullmatch(label):
-            continue
-        options = (
-            choice.options if choice.role is Role.OPTION else choice.options[choice.distance :][:3]
+        if choice.role is not Role.SEED and names.fullmatch(label):
+            options = choice.options[choice.distance :][:3]
+            for value in choice.options if choice.role is Role.OPTION else options:
+                yield from [(name, origin.changed({name: value}))] if value != choice.value else []
+
+
+def _pattern(failure: Judgement, runner: Runner) -> Traits:
+    """A graph's traits, less those of the nodes for which any other would do."""
+    traits, net = failure.expected.traits, Net.of(failure.expected.case)
+    idle = {op for op in operators_in(traits) & {*FILLERS} if _is_filler(op, net, failure, runner)}
+    idle |= _SCAFFOLDING if HAS_SUBGRAPH in traits else set()
+    needs = {trait for trait in traits if idle.isdisjoint(operators_in([trait]))} or set(traits)
+    # That an operand is no constant goes without saying if the pattern makes it or shares it.
+    nodes = list(nested(net.nodes))
+    readers = Counter(name for node in nodes for name in node.input)
+    fed = {
+        n
+        for n, leaf in net.leaves.items()
+        if leaf.source in (INPUT, OVERRIDABLE) and readers[n] == 1
+    }
+    unusual = {OpId.of(node) for node in nodes if not fed.isdisjoint(node.input[1:])}
+    needs = {trait for trait in needs if trait.relation != "not constant" or trait.op in unusual}
+    mentioned = operators_in(trait for trait in needs if trait.relation != "node")
+    return frozenset(t for t in needs if t.relation != "node" or t.op not in mentioned)
+
+
+def _is_filler(op: str, net: Net, failure: Judgement, runner: Runner) -> bool:
+    if failure.symptom.optimized:  # it may matter only for the values that it makes
+        return True
+    try:
+        other = runner.expect(
+            traced(other_filler(net, op), runner.profile, failure.expected.stand_in)
         )
-        yield from ((name, case.changed({name: v})) for v in options if v != choice.value)
-
-
-def strongest(op: str, traits: Iterable[str]) -> list[str]:
-    """The traits that no other one among them implies, in order."""
-    pool = set(traits)
-    return sorted(
-        t for t in pool if not any(_implies(o, t) or _declared(op, o, t) for o in pool - {t})
-    )
-
-
-def _declared(op: str, trait: str, other: str) -> bool:
-    """Whether the operator says that one of its traits implies another."""
-    pairs = own_traits(op).implies.items()
-    return trait != other and any(
-        re.fullmatch(a, trait) and re.fullmatch(b, other) for a, b in pairs
-    )
-
-
-def _implies(trait: str, other: str) -> bool:
-    if trait.startswith((other + " ", other + "_")):
+    except (InvalidCase, NoOracle):
         return True
-    if any(a.fullmatch(trait) and b.fullmatch(other) for a, b in _IMPLIED):
-        return True
-    if other.endswith(" set"):
-        return bool(re.match(re.escape(other.removesuffix(" set")) + "[<=>]", trait))
-    if trait.endswith(" absent") and other.startswith(trait.removesuffix(" absent") + "="):
-        return True
-    mine, theirs = _COMPARISON.fullmatch(trait), _COMPARISON.fullmatch(other)
-    if not mine or not theirs or mine[1] != theirs[1]:
-        return False
-    (low, high), (other_low, other_high) = _span(mine), _span(theirs)
-    return other_low <= low and high <= other_high
-
-
-def _span(comparison: re.Match[str]) -> tuple[float, float]:
-    number, infinity = int(comparison[3]), float("inf")
-    return {
-        ">=": (number, infinity),
-        ">": (number + 1, infinity),
-        "<": (-infinity, number - 1),
-        "=": (number, number),
-    }[comparison[2]]
+    return runner.judge(other).verdict.is_finding

@@ -1,76 +1,105 @@
 """Takes a trigger out of a case, changing as little else as it can."""
 
-import re
-from functools import cache
-from itertools import chain
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
 
-from opdiff.judge.question import Question
-from opdiff.judge.runner import Trials
-from opdiff.strategies.choices import Role
-from opdiff.strategies.scope import SIGNATURE, GeneratedCase
+from opdiff.core.case import Origin
+from opdiff.core.choice import Role
+from opdiff.core.errors import InvalidCase, NoOracle, OracleFault
+from opdiff.core.net import Net
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
+from opdiff.findings.finding import in_order
+from opdiff.judge.expected import Expected
+from opdiff.judge.runner import Runner
+from opdiff.oracles.trace import traced
+from opdiff.oracles.validity import is_valid
+from opdiff.strategies.scope import SIGNATURE
 from opdiff.strategies.simpler.choices import unsimple
-from opdiff.traits.node import OVERFLOW_ON_THE_WAY
+from opdiff.strategies.simpler.nodes import Edit
+from opdiff.strategies.simpler.undoing import UNDOING_EDITS, choice_family
+from opdiff.traits.graph import is_structure
+from opdiff.traits.implication import is_enabling
 from opdiff.triage.trigger import ordinary_traits
 
-_AXIS = re.compile(r"\[\d+\]")
-
-
-@cache
-def _family(name: str) -> str:
-    """One name for a choice on every axis."""
-    return _AXIS.sub("", name)
+_TRIES_OF_AN_EDIT = 48
 
 
 class Undoer:
-    """Traits are read off the model, so which choices make one is learnt by trying, and kept."""
+    """Traits are read off the model, so what makes each one is learnt by trying, and kept."""
 
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
-        self._makers: dict[tuple[str, frozenset[str]], list[frozenset[str]]] = {}
-        self._ways_out: dict[tuple[str, frozenset[str]], list[tuple[str, object]]] = {}
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._resets: dict[tuple[str, Traits], list[frozenset[str]]] = defaultdict(list)
+        self._changes: dict[tuple[str, Traits], dict[tuple[str, object], None]] = defaultdict(dict)
+        self._edits: dict[tuple[str, Trait], Edit] = {}
 
-    def undo(self, question: Question, trigger: frozenset[str]) -> Question | None:
-        """A neighbour without the trigger, or None if every case in the scope has it."""
-        case = question.case
-        assert isinstance(case, GeneratedCase)
-        version = case.values["version"]
-        removable = trigger - ordinary_traits(case.scope, version)
-        if removable:
-            return self._reset(case, question, removable)
-        return self._add(case, trigger) if trigger else None
-
-    def _add(self, case: GeneratedCase, trigger: frozenset[str]) -> Question | None:
-        """Where the simplest case has the whole trigger, the way out is to add something."""
-        learnt = self._ways_out.setdefault((case.scope.op, trigger), [])
-        others = (
-            (name, value)
-            for name, choice in sorted(case.choices.items(), key=lambda item: item[0] in SIGNATURE)
-            for value in (choice.options[:12] if choice.role is not Role.SEED else ())
-        )
-        for name, value in chain(list(learnt), others):
-            if name in case.choices and value != case.choices[name].value:
-                neighbour = self._trials.ask(case.changed({name: value}))
-                if not trigger <= neighbour.traits:
-                    learnt += [] if (name, value) in learnt else [(name, value)]
-                    return neighbour
+    def undo(self, expected: Expected, trigger: Traits) -> Expected | None:
+        """A neighbour without the trigger, or None if there seems to be none."""
+        removable = trigger - ordinary_traits(expected)
+        if origin := expected.case.origin:
+            return self._reset(origin, removable) if removable else self._change(origin, trigger)
+        # Taking away what most bugs need would cure most bugs, so that is the last resort.
+        telling = {t for t in removable if not (is_structure(t) or is_enabling(expected.op, t))}
+        for traits in (telling, trigger - removable, removable):
+            neighbour = expected
+            for trait in in_order(traits):
+                neighbour = (
+                    trait in neighbour.traits and self._edit(neighbour, trait)
+                ) or neighbour
+            if not trigger <= neighbour.traits:
+                return neighbour
         return None
 
-    def _reset(self, case: GeneratedCase, question: Question, traits: frozenset[str]) -> Question:
-        def without(families: frozenset[str]) -> Question:
-            neighbour = case.without(name for name in case.choices if _family(name) in families)
-            return self._trials.ask(neighbour, first_look=OVERFLOW_ON_THE_WAY not in traits)
+    def _reset(self, origin: Origin, traits: Traits) -> Expected:
+        def without(families: frozenset[str]) -> Expected:
+            neighbour = origin.without(n for n in origin.choices if choice_family(n) in families)
+            return self._runner.expect(neighbour, quick=OVERFLOW_ON_THE_WAY not in traits)
 
-        learnt = self._makers.setdefault((case.scope.op, traits), [])
+        learnt = self._resets[origin.scope.op, traits]
         for families in learnt:
             if not traits & (neighbour := without(families)).traits:
                 return neighbour
         # Resetting all but the version removes them. Put back all that can be put back.
-        candidates = dict.fromkeys(_family(n) for n in unsimple(case) if n != "version")
+        candidates = dict.fromkeys(choice_family(n) for n in unsimple(origin) if n != "version")
         families = frozenset(candidates)
         for family in sorted(candidates, key=lambda f: not f.endswith(".size")):
             if not traits & without(families - {family}).traits:
                 families -= {family}
-        learnt.append(families)
-        learnt.sort(key=len)
-        del learnt[8:]
+        learnt[:] = sorted([*learnt, families], key=len)[:8]
         return without(families)
+
+    def _change(self, origin: Origin, trigger: Traits) -> Expected | None:
+        """Where the simplest case has the whole trigger, the way out is to add something."""
+        learnt, choices = self._changes[origin.scope.op, trigger], origin.choices
+        others = (
+            (name, value)
+            for name in sorted(choices, key=SIGNATURE.__contains__)
+            for value in (choices[name].options[:12] if choices[name].role is not Role.SEED else ())
+        )
+        for name, value in chain(list(learnt), others) if trigger else ():
+            if name in choices and value != choices[name].value:
+                neighbour = self._runner.expect(origin.changed({name: value}))
+                if not trigger <= neighbour.traits:
+                    learnt[name, value] = None
+                    return neighbour
+        return None
+
+    def _edit(self, expected: Expected, trait: Trait) -> Expected | None:
+        net, learnt = Net.of(expected.case).pruned(), self._edits.get((expected.op, trait))
+        for edit in sorted(UNDOING_EDITS, key=lambda edit: edit is not learnt):
+            lacking = [e for e in self._neighbours(expected, net, edit) if trait not in e.traits]
+            for neighbour in sorted(lacking, key=lambda e: len(e.traits ^ expected.traits)):
+                if is_valid(neighbour.case.model):
+                    self._edits[expected.op, trait] = edit
+                    return neighbour
+        return None
+
+    def _neighbours(self, expected: Expected, net: Net, edit: Edit) -> Iterator[Expected]:
+        for edited in islice(edit(net, expected.traces), _TRIES_OF_AN_EDIT):
+            with contextlib.suppress(InvalidCase, NoOracle, OracleFault):
+                case = traced(edited.pruned(), expected.profile, expected.stand_in)
+                neighbour = self._runner.expect(case)
+                if edited.nodes and (expected.is_graph or neighbour.op == expected.op):
+                    yield neighbour

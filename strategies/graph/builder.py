@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TypeProto, defs
+from onnx import NodeProto, TypeProto
 
 from opdiff.core.dtypes import DType, bit_width, is_float
 from opdiff.core.errors import InvalidCase, NoOracle
@@ -21,14 +21,14 @@ from opdiff.core.expectation import (
 )
 from opdiff.core.net import INITIALIZER, INPUT, Leaf, Net
 from opdiff.core.nodes import nested
+from opdiff.operators import OpId
+from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import Schema, make_attribute, schema_of
-from opdiff.oracles.trace import Trace, Tracer
-from opdiff.strategies.registry import GENERATORS
+from opdiff.oracles.evaluate import TOP_GRAPH, Evaluator, Trace
 
 MOST_NODES = 30
 _MOST_ELEMENTS = 4096
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan", "SequenceMap")
-_NO_GRAPH = GraphProto()
 _most = partial(np.maximum.reduce, axis=None)
 
 # Whether the backend has a kernel for an operator, at an opset and for a type of data.
@@ -118,13 +118,12 @@ class Builder:
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take
         self.types: dict[str, TypeProto] = {}
-        self.trace = Trace(samples={})
+        self.trace = Trace(profile, samples={})
         self.size = 0  # nodes, with those in subgraphs
         self._names = 0
-        self._tracer = Tracer(Net({"": opset}, (), {}, ()).header(), profile)
-        self._tracer.most_elements = _MOST_ELEMENTS
-        self._tracer.evaluation.steps = self.trace.steps
-        self._tracer.evaluation.updated_in_place = self.trace.updated_in_place
+        self._evaluator = Evaluator(Net({"": opset}, (), {}, ()).header(), profile)
+        self._evaluator.most_elements = _MOST_ELEMENTS
+        self._evaluator.trace = self.trace
 
     def new_name(self, prefix: str) -> str:
         self._names += 1
@@ -137,11 +136,7 @@ class Builder:
         return tensor
 
     def schema(self, op: str) -> Schema:
-        try:
-            schema = schema_of(op, self.opset)
-        except defs.SchemaError:
-            raise Misfit from None
-        if schema.version not in GENERATORS[op].versions:
+        if not (schema := schema_at(op, self.opset)):
             raise Misfit
         return schema
 
@@ -191,7 +186,7 @@ class Builder:
         steps = len(self.trace.steps)
         try:
             inputs = [self.trace.values[name] if name else None for name in node.input[:]]
-            results = self._tracer.node(node, _NO_GRAPH, inputs, self.trace.values, ())
+            results = self._evaluator.node(node, TOP_GRAPH, inputs, self.trace.values, ())
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
             if not data and not self._takes(call.op, example_of(results[0])):
@@ -217,7 +212,9 @@ class Builder:
         while inputs and not inputs[-1] and not schema.inputs[-1].variadic:
             inputs.pop()
         outputs = ["" if wanted is False else self.new_name("t") for wanted in call.outputs]
-        node = NodeProto(op_type=call.op, input=inputs, output=outputs)
+        op = OpId.parse(call.op)
+        node = NodeProto(op_type=op.name, input=inputs, output=outputs, domain=op.domain or None)
+        self._evaluator.opsets.setdefault(op.domain, schema.version)
         for name, value in sorted(call.attributes.items()):
             if name not in schema.attributes:
                 raise Misfit
@@ -242,7 +239,15 @@ class Builder:
 
     def net(self, outputs: Sequence[str], read: set[str]) -> Net:
         leaves = {n: Leaf((x.value,), x.source) for n, x in self.leaves.items() if n in read}
-        return Net({"": self.opset}, tuple(self.nodes), leaves, tuple(outputs), self.types)
+        return Net(
+            dict(self._evaluator.opsets), tuple(self.nodes), leaves, tuple(outputs), self.types
+        )
+
+
+@cache
+def schema_at(op: str, opset: int) -> Schema | None:
+    version = operator_of(op).version_at(opset)
+    return schema_of(op, version) if version else None
 
 
 def _data_of(call: Call, schema: Schema) -> Tensor | None:

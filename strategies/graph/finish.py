@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opdiff.core.case import Case
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import (
     ALL_SHAPES,
@@ -18,14 +19,14 @@ from opdiff.core.net import (
     Net,
 )
 from opdiff.core.nodes import reads
-from opdiff.oracles.trace import TracedCase, traced
+from opdiff.oracles.trace import traced, traces_of
 from opdiff.strategies.graph.builder import MOST_NODES, Tensor, all_of_use
 from opdiff.strategies.graph.respelling import respelled
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import Sketch
 
 
-def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> TracedCase:
+def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> Case:
     """Leaves the sketch as it is, so that it can be written again."""
     read = {name for node in g.nodes for name in reads(node)}
     outputs = []
@@ -47,10 +48,10 @@ def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> TracedCase
     net = replace(net, leaves=leaves, declares=RANKS_ONLY if is_symbolic else shapes)
     if rng.chance(25 if is_symbolic else 2) and not one_run:
         with contextlib.suppress(InvalidCase, NoOracle):
-            case = traced(_with_second_run(g.leaves, rng, net), g.profile, trace)
-            if all(all_of_use(step.outputs) for step in case.traces[-1].steps):
+            case = traced(_with_second_run(g.leaves, rng, net), g.profile, first=trace)
+            if all(all_of_use(step.outputs) for step in traces_of(case, g.profile)[-1].steps):
                 return case
-    return traced(net, g.profile, trace)
+    return traced(net, g.profile, first=trace)
 
 
 def _as_nodes(g: Sketch, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:

@@ -7,7 +7,7 @@ import numpy as np
 from opdiff.core.expectation import example_of
 from opdiff.core.net import INITIALIZER, INPUT, OVERRIDABLE, Net
 from opdiff.core.nodes import copied
-from opdiff.oracles.trace import Trace
+from opdiff.oracles.evaluate import Trace
 from opdiff.strategies.graph.rng import Rng
 
 _NODES_TO_A_CHANGE = 4  # about one in each motif

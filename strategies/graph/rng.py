@@ -14,14 +14,19 @@ from opdiff.strategies.shapes import Shape
 T = TypeVar("T")
 _LENGTHS = odds({1: 18, 2: 34, 3: 26, 4: 14, 5: 3, 6: 1, 8: 3, 17: 1})
 _MOST_ELEMENTS = 512
+KINDS = {"small integers": 50, "quarters": 20, "ordinary": 30}
 
 
 class Rng(random.Random):
     def __init__(self, seed: int | str) -> None:
-        super().__init__(seed)
-        self.numbers = np.random.Generator(np.random.SFC64(self.getrandbits(32)))
+        super().__init__(0)
+        self.start(seed)
         # Sums and products of small integers are exact, so that nothing can hide in a bound.
-        self.kind = self.pick({"small integers": 50, "quarters": 20, "ordinary": 30})
+        self.kind = self.pick(KINDS)
+
+    def start(self, seed: int | str) -> None:
+        self.seed(seed)
+        self.numbers = np.random.Generator(np.random.SFC64(self.getrandbits(32)))
 
     def chance(self, percent: float) -> bool:
         return self.random() * 100 < percent
@@ -74,3 +79,13 @@ class Rng(random.Random):
             low = 1 if positive else -4 * steps
             numbers = np.floor(self.numbers.uniform(low, 4 * steps + 1, shape)) / steps
         return np.asarray(numbers).astype(dtype)
+
+
+class Plain(Rng):
+    """Never takes a chance, and picks the first option."""
+
+    def chance(self, percent: float) -> bool:
+        return False
+
+    def random(self) -> float:
+        return 0

@@ -1,22 +1,23 @@
 """Whole graphs, narrowed to some operators, dtypes and opsets."""
 
 import contextlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from opdiff.core.case import GRAPH
 from opdiff.core.dtypes import DTYPES, DType, dtype_name
 from opdiff.core.expectation import PrecisionProfile
-from opdiff.findings.finding import GRAPH
+from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import NEWEST_OPSET
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
 from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import HABITS, Sketch
-from opdiff.strategies.registry import GENERATORS, operator_names
 from opdiff.strategies.scope import scopes
 
 # Optimizers list the versions that they know, so each opset is a case of its own.
@@ -26,6 +27,7 @@ _SIZES = {(2, 4): 25, (5, 8): 25, (9, 16): 30, (17, MOST_NODES): 20}
 # A few operators have few patterns, which small graphs try sooner.
 _FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
 _MOST_WANTED = 8
+_WAYS = {"plain": 84, "If": 3, "Loop": 2, "constant": 4, "repeated": 7}  # to add a piece
 _MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
 
 
@@ -44,7 +46,7 @@ class GraphScope:
 
     @cached_property
     def _pool(self) -> list[str]:
-        return [*COMMON * 39, *operator_names()]
+        return [*COMMON * 39, *(op for op in operator_names() if not op.domain)]
 
     @cached_property
     def _motif_odds(self) -> dict[frozenset[str], dict[Motif, float]]:
@@ -55,30 +57,43 @@ class GraphScope:
         seed: int | str,
         profile: PrecisionProfile,
         supports: Supports | None = None,
-        size: int | None = None,
     ) -> Sketch:
-        """A graph of about `size` nodes, that depends on nothing but these arguments."""
+        """A graph that depends on nothing but these arguments."""
         rng = Rng(seed)
         wanted = sorted(self.ops)
         if len(wanted) > _MOST_WANTED:
             wanted = rng.sample(wanted, rng.pick((1, 2, 3)))
-        usual = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
+        size = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
         for attempt in range(100):
             # A backend that lacks the operators still has to be asked, so that the report says so.
             allowed = supports if supports and attempt < 2 else lambda op, opset, dtype: True
             opset = self._opset(rng, wanted, allowed)
             g = Sketch(rng, opset, profile, allowed, frozenset(wanted))
             with np.errstate(all="ignore"):
-                self._fill(g, size or usual)
+                self._fill(g, size)
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
                 return g
         raise AssertionError(f"no graph of {wanted} could be built")
 
-    def _opset(self, rng: Rng, wanted: list[str], supports: Supports) -> int:
+    def opset_odds(self, wanted: Iterable[str]) -> dict[int, float]:
         odds = {opset: _OPSETS.get(opset, 1.0) for opset in sorted(self.opsets)} or dict(_OPSETS)
         for op in wanted:
-            has = {opset for opsets in GENERATORS[op].versions.values() for opset in opsets}
-            odds = {o: weight if o in has else weight / 1000 for o, weight in odds.items()}
+            odds = {o: w if operator_of(op).version_at(o) else w / 1000 for o, w in odds.items()}
+        return odds
+
+    def way_odds(self, g: Sketch) -> dict[str, int]:
+        ways = _WAYS | {"repeated": _WAYS["repeated"] * bool(g.made)}
+        return {way: weight * (15 if way in g.wanted else 1) for way, weight in ways.items()}
+
+    def part_odds(self, wanted: frozenset[str]) -> dict[str | Motif, float]:
+        """Of single operators and of motifs, which between them are about as likely."""
+        ops = Counter(sorted(wanted) or self._pool)
+        motifs = sorted(self._motifs(wanted).items(), key=lambda item: item[0].nodes)
+        scale = ops.total() / sum(weight for _, weight in motifs)
+        return dict([*ops.items(), *((motif, weight * scale) for motif, weight in motifs)])
+
+    def _opset(self, rng: Rng, wanted: list[str], supports: Supports) -> int:
+        odds = self.opset_odds(wanted)
         opsets = (rng.pick(odds) for _ in range(20))
         return next((o for o in opsets if supports("Add", o, DTYPES["float32"])), rng.pick(odds))
 
@@ -86,23 +101,26 @@ class GraphScope:
         for _ in range(size + 6):
             if len(g.nodes) > 1 and g.size >= size:
                 break
-            ways = {"plain": 84, "If": 3, "Loop": 2, "constant": 4, "repeated": 7 * bool(g.made)}
-            way = g.pick({w: n * (15 if w in g.wanted else 1) for w, n in ways.items()})
-            with contextlib.suppress(Misfit):
-                if way == "repeated":
-                    repeat(g)
-                elif way == "constant":
-                    fold(g, lambda: self._piece(g, size))
-                elif way == "plain" or g.opset < 11:  # earlier Ifs and Loops leave shapes unclear
-                    self._piece(g, size)
-                else:
-                    nest(g, lambda: self._piece(g, size), way)
+            self.add(g, g.pick(self.way_odds(g)), lambda: self._any_piece(g, size))
+        self.add_wanted(g)
+
+    def add(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
+        with contextlib.suppress(Misfit):
+            if way == "repeated":
+                repeat(g)
+            elif way == "constant":
+                fold(g, piece)
+            elif way == "plain" or g.opset < 11:  # earlier Ifs and Loops leave shapes unclear
+                piece()
+            else:
+                nest(g, piece, way)
+
+    def add_wanted(self, g: Sketch) -> None:
         for op in g.rng.sample(g.missing(), len(g.missing())):
             if len(g.missing()) == len(g.wanted) or g.chance(70):
                 grow(g, op, insist=len(g.missing()) == len(g.wanted))
 
-    def _piece(self, g: Sketch, size: int) -> None:
-        """A motif, or a single node."""
+    def _any_piece(self, g: Sketch, size: int) -> None:
         g.miss_percent = 0
         if g.made and g.chance(55):
             grow(g, self._operator(g))
@@ -111,12 +129,21 @@ class GraphScope:
         if g.chance(8) or (g.made and g.size + motif.nodes > min(size + 6, MOST_NODES)):
             g.dtype = self._dtype(g, NUMBERS, ())
             grow(g, self._operator(g))
+        else:
+            self.piece(g, motif)
+
+    def piece(self, g: Sketch, part: str | Motif) -> None:
+        """A single node, or a motif."""
+        g.miss_percent = 0
+        if isinstance(part, str):
+            g.dtype = self._dtype(g, NUMBERS, ())
+            grow(g, part)
             return
-        g.dtype = self._dtype(g, motif.dtypes, motif.ops)
-        g.miss_percent = min(100 * g.pick(_MISSES) / motif.nodes, 70)
-        g.is_enclosed, g.habit = g.chance(motif.enclosed), g.pick(HABITS)
+        g.dtype = self._dtype(g, part.dtypes, part.ops)
+        g.miss_percent = min(100 * g.pick(_MISSES) / part.nodes, 70)
+        g.is_enclosed, g.habit = g.chance(part.enclosed), g.pick(HABITS)
         with contextlib.suppress(Misfit):  # what there is of it by then stays
-            motif.draw(g)
+            part.draw(g)
         g.miss_percent, g.habit, count = 0, "", len(g.nodes)
         if g.chance(40 if g.is_enclosed else 15):
             grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))

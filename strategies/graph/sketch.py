@@ -78,7 +78,7 @@ class Sketch(Builder):
         return True
 
     def missing(self) -> list[str]:
-        return sorted(self.wanted - {step.node.op_type for step in self.trace.steps})
+        return sorted(self.wanted - {step.op for step in self.trace.steps})
 
     def one_of(self, ops: str | Sequence[str]) -> str:
         """An operator, by far most likely one that the user asked for."""

@@ -6,23 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, permutations
 from typing import Any
 
-from opdiff.strategies.choices import Choice, Role
-from opdiff.strategies.scope import SIGNATURE, GeneratedCase
+from opdiff.core.case import Origin
+from opdiff.core.choice import Choice, Role
+from opdiff.strategies.scope import SIGNATURE
 
 Values = dict[str, Any]
 # A move reads the best case afresh for each neighbour, since accepting one replaces it.
-Move = Callable[[Callable[[], GeneratedCase]], Iterator[Values]]
+Move = Callable[[Callable[[], Origin]], Iterator[Values]]
 
 _COUNTS = (Role.NUMBER, Role.SIZE)
 _LANDMARKS = (*range(10), *(2**n + extra for n in range(4, 17) for extra in (0, 1)))
 _RANDOM_TRIES = 120
+# Below this many elements, a plainer case is worth more than a smaller one.
+SMALL_ENOUGH = 4
 
 
-def unsimple(case: GeneratedCase, *roles: Role) -> list[str]:
+def unsimple(case: Origin, *roles: Role) -> list[str]:
     return [n for n, c in case.choices.items() if c.distance and (not roles or c.role in roles)]
 
 
-def reset_groups(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def reset_groups(best: Callable[[], Origin]) -> Iterator[Values]:
     """Many choices at once, then halves of those, so that few steps need to succeed."""
     sizes = unsimple(best(), Role.SIZE)
     rest = [name for name in unsimple(best()) if name not in sizes and name not in SIGNATURE]
@@ -36,13 +39,13 @@ def reset_groups(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
 
 
-def promote_second_run(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def promote_second_run(best: Callable[[], Origin]) -> Iterator[Values]:
     if best().second_run:
         yield {**best().values, "second run": None}
         yield {**best().values, **best().second_run, "second run": None}
 
 
-def delete_axes(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def delete_axes(best: Callable[[], Origin]) -> Iterator[Values]:
     for group in unsimple(best(), Role.AXES):
         for axis in reversed(range(best().values.get(group, 0))):
             case = best()
@@ -68,7 +71,7 @@ def _without_axis(values: Values, group: str, axis: int) -> Values:
     return shorter | {group: values[group] - 1}
 
 
-def halve_sweeps(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def halve_sweeps(best: Callable[[], Origin]) -> Iterator[Values]:
     for offset in [name for name, c in best().choices.items() if c.role is Role.OFFSET]:
         size, case = offset.removesuffix(" first") + "[0].size", None
         while case is not best() and offset in best().choices and best().values[size] > 1:
@@ -79,7 +82,7 @@ def halve_sweeps(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
                 yield values | {size: values[size] - half, offset: values[offset] + half}
 
 
-def lower_each(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def lower_each(best: Callable[[], Origin]) -> Iterator[Values]:
     for name in sorted(
         unsimple(best()), key=lambda name: best().choices[name].role is not Role.SIZE
     ):
@@ -99,7 +102,7 @@ def _simpler(choice: Choice) -> Sequence[Any]:
     return sorted(n for n in {*_LANDMARKS, *steps} if choice.options[0] <= n < choice.value)
 
 
-def trade_pairs(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def trade_pairs(best: Callable[[], Origin]) -> Iterator[Values]:
     """For failures that depend on a product or a difference of two numbers."""
     case = best()
     values, sizes = case.values, [n for n, c in case.choices.items() if c.role is Role.SIZE]
@@ -115,12 +118,12 @@ def trade_pairs(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
             return
 
 
-def redraw(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
+def redraw(best: Callable[[], Origin]) -> Iterator[Values]:
     """Random smaller cases, for failures that need a lucky value or an odd mix of numbers."""
     rng = random.Random(0)
     for _ in range(_RANDOM_TRIES):
         case = best()
-        large = max(case.sizes) > 4
+        large = max(case.sizes) > SMALL_ENOUGH
         if not large and not unsimple(case, Role.SEED):
             return
         values = case.values
@@ -136,5 +139,22 @@ def redraw(best: Callable[[], GeneratedCase]) -> Iterator[Values]:
         yield values
 
 
-QUICK_MOVES: list[Move] = [halve_sweeps, reset_groups, promote_second_run, delete_axes, lower_each]
-SLOW_MOVES: list[Move] = [trade_pairs, redraw]
+def complexity(case: Origin) -> tuple[object, ...]:
+    """The order that says which of two cases is simpler."""
+    distances = [c.distance for c in case.choices.values() if c.role is not Role.SEED]
+    return (
+        max(*case.sizes, SMALL_ENOUGH),
+        sum(map(bool, distances)),
+        sum(case.sizes),
+        sum(distances),
+        distances,
+        len(unsimple(case, Role.SEED)),
+    )
+
+
+# A later stage takes many tries, so it has its turn only when the earlier ones are stuck.
+CHOICE_STAGES: list[list[Move]] = [
+    [halve_sweeps, reset_groups, promote_second_run, delete_axes, lower_each],
+    [trade_pairs],
+    [redraw],
+]

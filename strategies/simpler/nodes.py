@@ -1,6 +1,6 @@
 """Edits that leave a case with fewer nodes, outputs or runs. They know no operator's meaning."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,8 @@ from opdiff.core.expectation import example_of
 from opdiff.core.net import INITIALIZER, INPUT, RANKS_ONLY, Leaf, Net
 from opdiff.core.nodes import copied, given_names, needed, nested, reads, renamed, subgraphs
 from opdiff.core.values import Value
-from opdiff.oracles.evaluate import function_body
-from opdiff.oracles.trace import Trace
+from opdiff.oracles.evaluate import Trace
+from opdiff.oracles.functions import function_body
 
 Known = Sequence[Trace]  # of each run of the net in hand
 Edit = Callable[[Net, Known], Iterator[Net]]
@@ -187,6 +187,29 @@ def _filler(name: str, known: Known) -> str:
     return "Abs" if isinstance(value, np.ndarray) and value.dtype.kind == "u" else "Neg"
 
 
+def other_filler(net: Net, op: str) -> Net:
+    """With another plain operator in place of this one."""
+    for place, node in enumerate(net.nodes):
+        if node.op_type == op:
+            other = _unary("Sign" if op == "Abs" else "Abs", node.input[0], node.output[0])
+            net = with_node(net, place, other)
+    return net
+
+
+def left_out(net: Net, known: Known, names: Set[str]) -> Net:
+    """Without the nodes that make these values. Their results are fed, their operands returned."""
+    is_out = [any(not names.isdisjoint(n.output) for n in nested([node])) for node in net.nodes]
+    out, kept = (
+        [n for n, flag in zip(net.nodes, is_out, strict=True) if flag is each]
+        for each in (True, False)
+    )
+    leaves = {name: Leaf(values_of(name, known)) for node in out for name in node.output if name}
+    made = {name for node in kept for name in node.output}
+    loose = (*net.outputs, *(name for node in out for name in reads(node)))
+    outputs = tuple(dict.fromkeys(name for name in loose if name in made))
+    return replace(with_leaves(net, leaves), nodes=tuple(kept), outputs=outputs).pruned()
+
+
 def tidied(net: Net) -> Net:
     """With short names that say nothing of where it came from."""
     counts = dict.fromkeys("xcty", 0)
@@ -223,3 +246,4 @@ NODE_EDITS: tuple[Edit, ...] = (
     smaller_bodies,
     fillers,
 )
+REWIRING: tuple[Edit, ...] = (earlier_end, later_start, bypass, fillers)

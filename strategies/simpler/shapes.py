@@ -92,7 +92,7 @@ def _with_lengths(net: Net, old: int, new: int) -> Iterator[Net]:
     if leaves or nodes != net.nodes:
         yield replace(with_leaves(net, leaves), nodes=nodes)
     # A shape's lengths may be the factors or the products of others.
-    shapes = [n.input[1] for n in net.nodes if n.op_type == "Reshape" and n.input[1] in lists]
+    shapes = [x for n in net.nodes if n.op_type == "Reshape" for x in n.input[1:] if x in lists]
     for name in shapes[:2]:
         for at in (at for at, length in enumerate(lists[name]) if length > 1 and length % old == 0):
             shape = lists[name].copy()

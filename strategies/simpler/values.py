@@ -19,9 +19,9 @@ from opdiff.core.dtypes import (
 from opdiff.core.net import INITIALIZER, INPUT, Leaf, Net
 from opdiff.core.nodes import copied, reads
 from opdiff.core.values import Array, widened
+from opdiff.oracles.graph_traits import COMMUTATIVE, OVER_LAST_AXIS
 from opdiff.strategies.simpler.nodes import Edit, Known, values_of, with_leaves, with_node
 from opdiff.strategies.simpler.shapes import is_list, mapped, tensors
-from opdiff.traits.graph import COMMUTATIVE, OVER_LAST_AXIS
 
 _FLOAT32 = DTYPES["float32"]
 _PLAIN_NUMBERS = (2.0, 1.0, 0.0, 4.0, 0.5, -1.0)
@@ -31,15 +31,17 @@ _NAMES_A_TYPE = ("to", "output_dtype", "dtype")
 
 
 def plainer_types(net: Net, known: Known) -> Iterator[Net]:
-    data = {name: value.dtype for name, value in tensors(net).items() if not is_list(name, net)}
-    for old in dict.fromkeys(dtype for dtype in data.values() if dtype != STRING):
+    data = (value.dtype for name, value in tensors(net).items() if not is_list(name, net))
+    for old in dict.fromkeys(dtype for dtype in data if dtype != STRING):
         plainer = [_FLOAT32, DTYPES["uint8"], DTYPES["int32"]][: 1 + 2 * is_integer(old)]
         for new in plainer[: plainer.index(old)] if old in plainer else plainer:
-            leaves = {
-                n: mapped(net.leaves[n], partial(_as, dtype=new)) for n in data if data[n] == old
-            }
-            nodes = tuple(_retyped(node, old, new) for node in net.nodes)
-            yield replace(with_leaves(net, leaves), nodes=nodes)
+            yield retyped(net, old, new)
+
+
+def retyped(net: Net, old: DType, new: DType) -> Net:
+    names = [n for n, value in tensors(net).items() if value.dtype == old and not is_list(n, net)]
+    leaves = {name: mapped(net.leaves[name], partial(_as, dtype=new)) for name in names}
+    return replace(with_leaves(net, leaves), nodes=tuple(_retyped(n, old, new) for n in net.nodes))
 
 
 def _as(value: Array, dtype: DType) -> Array:
@@ -103,7 +105,7 @@ def plainer_inputs(net: Net, known: Known) -> Iterator[Net]:
         for slot in reversed([slot for slot, name in enumerate(node.input) if name and slot]):
             edited = copied(node)
             edited.input[slot] = ""
-            while not edited.input[-1]:
+            while edited.input and not edited.input[-1]:
                 edited.input.pop()
             yield with_node(net, place, edited)
         fixed = [name in net.leaves and net.leaves[name].source != INPUT for name in node.input]
@@ -159,7 +161,7 @@ def made_up_values(net: Net, known: Known) -> Iterator[Net]:
 def plainer_values(net: Net, known: Known) -> Iterator[Net]:
     for name, value in tensors(net).items():
         leaf = net.leaves[name]
-        reader = next(node for node in net.nodes if name in reads(node))
+        reader = next((node for node in net.nodes if name in reads(node)), NodeProto())
         if reader.op_type == "Reshape" and name == reader.input[-1]:
             continue
         if is_list(name, net) and value.ndim:
@@ -180,11 +182,11 @@ def _plainer_values(value: Array) -> Iterator[Array]:
     """Plainest first."""
     yield from made_up(value)
     if is_float(value.dtype) and value.size <= _MOST_ROUNDED:
-        numbers = widened(value)
-        yield np.asarray(np.round(numbers)).astype(value.dtype)
+        numbers = np.where(np.isnan(widened(value)), np.nan, widened(value))  # none that signals
+        yield _as(np.round(numbers), value.dtype)
         for digits in (1, 2):
             short = [float(f"{number:.{digits}g}") for number in numbers.flat]
-            yield np.reshape(short, value.shape).astype(value.dtype)
+            yield _as(np.reshape(short, value.shape), value.dtype)
 
 
 def made_up(like: Array) -> Iterator[Array]:
@@ -206,12 +208,12 @@ def made_up(like: Array) -> Iterator[Array]:
     low = integer_range(like.dtype)[0] if is_integer(like.dtype) else -9
     for numbers in options:
         if is_float(like.dtype) or (np.all(numbers >= low) and np.all(numbers % 1 == 0)):
-            yield np.asarray(numbers).astype(like.dtype)
+            yield _as(np.asarray(numbers), like.dtype)
     # For bugs that need fractions, or the whole range of a narrow type.
     waves = np.sin(1.7 * np.arange(1, like.size + 1)).reshape(like.shape)
     if is_float(like.dtype):
         for numbers in (np.round(waves, 2), np.round(np.abs(waves) + 0.1, 2) / 64):
-            yield np.asarray(numbers).astype(like.dtype)
+            yield _as(np.asarray(numbers), like.dtype)
     elif is_integer(like.dtype) and like.dtype.itemsize == 1:
         low, high = integer_range(like.dtype)
         for numbers in (waves * 0 + high, waves * 0 + low, low + (high - low) * (waves + 1) / 2):
@@ -230,3 +232,4 @@ SETTING_EDITS: tuple[Edit, ...] = (
     spelled_out,
     plainer_sources,
 )
+VALUE_EDITS: tuple[Edit, ...] = (made_up_values, plainer_values)

@@ -45,7 +45,7 @@ def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff):
     assert (ran.status, "at fault: the optimizer MatmulTransposeFusion" in ran.out) == (1, True)
     assert opdiff("check", case, "--partial").status == 1
     (finding,) = read_json("opdiff-report")["findings"]
-    assert finding["ops"] == ["Transpose", "FusedMatMul"]
+    assert finding["ops"] == ["Transpose", "com.microsoft.FusedMatMul"]
     folder = Path("opdiff-report", finding["path"])
     assert opdiff("replay", folder).status == 1
     assert opdiff("accept", folder, "--why", "A vector has no axes to swap.").status == 0
@@ -55,14 +55,17 @@ def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff):
 def test_a_sound_fusion_at_a_node_with_no_oracle_is_no_finding(opdiff):
     graph = """(float[64,32] a, float[64,48] b) => (float[32,48] y) <float c = {0.3}> {
         t = Transpose(a) p = com.microsoft.FusedMatMul<alpha=0.7>(t, b) s = Mul(p, c)
-        y = com.microsoft.Gelu(s) }"""
+        y = com.microsoft.FastGelu(s) }"""
     case = save_case(
         Case(parsed(graph, 17, **CONTRIB), ((normal(64, 32), normal(64, 48)),)), "case"
     )
     assert opdiff("check", case).status == 2
     assert opdiff("check", case, "--partial", "--strict").status == 0
     ran = opdiff("replay", case, "--strict")
-    assert (ran.status, "not judged: no oracle for FusedMatMul" in ran.out) == (2, True)
+    assert (ran.status, "not judged: no oracle for com.microsoft.FusedMatMul" in ran.out) == (
+        2,
+        True,
+    )
 
 
 def test_a_crash_needs_no_oracle(opdiff):
@@ -71,11 +74,11 @@ def test_a_crash_needs_no_oracle(opdiff):
     assert opdiff("replay", case, *backend).status == 1
     assert opdiff("check", case, *backend, "--partial").status == 1
     (finding,) = read_json("opdiff-report")["findings"]
-    assert (finding["verdict"], finding["ops"]) == ("crash", ["Fatal"])
+    assert (finding["verdict"], finding["ops"]) == ("crash", ["mine.Fatal"])
     assert opdiff("replay", "opdiff-report", *backend).status == 1
 
 
-@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.Gelu"])
+@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.FastGelu"])
 def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     save(parsed(f"(float[4] x) => (float[4] y) {{ a = Relu(x) y = {node}(a) }}", **CONTRIB))
     ran = opdiff("check", "model.onnx")
@@ -88,7 +91,7 @@ def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     "body",
     [
         "y = If(yes) <then_branch = t () => (float[4] p) { p = Neg(x) },"
-        " else_branch = e () => (float[4] q) { q = com.microsoft.Gelu(x) }>",
+        " else_branch = e () => (float[4] q) { q = com.microsoft.FastGelu(x) }>",
         "r = RandomNormalLike(x) s = Add(x, r) y = Tanh(s)",
         "y = Loop(none, yes, x) <body = b (int64 i, bool c, float[4] s)"
         " => (bool d, float[4] q) { d = Identity(c) q = Neg(s) }>",

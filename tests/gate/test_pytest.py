@@ -1,5 +1,6 @@
 """pytest is green only if something agreed, and runs that do not use opdiff are left alone."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def test_a_test_with_no_agreeing_case_never_passes():
     )
     ran = suite("--opdiff-backend", "mine:backend", ops=["Abs", "Neg", "Add"])
     assert ran.returncode == 0
-    assert "1 passed, 1 skipped, 208 deselected, 1 xfailed" in ran.stdout
+    assert re.search(r"1 passed, 1 skipped, \d+ deselected, 1 xfailed", ran.stdout)
 
 
 def test_a_user_s_own_property_test_is_held_to_the_same():

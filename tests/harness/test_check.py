@@ -115,7 +115,11 @@ def test_any_backend_is_checked(opdiff):
 @pytest.mark.parametrize(
     ("node", "counts", "words"),
     [
-        ("com.microsoft.Gelu", "2 of 3 nodes judged", "there is no oracle for Gelu"),
+        (
+            "com.microsoft.FastGelu",
+            "2 of 3 nodes judged",
+            "there is no oracle for com.microsoft.FastGelu",
+        ),
         ("mine.Thing", "1 of 3 nodes judged", "the runtime does not run the model as a whole"),
     ],
 )
@@ -130,7 +134,9 @@ def test_nodes_with_no_oracle_are_passed_over_and_named(opdiff, node, counts, wo
 
 def test_a_model_with_nothing_to_judge_is_not_called_right(opdiff):
     save(
-        parsed("(float[4] x) => (float[?] y) { y = com.microsoft.Gelu(x) }", **{"com.microsoft": 1})
+        parsed(
+            "(float[4] x) => (float[?] y) { y = com.microsoft.FastGelu(x) }", **{"com.microsoft": 1}
+        )
     )
     ran = opdiff("check", "model.onnx")
     assert (ran.status, "no node of model.onnx could be judged" in ran.err) == (2, True)

@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import floats
+from helpers import expectations, floats
 from models import parsed, save
 from onnx import helper, numpy_helper, printer
 
-from opdiff.core.expectation import PrecisionProfile
-from opdiff.oracles.evaluate import evaluate
+from opdiff import Case
 from opdiff.oracles.onnx.linear_algebra import matmul
 
 AGREES = "every node and every output agrees"
@@ -198,8 +197,8 @@ def test_wide_weights_taken_in_blocks_give_the_same_bounds(node, monkeypatch):
     model.graph.node[0].CopyFrom(onnx.parser.parse_node(f"y = {node}"))
     del model.graph.node[1]
     x = floats(np.arange(14).reshape(2, 7))
-    (whole,) = evaluate(model, [x], PrecisionProfile()).outputs
+    (whole,) = expectations(Case(model, ((x,),)))
     monkeypatch.setattr(matmul, "_BLOCK", 20)
-    (joined,) = evaluate(model, [x], PrecisionProfile()).outputs
+    (joined,) = expectations(Case(model, ((x,),)))
     assert np.array_equal(whole.value, joined.value)
     assert np.array_equal(whole.bound, joined.bound)

@@ -7,15 +7,13 @@ import shutil
 import sys
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import pytest
 from helpers import floats, node_case, read_json, run, save_case
 
-from opdiff.operators.registry import ORACLES
-from opdiff.strategies.registry import operator_names
+from opdiff.operators.registry import operator_names, operator_of
 from opdiff.triage.known import load_known
 
 SOUND = ("--backend", "planted:sound")
@@ -157,12 +155,12 @@ def test_filters_hold_for_all_that_the_backend_is_given(opdiff):
 
 
 def test_a_fault_in_opdiff_is_no_verdict_on_the_runtime(opdiff, monkeypatch):
-    sound = ORACLES["", "Reshape"]
+    sound = operator_of("Reshape").compute
 
     def broken(ctx, data, *rest, **attributes):
-        return 1 / 0 if data.ndim == 5 else sound.compute(ctx, data, *rest, **attributes)
+        return 1 / 0 if data.ndim == 5 else sound(ctx, data, *rest, **attributes)
 
-    monkeypatch.setitem(ORACLES, ("", "Reshape"), replace(sound, compute=broken))
+    monkeypatch.setattr(operator_of("Reshape"), "compute", broken)
     ran = opdiff("fuzz", *SOUND, "--op", "Reshape", "--examples", 100, *QUICK)
     report = read_json("opdiff-report")
     assert (ran.status, report["findings"]) == (2, [])
@@ -175,7 +173,7 @@ def test_a_fault_in_opdiff_that_outlasts_a_job_s_turn_is_reported_too(opdiff, mo
         time.sleep(0.6)
         raise ZeroDivisionError
 
-    monkeypatch.setattr("opdiff.campaign.searches.OperatorHunt.record", slow_and_broken)
+    monkeypatch.setattr("opdiff.campaign.search.Search.record", slow_and_broken)
     ran = opdiff("fuzz", *SOUND, "--op", "Reshape", "--examples", 1, "--time", 60, *QUICK)
     assert "fault in opdiff itself, on Reshape: ZeroDivisionError" in ran.err
 

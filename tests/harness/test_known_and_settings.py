@@ -132,10 +132,11 @@ def test_a_bad_setting_is_named(opdiff, line, words):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("format = 1", "format = 2", "is in format 2, and this opdiff reads up to 1"),
+        ("format = 2", "format = 3", "is in format 3, and this opdiff reads up to 2"),
         ("why =", "wyh =", "unknown key 'wyh'; did you mean why?"),
         ("verdict =", "verdikt =", "unknown key 'variants.0.verdikt'"),
-        ('trigger = ["', 'trigger = [] #"', "it would cover the whole operator"),
+        ("    {subject", "#    {subject", "it would cover the whole operator"),
+        ('relation = "kind"', 'relation = "sort"', "variants.0.trigger.1.relation"),
         ("ir_version", "ir_version }", "the reproducer cannot be read"),
         ('">=', '"after ', "is not a range"),
     ],
@@ -148,8 +149,8 @@ def test_a_bad_known_finding_is_named(tmp_path, old, new, words):
 
 
 def test_a_misspelt_trait_is_named(opdiff):
-    Path("bad.toml").write_text(SHIPPED.read_text().replace('"inside If"', '"inside if"'))
+    Path("bad.toml").write_text(SHIPPED.read_text().replace('value = "If"', 'value = "if"'))
     assert (
-        "does not have the trait 'inside if'"
+        "does not have the trait {'subject': 'inside', 'relation': 'kind', 'value': 'if'}"
         in opdiff("fuzz", "--op", "AveragePool", "--known", "bad.toml").err
     )

@@ -1,7 +1,11 @@
 """Each planted fault is found, and shrinks to the case that a person would have written."""
 
+import tomllib
+from pathlib import Path
+
 import pytest
 from faults import FAULTS
+from helpers import words
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
@@ -10,12 +14,12 @@ from opdiff.findings.grouping import group
 from opdiff.strategies.scope import Scope
 
 
-def hunt(names, op, enough):
+def search(names, op, enough, cases=4000):
     """The failing findings, once there are `enough` of them."""
     with Worker(BackendSpec("planted:" + "__".join(names))) as worker:
         session = Session(worker, timeout=1, known={})
         found = {}
-        for number in range(4000):
+        for number in range(cases):
             if variants := session.check(session.sampler.draw(Scope(op), str(number), {})).variants:
                 found |= {variant.key: variant for variant in variants}
                 findings = [f for f in group(found.values()) if f.verdict.fails(strict=False)]
@@ -88,18 +92,32 @@ SHRUNK = [
     ("name", "verdict", "traits", "node", "size"), SHRUNK, ids=[s[0] for s in SHRUNK]
 )
 def test_a_fault_is_found_and_shrunk(name, verdict, traits, node, size):
-    (finding,) = hunt([name], FAULTS[name].op, enough=1)
+    (finding,) = search([name], FAULTS[name].op, enough=1)
     head = finding.variants[0]
     assert finding.verdict == verdict
     assert head.size[0] <= size
-    assert traits <= set(finding.trigger)
-    assert len(finding.trigger) <= 5
+    assert traits <= words(head.trigger)
+    assert len(head.trigger) <= 5
     assert node is None or head.evidence.nodes == [node]
+
+
+PINNED = tomllib.loads(Path(__file__).with_name("planted_faults.toml").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_no_later_and_no_larger_than_pinned(name):
+    pinned = PINNED[name]
+    (finding,) = search([name], FAULTS[name].op, enough=1, cases=pinned["cases"])
+    assert finding.verdict == pinned["verdict"]
+    assert finding.variants[0].size <= tuple(pinned["size"])
 
 
 def test_no_fault_hides_another():
     """The first of these spoils even the simplest case, with the symptom that the others have."""
     names = ["scatter_adds_by_default", "scatter_min_as_max", "scatter_skips_last_updates"]
-    triggers = [set(finding.trigger) for finding in hunt(names, "ScatterND", enough=3)]
+    triggers = [
+        words(finding.variants[0].trigger) for finding in search(names, "ScatterND", enough=3)
+    ]
     for trait in ("reduction absent", "reduction=min", "index tuples>=8"):
         assert sum(trait in trigger for trigger in triggers) == 1

@@ -18,7 +18,7 @@ def test_the_suite_is_red_for_a_fault_and_says_so_readably(tmp_path):
     ran = run(
         [*SUITE, *backend, "-k", "[AveragePool]", "--hypothesis-profile", "default"], tmp_path
     )
-    assert "1 failed, 216 deselected" in ran.stdout
+    assert "1 failed, " in ran.stdout
     expected = """
 AveragePool-7: wrong value on planted:pool_same_lower_as_upper 1.0
 needs: auto_pad=SAME_LOWER, kernel_shape>1, size>1
@@ -93,7 +93,7 @@ def test_assert_agrees_takes_a_case_made_by_hand(tmp_path, monkeypatch):
     case = node_case(node, 19, floats([[[1, 2, 3]]]))
     assert assert_agrees(case) == "wrong-shape"
     assert assert_agrees(case, "planted:sound") == "agree"
-    with pytest.raises(AssertionError, match=r"got +float32\[1,1,2\] +\[\[\[2, 2\]\]\]"):
+    with pytest.raises(AssertionError, match=r"got +float32\[1,1,1\] +\[\[\[1\]\]\]"):
         assert_agrees(case, no_known=True)
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import is_running, node_case, read_json, start, wait_until
+from helpers import is_running, node_case, read_json, start, typed, wait_until
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
@@ -199,8 +199,8 @@ def test_a_half_shrunk_copy_of_another_job_s_finding_is_left_for_a_resumed_run(
     opdiff(*FAULTY, "--examples", 200, "--jobs", 1)
     report = read_report(Path("opdiff-report"))
     ((whole,),) = (finding.variants for finding in report.findings)
-    half = whole.model_copy(update={"trigger": ["dtype=int4", "rank>=3"]})
-    results = [UnitResult(1, new=whole), UnitResult(1, new=half, is_cut_short=True)]
+    half = whole.model_copy(update={"trigger": typed("dtype=int4", "rank>=3")})
+    results = [UnitResult(1, new=[whole]), UnitResult(1, new=[half], is_cut_short=True)]
     report.findings, report.progress = [], {}
     campaign = Campaign(report, KnownState(), time.monotonic())
 

@@ -1,6 +1,5 @@
 """What is done for speed changes no result."""
 
-import pickle
 import shutil
 import sys
 from dataclasses import replace
@@ -8,23 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, node_case, read_json
+from helpers import expected, floats, node_case, read_json, typed
 from onnx import helper, numpy_helper
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
-from opdiff.campaign.unit import Keys
 from opdiff.core.dtypes import DTYPES, STRING, onnx_code
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.protos import declaration, tensor_proto
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.findings.known_file import KnownFinding, KnownVariant
-from opdiff.judge.judge import judge_many
-from opdiff.judge.question import FirstLook, Question
-from opdiff.judge.runner import Trials
+from opdiff.findings.same_bug import covers
+from opdiff.judge.runner import Runner
+from opdiff.strategies.scope import Scope
 from opdiff.triage.known import in_parts, load_known, replay_known
-from opdiff.triage.matching import matching
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
@@ -41,10 +37,10 @@ def test_a_result_that_misses_the_first_look_is_judged_in_full():
     """onnxruntime folds the mean into the bias, which loses digits that subtracting would keep."""
     x, one, mean = floats([[10_000.3]]), floats([1.1]), floats([10_000.1])
     case = node_case("y = BatchNormalization(a, b, c, d, e)", 15, x, one, floats([0]), mean, one)
-    first, full = FirstLook(case, PrecisionProfile()), Question(case, PrecisionProfile())
     with Worker(BackendSpec()) as worker:
-        (judgement,) = judge_many([first], worker, 30)
-    narrow, wide = (question.evaluations[0].outputs[0] for question in (first, full))
+        case = replace(case, origin=Scope("BatchNormalization").build({}).origin)
+        judgement = Runner(worker, 30).judge(first := expected(case, quick=True), wait=30)
+    narrow, wide = (each.outputs[0][0] for each in (first, first.in_full()))
     assert narrow.bound < abs(judgement.got - narrow.value) <= wide.bound
     assert judgement.verdict == "agree"
 
@@ -67,9 +63,9 @@ def test_a_bug_that_the_optimizer_hides_is_met_in_every_case(opdiff, monkeypatch
 @pytest.mark.parametrize("name", ["lstm-no-features", "qlinearconv-no-channels"])
 def test_unwritten_memory_always_shows_in_floats_and_in_quantized_sums(name):
     (known,) = (k for path, k in load_known().items() if path.stem.startswith(name))
-    question = Question(known.variants[0].case(), PrecisionProfile())
+    own = expected(known.variants[0].case())
     with Worker(BackendSpec()) as worker:
-        verdicts = {judge_many([question], worker, 30)[0].verdict for _ in range(10)}
+        verdicts = {Runner(worker, 30).judge(own, wait=30).verdict for _ in range(10)}
     assert verdicts == {"wrong-value"}
 
 
@@ -111,15 +107,11 @@ def test_each_known_finding_is_in_one_part_and_a_copy_beside_it(jobs):
 @pytest.mark.parametrize(("trait", "explains"), [("threads>1", True), ("dtype=float32", False)])
 def test_only_a_crash_that_needs_threads_explains_another_signal(trait, explains):
     case = replace(node_case("y = Neg(a)", 13, floats([1])), threads=4)
-    key = Key("Neg", Symptom(Verdict.CRASH, error="killed by SIGSEGV"), frozenset([trait]), "known")
+    key = Key(
+        "Neg", Symptom(Verdict.CRASH, error="killed by SIGSEGV"), frozenset(typed(trait)), "known"
+    )
     other = Symptom(Verdict.CRASH, error="killed by SIGFPE")
-    assert matching([key], other, Question(case, PrecisionProfile())) == [key] * explains
-
-
-def test_keys_reach_a_job_as_they_were_sent():
-    keys = [Key("Pad", Symptom(Verdict.HANG), frozenset([str(n)]), "known") for n in range(3)]
-    for count in (0, 2, 3, 2):
-        assert pickle.loads(pickle.dumps(Keys(keys[:count]))) == keys[:count]
+    assert covers(key, other, expected(case).traits) is explains
 
 
 def test_a_known_race_that_hangs_is_given_up_after_a_few_tries(tmp_path, monkeypatch):
@@ -130,7 +122,7 @@ def test_a_known_race_that_hangs_is_given_up_after_a_few_tries(tmp_path, monkeyp
     with Worker(BackendSpec("unruly:hangs_and_counts")) as worker:
         name = worker.facts.name
         known = KnownFinding(format=1, op="Reshape", backend=name, why="A race.", variants=[crash])
-        state = replay_known({Path("race.toml"): known}, ["Reshape"], Trials(worker, 0.5))
+        state = replay_known({Path("race.toml"): known}, ["Reshape"], Runner(worker, 0.5))
     assert state.live == state.fixed == []
     assert 1 <= len(Path("hangs.txt").read_text().split()) <= 3
 

@@ -7,7 +7,7 @@ from helpers import floats, graph_case, node_case
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import PrecisionProfile
 from opdiff.judge.compare import compare
-from opdiff.judge.question import THOROUGH, GraphQuestion, ask
+from opdiff.judge.expected import THOROUGH, Expected
 
 EXACT = graph_case(
     "(float[2] x) => (float[?] y) <float c = {3}> { a = Mul(x, c) y = Add(a, x) }",
@@ -93,8 +93,8 @@ QUANTIZED = graph_case(
     ],
 )
 def test_bounds(case, got, verdict):
-    *_, widest = ask(case, PrecisionProfile()).with_effort(THOROUGH).wider()
-    (expected,) = widest.evaluations[0].outputs
+    *_, widest = Expected(case, PrecisionProfile()).widened(THOROUGH)
+    (expected,) = widest.outputs[0]
     dtype = np.uint8 if case is QUANTIZED else np.float32
     assert compare(expected, np.array(got, dtype)).verdict == verdict
 
@@ -118,7 +118,7 @@ def test_bounds(case, got, verdict):
 )
 def test_a_node_that_an_edit_has_spoilt_is_invalid(node, opset, inputs):
     with pytest.raises(InvalidCase):
-        GraphQuestion(node_case(node, opset, *inputs, declared=False), PrecisionProfile())
+        Expected(node_case(node, opset, *inputs, declared=False), PrecisionProfile())
 
 
 @pytest.mark.parametrize(
@@ -132,4 +132,4 @@ def test_a_node_that_an_edit_has_spoilt_is_invalid(node, opset, inputs):
 )
 def test_a_result_of_absurd_size_is_never_computed(node, inputs):
     with pytest.raises(NoOracle):
-        GraphQuestion(node_case(node, 13, *inputs, declared=False), PrecisionProfile())
+        Expected(node_case(node, 13, *inputs, declared=False), PrecisionProfile())

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from helpers import expectations, expected
 from onnx.backend.test.case.node import collect_testcases
 
+from opdiff import Case
 from opdiff.core.dtypes import STRING
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import OneOf, PrecisionProfile, example_of, unspecified_elements
+from opdiff.core.expectation import OneOf, example_of, unspecified_elements
 from opdiff.core.values import widened
 from opdiff.judge.compare import compare_outputs
-from opdiff.oracles.evaluate import evaluate
 
 RULED = tomllib.loads(Path(__file__).with_name("ruled_node_tests.toml").read_text())
 
@@ -50,12 +51,12 @@ def problem_with(test):
     """Why the oracles do not reproduce a test, or None if they do."""
     for inputs, outputs in test.data_sets:
         try:
-            made = evaluate(test.model, plain(list(inputs)), PrecisionProfile(), nominal=True)
+            made = expected(case := Case(test.model, (tuple(plain(list(inputs))),)))
         except (InvalidCase, NoOracle) as error:
             return str(error)
-        theirs = plain(list(outputs))
-        comparisons = compare_outputs(made.outputs, theirs, made.slots)
-        for ours, value, comparison in zip(made.outputs, theirs, comparisons, strict=True):
+        own, theirs = expectations(case), plain(list(outputs))
+        comparisons = compare_outputs(own, theirs, made.slots)
+        for ours, value, comparison in zip(own, theirs, comparisons, strict=True):
             readings = ours.accepted if isinstance(ours, OneOf) else [ours]
             vague = any(unspecified_elements(reading) is not None for reading in readings)
             allowed = comparison.verdict == "agree" and not vague

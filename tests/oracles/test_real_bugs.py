@@ -1,15 +1,15 @@
 """The right value of each real bug's case, and the ruling on each disputed one."""
 
 import pytest
+from helpers import expected, words
 from real_bugs import FOLDER, GRAPHS, real_bugs
 
 from opdiff import assert_agrees
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.judge.compare import compare_outputs
-from opdiff.judge.judge import judge
-from opdiff.judge.question import THOROUGH, Question, ask
+from opdiff.judge.expected import THOROUGH
+from opdiff.judge.runner import Runner
 
 GRAPH_BUGS = real_bugs(GRAPHS)
 BUGS = real_bugs() + GRAPH_BUGS
@@ -27,14 +27,14 @@ def worker():
 
 @each(BUGS)
 def test_the_oracle_gives_the_right_value(bug):
-    question = (ask if bug in GRAPH_BUGS else Question)(bug.case, PrecisionProfile())
-    (made,) = [question, *question.with_effort(THOROUGH).wider()][-1].evaluations
-    verdicts = [
-        result.verdict for result in compare_outputs(made.outputs, bug.expected, made.slots)
-    ]
+    if bug not in GRAPH_BUGS:
+        bug.case.model.graph.name = bug.ops[0]
+    own = expected(bug.case)
+    (widest,) = [own, *own.widened(THOROUGH)][-1].outputs
+    verdicts = [result.verdict for result in compare_outputs(widest, bug.expected, own.slots)]
     assert set(verdicts) == {"agree"}
     assert bug.signs
-    assert set(bug.signs) <= question.traits
+    assert set(bug.signs) <= words(own.traits)
 
 
 @each(BUGS)
@@ -42,14 +42,14 @@ def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
     if worker.facts.version not in bug.fails_on + bug.passes_on:
         pytest.skip("no record of this release")
     worker.refresh()
-    verdict = judge(ask(bug.case, worker.facts.profile), worker, 30).verdict
+    verdict = Runner(worker, 30).judge(expected(bug.case), wait=30).verdict
     assert verdict.is_finding if worker.facts.version in bug.fails_on else verdict == "agree"
 
 
 @each(real_bugs(FOLDER / "disputed"))
 def test_a_disputed_case_is_judged_as_ruled(bug, worker):
     assert bug.ruling
-    assert judge(ask(bug.case, worker.facts.profile), worker, 30).verdict == bug.verdict
+    assert Runner(worker, 30).judge(expected(bug.case), wait=30).verdict == bug.verdict
 
 
 @each([bug for bug in GRAPH_BUGS if "1.32.0" in bug.fails_on])

@@ -2,11 +2,9 @@ from math import inf, log, nan
 
 import numpy as np
 import pytest
-from helpers import expectations, floats, node_case, verdict_on
+from helpers import expectations, expected, floats, node_case, verdict_on, words
 
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import PrecisionProfile
-from opdiff.judge.question import ask
 
 SQUARE = [[[0, 0], [0, 0]]]
 SCORES = [[-1, -2], [-3, -4], [-5, -6]]
@@ -142,5 +140,5 @@ def test_an_invalid_case_is_refused(case, problem):
 @pytest.mark.parametrize(("first", "is_spoilt"), [(1e20, True), (1e19, False)])
 def test_a_square_that_overflows_spoils_a_running_sum_beside_a_larger_one_too(first, is_spoilt):
     x = floats([[[[first]], [[1e21]]]])
-    traits = ask(node_case("y = LRN<size=1>(a)", 13, x), PrecisionProfile()).traits
+    traits = words(expected(node_case("y = LRN<size=1>(a)", 13, x)).traits)
     assert ("larger channels before the window" in traits) is is_spoilt

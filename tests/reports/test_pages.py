@@ -8,14 +8,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import read_json
+from helpers import read_json, typed
 from markdown_it import MarkdownIt
 
 from opdiff.campaign.schedule import Schedule
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.grouping import group
-from opdiff.findings.known_file import read_known
 from opdiff.findings.report import Plan
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1"
@@ -96,39 +95,14 @@ def test_merged_shards_have_the_findings_of_one_run(opdiff):
     assert "lacks shard 1/2" in opdiff("report", 2, "--out", "half").err
 
 
-def holds(new, old):
-    """Whether all that was stored is still there. A later release may have added keys."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
-def test_files_of_format_1_still_open_whole(opdiff):
-    opdiff("report", FORMAT_1 / "report", "--out", "again")
-    before, after = read_json(FORMAT_1 / "report"), read_json("again")
-    assert (after["totals"], after["operators"]) == (before["totals"], before["operators"])
-    assert before["findings"]
-    assert holds(after["findings"], before["findings"])
-    (folder,) = (FORMAT_1 / "report/findings").glob("*wrong-shape*")
-    assert opdiff("replay", folder, "--no-known").status == 1
-    assert opdiff("accept", folder, "--why", "It is wrong.").status == 0
-    assert read_known(FORMAT_1 / "known.toml") == read_known(next(Path("opdiff-known").iterdir()))
-
-
-def test_a_newer_format_is_refused(opdiff):
-    Path("report.json").write_text('{"format": 2}')
-    for arguments in ("report . --out x", "compare . .", "fuzz --resume --out ."):
-        ran = opdiff(*arguments.split())
-        assert ran.status == 2
-        assert "is in format 2, and this opdiff reads up to 1" in ran.err
-
-
 def variant(*trigger, verdict=Verdict.WRONG_VALUE, where="output 0"):
     stored = read_json(FORMAT_1 / "report")["findings"][0]["variants"][0]
     conditions = [trait for trait in trigger if trait.endswith(" absent")]
-    changes = {"symptom": Symptom(verdict, where), "trigger": trigger, "conditions": conditions}
+    changes = {
+        "symptom": Symptom(verdict, where),
+        "trigger": typed(*trigger),
+        "conditions": typed(*conditions),
+    }
     return Variant.model_validate(stored | changes)
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from helpers import read_json
 
-from opdiff.operators.registry import ORACLES
+from opdiff.operators.registry import operators
 from opdiff.strategies.coverage import uncovered
-from opdiff.strategies.registry import GENERATORS
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,9 +20,8 @@ def test_every_operator_version_is_generated_or_left_out_for_a_reason():
 
 
 def test_a_newer_onnx_is_named_and_the_rest_still_runs(opdiff, monkeypatch):
-    monkeypatch.delitem(GENERATORS, "Swish")
-    monkeypatch.setitem(ORACLES, ("", "Abs"), replace(ORACLES["", "Abs"], newest=6))
-    monkeypatch.setitem(GENERATORS, "Abs", replace(GENERATORS["Abs"]))
+    monkeypatch.delitem(operators(), "Swish")
+    monkeypatch.setitem(operators(), "Abs", replace(operators()["Abs"], newest=6))
     listed = opdiff("ops", "--json")
     assert "onnx is newer than opdiff: Abs-13, Swish-24" in listed.err
     assert json.loads(listed.out)["Abs"]["versions"] == [6]

@@ -5,15 +5,14 @@ import os
 import random
 
 import pytest
-from helpers import assert_valid
+from helpers import assert_valid, expected, typed, words
 
 from opdiff.backends.worker.values import encode
 from opdiff.core.dtypes import dtype_name
-from opdiff.core.expectation import PrecisionProfile, Within
-from opdiff.judge.question import FirstLook, Question
+from opdiff.core.expectation import Within
+from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.choices import Choices
-from opdiff.strategies.registry import GENERATORS, operator_names
 from opdiff.strategies.scope import Scope
 
 CASES = int(os.environ.get("OPDIFF_TEST_CASES", "25"))
@@ -27,22 +26,21 @@ def test_cases_and_their_neighbours_are_valid(op):
     for seed in range(CASES):
         rng = random.Random(seed)
         case = scope.build({}, rng.randrange)
-        assert scope.build(case.values).model == case.model
-        assert Question(case, PrecisionProfile()).traits
+        assert scope.build(case.origin.values).model == case.model
+        traits = expected(case).traits
+        assert set(typed(*words(traits))) == traits != set()
         for _ in range(3):
             assert_valid(case)
-            assert max(case.sizes) <= MOST_ELEMENTS
-            name = rng.choice(list(case.choices))
-            case = case.changed({name: rng.choice(case.choices[name].options[:9])})
+            assert max(case.origin.sizes) <= MOST_ELEMENTS
+            name = rng.choice(list(case.origin.choices))
+            case = case.origin.changed({name: rng.choice(case.origin.choices[name].options[:9])})
 
 
 def test_a_first_look_allows_nothing_that_the_full_answer_does_not(op):
     for seed in range(CASES // 2):
         case = Scope(op).build({}, random.Random(seed).randrange)
-        first = FirstLook(case, PrecisionProfile())
-        pairs = zip(
-            first.evaluations[0].outputs, first.in_full().evaluations[0].outputs, strict=True
-        )
+        first = expected(case, quick=True)
+        pairs = zip(first.outputs[0], first.in_full().outputs[0], strict=True)
         for narrow, full in pairs:
             assert type(narrow) is type(full)
             readings = (getattr(answer, "accepted", [answer]) for answer in (narrow, full))
@@ -53,20 +51,20 @@ def test_a_first_look_allows_nothing_that_the_full_answer_does_not(op):
 
 
 def test_the_simplest_case_of_every_version_and_dtype_is_valid(op):
-    generator, scope = GENERATORS[op], Scope(op)
-    for version in generator.versions:
-        for dtype in map(dtype_name, generator.dtypes(version)):
+    operator, scope = operator_of(op), Scope(op)
+    for version in operator.versions:
+        for dtype in map(dtype_name, operator.dtypes(version)):
             case = scope.build({"version": version, "dtype": dtype})
-            assert (case.values["version"], case.values["dtype"]) == (version, dtype)
+            assert (case.origin.values["version"], case.origin.values["dtype"]) == (version, dtype)
             assert_valid(case)
-            assert max(case.sizes) <= 18  # one block of DequantizePacked
+            assert max(case.origin.sizes) <= 18  # one block of DequantizePacked
 
 
 def test_every_attribute_input_and_output_is_generated(op):
-    generator, scope = GENERATORS[op], Scope(op)
-    for version in generator.versions:
+    operator, scope = operator_of(op), Scope(op)
+    for version in operator.versions:
         schema = schema_of(op, version)
-        missing = {("attribute", name) for name in schema.attributes.keys() - generator.left_out}
+        missing = {("attribute", name) for name in schema.attributes.keys() - operator.left_out}
         missing |= {("input", slot) for slot in range(len(schema.inputs))}
         missing |= {("no input", n) for n, formal in enumerate(schema.inputs) if formal.optional}
         missing |= {("output", slot) for slot in range(len(schema.outputs))}

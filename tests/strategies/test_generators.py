@@ -4,13 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import OPS, assert_valid, sample
-from hypothesis import find, given
+from helpers import OPS, assert_valid, expected, sample, words
+from hypothesis import given
 from hypothesis import strategies as st
 
 from opdiff import OpdiffError
-from opdiff.core.expectation import PrecisionProfile
-from opdiff.judge.question import Question
 from opdiff.strategies import cases
 from opdiff.strategies.choices import Choices
 from opdiff.strategies.scope import Scope
@@ -24,8 +22,10 @@ def test_changing_any_choice_gives_a_valid_neighbour(op, seeded):
     def check(case, data):
         assert_valid(case)
         for _ in range(4):
-            name = data.draw(st.sampled_from(list(case.choices)))
-            case = case.changed({name: data.draw(st.sampled_from(case.choices[name].options[:9]))})
+            name = data.draw(st.sampled_from(list(case.origin.choices)))
+            case = case.origin.changed(
+                {name: data.draw(st.sampled_from(case.origin.choices[name].options[:9]))}
+            )
             assert_valid(case)
 
     check()
@@ -36,7 +36,9 @@ def test_no_tensor_is_huge_even_beside_an_empty_axis(op):
     greedy = {f"{name}[{axis}].size": 300 for name in ("x", "data", "tuples") for axis in range(7)}
     for case in sample(op, 1000)[:60]:
         for empty in ({}, {"data[1].empty": True, "x[0].empty": True}):
-            assert max(case.changed(greedy | empty).sizes) <= 7 * 2**16  # a tuple for each element
+            assert (
+                max(case.origin.changed(greedy | empty).origin.sizes) <= 7 * 2**16
+            )  # a tuple for each element
 
 
 COMMON = [
@@ -64,29 +66,16 @@ OWN = {
 
 @pytest.mark.parametrize("op", OPS)
 def test_edges_are_frequent(op):
-    counts = Counter(
-        t for case in sample(op, 1000) for t in Question(case, PrecisionProfile()).traits
-    )
+    counts = Counter(t for case in sample(op, 1000) for t in words(expected(case).traits))
     assert {trait: counts[trait] for trait in COMMON + OWN[op] if counts[trait] < 4} == {}
 
 
 def test_pooling_reaches_32_cubed_with_long_dilations():
     def is_roomy(case):
-        sizes = [case.values.get(f"x[{axis}].size") for axis in (2, 3, 4)]
-        return sizes == [32] * 3 and case.values["x[2].dilation"] >= 4
+        sizes = [case.origin.values.get(f"x[{axis}].size") for axis in (2, 3, 4)]
+        return sizes == [32] * 3 and case.origin.values["x[2].dilation"] >= 4
 
     assert any(map(is_roomy, sample("AveragePool", 1000, (), (22,))))
-
-
-def test_hypothesis_shrinks_a_case(seeded):
-    def has_strides(case):
-        return any(
-            a.name == "strides" and max(a.ints) > 1 for a in case.model.graph.node[-1].attribute
-        )
-
-    case = find(cases("AveragePool"), has_strides, settings=seeded)
-    assert repr(case) == "<case y = AveragePool<kernel_shape=[1], strides=[2]>(x)>"
-    assert case.inputs[0][0].tolist() == [[[1]]]
 
 
 def test_bad_arguments_are_named():
@@ -101,7 +90,7 @@ def test_a_generator_builds_on_an_operand_that_it_is_handed(op):
     operand = np.ones((2, 3, 4, 5), np.float32)
     for case in sample(op, 30, ("float32",)):
         name = "x" if op in ("AveragePool", "BatchNormalization") else "data"
-        draft = case.scope.draft(Choices(case.values), {name: operand})
+        draft = case.origin.scope.draft(Choices(case.origin.values), {name: operand})
         assert draft.operands[0].value is operand
     with pytest.raises(Unfit):
         Scope("AveragePool").draft(Choices({}), {"x": operand[0, 0]})

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from helpers import expected, words
 from hypothesis import given
 from onnx import checker
 
@@ -25,7 +26,6 @@ from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_oper
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.graph.sketch import Sketch
-from opdiff.traits.graph import graph_traits
 
 PROFILE = PrecisionProfile()
 
@@ -50,7 +50,7 @@ def test_what_was_traced_while_growing_is_what_the_written_model_gives():
     for case in sample()[:120]:
         afresh = traces_of(Case(case.model, case.inputs), PROFILE)
         for name in (info.name for info in case.model.graph.output):
-            for own, other in zip(case.traces, afresh, strict=True):
+            for own, other in zip(traces_of(case, PROFILE), afresh, strict=True):
                 if isinstance(value := example_of(own.values[name]), np.ndarray):
                     assert same(value, example_of(other.values[name])), case
 
@@ -63,7 +63,7 @@ def test_a_seed_decides_the_graph():
 def test_every_kind_of_structure_is_met():
     seen = Counter()
     for case in sample():
-        traits = graph_traits(case, case.traces[0].steps)
+        traits = words(expected(case).traits)
         seen.update({trait.rpartition(": ")[2] for trait in traits})
         seen["several outputs"] += len(case.model.graph.output) > 1
     wanted = (
@@ -75,7 +75,9 @@ def test_every_kind_of_structure_is_met():
 
 def test_values_stay_meaningful():
     values = [
-        example_of(c.traces[0].values[o.name]) for c in sample() for o in c.model.graph.output
+        example_of(traces_of(c, PROFILE)[0].values[o.name])
+        for c in sample()
+        for o in c.model.graph.output
     ]
     numbers = [
         v for v in values if isinstance(v, np.ndarray) and v.dtype.kind == "f" and v.size > 1

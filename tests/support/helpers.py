@@ -21,8 +21,11 @@ from opdiff.core.errors import InvalidCase
 from opdiff.core.expectation import PrecisionProfile, example_of
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import folder_files
+from opdiff.findings.format1 import trait_in
 from opdiff.judge.compare import compare
-from opdiff.oracles.evaluate import evaluate
+from opdiff.judge.expected import Expected
+from opdiff.oracles.trace import traces_of
+from opdiff.reports.wording import trait_words
 from opdiff.strategies.scope import scopes
 
 SUPPORT = Path(__file__).parent
@@ -66,13 +69,26 @@ def graph_case(graph, opset, *inputs):
 def steps_and_results(op, count=6000, dtypes=("float32", "float64")):
     """Generated cases, each with its node as the oracle met it and its expectations by slot."""
     for case in sample(op, count, dtypes, inside=None):
-        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
-        results = dict(zip(evaluation.slots, evaluation.outputs, strict=True))
-        yield case, evaluation.steps[0], results
+        own = expected(case)
+        yield case, own.steps[0], dict(zip(own.slots, own.outputs[0], strict=True))
+
+
+def expected(case, **options):
+    return Expected(case, PrecisionProfile(), **options)
 
 
 def expectations(case, run=0):
-    return evaluate(case.model, case.inputs[run], PrecisionProfile()).outputs
+    """Of each output's last node alone."""
+    trace = traces_of(case, PrecisionProfile())[run]
+    return [trace.values[info.name] for info in case.model.graph.output]
+
+
+def words(traits):
+    return set(map(trait_words, traits))
+
+
+def typed(*texts):
+    return list(map(trait_in, texts))
 
 
 def assert_valid(case):

@@ -15,7 +15,7 @@ KERNELS = {"Abs": np.abs, "Neg": np.negative, "Add": np.add, "Floor": np.floor}
 
 class Mock(Runtime):
     def is_compatible(self, model):
-        return model.graph.name in ("test", "graph", "g", "Fatal", *KERNELS)
+        return model.graph.name in ("test", "graph", "g", "mine.Fatal", *KERNELS)
 
 
 def mock(spoil):

@@ -6,12 +6,11 @@ import random
 import numpy as np
 import pytest
 import torch
+from helpers import expected
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.judge.compare import compare
-from opdiff.oracles.evaluate import evaluate
 from opdiff.strategies.scope import scopes
 
 
@@ -131,7 +130,7 @@ def test_against_torch(op, function, dtypes, floor):
     (scope,), agreed = scopes([op], dtypes, ()), 0
     for seed in range(200):
         case = scope.build(PLAIN, random.Random(seed).randrange)
-        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
+        evaluation = expected(case)
         step = evaluation.steps[0]
         arrays = [x for x in step.inputs if x is not None]
         # PyTorch has no bfloat16 from NumPy, and its own ways with NaN and empty tensors.

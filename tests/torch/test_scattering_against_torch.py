@@ -3,11 +3,9 @@
 from collections import Counter
 
 import torch
-from helpers import sample
+from helpers import expected, sample
 
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.judge.compare import compare
-from opdiff.oracles.evaluate import evaluate
 
 REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
@@ -22,7 +20,7 @@ def torch_scatter(data, indices, updates, axis, reduction):
 def test_scatter_elements():
     agreed = Counter()
     for case in sample("ScatterElements", 800, ("float16", "float32", "int32"), (29,)):
-        evaluation = evaluate(case.model, case.inputs[0], PrecisionProfile())
+        evaluation = expected(case)
         step = evaluation.steps[0]
         got = torch_scatter(*map(torch.tensor, step.inputs), **step.attributes)
         verdict = compare(evaluation.results[0], got.numpy()).verdict

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unittest
 from collections.abc import Mapping
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, Callable, NamedTuple
 
 from .values import Message, decode
 
@@ -19,39 +19,48 @@ class Optimization(NamedTuple):
 
 
 OFF, ALL = Optimization("off"), Optimization("all")
+# For the questions that need a model, but are not about it.
+ANY_MODEL = (
+    '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+)
 
 
 class Unusable(Exception):
     """The backend cannot be tested at all. The message tells the user why."""
 
 
-class Adapter(Protocol):
-    name: str
-    version: str
-    provider: str
-    levels: tuple[str, ...]  # of optimization, lowest first; none if it cannot be turned off
-    computes_in: tuple[tuple[str, str], ...] | None  # its precision profile; None for the usual
-    workarounds: Mapping[str, str]  # the code that selects each level, or turns optimizers off
+class Adapter:
+    """Its defaults suit a runtime with no providers, and no optimizer to turn off."""
 
-    def load(
-        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
-    ) -> Run:
+    name = version = provider = ""
+    levels: tuple[str, ...] = ()  # of optimization, lowest first
+    computes_in: tuple[tuple[str, str], ...] | None = None  # its precision profile, if unusual
+    workarounds: Mapping[str, str] = {}  # the code that selects a level, or turns optimizers off
+
+    def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         """A session of a model or its file, as a function from the inputs `names` to outputs."""
+        raise NotImplementedError
 
-    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
-        """The model as the runtime would run it. Asked only of one that has levels."""
-
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
-        """The name and family of each that can be turned off, the most specific first. Likewise."""
-
-    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+    def check_options(self, model: bytes, how: Optimization) -> Checked:
         """Tries the user's options, on a model that any runtime has a kernel for."""
+        return error_of(lambda: self.load(model, how, 1, [])), []
+
+    def rewritten(self, model: bytes, how: Optimization) -> bytes:
+        """The model as the runtime would run it."""
+        return model
+
+    def optimizers(self, model: bytes, how: Optimization) -> list[tuple[str, str]]:
+        """The name and family of each that can be turned off, the most specific first."""
+        return []
 
     def take(self, message: Message) -> Any:
         """An input in the form that the session wants."""
+        return decode(message)
 
     def limit_behind(self, error: Exception) -> str | None:
-        """The runtime's declared limit that an error stands for, or None if it is no such thing."""
+        """The declared limit that an error stands for, or None if the error is a failure."""
+        is_limit = isinstance(error, (NotImplementedError, unittest.SkipTest))
+        return (str(error) or type(error).__name__) if is_limit else None
 
 
 def error_of(attempt: Callable[[], object]) -> str:
@@ -60,45 +69,3 @@ def error_of(attempt: Callable[[], object]) -> str:
     except Exception as error:
         return str(error) or type(error).__name__
     return ""
-
-
-class PlainAdapter:
-    """The common part of those that have no providers and no optimizer to turn off."""
-
-    name = version = provider = ""
-    levels: tuple[str, ...] = ()
-    computes_in: tuple[tuple[str, str], ...] | None = None
-    workarounds: Mapping[str, str] = {}
-
-    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
-        return model
-
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
-        return []
-
-    def take(self, message: Message) -> Any:
-        return decode(message)
-
-    def limit_behind(self, error: Exception) -> str | None:
-        if isinstance(error, (NotImplementedError, unittest.SkipTest)):
-            return str(error) or type(error).__name__
-        return None
-
-
-def create(settings: dict[str, Any]) -> Adapter:
-    name, options = settings["backend"], settings["options"]
-    if settings["transform"]:
-        from .transform_adapter import Transform
-
-        return Transform(settings["transform"], options)
-    if name == "onnxruntime":
-        from .onnxruntime.adapter import OnnxRuntime
-
-        return OnnxRuntime(settings["provider"], settings["library"], options)
-    if ":" not in name:
-        from .runtime_adapter import Runtime
-
-        return Runtime(name, options)
-    from .module_adapter import ModuleBackend
-
-    return ModuleBackend(name, options)

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Callable
 
-from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable, error_of
+from .adapter import Adapter, Checked, Optimization, Run, Unusable, error_of
 from .values import Unsupported
 
 
@@ -45,7 +45,7 @@ def check_keywords(function: Callable[..., Any], options: dict[str, Any]) -> Che
     return refusal, [key for key in options if key not in signature.parameters]
 
 
-class ModuleBackend(PlainAdapter):
+class ModuleBackend(Adapter):
     def __init__(self, spec: str, options: dict[str, str]) -> None:
         import onnx
 
@@ -57,12 +57,10 @@ class ModuleBackend(PlainAdapter):
         if (profile := getattr(self._backend, "computes_in", None)) is not None:
             self.computes_in = tuple((str(given), str(used)) for given, used in profile.items())
 
-    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+    def check_options(self, model: bytes, how: Optimization) -> Checked:
         return check_keywords(self._backend.prepare, self._options)
 
-    def load(
-        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
-    ) -> Run:
+    def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         proto = self._parse(model) if isinstance(model, bytes) else self._read(model)
         output_names = [info.name for info in proto.graph.output]
         is_compatible = getattr(self._backend, "is_compatible", None)

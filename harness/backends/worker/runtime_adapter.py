@@ -6,11 +6,11 @@ import importlib
 import re
 from importlib import metadata
 
-from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable, error_of
+from .adapter import Adapter, Optimization, Run, Unusable
 from .runtimes import RUNTIMES
 
 
-class Runtime(PlainAdapter):
+class Runtime(Adapter):
     def __init__(self, name: str, options: dict[str, str]) -> None:
         self.name, self._options, self._runtime = name, options, RUNTIMES[name]
         package = self._runtime.package
@@ -23,15 +23,9 @@ class Runtime(PlainAdapter):
             raise Unusable(f"backend {name!r} takes no --option")
         self.version, self.computes_in = metadata.version(package), self._runtime.computes_in
 
-    def load(
-        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
-    ) -> Run:
+    def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         run: Run = self._runtime.module.start(model, names, self._options)
         return run
-
-    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
-        """OpenVINO, which alone takes any, refuses a property that it does not know."""
-        return error_of(lambda: self.load(model, optimization, 1, [])), []
 
     def limit_behind(self, error: Exception) -> str | None:
         text = f"{type(error).__name__}: {error}"

@@ -9,7 +9,21 @@ from typing import Any
 
 from . import heap, machine, wire
 from .adapter import Adapter, Optimization
+from .module_adapter import ModuleBackend
+from .runtime_adapter import Runtime
+from .transform_adapter import Transform
 from .values import Message, Unsupported, encode
+
+
+def create(settings: dict[str, Any]) -> Adapter:
+    name, options = settings["backend"], settings["options"]
+    if settings["transform"]:
+        return Transform(settings["transform"], options)
+    if name != "onnxruntime":
+        return (ModuleBackend if ":" in name else Runtime)(name, options)
+    from .onnxruntime.adapter import OnnxRuntime
+
+    return OnnxRuntime(settings["provider"], settings["library"], options)
 
 
 def greeting(adapter: Adapter) -> Message:

@@ -16,7 +16,7 @@ import traceback
 from typing import Any, NoReturn
 
 from . import wire
-from .adapter import Adapter, Unusable, create
+from .adapter import Adapter, Unusable
 
 
 def main(role: str, descriptor: int) -> None:
@@ -27,7 +27,7 @@ def main(role: str, descriptor: int) -> None:
         if role == "supervisor":
             _start(channel, settings)
         else:
-            from .serve import greeting, serve
+            from .serve import create, greeting, serve
 
             serve(adapter := create(settings), channel, greeting(adapter), role == "dirty child")
     os._exit(0)  # the runtime's threads must not keep us alive
@@ -39,7 +39,7 @@ def _channel(descriptor: int) -> wire.Channel:
 
 def _start(control: wire.Channel, settings: dict[str, Any]) -> None:
     try:
-        from .serve import greeting  # with NumPy, whose threads do survive a fork
+        from .serve import create, greeting  # with NumPy, whose threads do survive a fork
 
         threads = _thread_count()
         adapter = create(settings)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .adapter import Checked, Optimization, PlainAdapter, Run, Unusable
+from .adapter import Adapter, Checked, Optimization, Run, Unusable
 from .converter_limits import is_refusal
 from .module_adapter import check_keywords, imported, keywords
 
 
-class Transform(PlainAdapter):
+class Transform(Adapter):
     def __init__(self, spec: str, options: dict[str, str]) -> None:
         import onnx.version_converter
 
@@ -18,19 +18,17 @@ class Transform(PlainAdapter):
         self._read = onnx.load
         self._is_converter = self._function is onnx.version_converter.convert_version
 
-    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+    def check_options(self, model: bytes, how: Optimization) -> Checked:
         return check_keywords(self._function, self._options)
 
-    def load(
-        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
-    ) -> Run:
+    def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         """Its one output is the new model, for the oracles to run."""
         import numpy as np
 
-        rewritten = np.frombuffer(self.rewritten(model, optimization), np.uint8)
+        rewritten = np.frombuffer(self.rewritten(model, how), np.uint8)
         return lambda inputs: [rewritten]
 
-    def rewritten(self, model: bytes | str, optimization: Optimization) -> bytes:
+    def rewritten(self, model: bytes | str, how: Optimization) -> bytes:
         proto = self._read(model) if isinstance(model, str) else self._model.FromString(model)
         result = self._function(proto, **self._options)
         result = result[0] if isinstance(result, tuple) and result else result  # with a flag

@@ -10,10 +10,9 @@ from opdiff.core.dtypes import dtype_of
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, example_of, settled
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, about, contents, count_traits, holding, several, that
 
 _MOST_TRIPS = 10_000
 
@@ -173,12 +172,17 @@ def _batched_scan(
     "Scan",
     "SequenceMap",
     "Identity",
-    enabling="body with an initializer|several (outputs|scan inputs)"
-    "|(trips|iterations)>1|(Add|Less|Concat) in body",
-    implies={".* in use": ".* set"},
-    replaces=".* has .*|num_scan_inputs.*|empty .*",
+    enabling=[
+        "body with an initializer",
+        "several outputs",
+        "several scan inputs",
+        *several("trips", "iterations"),
+        *(f"{op} in body" for op in ("Add", "Less", "Concat")),
+    ],
+    implies=[(that("in use"), that("set"))],
+    replaces=[contents(), about("num_scan_inputs"), that("empty")],
 )
-def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]:
+def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
     bodies = [value for value in attributes.values() if isinstance(value, GraphProto)]
     for body in bodies:
         given = {info.name for info in body.input}
@@ -186,13 +190,13 @@ def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]
             given | {t.name for t in body.initializer} | {o for n in body.node for o in n.output}
         )
         returned = [info.name for info in body.output]
-        facts = {
+        facts: Facts = {
             "body reads an outer value": any(set(node.input) - local for node in body.node),
             "body returns its input": given & set(returned),
             "body with an initializer": body.initializer,
             "several outputs": len(step.node.output) > 1,
         }
-        yield from (fact for fact, holds in facts.items() if holds)
+        yield from holding(facts)
         yield from (f"{node.op_type} in body" for node in body.node if node.op_type != "Identity")
     infos = (*step.graph.output, *(info for body in bodies for info in body.output))
     yield from (
@@ -206,18 +210,18 @@ def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]
     ):
         yield "optional without a value"
     if any(isinstance(value, np.ndarray) and not value.size for value in inputs):
-        yield "empty tensor"
+        yield Trait("tensor", "empty")
     yield from _iteration_traits(step, inputs, attributes)
 
 
-def _iteration_traits(step: Step, inputs: Sequence[Any], given: dict[str, Any]) -> Iterator[str]:
-    match step.node.op_type:
+def _iteration_traits(step: Step, inputs: Sequence[Any], given: dict[str, Any]) -> Iterator[Fact]:
+    match step.op:
         case "If" if not np.all(inputs[0]):
             yield "else branch"
         case "Loop":
             (trips, condition), carried = [*inputs, None, None][:2], inputs[2:]
             never = any(value is not None and np.all(value <= 0) for value in (trips, condition))
-            yield from ["no iterations"] if never else []
+            yield from [Trait("iterations", "no")] if never else []
             if trips is not None and not never:
                 yield from count_traits("trips", min(int(trips.item()), 8))
             if len(given["body"].output) > 1 + len(carried):
@@ -226,8 +230,8 @@ def _iteration_traits(step: Step, inputs: Sequence[Any], given: dict[str, Any]) 
                 yield "body's condition to be ignored"
         case "Scan":
             last = inputs[-1]
-            axis = 1 if step.schema.version == 8 else given.get("scan_input_axes", [0])[-1]
+            axis = 1 if step.schema.version == 8 else (given.get("scan_input_axes") or [0])[-1]
             yield from count_traits("iterations", last.shape[axis])
             lists = {name: value for name, value in given.items() if isinstance(value, list)}
-            yield from (f"{name} in use" for name, value in lists.items() if any(value))
+            yield from (Trait(name, "in use") for name, value in lists.items() if any(value))
             yield from ["several scan inputs"] * (given["num_scan_inputs"] > 1)

@@ -8,9 +8,8 @@ from onnx import GraphProto
 
 from opdiff.core.expectation import Expectation, Unspecified
 from opdiff.core.values import Array, Value
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
-from opdiff.traits.node import count_traits
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.traits import Fact, count_traits
 
 
 @oracle("SequenceEmpty", newest=11)
@@ -119,8 +118,8 @@ def optional_has_element(ctx: Context, value: Value = None) -> Array:
 
 
 @traits("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceConstruct", "SequenceLength")
-def position_traits(step: Step, *inputs: Any) -> Iterator[str]:
-    if step.node.op_type == "SequenceConstruct":
+def position_traits(step: Step, *inputs: Any) -> Iterator[Fact]:
+    if step.op == "SequenceConstruct":
         yield from count_traits("inputs", len(inputs))
     elif len(inputs) == len(step.schema.inputs) > 1 and inputs[-1] is not None:
         position, length = int(inputs[-1].item()), len(inputs[0])
@@ -129,7 +128,7 @@ def position_traits(step: Step, *inputs: Any) -> Iterator[str]:
 
 
 @traits("SplitToSequence")
-def split_traits(step: Step, x: Array, split: Array | None = None, **given: int) -> Iterator[str]:
+def split_traits(step: Step, x: Array, split: Array | None = None, **given: int) -> Iterator[Fact]:
     if split is not None:
         yield from ["list of parts"] * split.ndim
         yield from ["part of length 0"] * bool((split == 0).any())
@@ -138,6 +137,6 @@ def split_traits(step: Step, x: Array, split: Array | None = None, **given: int)
 
 
 @traits("Optional", "OptionalGetElement", "OptionalHasElement")
-def optional_traits(step: Step, value: Value = None, **given: object) -> Iterator[str]:
+def optional_traits(step: Step, value: Value = None, **given: object) -> Iterator[Fact]:
     if any(info.type.HasField("optional_type") for info in step.graph.input):
         yield "optional without a value" if value is None else "optional with a value"

@@ -14,7 +14,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, DType
 from opdiff.core.expectation import Expectation, OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
+from opdiff.operators import Context, oracle, require, traits
 from opdiff.oracles.bounds import Approx, Precision, working_precision
 from opdiff.oracles.elementary import erf, exp, maximum, minimum, sigmoid, softplus, tanh
 from opdiff.oracles.onnx.elementwise.unary import function_traits

@@ -11,8 +11,7 @@ import numpy as np
 from opdiff.core.dtypes import DType, integer_range, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, precision_of, working_precision
 from opdiff.oracles.elementary import elementary
 from opdiff.oracles.onnx.elementwise.exact import (
@@ -24,7 +23,7 @@ from opdiff.oracles.onnx.elementwise.exact import (
     require_alike,
     selected,
 )
-from opdiff.traits.node import broadcast_traits, count_traits
+from opdiff.traits import Fact, Trait, broadcast_traits, compared, contents, count_traits, more
 
 _RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Sum": operator.add}
 # The exponents for which runtimes have code of their own.
@@ -161,25 +160,25 @@ def total(ctx: Context, *operands: Array) -> Within:
     return terms.mean(lambda array: array.sum(0), count, count).stored(dtype)
 
 
-def operand_traits(**operands: Array) -> Iterator[str]:
+def operand_traits(**operands: Array) -> Iterator[Fact]:
     """How operands broadcast. The size that matters to a kernel is the result's."""
     yield from broadcast_traits(**{name: operand.shape for name, operand in operands.items()})
     size = int(np.prod(common_shape(*operands.values())))
     yield from count_traits("size", size) if size else ()
 
 
-BROADCASTING: dict[str, Any] = {"replaces": "size[=>].*"}
+BROADCASTING: dict[str, Any] = {"replaces": compared("size")}
 
 
-@traits("Add", "Sub", "Mul", "Div", "Mod", implies={"lowest by -1": ". has .*"}, **BROADCASTING)
-def arithmetic_traits(step: Step, a: Array, b: Array, **attributes: Any) -> Iterator[str]:
+@traits("Add", "Sub", "Mul", "Div", "Mod", implies=[("lowest by -1", contents())], **BROADCASTING)
+def arithmetic_traits(step: Step, a: Array, b: Array, **attributes: Any) -> Iterator[Fact]:
     yield from operand_traits(A=a, B=b)
-    if step.node.op_type == "Mod" and _lowest_by_minus_one(a, b):
+    if step.op == "Mod" and _lowest_by_minus_one(a, b):
         yield "lowest by -1"
 
 
-@traits("Pow", implies={"power>=.*|long odd exponent": "[XY] has .*"}, **BROADCASTING)
-def power_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
+@traits("Pow", implies=[([more("power"), "long odd exponent"], contents())], **BROADCASTING)
+def power_traits(step: Step, x: Array, y: Array) -> Iterator[Fact]:
     yield from operand_traits(X=x, Y=y)
     if y.size and (y == y.flat[0]).all() and float(y.flat[0]) in SPECIAL_EXPONENTS:
         yield f"exponent is {float(y.flat[0]) + 0:g}"
@@ -188,13 +187,13 @@ def power_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
     if is_integer(x.dtype):
         sizes = np.abs(np.power(x.astype(float), y.astype(float)))
         largest = sizes[sizes <= integer_range(x.dtype)[1]].max(initial=0)
-        yield from (f"power>=2^{bits}" for bits in (24, 53) if largest >= 2.0**bits)
+        yield from (Trait("power", ">=", 2**bits) for bits in (24, 53) if largest >= 2.0**bits)
 
 
 @traits("Max", "Min", "Sum", "Mean", **BROADCASTING)
-def variadic_traits(step: Step, first: Array, *others: Array) -> Iterator[str]:
+def variadic_traits(step: Step, first: Array, *others: Array) -> Iterator[Fact]:
     for other in others or (first,):
         yield from operand_traits(**{"first input": first, "later input": other})
-    yield from (f"inputs>{count}" for count in (2, 3) if len(others) >= count)
+    yield from (Trait("inputs", ">", count) for count in (2, 3) if len(others) >= count)
     if not others:
         yield "one input"

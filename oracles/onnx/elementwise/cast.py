@@ -21,10 +21,10 @@ from opdiff.core.dtypes import (
 )
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, settled
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.elementwise.numerals import parsed, written
+from opdiff.traits import Fact, Facts, Trait, about, contents, that
 
 E8M0 = DTYPES["float8_e8m0fnu"]
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
@@ -156,22 +156,26 @@ def type_kind(dtype: DType) -> str:
 @traits(
     "Cast",
     "CastLike",
-    replaces="(to|target_type) dtype=.*|to set|target_type has .*",
-    implies={
-        "to dtype=.*": "to (an? .*|text|bool)",
-        "dtype=.*": "from .*",
-        "casts .*": "input has .*",
-        "spells .*": "casts to a subnormal",
-        "idle saturate": "saturate.*",
-        "idle round_mode": "round_mode.*",
-        "two roundings differ from one": "casts .*|input has .*|saturate.*",
-    },
-    same={"^round_mode=(down|nearest)$": "round_mode set"},
+    replaces=[about("to dtype", "target_type dtype"), Trait("to", "set"), contents("target_type")],
+    implies=[
+        (about("to dtype"), that("kind", "to")),
+        (about("dtype"), about("from")),
+        (about("casts"), contents("input")),
+        ("spells a subnormal float64", Trait("casts", "kind", "to a subnormal")),
+        ("idle saturate", about("saturate")),
+        ("idle round_mode", about("round_mode")),
+        ("two roundings differ from one", [about("casts", "saturate"), contents("input")]),
+    ],
+    same=[
+        (Trait("round_mode", "=", mode), Trait("round_mode", "set")) for mode in ("down", "nearest")
+    ],
 )
-def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: Any) -> Iterator[str]:
+def cast_traits(
+    step: Step, x: Array, like: Any = None, to: int = 0, **given: Any
+) -> Iterator[Fact]:
     dtype = dtype_of(to) if like is None else like.dtype
-    yield from (f"to dtype={dtype_name(dtype)}", f"to {type_kind(dtype)}")
-    yield f"from {type_kind(x.dtype)}"
+    yield from (Trait("to dtype", "=", dtype_name(dtype)), Trait("to", "kind", type_kind(dtype)))
+    yield Trait("from", "kind", type_kind(x.dtype))
     if not given.get("saturate", 1) and not dtype.name.startswith("float8"):
         yield "idle saturate"
     if given.get("round_mode", "up") != "up" and dtype != E8M0:
@@ -186,22 +190,24 @@ def cast_traits(step: Step, x: Array, like: Any = None, to: int = 0, **given: An
     if read is None or not (is_float(dtype) or is_integer(dtype)):
         return
     numbers = _without_rounding(read)
-    facts = {"casts infinity": np.isinf(numbers)}
+    facts: Facts = {Trait("casts", "kind", "infinity"): np.isinf(numbers)}
     numbers = numbers[np.isfinite(numbers)]
     if x.dtype == STRING:
         facts["spells a subnormal float64"] = (numbers != 0) & (abs(numbers) < 2.0**-1022)
     if is_integer(dtype):
         low, high = map(float, integer_range(dtype))
-        facts["casts a tie"] = numbers % 1 == 0.5
+        facts[Trait("casts", "kind", "a tie")] = numbers % 1 == 0.5
     else:
         info = float_info(dtype)
         low, high, rounded = float(info.min), float(info.max), nearest(numbers, dtype)
         opposite = 2 * numbers - rounded
-        facts["casts a tie"] = (rounded != numbers) & (nearest(opposite, dtype) == opposite)
-        facts["casts to a subnormal"] = (numbers != 0) & (
+        facts[Trait("casts", "kind", "a tie")] = (rounded != numbers) & (
+            nearest(opposite, dtype) == opposite
+        )
+        facts[Trait("casts", "kind", "to a subnormal")] = (numbers != 0) & (
             abs(numbers) < float(info.smallest_normal)
         )
-    facts["casts out of range"] = (numbers < low) | (numbers > high)
+    facts[Trait("casts", "kind", "out of range")] = (numbers < low) | (numbers > high)
     yield from (fact for fact, holds in facts.items() if holds.any())
 
 

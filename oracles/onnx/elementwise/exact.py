@@ -8,7 +8,7 @@ from opdiff.core.dtypes import bit_width
 from opdiff.core.errors import InvalidCase
 from opdiff.core.expectation import IMPRECISE_MULTIPLE, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import exactly, precision_of
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from opdiff.core.dtypes import bit_width
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.onnx.elementwise.arithmetic import BROADCASTING, operand_traits
 from opdiff.oracles.onnx.elementwise.exact import common_shape, require_alike
+from opdiff.traits import Fact, contents
 
 COMPARISONS = {
     "Equal": np.equal,
@@ -74,19 +74,19 @@ def is_inf(ctx: Context, x: Array, *, detect_negative: int, detect_positive: int
 
 
 @traits(*COMPARISONS, *BITWISE, **BROADCASTING)
-def binary_traits(step: Step, a: Array, b: Array) -> Iterator[str]:
+def binary_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
     yield from operand_traits(A=a, B=b)
-    if step.node.op_type in COMPARISONS and np.any(a == b):
+    if step.op in COMPARISONS and np.any(a == b):
         yield "tie"
 
 
-@traits("BitShift", implies={"shift by the width or more": "Y has .*"}, **BROADCASTING)
-def bit_shift_traits(step: Step, x: Array, y: Array, **attributes: Any) -> Iterator[str]:
+@traits("BitShift", implies=[("shift by the width or more", contents("Y"))], **BROADCASTING)
+def bit_shift_traits(step: Step, x: Array, y: Array, **attributes: Any) -> Iterator[Fact]:
     yield from operand_traits(X=x, Y=y)
     if (y >= bit_width(x.dtype)).any():
         yield "shift by the width or more"
 
 
 @traits("Where", **BROADCASTING)
-def where_traits(step: Step, condition: Array, x: Array, y: Array) -> Iterator[str]:
+def where_traits(step: Step, condition: Array, x: Array, y: Array) -> Iterator[Fact]:
     yield from operand_traits(condition=condition, X=x, Y=y)

@@ -10,8 +10,7 @@ import numpy as np
 from opdiff.core.dtypes import float_info, integer_range, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
 from opdiff.oracles.onnx.elementwise.activations import Body
 from opdiff.oracles.onnx.elementwise.arithmetic import BROADCASTING, operand_traits, ring
@@ -23,6 +22,7 @@ from opdiff.oracles.onnx.elementwise.exact import (
     require_alike,
     selected,
 )
+from opdiff.traits import Fact, about, contents
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -128,12 +128,12 @@ def _clipped(x: Array, low: Array | None, high: Array | None, float32_defaults: 
 
 
 @traits("PRelu", **BROADCASTING)
-def prelu_traits(step: Step, x: Array, slope: Array) -> Iterator[str]:
+def prelu_traits(step: Step, x: Array, slope: Array) -> Iterator[Fact]:
     yield from operand_traits(X=x, slope=slope)
 
 
-@traits("ThresholdedRelu", "Shrink", implies={"finer than float32": ".* has .*|bias.*"})
-def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[str]:
+@traits("ThresholdedRelu", "Shrink", implies=[("finer than float32", [contents(), about("bias")])])
+def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[Fact]:
     limit = attributes.get("lambd", attributes.get("alpha", 0))
     if (np.abs(x.astype(float)) == abs(limit)).any():
         yield "on the threshold"
@@ -146,6 +146,6 @@ def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[str]
 
 
 @traits("Clip")
-def clip_traits(step: Step, x: Array, *inputs: Any, **attributes: float) -> Iterator[str]:
+def clip_traits(step: Step, x: Array, *inputs: Any, **attributes: float) -> Iterator[Fact]:
     if _crossed(*_limits(x, inputs, attributes)):
         yield "min above max"

@@ -8,8 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import is_float, is_integer
 from opdiff.core.expectation import Expectation, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
 from opdiff.oracles.elementary import elementary, erf, exp, log, tanh
 from opdiff.oracles.onnx.elementwise.arithmetic import div, exact_where
@@ -19,6 +18,7 @@ from opdiff.oracles.onnx.elementwise.exact import (
     negative_zero,
     overflowed,
 )
+from opdiff.traits import Fact, Trait
 
 _ROUNDINGS = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.rint}
 _SHARED = {"Exp": exp, "Log": log, "Tanh": tanh, "Erf": erf}
@@ -123,13 +123,13 @@ def periodic(ctx: Context, x: Array) -> Within:
 
 
 @traits(*_SHARED, *_NEAR_ZERO, *_CANCELLING, *_PERIODIC)
-def function_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
+def function_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[Fact]:
     """Approximations saturate or change their method well below the first generic magnitude."""
     if is_float(x.dtype) and (np.isfinite(x) & (np.abs(x) >= 16)).any():
-        yield f"{step.schema.inputs[0].name} has magnitude>=2^4"
+        yield Trait(step.schema.inputs[0].name, "reaches", 16)
 
 
 @traits("Round")
-def round_traits(step: Step, x: Array) -> Iterator[str]:
+def round_traits(step: Step, x: Array) -> Iterator[Fact]:
     if (x.astype(float) % 1 == 0.5).any():
         yield "tie"

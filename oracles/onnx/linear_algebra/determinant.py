@@ -6,10 +6,9 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Trait, about, count_traits
 
 
 @oracle("Det", newest=22)
@@ -40,7 +39,7 @@ def det(ctx: Context, x: Array) -> Expectation:
     return result.unknown_where(~finite).stored(x.dtype, unstable=(expanded,) * (order <= 4))
 
 
-@traits("Det", replaces="size.*|several long axes")
-def det_traits(step: Step, x: Array) -> Iterator[str]:
+@traits("Det", replaces=[about("size"), "several long axes"])
+def det_traits(step: Step, x: Array) -> Iterator[Fact]:
     yield from count_traits("order", x.shape[-1]) if x.shape[-1] != 1 else []
-    yield from ["batch>1"] if np.prod(x.shape[:-2]) > 1 else []
+    yield from [Trait("batch", ">", 1)] if np.prod(x.shape[:-2]) > 1 else []

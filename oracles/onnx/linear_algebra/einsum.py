@@ -10,12 +10,23 @@ import numpy as np
 
 from opdiff.core.dtypes import is_integer
 from opdiff.core.expectation import Expectation, OneOf, Within
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, Precision, exactly, precision_of, working_precision
 from opdiff.oracles.onnx.linear_algebra.matmul import whole_sums
-from opdiff.traits.node import OVERFLOW_ON_THE_WAY, count_traits
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Pattern,
+    Trait,
+    about,
+    compared,
+    count_traits,
+    holding,
+    several,
+    that,
+)
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
@@ -110,28 +121,37 @@ def _in_any_order(
 
 
 # Many forms of equation lead to the same few steps, which is where these fail.
-_FORM = "axes reordered|contraction|diagonal|ellipsis.*|.* output|operands>.|(rank|size|terms).*"
+_ELLIPSES: Pattern = ["ellipsis spans axes", "ellipsis summed", Trait("ellipsis", "broadcast")]
+_FORM: Pattern = [
+    "axes reordered",
+    "contraction",
+    "diagonal",
+    "ellipsis",
+    _ELLIPSES,
+    "scalar output",
+    "implicit output",
+    about("operands", "rank", "size", "terms"),
+]
 
 
 @traits(
     "Einsum",
-    enabling="operands>1|rank>=2",
-    replaces="equation=.*|empty Inputs|empty input",
-    implies={
-        "operands>2": "operands>1",
-        "ellipsis .*": "ellipsis",
-        "sum within an operand": "rank.*|scalar output",
-        f"an empty operand|{OVERFLOW_ON_THE_WAY}": _FORM,
-    },
+    enabling=[*several("operands"), Trait("rank", ">=", 2)],
+    replaces=[compared("equation"), that("empty", "Inputs", "input")],
+    implies=[
+        (_ELLIPSES, "ellipsis"),
+        ("sum within an operand", [about("rank"), "scalar output"]),
+        (["an empty operand", OVERFLOW_ON_THE_WAY], _FORM),
+    ],
 )
-def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
+def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[Fact]:
     formula = Equation(equation, operands)
     terms, output = formula.terms, formula.output
     places = Counter(label for term in terms for label in set(term))
     letters = "".join(filter(str.isalpha, formula.lengths))
-    facts = {
-        "operands>1": len(terms) > 1,
-        "operands>2": len(terms) > 2,
+    facts: Facts = {
+        Trait("operands", ">", 1): len(terms) > 1,
+        Trait("operands", ">", 2): len(terms) > 2,
         "an empty operand": not all(x.size for x in operands),
         "a scalar operand": not all(terms),
         "scalar output": not output,
@@ -141,12 +161,12 @@ def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[str]:
         "ellipsis": "..." in equation.replace(" ", ""),
         "ellipsis spans axes": formula.dots,
         "ellipsis summed": formula.summed & set(formula.dots),
-        "ellipsis broadcast": formula.stretched & set(formula.dots),
-        "letter broadcast": formula.stretched - set(formula.dots),
+        Trait("ellipsis", "broadcast"): formula.stretched & set(formula.dots),
+        Trait("letter", "broadcast"): formula.stretched - set(formula.dots),
         "diagonal": any(len(set(term)) < len(term) for term in terms),
         "contraction": any(places[label] > 1 for label in formula.summed),
         "sum within an operand": any(places[label] == 1 for label in formula.summed),
         "axes reordered": list(output) != [label for label in formula.lengths if label in output],
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)
     yield from count_traits("terms", formula.count) if formula.count != 1 else []

@@ -8,11 +8,23 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, Unspecified, Within, settled
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
 from opdiff.oracles.onnx.quantization.requantize import accumulated, centred, requantized
-from opdiff.traits.node import broadcast_traits, count_traits, saturation_traits
+from opdiff.oracles.onnx.quantization.saturation import saturation_traits
+from opdiff.traits import (
+    Fact,
+    Pairs,
+    Pattern,
+    Trait,
+    about,
+    broadcast_traits,
+    contents,
+    count_traits,
+    more,
+    several,
+    that,
+)
 
 Shape = tuple[int, ...]
 _BLOCK = 2**20  # elements
@@ -184,44 +196,58 @@ def qlinear_matmul(ctx: Context, *inputs: Array) -> Expectation:
     return requantized(ctx, sums, scales[0], scales[1], *output, error=error, ties_to_even=True)
 
 
-def _product_traits(a: Array, b: Array) -> Iterator[str]:
+def _product_traits(a: Array, b: Array) -> Iterator[Fact]:
     yield from (f"{name} is a vector" for name, x in (("A", a), ("B", b)) if x.ndim == 1)
     a, b, shape = _as_matrices(a, b)
     for name, length in zip("MKN", (*a.shape[-2:], b.shape[-1]), strict=True):
         yield from count_traits(name, length) if length != 1 else []
-    yield from ["empty output"] if 0 in shape else []
+    yield from [Trait("output", "empty")] if 0 in shape else []
     if max(a.ndim, b.ndim) > 2:
         yield from (f"{name} is batched" for name, x in (("A", a), ("B", b)) if x.ndim > 2)
         yield from broadcast_traits(**{"A's batch": a.shape[:-2], "B's batch": b.shape[:-2]})
         count = np.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
-        yield from ["batch>1" if count else "empty batch"] if count != 1 else []
+        yield from (
+            [Trait("batch", ">", 1) if count else Trait("batch", "empty")] if count != 1 else []
+        )
 
 
 # The lengths M, K and N say these better.
-_SIZES = r"size.*|rank.*|several long axes|empty (input|[aAbBC])"
-_IMPLIES = {
-    "[MN]=0": "empty output",
-    "empty batch": "empty output|.*batch.*",
-    "alpha[<=]0": "alpha!=1",
-    "beta[<=]0": "beta!=1",
-    "alpha!=1": "alpha set",
-    "beta!=1": "beta set",
-    "two products may pass 16 bits": "[aAbB] has .*|[MKN]>.*|.*batch.*|.* not 0",
-    "quantized per row": "M.*|empty output|. is batched|.* lacks axes|a_zero_point given",
-    "quantized per column": "N>1|b_zero_point given|a_zero_point omitted",
-}
+_SIZES: Pattern = [about("size", "rank"), "several long axes", that("empty", "input", *"aAbBC")]
+_BATCHES: Pattern = [about("batch", "A's batch", "B's batch"), "A is batched", "B is batched"]
+_IMPLIES: Pairs = [
+    ([Trait("M", "=", 0), Trait("N", "=", 0)], Trait("output", "empty")),
+    (Trait("batch", "empty"), [Trait("output", "empty"), _BATCHES]),
+    ([Trait("alpha", "<", 0), Trait("alpha", "=", 0)], Trait("alpha", "!=", 1)),
+    ([Trait("beta", "<", 0), Trait("beta", "=", 0)], Trait("beta", "!=", 1)),
+    ("two products may pass 16 bits", [contents(*"aAbB"), more(*"MKN"), _BATCHES, that("not 0")]),
+    (
+        "quantized per row",
+        [
+            about("M"),
+            Trait("output", "empty"),
+            "A is batched",
+            "B is batched",
+            that("lacks axes"),
+            Trait("a_zero_point", "given"),
+        ],
+    ),
+    (
+        "quantized per column",
+        [*several("N"), Trait("b_zero_point", "given"), Trait("a_zero_point", "omitted")],
+    ),
+]
 
 
-@traits("MatMul", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
-def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[str]:
+@traits("MatMul", enabling=several("K"), replaces=_SIZES, implies=_IMPLIES)
+def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
     return _product_traits(a, b)
 
 
-@traits("Gemm", enabling="K>1", replaces=_SIZES, implies=_IMPLIES)
-def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[str]:
+@traits("Gemm", enabling=several("K"), replaces=_SIZES, implies=_IMPLIES)
+def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[Fact]:
     a, b = _transposed(a, b, attributes)
     yield from _product_traits(a, b)
-    yield from (f"{name}!=1" for name in ("alpha", "beta") if attributes[name] != 1)
+    yield from (Trait(name, "!=", 1) for name in ("alpha", "beta") if attributes[name] != 1)
     if c is not None:
         yield from broadcast_traits(C=c.shape, Y=(*a.shape[:-1], b.shape[1]))
 
@@ -235,11 +261,16 @@ def grouped_traits(step: Step, x: Array, weights: Array, groups: Array, *_: Any,
 @traits(
     "MatMulInteger",
     "QLinearMatMul",
-    enabling="K>1",
-    replaces=_SIZES + r"|.*_(scale|point) has .*|[ab]_zero_point dtype=.*|empty .*",
+    enabling=several("K"),
+    replaces=[
+        _SIZES,
+        contents(*(f"{x}_{part}" for x in "aby" for part in ("scale", "zero_point"))),
+        about("a_zero_point dtype", "b_zero_point dtype"),
+        that("empty"),
+    ],
     implies=_IMPLIES,
 )
-def quantized_traits(step: Step, *inputs: Any) -> Iterator[str]:
+def quantized_traits(step: Step, *inputs: Any) -> Iterator[Fact]:
     if len(inputs) == 8:
         a, _, a_zero, b, _, b_zero = inputs[:6]
     else:
@@ -248,6 +279,6 @@ def quantized_traits(step: Step, *inputs: Any) -> Iterator[str]:
     yield from saturation_traits(a, b) if a.shape[-1] > 1 else []
     for name, zero, lines in (("a", a_zero, "row"), ("b", b_zero, "column")):
         if zero is not None and centred(zero, None).any():
-            yield f"{name}_zero_point not 0"
+            yield Trait(f"{name}_zero_point", "not 0")
         if zero is not None and (zero.size != 1 or zero.ndim > 1):
             yield f"quantized per {lines}"

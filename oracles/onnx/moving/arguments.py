@@ -8,13 +8,13 @@ import numpy as np
 
 from opdiff.core.dtypes import STRING, DType
 from opdiff.core.values import Array
-from opdiff.operators.registry import require
-from opdiff.traits.node import count_traits
+from opdiff.operators import require
+from opdiff.traits import Fact, Trait, steps_above_one
 
 # An attribute in older versions, and an input in newer ones.
 Integers: TypeAlias = Array | Sequence[int]
 
-AROUND_AXIS = "(outer size|axis length|inner size)"
+AROUND_AXIS = ("outer size", "axis length", "inner size")
 
 
 def integers(name: str, values: Integers) -> list[int]:
@@ -46,17 +46,17 @@ def zero_of(dtype: DType) -> Array:
     return np.array("", object) if dtype == STRING else np.zeros((), dtype)
 
 
-def steps_above_one(name: str, count: int) -> list[str]:
-    return count_traits(name, count) if count > 1 else []
-
-
-def axis_traits(shape: Sequence[int], axis: int) -> Iterator[str]:
+def axis_traits(shape: Sequence[int], axis: int) -> Iterator[Fact]:
     """Kernels see a tensor as outer size x axis length x inner size."""
     axis %= len(shape)
     yield from steps_above_one("outer size", math.prod(shape[:axis]))
-    yield from steps_above_one("axis length", shape[axis]) if shape[axis] else ["axis length=0"]
+    yield from (
+        steps_above_one("axis length", shape[axis])
+        if shape[axis]
+        else [Trait("axis length", "=", 0)]
+    )
     yield from steps_above_one("inner size", math.prod(shape[axis + 1 :]))
 
 
-def order_traits(axes: Sequence[int]) -> list[str]:
+def order_traits(axes: Sequence[int]) -> list[Fact]:
     return ["axes out of order"] if list(axes) != sorted(axes) else []

@@ -13,10 +13,9 @@ from opdiff.core.dtypes import STRING, dtype_of, is_integer
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Within, example_of
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
-from opdiff.traits.node import value_traits
+from opdiff.traits import Fact, Trait, about, compared, contents, that, value_traits
 
 _LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 _MOST_ELEMENTS = 1 << 28
@@ -96,24 +95,31 @@ def range_(ctx: Context, *bounds: Array, stash_type: int = 1) -> Expectation:
     return OneOf([values(n) for n in dict.fromkeys(counts)])
 
 
-@traits("Constant", "ConstantOfShape", replaces="input has .*|value_.*[<=>].*|negative value_.*")
-def constant_traits(step: Step, *inputs: Array, **attributes: Any) -> Iterator[str]:
+_VALUES = [f"value_{kind}{s}" for kind in ("float", "int", "string") for s in ("", "s")]
+
+
+@traits(
+    "Constant",
+    "ConstantOfShape",
+    replaces=[contents("input"), compared(*_VALUES), that("negative", *_VALUES)],
+)
+def constant_traits(step: Step, *inputs: Array, **attributes: Any) -> Iterator[Fact]:
     made = example_of(step.outputs[0])
     assert isinstance(made, np.ndarray)
     yield from value_traits("value", made)
 
 
-@traits("Range", replaces="rank.*|size.*")
-def range_traits(step: Step, *bounds: Array, **attributes: Any) -> Iterator[str]:
+@traits("Range", replaces=about("rank", "size"))
+def range_traits(step: Step, *bounds: Array, **attributes: Any) -> Iterator[Fact]:
     start, limit, delta = (widened(bound).item() for bound in bounds)
     steps = (limit - start) / delta
-    yield from ["empty range"] if steps <= 0 else ["several steps"] * (steps > 1)
+    yield from [Trait("range", "empty")] if steps <= 0 else ["several steps"] * (steps > 1)
     yield from ["limit between steps"] * bool((limit - start) % delta)
 
 
-@traits("EyeLike", replaces="input has .*")
-def eye_traits(step: Step, x: Array, *, k: int, **attributes: Any) -> Iterator[str]:
+@traits("EyeLike", replaces=contents("input"))
+def eye_traits(step: Step, x: Array, *, k: int, **attributes: Any) -> Iterator[Fact]:
     rows, columns = x.shape
     yield from ["taller than wide"] * (rows > columns) + ["wider than tall"] * (rows < columns)
     yield from ["diagonal outside"] * (bool(k) and not -rows < k < columns)
-    yield from ["extreme k"] * (abs(k) >= 2**31 - 1)
+    yield from [Trait("k", "extreme")] * (abs(k) >= 2**31 - 1)

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
-from opdiff.oracles.onnx.moving.arguments import (
-    AROUND_AXIS,
-    axis_traits,
-    one_axis,
-    replaced,
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.oracles.onnx.moving.arguments import AROUND_AXIS, axis_traits, one_axis, replaced
+from opdiff.traits import (
+    Fact,
+    Trait,
+    count_traits,
+    more,
+    rank_traits,
+    several,
     steps_above_one,
+    that,
 )
-from opdiff.traits.node import count_traits, rank_traits
 
 
 def _from_front(indices: Array, length: int) -> Array:
@@ -74,17 +76,17 @@ def gather_elements(ctx: Context, data: Array, indices: Array, *, axis: int) -> 
 @traits(
     "GatherND",
     "ScatterND",
-    enabling="(slice size|index tuples)>1|slices",
-    replaces="negative indices|empty (indices|updates)",
-    implies={
-        "slice size>.*": "size>1|rank>=2|slices",
-        "(batch>1|index length=0)": "slices",
-        "duplicate indices": "index tuples>1",
-    },
+    enabling=[*several("slice size", "index tuples"), "slices"],
+    replaces=[Trait("indices", "negative"), that("empty", "indices", "updates")],
+    implies=[
+        (more("slice size"), [*several("size"), Trait("rank", ">=", 2), "slices"]),
+        ([*several("batch"), Trait("index length", "=", 0)], "slices"),
+        ("duplicate indices", several("index tuples")),
+    ],
 )
 def index_traits(
     step: Step, data: Array, indices: Array, *_: Array, batch_dims: int = 0, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     depth = indices.shape[-1]
     indexed, rest = data.shape[batch_dims : batch_dims + depth], data.shape[batch_dims + depth :]
     yield from count_traits("index length", depth)
@@ -92,11 +94,12 @@ def index_traits(
     yield from count_traits("index tuples", in_each_batch)
     yield from rank_traits("indices rank", indices.ndim)
     if rest:
-        yield from ("slices", *(t for t in count_traits("slice size", math.prod(rest)) if ">" in t))
+        yield "slices"
+        yield from steps_above_one("slice size", math.prod(rest))
     if math.prod(data.shape[:batch_dims]) > 1:
-        yield "batch>1"
+        yield Trait("batch", ">", 1)
     if (indices < 0).any():
-        yield "negative index"
+        yield Trait("index", "negative")
     positions = tuple_positions(indices, indexed)
     if positions.size and not batch_dims and len(np.unique(positions)) < positions.size:
         yield "duplicate indices"
@@ -107,23 +110,25 @@ def index_traits(
     "GatherElements",
     "ScatterElements",
     "Scatter",
-    enabling=f"({AROUND_AXIS}|indices)>1",
-    replaces="negative indices|empty updates",
-    implies={
-        f"{AROUND_AXIS}>.*": "size>1",
-        "duplicate indices": "indices>1",
-        "axis length=0": "empty (input|indices)",
-    },
+    enabling=several(*AROUND_AXIS, "indices"),
+    replaces=[Trait("indices", "negative"), Trait("updates", "empty")],
+    implies=[
+        (more(*AROUND_AXIS), several("size")),
+        ("duplicate indices", several("indices")),
+        (Trait("axis length", "=", 0), that("empty", "input", "indices")),
+    ],
 )
 def along_axis_traits(
     step: Step, data: Array, indices: Array, *_: Array, axis: int, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from axis_traits(data.shape, axis)
-    yield from steps_above_one("indices", indices.size) if indices.size else ["empty indices"]
+    yield from (
+        steps_above_one("indices", indices.size) if indices.size else [Trait("indices", "empty")]
+    )
     if (indices < 0).any():
-        yield "negative index"
+        yield Trait("index", "negative")
     axis %= data.ndim
-    if step.node.op_type == "Gather":
+    if step.op == "Gather":
         yield from rank_traits("indices rank", indices.ndim)
         positions = _from_front(indices, data.shape[axis])
     else:

@@ -7,15 +7,19 @@ import numpy as np
 from opdiff.core.dtypes import STRING, is_float
 from opdiff.core.expectation import Expectation, OneOf
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
-from opdiff.oracles.onnx.moving.arguments import (
-    AROUND_AXIS,
-    axis_traits,
-    one_axis,
+from opdiff.oracles.onnx.moving.arguments import AROUND_AXIS, axis_traits, one_axis, zero_of
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Trait,
+    contents,
+    holding,
+    more,
+    several,
     steps_above_one,
-    zero_of,
+    that,
 )
 
 
@@ -29,12 +33,15 @@ def compress(ctx: Context, data: Array, condition: Array, *, axis: int | None = 
 
 @traits(
     "Compress",
-    enabling=f"({AROUND_AXIS}|selected)>1",
-    implies={f"{AROUND_AXIS}>.*": "size>1", "none selected": "condition has zero"},
+    enabling=several(*AROUND_AXIS, "selected"),
+    implies=[
+        (more(*AROUND_AXIS), several("size")),
+        ("none selected", Trait("condition", "has", "zero")),
+    ],
 )
 def compress_traits(
     step: Step, data: Array, condition: Array, *, axis: int | None = None
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     shape = (data.size,) if axis is None else data.shape
     yield from axis_traits(shape, axis or 0)
     yield from (
@@ -54,8 +61,8 @@ def non_zero(ctx: Context, data: Array) -> Array:
     return np.argwhere(_is_nonzero(data)).T.astype(np.int64)
 
 
-@traits("NonZero", implies={"all zero": "X has zero"})
-def non_zero_traits(step: Step, data: Array) -> list[str]:
+@traits("NonZero", implies=[("all zero", Trait("X", "has", "zero"))])
+def non_zero_traits(step: Step, data: Array) -> list[Fact]:
     return ["all zero"] if data.size and not _is_nonzero(data).any() else []
 
 
@@ -82,27 +89,34 @@ def one_hot(ctx: Context, indices: Array, depth: Array, values: Array, *, axis: 
 
 @traits(
     "OneHot",
-    enabling="depth>1|index>0",
-    replaces="depth has .*|indices has (zero|magnitude.*|negatives)",
-    implies={"index below the range": "negative index", "index above the range": "index>0"},
+    enabling=[*several("depth"), Trait("index", ">", 0)],
+    replaces=[
+        contents("depth"),
+        that("reaches", "indices"),
+        *(Trait("indices", "has", what) for what in ("zero", "magnitude<0.01", "negatives")),
+    ],
+    implies=[
+        ("index below the range", Trait("index", "negative")),
+        ("index above the range", Trait("index", ">", 0)),
+    ],
 )
 def one_hot_traits(
     step: Step, indices: Array, depth: Array, values: Array, *, axis: int
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     classes, whole = int(depth.item()), np.trunc(indices.astype(np.float64))
     yield from steps_above_one("depth", classes)
-    facts = {
-        "depth=0": classes == 0,
+    facts: Facts = {
+        Trait("depth", "=", 0): classes == 0,
         "depth of rank 1": depth.ndim == 1,
         "fractional depth": classes != depth.item(),
         "axis is not the last": axis % (indices.ndim + 1) != indices.ndim,
-        "index>0": (whole > 0).any(),
-        "negative index": (whole < 0).any(),
+        Trait("index", ">", 0): (whole > 0).any(),
+        Trait("index", "negative"): (whole < 0).any(),
         "index above the range": (whole >= classes).any() and classes > 0,
         "index below the range": (whole < -classes).any(),
-        "extreme index": (np.abs(whole) >= 2**31 - 1).any(),
+        Trait("index", "extreme"): (np.abs(whole) >= 2**31 - 1).any(),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)
 
 
 @oracle("Trilu", newest=14)
@@ -117,19 +131,22 @@ def trilu(ctx: Context, data: Array, k: Array | None = None, *, upper: int) -> A
 
 @traits(
     "Trilu",
-    enabling="(rows|columns)>1|k given",
-    implies={"(rows|columns)>.*": "size>1", "extreme k": "k off the matrix|k>0"},
-    same={"(wide|tall) matrix": "not square"},
+    enabling=[*several("rows", "columns"), Trait("k", "given")],
+    implies=[
+        (more("rows", "columns"), several("size")),
+        (Trait("k", "extreme"), ["k off the matrix", Trait("k", ">", 0)]),
+    ],
+    same=[(["wide matrix", "tall matrix"], "not square")],
 )
-def trilu_traits(step: Step, data: Array, k: Array | None = None, *, upper: int) -> Iterator[str]:
+def trilu_traits(step: Step, data: Array, k: Array | None = None, *, upper: int) -> Iterator[Fact]:
     (rows, columns), diagonal = data.shape[-2:], 0 if k is None else k.item()
     yield from steps_above_one("rows", rows)
     yield from steps_above_one("columns", columns)
-    facts = {
-        "batch>1": data.size > rows * columns,
+    facts: Facts = {
+        Trait("batch", ">", 1): data.size > rows * columns,
         "wide matrix": 1 < rows < columns,
         "tall matrix": 1 < columns < rows,
-        "k>0": diagonal > 0,
+        Trait("k", ">", 0): diagonal > 0,
         "k off the matrix": not -rows <= diagonal <= columns,
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -7,8 +7,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.moving.arguments import (
     Integers,
@@ -17,6 +16,7 @@ from opdiff.oracles.onnx.moving.arguments import (
     order_traits,
     zero_of,
 )
+from opdiff.traits import Fact, Facts, Pattern, Trait, compared, holding, more, several, that
 
 MODES_SINCE = {"constant": 1, "edge": 1, "reflect": 1, "wrap": 19}
 
@@ -128,23 +128,44 @@ def center_crop_pad(
     return _filled(data, _centered(data, shape, axes), zero_of(data.dtype))
 
 
+_CROPS: list[Pattern] = ["crop at begin", "crop at end"]
+
+
 @traits(
     "Pad",
     "CenterCropPad",
-    enabling="pad at (begin|end)|pads>[01]|(last|outer) axis changed|constant_value omitted",
-    replaces=r"(pads|axes)>\d|pads asymmetric|negative pads|empty (pads|shape|axes)",
-    implies={
-        "pad at .*|pads>1|pad .* axis": "pads>0",
-        "pad wider than axis": "pad as wide as axis|pads>1",
-        "axis cropped away|crop at .*": "crops",
-        "crop past the axis": "axis cropped away|crops",
-        "no cell left to copy": "axis cropped away|crop(s| at .*)|mode( set|=.*)",
-        "pad and crop on one axis": "crops|pads>0",
-    },
-    same={"crop at (begin|end)": "crops"},
+    enabling=[
+        "pad at begin",
+        "pad at end",
+        more("pads"),
+        "last axis changed",
+        "outer axis changed",
+        Trait("constant_value", "omitted"),
+    ],
+    replaces=[
+        more("pads", "axes"),
+        "pads asymmetric",
+        Trait("pads", "negative"),
+        that("empty", "pads", "shape", "axes"),
+    ],
+    implies=[
+        (
+            ["pad at begin", "pad at end", "pad as wide as axis", "pad wider than axis"],
+            Trait("pads", ">", 0),
+        ),
+        ("pad wider than axis", ["pad as wide as axis", *several("pads")]),
+        (["axis cropped away", *_CROPS], "crops"),
+        ("crop past the axis", ["axis cropped away", "crops"]),
+        (
+            "no cell left to copy",
+            ["axis cropped away", "crops", *_CROPS, that("set", "mode"), compared("mode")],
+        ),
+        ("pad and crop on one axis", ["crops", Trait("pads", ">", 0)]),
+    ],
+    same=[(_CROPS, "crops")],
 )
-def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> Iterator[str]:
-    if step.node.op_type == "CenterCropPad":
+def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
+    if step.op == "CenterCropPad":
         margins = _centered(data, inputs[0], attributes.get("axes"))
     else:
         pads = inputs[0] if inputs else attributes["pads"]
@@ -155,9 +176,9 @@ def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> I
     yield from ["several axes changed"] if len(changed) > 1 else []
     copies = attributes.get("mode", "constant") != "constant"
     for axis, m in changed.items():
-        facts = {
-            "pads>0": m.widest > 0,
-            "pads>1": m.widest > 1,
+        facts: Facts = {
+            Trait("pads", ">", 0): m.widest > 0,
+            Trait("pads", ">", 1): m.widest > 1,
             "pad at begin": m.begin > 0,
             "pad at end": m.end > 0,
             "crops": m.kept < m.length,
@@ -169,8 +190,8 @@ def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> I
             "axis cropped away": m.kept <= 0 < m.length,
             "crop past the axis": m.kept < 0,
             "no cell left to copy": copies and m.kept <= 0 < m.length,
-            "odd difference": step.node.op_type == "CenterCropPad" and m.begin != m.end,
+            "odd difference": step.op == "CenterCropPad" and m.begin != m.end,
             "last axis changed": axis == data.ndim - 1 > 0,
             "outer axis changed": axis < data.ndim - 1,
         }
-        yield from (fact for fact, holds in facts.items() if holds)
+        yield from holding(facts)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
-from opdiff.oracles.onnx.moving.arguments import steps_above_one
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.traits import Fact, Trait, compared, more, several, steps_above_one
 
 
 @oracle("Transpose", newest=25)
@@ -21,12 +20,15 @@ def transpose(ctx: Context, data: Array, *, perm: Sequence[int] | None = None) -
 @traits(
     "Transpose",
     enabling="elements move",
-    replaces=r"perm>\d",
-    implies={"elements move": "several long axes|size>1|rank>=2", "short side>.*": "elements move"},
+    replaces=more("perm"),
+    implies=[
+        ("elements move", ["several long axes", *several("size"), Trait("rank", ">=", 2)]),
+        (more("short side"), "elements move"),
+    ],
 )
 def transpose_traits(
     step: Step, data: Array, *, perm: Sequence[int] | None = None
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     perm = range(data.ndim)[::-1] if perm is None else perm
     long = [axis for axis in perm if data.shape[axis] > 1]
     if data.size and long != sorted(long):
@@ -67,21 +69,24 @@ def space_to_depth(ctx: Context, data: Array, *, blocksize: int, mode: str = "DC
     return data.reshape(n, c, h, b, w, b).transpose(order).reshape(n, c * b * b, h, w)
 
 
+_BLOCKS = ("blocksize", "block rows", "block columns")
+
+
 @traits(
     "DepthToSpace",
     "SpaceToDepth",
-    enabling="(blocksize|block rows|block columns)>1",
+    enabling=several(*_BLOCKS),
     replaces="several long axes",
-    implies={"block.*>.*": "size>1"},
+    implies=[(more(*_BLOCKS), several("size"))],
 )
-def block_traits(step: Step, data: Array, *, blocksize: int, **attributes: Any) -> Iterator[str]:
-    to_space = step.node.op_type == "DepthToSpace"
+def block_traits(step: Step, data: Array, *, blocksize: int, **attributes: Any) -> Iterator[Fact]:
+    to_space = step.op == "DepthToSpace"
     block = (1, blocksize**2, 1, 1) if to_space else (1, 1, blocksize, blocksize)
     names = ("batch", "channels", "block rows", "block columns")
     for name, length, unit in zip(names, data.shape, block, strict=True):
         yield from steps_above_one(name, length // unit)
     if blocksize > 2:
-        yield "blocksize>2"
+        yield Trait("blocksize", ">", 2)
 
 
 @oracle("ReverseSequence", newest=28)
@@ -99,22 +104,22 @@ def reverse_sequence(
 
 @traits(
     "ReverseSequence",
-    enabling="(sequence length|inner size)>1",
-    replaces=r"batch_axis[=>]\d",
-    implies={
-        "(sequence length|inner size)>.*": "size>1",
-        "lengths differ": "batch>1",
-        "sequence length=0": "sequence shorter than the axis",
-    },
+    enabling=several("sequence length", "inner size"),
+    replaces=compared("batch_axis"),
+    implies=[
+        (more("sequence length", "inner size"), several("size")),
+        ("lengths differ", several("batch")),
+        (Trait("sequence length", "=", 0), "sequence shorter than the axis"),
+    ],
 )
 def sequence_traits(
     step: Step, data: Array, lengths: Array, *, batch_axis: int, time_axis: int
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from steps_above_one("batch", len(lengths))
     yield from steps_above_one("sequence length", lengths.max(initial=0))
     yield from steps_above_one("inner size", math.prod(data.shape[2:]))
     if (lengths == 0).any():
-        yield "sequence length=0"
+        yield Trait("sequence length", "=", 0)
     if (lengths < data.shape[time_axis]).any():
         yield "sequence shorter than the axis"
     if len(np.unique(lengths)) > 1:

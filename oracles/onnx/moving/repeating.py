@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
-from opdiff.oracles.onnx.moving.arguments import integers, steps_above_one
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.oracles.onnx.moving.arguments import integers
+from opdiff.traits import Fact, Trait, several, steps_above_one, that
 
 
 @oracle("Expand", newest=13)
@@ -27,19 +27,22 @@ def tile(ctx: Context, data: Array, repeats: Array) -> Array:
     return np.tile(data, counts)
 
 
+_ONE_AXIS = ["last axis repeated", "outer axis repeated"]
+
+
 @traits(
     "Expand",
     "Tile",
-    enabling="repeats>1",
-    replaces="empty (shape|repeats)",
-    implies={"(several axes|last axis|outer axis) repeated": "repeats>1"},
-    same={"(last|outer) axis repeated": "repeated"},
+    enabling=several("repeats"),
+    replaces=that("empty", "shape", "repeats"),
+    implies=[(["several axes repeated", *_ONE_AXIS], several("repeats"))],
+    same=[(_ONE_AXIS, "repeated")],
 )
-def repeat_traits(step: Step, data: Array, counts: Array) -> Iterator[str]:
+def repeat_traits(step: Step, data: Array, counts: Array) -> Iterator[Fact]:
     repeats = counts.tolist()
-    if step.node.op_type == "Expand":
+    if step.op == "Expand":
         if len(repeats) != data.ndim:
-            yield "adds axes" if len(repeats) > data.ndim else "shape lacks axes"
+            yield "adds axes" if len(repeats) > data.ndim else Trait("shape", "lacks axes")
         if any(n == 1 != old for n, old in zip(repeats[::-1], data.shape[::-1], strict=False)):
             yield "1 in shape keeps a length"
         full = np.broadcast_shapes(data.shape, repeats)

@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import STRING, integer_range, is_complex, is_float, is_integer
 from opdiff.core.expectation import Expectation, Unspecified, Within
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, precision_of
 
 REDUCTIONS_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}

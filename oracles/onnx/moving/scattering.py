@@ -7,17 +7,11 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
-from opdiff.oracles.onnx.moving.arguments import (
-    AROUND_AXIS,
-    axis_traits,
-    one_axis,
-    replaced,
-    steps_above_one,
-)
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.oracles.onnx.moving.arguments import AROUND_AXIS, axis_traits, one_axis, replaced
 from opdiff.oracles.onnx.moving.indexing import element_positions, tuple_positions
 from opdiff.oracles.onnx.moving.scatter_reductions import scattered
+from opdiff.traits import Fact, Trait, more, several, steps_above_one
 
 
 @oracle("ScatterElements", newest=29)
@@ -71,20 +65,23 @@ def tensor_scatter(
 
 @traits(
     "TensorScatter",
-    enabling=f"({AROUND_AXIS}|update length)>1|write index>0",
-    implies={
-        f"{AROUND_AXIS}>.*": "size>1",
-        "write indices differ|wraps around|write index past the cache": "write index>0",
-    },
+    enabling=[*several(*AROUND_AXIS, "update length"), more("write index")],
+    implies=[
+        (more(*AROUND_AXIS), several("size")),
+        (
+            ["write indices differ", "wraps around", "write index past the cache"],
+            more("write index"),
+        ),
+    ],
 )
 def cache_traits(
     step: Step, cache: Array, update: Array, starts: Array | None = None, *, axis: int, mode: str
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from axis_traits(cache.shape, axis)
     capacity, length = cache.shape[axis], update.shape[axis]
     yield from steps_above_one("update length", length)
     if starts is not None and capacity and starts.any():
-        yield "write index>0"
+        yield Trait("write index", ">", 0)
         if starts.min() != starts.max():
             yield "write indices differ"
         if starts.max() >= capacity:

@@ -8,11 +8,10 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.moving.arguments import Integers, distinct_axes, order_traits
-from opdiff.traits.node import rank_traits
+from opdiff.traits import Fact, Trait, more, rank_traits
 
 
 @oracle("Reshape", newest=25, first_opset=1)
@@ -43,11 +42,11 @@ def reshape(
     return data.reshape(dims)
 
 
-@traits("Reshape", replaces="negative shape|empty shape")
-def reshape_traits(step: Step, data: Array, shape: Any = None, **attributes: Any) -> Iterator[str]:
+@traits("Reshape", replaces=[Trait("shape", "negative"), Trait("shape", "empty")])
+def reshape_traits(step: Step, data: Array, shape: Any = None, **attributes: Any) -> Iterator[Fact]:
     dims = [] if shape is None else list(shape)
     yield from rank_traits("new rank", len(dims))
-    yield from (f"shape has {marker}" for marker in (0, -1) if marker in dims)
+    yield from (Trait("shape", "has", marker) for marker in (0, -1) if marker in dims)
 
 
 @oracle("Shape", newest=25)
@@ -58,7 +57,7 @@ def shape_of(ctx: Context, data: Array, *, start: int = 0, end: int | None = Non
 @traits("Shape")
 def shape_traits(
     step: Step, data: Array, *, start: int = 0, end: int | None = None
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     for name, bound in (("start", start), ("end", end or 0)):
         if abs(bound) > data.ndim:
             yield f"{name} out of range"
@@ -79,8 +78,8 @@ def flatten(ctx: Context, data: Array, *, axis: int) -> Array:
 
 
 @traits("Flatten")
-def flatten_traits(step: Step, data: Array, *, axis: int) -> list[str]:
-    return ["axis=-rank"] if axis and axis == -data.ndim else []
+def flatten_traits(step: Step, data: Array, *, axis: int) -> list[Fact]:
+    return [Trait("axis", "=", "-rank")] if axis and axis == -data.ndim else []
 
 
 @oracle("Squeeze", newest=25)
@@ -101,11 +100,13 @@ def unsqueeze(ctx: Context, data: Array, axes: Integers) -> Array:
     return np.expand_dims(data, distinct_axes(listed, data.ndim + listed.size))
 
 
-@traits("Squeeze", "Unsqueeze", replaces=r"axes>\d", implies={"axes out of order": "several axes"})
-def squeeze_traits(step: Step, data: Array, axes: Integers | None = None) -> Iterator[str]:
+@traits(
+    "Squeeze", "Unsqueeze", replaces=more("axes"), implies=[("axes out of order", "several axes")]
+)
+def squeeze_traits(step: Step, data: Array, axes: Integers | None = None) -> Iterator[Fact]:
     if axes is not None:
         listed = np.atleast_1d(axes)
-        rank = data.ndim + (listed.size if step.node.op_type == "Unsqueeze" else 0)
+        rank = data.ndim + (listed.size if step.op == "Unsqueeze" else 0)
         yield from order_traits(distinct_axes(listed, rank))
         yield from ["several axes"] if listed.size > 1 else []
-        yield from [] if listed.size else ["empty axes"]
+        yield from [] if listed.size else [Trait("axes", "empty")]

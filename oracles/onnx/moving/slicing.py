@@ -8,8 +8,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.moving.arguments import (
     AROUND_AXIS,
@@ -20,8 +19,8 @@ from opdiff.oracles.onnx.moving.arguments import (
     one_axis,
     order_traits,
     replaced,
-    steps_above_one,
 )
+from opdiff.traits import Fact, Facts, Trait, holding, more, several, steps_above_one, that
 
 
 class _Cut(NamedTuple):
@@ -77,18 +76,38 @@ def slice_(
 
 @traits(
     "Slice",
-    enabling="start>0|cuts|cuts the last axis|axes omitted|steps given",
-    replaces=r"(starts|ends|axes)>\d|(negative|extreme|empty) (starts|ends|steps)|empty axes",
-    implies={
-        "extreme step": r"\|step\|>1",
-        "extreme start": "start past the axis|start before the axis",
-        "extreme end": "end past the axis|end before the axis",
-        "start before the axis": "negative start",
-        "end before the axis": "negative end",
-        "start past the axis": "start>0",
-        "axes out of order": "several axes",
-        "backward to an extreme end": "negative step|extreme end|end past the axis|empty output",
-    },
+    enabling=[
+        more("start"),
+        "cuts",
+        "cuts the last axis",
+        Trait("axes", "omitted"),
+        Trait("steps", "given"),
+    ],
+    replaces=[
+        more("starts", "ends", "axes"),
+        *(that(how, "starts", "ends", "steps") for how in ("negative", "extreme", "empty")),
+        Trait("axes", "empty"),
+    ],
+    implies=[
+        (Trait("step", "extreme"), several("|step|")),
+        *(
+            (Trait(end, "extreme"), [f"{end} past the axis", f"{end} before the axis"])
+            for end in ("start", "end")
+        ),
+        *((f"{end} before the axis", Trait(end, "negative")) for end in ("start", "end")),
+        ("start past the axis", more("start")),
+        ("cuts the last axis", "cuts"),
+        ("axes out of order", "several axes"),
+        (
+            "backward to an extreme end",
+            [
+                Trait("step", "negative"),
+                Trait("end", "extreme"),
+                "end past the axis",
+                Trait("output", "empty"),
+            ],
+        ),
+    ],
 )
 def slice_traits(
     step: Step,
@@ -97,27 +116,27 @@ def slice_traits(
     ends: Integers,
     axes: Integers | None = None,
     steps: Integers | None = None,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     cuts = _cuts(data, starts, ends, axes, steps)
     yield from order_traits(list(cuts))
     yield from ["several axes"] if len(cuts) > 1 else [] if cuts else ["no axis listed"]
     for axis, cut in cuts.items():
         taken = len(range(cut.length)[cut.as_specified])
-        facts = {
-            "start>0": cut.start > 0,
-            "|step|>1": abs(cut.step) > 1,
+        facts: Facts = {
+            Trait("start", ">", 0): cut.start > 0,
+            Trait("|step|", ">", 1): abs(cut.step) > 1,
             "backward to an extreme end": cut.step < 0 and cut.end >= 2**31 - 1,
-            "empty output": cut.length and not taken,
+            Trait("output", "empty"): cut.length and not taken,
             "cuts": 0 < taken < cut.length,
             "cuts the last axis": 0 < taken < cut.length and axis == data.ndim - 1 > 0,
         }
         for name, value in (("start", cut.start), ("end", cut.end), ("step", cut.step)):
-            facts[f"negative {name}"] = value < 0
-            facts[f"extreme {name}"] = abs(value) >= 2**31 - 1
+            facts[Trait(name, "negative")] = value < 0
+            facts[Trait(name, "extreme")] = abs(value) >= 2**31 - 1
             if name != "step":
                 facts[f"{name} before the axis"] = value < -cut.length
                 facts[f"{name} past the axis"] = value > cut.length
-        yield from (fact for fact, holds in facts.items() if holds)
+        yield from holding(facts)
 
 
 @oracle("Concat", newest=13)
@@ -162,18 +181,18 @@ def _equal_parts(total: int, count: int) -> list[int]:
 @traits(
     "Concat",
     "Split",
-    enabling=f"({AROUND_AXIS}|parts)>1",
-    replaces=r"(split|num_outputs)>\d|empty inputs",
-    implies={
-        f"{AROUND_AXIS}>.*": "size>1",
-        "parts>2|unequal parts|empty part": "parts>1",
-        "empty part": "unequal parts",
-        "axis length=0": "empty input",
-    },
+    enabling=several(*AROUND_AXIS, "parts"),
+    replaces=[more("split", "num_outputs"), Trait("inputs", "empty")],
+    implies=[
+        (more(*AROUND_AXIS), several("size")),
+        (["unequal parts", Trait("part", "empty")], several("parts")),
+        (Trait("part", "empty"), "unequal parts"),
+        (Trait("axis length", "=", 0), Trait("input", "empty")),
+    ],
 )
-def part_traits(step: Step, *inputs: Any, axis: int, **attributes: Any) -> Iterator[str]:
+def part_traits(step: Step, *inputs: Any, axis: int, **attributes: Any) -> Iterator[Fact]:
     shape = inputs[0].shape
-    if step.node.op_type == "Concat":
+    if step.op == "Concat":
         lengths = [x.shape[axis] for x in inputs]
     else:
         split = inputs[1] if len(inputs) > 1 else attributes.get("split")
@@ -181,6 +200,6 @@ def part_traits(step: Step, *inputs: Any, axis: int, **attributes: Any) -> Itera
     yield from axis_traits(replaced(shape, axis % len(shape), sum(lengths)), axis)
     yield from steps_above_one("parts", len(lengths))
     if len(lengths) > 2:
-        yield "parts>2"
+        yield Trait("parts", ">", 2)
     if len(set(lengths)) > 1:
-        yield from ["unequal parts", "empty part"] if 0 in lengths else ["unequal parts"]
+        yield from holding({"unequal parts": True, Trait("part", "empty"): 0 in lengths})

@@ -9,9 +9,9 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
+from opdiff.traits import Fact, Trait, that
 
 
 def rearranged(
@@ -139,16 +139,20 @@ def _reshaped(
 
 @traits(
     "BatchNormalization",
-    replaces=".* wanted",
-    implies={"training": "training_mode(=1| set)"},
-    same={"^training_mode=1$": "training"},
+    replaces=that("wanted"),
+    implies=[("training", [Trait("training_mode", "=", 1), Trait("training_mode", "set")])],
+    same=[(Trait("training_mode", "=", 1), "training")],
 )
-def batch_normalization_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
+def batch_normalization_traits(
+    step: Step, x: Array, *_: Array, **attributes: Any
+) -> Iterator[Fact]:
     yield from (
-        f"{name}>1" for name, n in zip(("batch", "channels"), x.shape, strict=False) if n > 1
+        Trait(name, ">", 1)
+        for name, n in zip(("batch", "channels"), x.shape, strict=False)
+        if n > 1
     )
     if math.prod(x.shape[2:]) > 1:
-        yield "cells>1"
+        yield Trait("cells", ">", 1)
     yield (
         "training" if attributes.get("training_mode") or len(step.node.output) > 1 else "inference"
     )

@@ -8,11 +8,10 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
 from opdiff.oracles.onnx.normalization.softmax import log_probabilities, stored_log_probabilities
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, compared, count_traits, holding
 
 
 @oracle("NegativeLogLikelihoodLoss", newest=22)
@@ -104,7 +103,7 @@ def _loss(
     return loss.stored(dtype, unstable=tuple(unstable))
 
 
-@traits("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", replaces="ignore_index[<=>].*")
+@traits("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", replaces=compared("ignore_index"))
 def loss_traits(
     step: Step,
     x: Array,
@@ -113,14 +112,14 @@ def loss_traits(
     *,
     reduction: str,
     ignore_index: int | None = None,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from count_traits("classes", x.shape[1])
     counted = _counted(x, labels, weights, ignore_index)
-    facts = {
-        "batch>1": len(x) > 1,
-        "cells>1": labels.size > len(x),
+    facts: Facts = {
+        Trait("batch", ">", 1): len(x) > 1,
+        Trait("cells", ">", 1): labels.size > len(x),
         "ignored sample": not counted.all(),
         "all samples ignored": counted.size and not counted.any(),
         "ignore_index is no class": not 0 <= (ignore_index or 0) < x.shape[1],
     }
-    yield from (name for name, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -7,12 +7,11 @@ import numpy as np
 
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.elementary import ULPS, elementary
 from opdiff.oracles.onnx.moving.arguments import one_axis
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, count_traits, holding, more, several, that
 
 
 @oracle("LpNormalization", newest=22)
@@ -34,11 +33,15 @@ def lp_normalization(ctx: Context, x: Array, *, axis: int, p: int) -> Within:
     return (scaled / norm(scaled)).stored(x.dtype, unstable=(unscaled,))
 
 
-@traits("LpNormalization", enabling="rows?>1", implies={"rows?>.*": "size>.*"})
-def lp_traits(step: Step, x: Array, *, axis: int, p: int) -> Iterator[str]:
+@traits(
+    "LpNormalization",
+    enabling=several("row", "rows"),
+    implies=[(more("row", "rows"), more("size"))],
+)
+def lp_traits(step: Step, x: Array, *, axis: int, p: int) -> Iterator[Fact]:
     yield from count_traits("row", x.shape[axis])
     if x.size > x.shape[axis]:
-        yield "rows>1"
+        yield Trait("rows", ">", 1)
     if axis % x.ndim < x.ndim - 1:
         yield "inner axis"
     if x.size and (x == 0).all(axis).any():
@@ -76,19 +79,19 @@ def lrn(ctx: Context, x: Array, *, size: int, alpha: float, beta: float, bias: f
     return (data / divisor).stored(x.dtype, allowed=(data * factor,))
 
 
-@traits("LRN", replaces="size>[01]")
+@traits("LRN", replaces=that(">", "size"))
 def lrn_traits(
     step: Step, x: Array, *, size: int, alpha: float, beta: float, bias: float
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from count_traits("window", size)
     yield from count_traits("channels", x.shape[1])
-    facts = {
+    facts: Facts = {
         "even window": size % 2 == 0,
         "window wider than channels": size > max(x.shape[1], 1),
-        "batch>1": len(x) > 1,
-        "cells>1": max(x.shape[2:], default=0) > 1,
+        Trait("batch", ">", 1): len(x) > 1,
+        Trait("cells", ">", 1): max(x.shape[2:], default=0) > 1,
     }
-    yield from (name for name, holds in facts.items() if holds)
+    yield from holding(facts)
     # What a sum that slides along the channels has had to take off again.
     squares = x.astype(np.float64) ** 2 * alpha / size
     passed = np.cumsum(squares, 1)[:, : -((size + 1) // 2)]

@@ -9,13 +9,12 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, traits
 from opdiff.oracles import elementary
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles.elementary import exp, log, shifted
 from opdiff.oracles.onnx.moving.arguments import one_axis
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Trait, count_traits, more, several
 
 
 def _as_rows(x: Array, axis: int, version: int) -> Array:
@@ -77,8 +76,14 @@ def hardmax(ctx: Context, x: Array, *, axis: int) -> Within:
     return exactly(first.astype(x.dtype).reshape(x.shape), unordered.reshape(x.shape))
 
 
-@traits("Softmax", "LogSoftmax", "Hardmax", enabling="rows?>1", implies={"rows?>.*": "size>.*"})
-def softmax_traits(step: Step, x: Array, *, axis: int) -> Iterator[str]:
+@traits(
+    "Softmax",
+    "LogSoftmax",
+    "Hardmax",
+    enabling=several("row", "rows"),
+    implies=[(more("row", "rows"), more("size"))],
+)
+def softmax_traits(step: Step, x: Array, *, axis: int) -> Iterator[Fact]:
     rows = _as_rows(x, axis, step.schema.version).astype(np.float64)
     yield from count_traits("row", rows.shape[1])
     if axis % x.ndim < x.ndim - 1:
@@ -86,9 +91,9 @@ def softmax_traits(step: Step, x: Array, *, axis: int) -> Iterator[str]:
     if not x.size:
         return
     if x.size > rows.shape[1]:
-        yield "rows>1"
+        yield Trait("rows", ">", 1)
     top = rows.max(1, keepdims=True)
     if np.isneginf(top).any():
         yield "row of -inf"
-    if step.node.op_type == "Hardmax" and ((rows == top).sum(1) > 1).any():
+    if step.op == "Hardmax" and ((rows == top).sum(1) > 1).any():
         yield "tie"

@@ -11,12 +11,11 @@ from onnx import TensorProto
 from opdiff.core.dtypes import dtype_of, is_float
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, precision_of, working_precision
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.normalization.batch_norm import rearranged
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Trait, count_traits, more, several
 
 Axes = tuple[int, ...]
 
@@ -181,52 +180,55 @@ def mean_variance_normalization(
     return OneOf([reading(epsilon), reading(0.0)] if ctx.version < 13 else [reading(epsilon)])
 
 
-def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[str]:
+def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[Fact]:
     """A row is the elements that share their statistics."""
     count = math.prod(x.shape[axis] for axis in axes)
     yield from count_traits("row", count)
     if x.size > count:
-        yield "rows>1"
+        yield Trait("rows", ">", 1)
     if x.size and count > 1 and centred:
         values = x.astype(np.float64)
         if (np.abs(values.mean(axes)) > 8 * values.std(axes)).any():
             yield "mean dwarfs spread"
 
 
-_ROWS: dict[str, Any] = {"enabling": "rows?>1", "implies": {"rows?>.*": "size>.*"}}
+_ROWS: dict[str, Any] = {
+    "enabling": several("row", "rows"),
+    "implies": [(more("row", "rows"), more("size"))],
+}
 
 
 @traits("LayerNormalization", "RMSNormalization", **_ROWS)
 def layer_traits(
     step: Step, x: Array, scale: Array, bias: Array | None = None, *, axis: int, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     axes = _trailing_axes(x, axis)
-    yield from _row_traits(x, axes, centred=step.node.op_type == "LayerNormalization")
+    yield from _row_traits(x, axes, centred=step.op == "LayerNormalization")
     if len(axes) > 1:
         yield "several axes"
     if scale.dtype != x.dtype:
         yield "mixed types"
     for name, parameter in (("scale", scale), ("bias", bias)):
         if parameter is not None and parameter.shape != x.shape[axis:]:
-            yield f"{name} broadcast"
+            yield Trait(name, "broadcast")
             if math.prod(parameter.shape[: -len(axes)]) != 1:
                 yield f"{name} differs between rows"
 
 
 @traits("InstanceNormalization", "GroupNormalization", **_ROWS)
-def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[str]:
+def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[Fact]:
     grouped = _grouped(x, attributes.get("num_groups") or x.shape[1])
     yield from _row_traits(grouped, (2, 3))
     lengths = {"batch": len(x), "channels": x.shape[1], "group": grouped.shape[2]}
-    yield from (f"{name}>1" for name, length in lengths.items() if length > 1)
+    yield from (Trait(name, ">", 1) for name, length in lengths.items() if length > 1)
 
 
-@traits("MeanVarianceNormalization", replaces="axes>.*", **_ROWS)
-def mean_variance_traits(step: Step, x: Array, *, axes: list[int], **_: float) -> Iterator[str]:
+@traits("MeanVarianceNormalization", replaces=more("axes"), **_ROWS)
+def mean_variance_traits(step: Step, x: Array, *, axes: list[int], **_: float) -> Iterator[Fact]:
     reduced = _listed_axes(x, axes)
     yield from _row_traits(x, reduced)
     if x.size and (x.astype(np.float64).std(reduced) < 0.01).any():
-        yield "deviation<0.01"
+        yield Trait("deviation", "<", 0.01)
     if axes != sorted(axes, key=lambda axis: axis % x.ndim):
         yield "axes unsorted"
     if sorted(reduced) != list(range(x.ndim - len(reduced), x.ndim)):

@@ -15,7 +15,7 @@ from opdiff.core.dtypes import DTYPES, dtype_of, is_float
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require
+from opdiff.operators import Context, oracle, require
 
 _IQ4 = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 _DOUBLED_E2M1 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])

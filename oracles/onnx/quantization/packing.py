@@ -8,8 +8,8 @@ import numpy as np
 from opdiff.core.dtypes import DType, dtype_of
 from opdiff.core.expectation import Expectation, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.traits import Fact, Facts, holding, that
 
 
 class Grouping:
@@ -87,14 +87,14 @@ def unpack(ctx: Context, x: Array, count: Array, *, axis: int, **spelling: int) 
     return np.moveaxis(digits[..., : int(count)], -1, axis).astype(np.uint8)
 
 
-@traits("Pack", "Unpack", replaces=r"(bits|radix)=\d+")
-def packing_traits(step: Step, x: Array, count: Any = None, **given: Any) -> Iterator[str]:
+@traits("Pack", "Unpack", replaces=that("=", "bits", "radix"))
+def packing_traits(step: Step, x: Array, count: Any = None, **given: Any) -> Iterator[Fact]:
     grouping = Grouping(*map(given.get, ("bits", "radix", "group_size")))
     codes = x.shape[given["axis"]] if count is None else int(count)
-    facts = {
+    facts: Facts = {
         "groups straddle bytes": 8 % grouping.width,
         "groups wider than 32 bits": grouping.width > 32,
         "partial group": codes % grouping.size,
         "not the last axis": given["axis"] % x.ndim < x.ndim - 1,
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

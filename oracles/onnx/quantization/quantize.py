@@ -8,8 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, DType, dtype_of, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.elementwise.cast import to_float, type_kind
 from opdiff.oracles.onnx.quantization.requantize import (
@@ -18,7 +17,7 @@ from opdiff.oracles.onnx.quantization.requantize import (
     is_power_of_two,
     quantized,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Pairs, Trait, about, contents, count_traits, more, that
 
 _FLOAT32, _UINT8 = DTYPES["float32"], DTYPES["uint8"]
 
@@ -130,7 +129,7 @@ def dynamic_quantize_linear(ctx: Context, x: Array) -> tuple[Expectation, ...]:
     return Within(y.value, y.bound + zero.bound, also=also), scale.stored(x.dtype), zero
 
 
-def _granularity_traits(x: Array, scale: Array, axis: int, block_size: int) -> Iterator[str]:
+def _granularity_traits(x: Array, scale: Array, axis: int, block_size: int) -> Iterator[Fact]:
     if block_size:
         yield "blocked"
         yield from count_traits("block", block_size)
@@ -144,28 +143,40 @@ def _granularity_traits(x: Array, scale: Array, axis: int, block_size: int) -> I
     yield from ["odd size"] if x.size % 2 and x.size > 1 else []
 
 
-_IMPLIES = {
-    "blocked": "block_size set",
-    "one block of a vector": "block.*|partial block|axis.*|size.*|rank.*|odd size",
-    "zero point not 0": "._zero_point (given|has .*)",
-    "y dtype=.*": "to an? .*",
-    "dtype=.*": "from an? .*",
-    "tie|saturates|quotient beyond int32": "(x|y_scale) has .*",
-    "quotient beyond int32": "saturates",
-}
+_ENABLING = [Trait("axis", "=", 0), Trait("block", "=", 1)]
+_IMPLIES: Pairs = [
+    ("blocked", Trait("block_size", "set")),
+    (
+        "one block of a vector",
+        [
+            about("block", "block_size", "axis", "size", "rank"),
+            "blocked",
+            "partial block",
+            "odd size",
+        ],
+    ),
+    (
+        "zero point not 0",
+        [that(how, "x_zero_point", "y_zero_point") for how in ("given", "has", "reaches")],
+    ),
+    (about("y dtype"), that("kind", "to")),
+    (about("dtype"), about("from")),
+    (["tie", "saturates", "quotient beyond int32"], contents("x", "y_scale")),
+    ("quotient beyond int32", "saturates"),
+]
 
 
 @traits(
     "QuantizeLinear",
-    enabling="axis=0|block=1",
-    replaces="block_size>.*|(y_zero_point|output) dtype=.*",
+    enabling=_ENABLING,
+    replaces=[more("block_size"), about("y_zero_point dtype", "output dtype")],
     implies=_IMPLIES,
 )
 def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     axis, block_size = given.get("axis", 1), given.get("block_size", 0)
     yield from _granularity_traits(x, scale, axis, block_size)
     dtype = dtype_of(given.get("output_dtype") or 2) if zero is None else zero.dtype
-    yield from (f"y dtype={dtype.name}", f"to {type_kind(dtype)}")
+    yield from (Trait("y dtype", "=", dtype.name), Trait("to", "kind", type_kind(dtype)))
     yield from ["x and y_scale differ in type"] if x.dtype != scale.dtype else []
     yield from ["zero point not 0"] if zero is not None and centred(zero, None).any() else []
     steps = x.astype(np.float64) / _spread(scale, x, axis, block_size).astype(np.float64)
@@ -177,15 +188,15 @@ def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **give
         yield "saturates"
 
 
-@traits("DequantizeLinear", enabling="axis=0|block=1", replaces="block_size>.*", implies=_IMPLIES)
+@traits("DequantizeLinear", enabling=_ENABLING, replaces=more("block_size"), implies=_IMPLIES)
 def dequantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     yield from _granularity_traits(x, scale, given.get("axis", 1), given.get("block_size", 0))
-    yield f"from {type_kind(x.dtype)}"
+    yield Trait("from", "kind", type_kind(x.dtype))
     yield from ["zero point not 0"] if zero is not None and centred(zero, None).any() else []
     if given.get("output_dtype") and dtype_of(given["output_dtype"]) != scale.dtype:
         yield "y and x_scale differ in type"
 
 
 @traits("DynamicQuantizeLinear")
-def dynamic_traits(step: Step, x: Array) -> list[str]:
+def dynamic_traits(step: Step, x: Array) -> list[Fact]:
     return ["all zeros"] if x.size and not x.any() else []

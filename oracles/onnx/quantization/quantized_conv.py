@@ -7,10 +7,10 @@ import numpy as np
 
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.quantization.requantize import accumulated, centred, requantized
+from opdiff.oracles.onnx.quantization.saturation import saturation_traits
 from opdiff.oracles.onnx.windows.convolution import (
     IMPLIES,
     conv_layouts,
@@ -19,7 +19,7 @@ from opdiff.oracles.onnx.windows.convolution import (
     grouped,
 )
 from opdiff.oracles.onnx.windows.layout import Layout, cell_numbers, picked
-from opdiff.traits.node import saturation_traits
+from opdiff.traits import Fact, Trait, about, contents, several, that
 
 
 def _per_tensor(name: str, parameter: Array) -> Array:
@@ -93,17 +93,21 @@ def qlinear_conv(ctx: Context, *inputs: Array, **attributes: Any) -> OneOf:
     "ConvInteger",
     "QLinearConv",
     implies=IMPLIES,
-    enabling="filters>1",
-    replaces=r".*_scale has .*|.*_zero_point has .*|[xw]_zero_point dtype=.*|empty w_.*",
+    enabling=several("filters"),
+    replaces=[
+        contents(*(f"{x}_{part}" for x in "xwy" for part in ("scale", "zero_point"))),
+        about("x_zero_point dtype", "w_zero_point dtype"),
+        that("empty", "w_scale", "w_zero_point"),
+    ],
 )
-def quantized_conv_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[str]:
-    slots = (0, 1, 2, 3) if step.node.op_type == "ConvInteger" else (0, 3, 2, 5, 7)
+def quantized_conv_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
+    slots = (0, 1, 2, 3) if step.op == "ConvInteger" else (0, 3, 2, 5, 7)
     x, w, *zeros = (inputs[slot] if slot < len(inputs) else None for slot in slots)
     assert x is not None
     assert w is not None
     yield from conv_traits(step, x, w, **attributes)
     for name, zero in zip("xwy", zeros, strict=False):
-        yield from [f"{name}_zero_point not 0"] if zero is not None and zero.any() else []
+        yield from [Trait(f"{name}_zero_point", "not 0")] if zero is not None and zero.any() else []
     if zeros[1] is not None and zeros[1].size != 1:
         yield "quantized per channel"
     if w.size > len(w):

@@ -5,7 +5,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, bit_width, integer_range, is_integer
 from opdiff.core.expectation import Expectation, Within, settled
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context
+from opdiff.operators import Context
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles.onnx.elementwise.cast import to_float
 

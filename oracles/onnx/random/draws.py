@@ -9,8 +9,7 @@ import numpy as np
 from opdiff.core.dtypes import DType, dtype_of, float_info, is_float
 from opdiff.core.expectation import Expectation, Satisfies, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles.onnx.random.predicates import (
     is_bernoulli,
@@ -19,7 +18,7 @@ from opdiff.oracles.onnx.random.predicates import (
     is_multinomial,
     is_sample,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Trait, about, contents, count_traits, more, several
 
 Shape = tuple[int, ...]
 
@@ -116,10 +115,12 @@ def random_normal(
 
 
 @traits("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
-def sample_traits(step: Step, like: Array | None = None, **attributes: Any) -> Iterator[str]:
+def sample_traits(step: Step, like: Array | None = None, **attributes: Any) -> Iterator[Fact]:
     if like is None:  # the generic traits are read off an input
         shape = attributes["shape"]
-        yield from count_traits("size", math.prod(shape)) if all(shape) else ["empty output"]
+        yield from (
+            count_traits("size", math.prod(shape)) if all(shape) else [Trait("output", "empty")]
+        )
         yield from ["scalar output"] if not shape else []
         yield from ["several long axes"] if sum(length > 1 for length in shape) > 1 else []
 
@@ -140,8 +141,8 @@ def bernoulli(
     )
 
 
-@traits("Bernoulli", replaces="input has .*")
-def bernoulli_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
+@traits("Bernoulli", replaces=contents("input"))
+def bernoulli_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     if (x.astype(np.float64) != 0.5).any():
         yield "uneven odds"
 
@@ -170,12 +171,12 @@ def multinomial(
     )
 
 
-@traits("Multinomial", replaces="sample_size>.*", enabling="samples>1|classes>1")
-def multinomial_traits(step: Step, x: Array, *, sample_size: int, **_: Any) -> Iterator[str]:
+@traits("Multinomial", replaces=more("sample_size"), enabling=several("samples", "classes"))
+def multinomial_traits(step: Step, x: Array, *, sample_size: int, **_: Any) -> Iterator[Fact]:
     yield from count_traits("samples", sample_size)
     yield from count_traits("classes", x.shape[1])
     if len(x) > 1:
-        yield "batch>1"
+        yield Trait("batch", ">", 1)
 
 
 @oracle("Dropout", newest=22)
@@ -216,12 +217,14 @@ def dropout(
 
 
 @traits(
-    "Dropout", replaces="(training_mode|ratio) has .*", implies={"in training": "training_mode .*"}
+    "Dropout",
+    replaces=contents("training_mode", "ratio"),
+    implies=[("in training", about("training_mode"))],
 )
 def dropout_traits(
     step: Step, x: Array, share: Array | None = None, training_mode: Array | None = None, **_: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     if training_mode:
         yield "in training"
     if share is not None and float(share) != 0.5:
-        yield "uneven odds" if float(share) else "ratio=0"
+        yield "uneven odds" if float(share) else Trait("ratio", "=", 0)

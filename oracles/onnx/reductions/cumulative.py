@@ -8,8 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import is_integer
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.elementary import ULPS
 from opdiff.oracles.onnx.moving.arguments import one_axis
@@ -20,6 +19,7 @@ from opdiff.oracles.onnx.reductions.reduce import (
     layout_traits,
     wide_integer_traits,
 )
+from opdiff.traits import Fact
 
 
 def _prefixes(shape: tuple[int, ...], axis: int, exclusive: int = 0, reverse: int = 0) -> Fold:
@@ -54,7 +54,7 @@ def log_cum_sum_exp(ctx: Context, x: Array, *, axis: int) -> Within:
 
 
 @traits("CumSum", "CumProd", "LogCumSumExp", enabling=LAYOUT_ENABLING, implies=LAYOUT_IMPLIES)
-def cumulative_traits(step: Step, x: Array, axis: Array | int, **_: Any) -> Iterator[str]:
+def cumulative_traits(step: Step, x: Array, axis: Array | int, **_: Any) -> Iterator[Fact]:
     along = np.asarray(axis).item() % x.ndim
     yield from layout_traits(x.shape, [along])
-    yield from wide_integer_traits(step.node.op_type, x, along)
+    yield from wide_integer_traits(step.op, x, along)

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.dtypes import DType, integer_range
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import Approx, exactly, precision_of
 
 

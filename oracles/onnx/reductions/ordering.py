@@ -9,13 +9,23 @@ import numpy as np
 from opdiff.core.dtypes import is_complex, is_float
 from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, exactly
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.reductions.folds import scalar
 from opdiff.oracles.onnx.reductions.reduce import LAYOUT_ENABLING, LAYOUT_IMPLIES, layout_traits
-from opdiff.traits.node import count_traits
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Trait,
+    about,
+    count_traits,
+    holding,
+    more,
+    several,
+    steps_above_one,
+    that,
+)
 
 
 def _keys(x: Array, largest_first: bool) -> Array:
@@ -42,10 +52,15 @@ def arg_extreme(
     return OneOf([result], may_refuse=ctx.version == 11 and not data.size)
 
 
-@traits("ArgMax", "ArgMin", enabling=LAYOUT_ENABLING, implies=LAYOUT_IMPLIES | {"tie": "terms>1"})
-def arg_traits(step: Step, data: Array, *, axis: int, **_: Any) -> Iterator[str]:
+@traits(
+    "ArgMax",
+    "ArgMin",
+    enabling=LAYOUT_ENABLING,
+    implies=[*LAYOUT_IMPLIES, ("tie", several("terms"))],
+)
+def arg_traits(step: Step, data: Array, *, axis: int, **_: Any) -> Iterator[Fact]:
     yield from layout_traits(data.shape, [axis % data.ndim])
-    keys = _keys(data, step.node.op_type == "ArgMax")
+    keys = _keys(data, step.op == "ArgMax")
     if data.size and (keys == keys.min(axis, keepdims=True)).sum(axis).max() > 1:
         yield "tie"
 
@@ -87,13 +102,13 @@ def _are_top_indices(
 
 @traits(
     "TopK",
-    enabling=LAYOUT_ENABLING + "|K>1",
-    replaces="k([>=].*| set)",
-    implies=LAYOUT_IMPLIES | {"tie|K>1|some left out": "(terms|size)>1"},
+    enabling=[LAYOUT_ENABLING, several("K")],
+    replaces=[more("k"), that("=", "k"), Trait("k", "set")],
+    implies=[*LAYOUT_IMPLIES, (["tie", *several("K"), "some left out"], several("terms", "size"))],
 )
 def top_k_traits(
     step: Step, x: Array, k: Array | int, *, axis: int, largest: int = 1, **_: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     count = np.asarray(k).item()
     yield from layout_traits(x.shape, [axis % x.ndim])
     yield from count_traits("K", count)
@@ -145,21 +160,24 @@ def unique(
 
 @traits(
     "Unique",
-    enabling="distinct>1|out of order",
-    implies={
-        "distinct>.*|repeats|out of order": "size>1",
-        "out of order": "distinct>1",
-        "empty slices": "axis.*|empty input|rank>=2",
-    },
+    enabling=[*several("distinct"), "out of order"],
+    implies=[
+        ([more("distinct"), "repeats", "out of order"], several("size")),
+        ("out of order", several("distinct")),
+        (
+            Trait("slices", "empty"),
+            [about("axis"), Trait("input", "empty"), Trait("rank", ">=", 2)],
+        ),
+    ],
 )
-def unique_traits(step: Step, x: Array, *, axis: int | None = None, **_: Any) -> Iterator[str]:
+def unique_traits(step: Step, x: Array, *, axis: int | None = None, **_: Any) -> Iterator[Fact]:
     slices = _slices(x, axis)
     first, _inverse, counts = _distinct(slices)
-    yield from (trait for trait in count_traits("distinct", len(first)) if ">" in trait)
-    facts = {
+    yield from steps_above_one("distinct", len(first))
+    facts: Facts = {
         "repeats": (counts > 1).any(),
         "out of order": (first[1:] < first[:-1]).any(),
-        "slice size>1": math.prod(slices.shape[1:]) > 1,
-        "empty slices": len(slices) and not x.size,
+        Trait("slice size", ">", 1): math.prod(slices.shape[1:]) > 1,
+        Trait("slices", "empty"): len(slices) and not x.size,
     }
-    yield from (trait for trait, holds in facts.items() if holds)
+    yield from holding(facts)

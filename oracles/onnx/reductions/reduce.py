@@ -11,13 +11,23 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, DType, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array, widened
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
 from opdiff.oracles.elementary import exp, log
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.reductions.folds import Fold
-from opdiff.traits.node import count_traits
+from opdiff.traits import (
+    Fact,
+    Pairs,
+    Pattern,
+    Trait,
+    about,
+    contents,
+    count_traits,
+    more,
+    several,
+    that,
+)
 
 _KINDS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
@@ -168,15 +178,15 @@ def _powers(integers: Array, over: tuple[int, ...]) -> Array:
     return np.asarray(np.exp(-below.astype(np.float64)))
 
 
-def wide_integer_traits(op: str, data: Array, over: int | tuple[int, ...]) -> Iterator[str]:
+def wide_integer_traits(op: str, data: Array, over: int | tuple[int, ...]) -> Iterator[Fact]:
     """Whether a detour through float64 could lose digits of an integer result."""
     if is_integer(data.dtype) and data.size:
         sizes = np.abs(data.astype(np.float64)) ** (2 if op.endswith(("L2", "Square")) else 1)
         reach = np.maximum(sizes, 1).prod(over) if op.endswith("Prod") else sizes.sum(over)
-        yield from (f"total>=2^{bits}" for bits in (31, 53) if reach.max() >= 2.0**bits)
+        yield from (Trait("total", ">=", 2**bits) for bits in (31, 53) if reach.max() >= 2.0**bits)
 
 
-def layout_traits(shape: tuple[int, ...], over: Sequence[int]) -> Iterator[str]:
+def layout_traits(shape: tuple[int, ...], over: Sequence[int]) -> Iterator[Fact]:
     """How the kept (K) and reduced (R) axes lie, since runtimes have a kernel for each pattern."""
     count = math.prod(shape[axis] for axis in over)
     kept = math.prod(length for axis, length in enumerate(shape) if axis not in over)
@@ -184,43 +194,61 @@ def layout_traits(shape: tuple[int, ...], over: Sequence[int]) -> Iterator[str]:
         yield "empty set"
     if count and kept:
         counts = (*count_traits("terms", count), *count_traits("rows", kept))
-        yield from (trait for trait in counts if ">" in trait)
+        yield from (trait for trait in counts if trait.relation != "=")
         pattern = "".join("KR"[axis in over] for axis, length in enumerate(shape) if length > 1)
         for part, words in (("KR", "before"), ("RK", "after"), ("RK+R", "between")):
             if re.search(part, pattern):
-                yield f"kept axis {words}"
+                yield Trait("kept axis", "kind", words)
 
 
-LAYOUT_ENABLING = "(terms|rows)>1|axes given"
-LAYOUT_IMPLIES = {
-    "(terms|rows)>.*": "size>.*",
-    "kept axis .*": "(terms|rows|size)>1|several long axes|rank>=2|axes (given|set)",
-    "kept axis between": "kept axis (before|after)|rank>=3",
-    "empty set": "empty input",
-}
+LAYOUT_ENABLING: Pattern = [*several("terms", "rows"), Trait("axes", "given")]
+LAYOUT_IMPLIES: Pairs = [
+    (more("terms", "rows"), more("size")),
+    (
+        about("kept axis"),
+        [
+            *several("terms", "rows", "size"),
+            "several long axes",
+            Trait("rank", ">=", 2),
+            Trait("axes", "given"),
+            Trait("axes", "set"),
+        ],
+    ),
+    (Trait("kept axis", "kind", "between"), [about("kept axis"), Trait("rank", ">=", 3)]),
+    ("empty set", Trait("input", "empty")),
+]
 
 
 @traits(
     *REDUCTIONS,
     enabling=LAYOUT_ENABLING,
-    replaces="axes>.*|empty axes",
-    same={r"^axes(=\[\]| omitted)$": "no axes", "^empty set$": "empty input"},
-    implies=LAYOUT_IMPLIES
-    | {
-        "nothing reduced": "noop_with_empty_axes(=1| set)",
-        "total>=.*": "data has magnitude>=.*",
-        "smaller terms .*": "data has .*|(terms|size)>.*",
-    },
+    replaces=[more("axes"), Trait("axes", "empty")],
+    same=[
+        ([Trait("axes", "=", "[]"), Trait("axes", "omitted")], Trait("axes", "no")),
+        ("empty set", Trait("input", "empty")),
+    ],
+    implies=[
+        *LAYOUT_IMPLIES,
+        (
+            "nothing reduced",
+            [Trait("noop_with_empty_axes", "=", 1), Trait("noop_with_empty_axes", "set")],
+        ),
+        (more("total"), that("reaches", "data")),
+        (
+            "smaller terms carry the result past an integer",
+            [contents("data"), more("terms", "size")],
+        ),
+    ],
 )
 def reduce_traits(
     step: Step, data: Array, axes: Axes = None, *, noop_with_empty_axes: int = 0, **_: Any
-) -> Iterator[str]:
-    over, op = reduced_axes(data.ndim, axes, noop_with_empty_axes), step.node.op_type
+) -> Iterator[Fact]:
+    over, op = reduced_axes(data.ndim, axes, noop_with_empty_axes), step.op
     if len(set(over)) < len(over):
         return
     yield from layout_traits(data.shape, over)
     if axes is not None and not len(axes):
-        yield "axes=[]"
+        yield Trait("axes", "=", "[]")
     if noop_with_empty_axes and not over:
         yield "nothing reduced"
     if list(over) != sorted(over):

@@ -10,15 +10,32 @@ import numpy as np
 from opdiff.core.dtypes import DType, dtype_of, is_float, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, exactly, working_precision
 from opdiff.oracles.elementary import softmax, tanh
-from opdiff.traits.node import count_traits
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Pattern,
+    Trait,
+    about,
+    count_traits,
+    having,
+    holding,
+    more,
+    several,
+    that,
+)
 
 # Traits that nearly all scaled values have, and those that these operators' own say better.
-TOO_GENERAL = r".* has (negatives|zero|fractions|magnitude<0\.01)|rank[<>].*"
-TOO_GENERAL += r"|size.*|several long axes|.* omitted"
+TOO_GENERAL: Pattern = [
+    having("negatives", "zero", "fractions", "magnitude<0.01"),
+    that("<", "rank"),
+    more("rank"),
+    about("size"),
+    "several long axes",
+    that("omitted"),
+]
 _NO_WEIGHT = 1000  # a score this far below the best has a power of 0 in any type
 
 
@@ -194,9 +211,15 @@ def _weights(scores: Approx, bias: Array, overflow_before: Any) -> Approx:
 
 @traits(
     "Attention",
-    replaces=f"{TOO_GENERAL}|.*_num_heads.*|past_value given|present_value wanted|softcap=.*",
-    enabling="keys>1",
-    implies={"softcap>0": "softcap set", "no new keys": "empty [KV]|more queries than new keys"},
+    replaces=[
+        TOO_GENERAL,
+        about("q_num_heads", "kv_num_heads"),
+        Trait("past_value", "given"),
+        Trait("present_value", "wanted"),
+        that("=", "softcap"),
+    ],
+    enabling=several("keys"),
+    implies=[("no new keys", [that("empty", "K", "V"), "more queries than new keys"])],
 )
 def attention_traits(
     step: Step,
@@ -208,7 +231,7 @@ def attention_traits(
     past_value: Array | None = None,
     nonpad: Array | None = None,
     **attributes: Any,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     batch, heads, queries, size = split_heads(q, attributes.get("q_num_heads")).shape
     _, kv_heads, new, v_size = split_heads(v, attributes.get("kv_num_heads")).shape
     past = 0 if past_key is None else past_key.shape[2]
@@ -219,14 +242,14 @@ def attention_traits(
     window = {name: n for name, n in attributes.items() if "causal" in name or "window" in name}
     seen = _visible(shape, past, nonpad, **window)
     seen &= _masks(mask, shape, may_be_short=step.schema.version >= 24)[0] != -np.inf
-    facts = {
+    facts: Facts = {
         "grouped heads": heads > kv_heads,
-        "kv heads>1": kv_heads > 1,
+        Trait("kv heads", ">", 1): kv_heads > 1,
         "head sizes differ": size != v_size,
         "no new keys": not new,
         "fewer queries than new keys": queries < new,
         "more queries than new keys": queries > new,
-        "softcap>0": attributes["softcap"] > 0,
+        Trait("softcap", ">", 0): attributes["softcap"] > 0,
         "masked key": not seen.all(),
         "fully masked row": not seen.any(axis=3).all(),
         "padded keys": nonpad is not None and (nonpad < new).any(),
@@ -235,11 +258,11 @@ def attention_traits(
     if mask is not None:
         lengths = (1, 1, 1, 1, *mask.shape)[-4:]
         facts |= {
-            f"mask rank={mask.ndim}": mask.ndim != 2,
-            "mask rank<2": mask.ndim < 2,
+            Trait("mask rank", "=", mask.ndim): mask.ndim != 2,
+            Trait("mask rank", "<", 2): mask.ndim < 2,
             "mask shorter than keys": lengths[3] < shape[3],
             "mask differs by sample or head": math.prod(lengths[:2]) > 1,
         }
         for name, length, full in zip(names, lengths, shape, strict=False):
             facts[f"mask broadcast over {name}"] = length == 1 != full
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -7,12 +7,11 @@ import numpy as np
 
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
 from opdiff.oracles.elementary import exp
 from opdiff.oracles.onnx.sequence_models.attention import TOO_GENERAL, merge_heads, split_heads
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, count_traits, holding, more
 
 
 @oracle("LinearAttention", newest=29)
@@ -79,7 +78,9 @@ def linear_attention(
     )
 
 
-@traits("LinearAttention", replaces=f"{TOO_GENERAL}|.*_num_heads>.*")
+@traits(
+    "LinearAttention", replaces=[TOO_GENERAL, more("q_num_heads", "kv_num_heads", "v_num_heads")]
+)
 def linear_attention_traits(
     step: Step,
     query: Array,
@@ -89,18 +90,18 @@ def linear_attention_traits(
     decay: Array | None = None,
     beta: Array | None = None,
     **attributes: Any,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     kv_heads = attributes["kv_num_heads"]
     heads = attributes.get("v_num_heads") or kv_heads
     batch, _, length, size = split_heads(key, kv_heads).shape
     counts = {"batch": batch, "heads": heads, "tokens": length, "head_size": size}
     for name, count in (counts | {"v_head_size": value.shape[2] // heads}).items():
         yield from count_traits(name, count) if count != 1 else []
-    facts = {
+    facts: Facts = {
         "grouped queries": attributes["q_num_heads"] > kv_heads,
         "grouped values": heads > kv_heads,
         "decay for each element": decay is not None and decay.shape[2] > heads,
         "one beta for all heads": beta is not None and beta.shape[2] < heads,
         "several chunks": length > attributes["chunk_size"],
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -1,6 +1,5 @@
 """Recurrent layers. Each is a cell, and they share the loop over directions and time."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +11,8 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.operators.patterns import matches
 from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
 from opdiff.oracles.onnx.sequence_models.attention import TOO_GENERAL
 from opdiff.oracles.onnx.sequence_models.recurrent_activations import (
@@ -22,7 +21,7 @@ from opdiff.oracles.onnx.sequence_models.recurrent_activations import (
     Activation,
     activation_readings,
 )
-from opdiff.traits.node import count_traits, value_traits
+from opdiff.traits import Fact, Facts, Trait, about, contents, count_traits, holding, value_traits
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -226,12 +225,18 @@ def _swapped(array: Array) -> Array:
     "RNN",
     "GRU",
     "LSTM",
-    replaces=f"{TOO_GENERAL}|hidden_size.*|.* has .*",
-    implies={"activation .*": "activations set"},
+    replaces=[TOO_GENERAL, about("hidden_size"), contents()],
+    implies=[
+        (about("activation"), Trait("activations", "set")),
+        *(
+            (Trait("activation", "kind", f"{name} by default"), Trait("activation", "kind", name))
+            for name in PARAMETERS
+        ),
+    ],
 )
 def recurrent_traits(
     step: Step, x: Array, w: Array, r: Array, *rest: Array | None, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     length, batch, width = (_swapped(x) if attributes.get("layout") else x).shape
     counts = {"steps": length, "batch": batch, "input_size": width, "hidden_size": r.shape[2]}
     for name, count in counts.items():
@@ -239,24 +244,24 @@ def recurrent_traits(
     # All operands end up in one sum, so it is no matter which has an edge value.
     floats = [a.ravel() for a in (x, w, r, *rest) if a is not None and a.dtype == x.dtype]
     edges = value_traits("an operand", np.concatenate(floats))
-    yield from (trait for trait in edges if not re.fullmatch(TOO_GENERAL, trait))
+    yield from (trait for trait in edges if not matches(TOO_GENERAL, trait))
     if "hidden_size" not in attributes:
         yield "hidden_size left out"
     if attributes["direction"] != "forward":
         yield "runs backwards"
     if len(rest) > 1 and (lengths := rest[1]) is not None and lengths.size:
-        facts = {
+        facts: Facts = {
             "a short sequence": lengths.min() < length,
             "only short sequences": lengths.max() < length,
             "an empty sequence": lengths.min() == 0,
             "only empty sequences": lengths.max() == 0,
         }
-        yield from (fact for fact, holds in facts.items() if holds)
-    usual = DEFAULTS[step.node.op_type] * len(r)
+        yield from holding(facts)
+    usual = DEFAULTS[step.op] * len(r)
     left = [len(attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
     for name, default in zip(attributes.get("activations", ()), usual, strict=False):
-        yield from [f"activation {name}"] if name != default else []
+        yield from [Trait("activation", "kind", name)] if name != default else []
         for which in range(len(PARAMETERS[name])):
             left[which] -= 1
             if left[which] < 0:
-                yield f"activation {name} by default"
+                yield Trait("activation", "kind", f"{name} by default")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import Approx
 from opdiff.oracles.elementary import elementary, maximum, minimum, sigmoid, softplus, tanh
 

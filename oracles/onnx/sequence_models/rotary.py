@@ -7,11 +7,10 @@ import numpy as np
 
 from opdiff.core.expectation import OneOf
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.sequence_models.attention import TOO_GENERAL, merge_heads, split_heads
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, about, count_traits, more
 
 
 @oracle("RotaryEmbedding", newest=23)
@@ -60,12 +59,12 @@ def rotary_embedding(
 
 @traits(
     "RotaryEmbedding",
-    replaces=f"{TOO_GENERAL}|num_heads>.*",
-    implies={"partial rotation": "rotary_embedding_dim.*"},
+    replaces=[TOO_GENERAL, more("num_heads")],
+    implies=[("partial rotation", about("rotary_embedding_dim"))],
 )
 def rotary_embedding_traits(
     step: Step, x: Array, cos_cache: Array, *_: Array, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     batch, heads, length, size = split_heads(x, attributes.get("num_heads")).shape
     pairs = cos_cache.shape[-1]
     for name, count in {"batch": batch, "heads": heads, "tokens": length, "pairs": pairs}.items():

@@ -9,12 +9,21 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.reductions.folds import scalar
-from opdiff.traits.node import count_traits
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Pairs,
+    Trait,
+    holding,
+    more,
+    several,
+    steps_above_one,
+    that,
+)
 
 # Roundings in one stage of a fast transform: its root of unity, a complex product and a sum.
 _PER_STAGE = 16
@@ -121,8 +130,8 @@ def stft(
     return OneOf([result], may_refuse=not count)
 
 
-def _length_traits(x: Array, n: int) -> Iterator[str]:
-    yield from (trait for trait in count_traits("length", n) if ">" in trait)
+def _length_traits(x: Array, n: int) -> Iterator[Fact]:
+    yield from steps_above_one("length", n)
     if n & (n - 1):
         yield "length not a power of two"
         yield from ["odd length"] * (n % 2)
@@ -130,15 +139,23 @@ def _length_traits(x: Array, n: int) -> Iterator[str]:
         yield "complex input"
 
 
-_IMPLIES = {
-    "length>.*|complex input|(rows|frames|batch)>1": "size>.*|several long axes",
-    "length not a power of two": "length>1|size>1",
-    "odd length": "length not a power of two",
-}
-_SAME = {"^odd length$": "length not a power of two"}
+_IMPLIES: Pairs = [
+    (
+        [more("length"), "complex input", *several("rows", "frames", "batch")],
+        [more("size"), "several long axes"],
+    ),
+    ("length not a power of two", several("length", "size")),
+    ("odd length", "length not a power of two"),
+]
+_SAME = [("odd length", "length not a power of two")]
 
 
-@traits("DFT", enabling="(length|rows)>1|(dft_length|axis) given", implies=_IMPLIES, same=_SAME)
+@traits(
+    "DFT",
+    enabling=[*several("length", "rows"), that("given", "dft_length", "axis")],
+    implies=_IMPLIES,
+    same=_SAME,
+)
 def dft_traits(
     step: Step,
     x: Array,
@@ -147,21 +164,26 @@ def dft_traits(
     *,
     inverse: int,
     onesided: int,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     along, n = _axis_and_length(x, dft_length, axis, inverse and onesided)
     used = n // 2 + 1 if inverse and onesided else n
     yield from _length_traits(x, n)
-    facts = {
+    facts: Facts = {
         "padded": x.shape[along] < used,
         "cut short": x.shape[along] > used,
-        "empty signal": not x.shape[along],
-        "rows>1": math.prod(x.shape[:-1]) > x.shape[along],
+        Trait("signal", "empty"): not x.shape[along],
+        Trait("rows", ">", 1): math.prod(x.shape[:-1]) > x.shape[along],
         "strided": math.prod(x.shape[along + 1 : -1]) > 1,
     }
-    yield from (trait for trait, holds in facts.items() if holds)
+    yield from holding(facts)
 
 
-@traits("STFT", enabling="(length|frames)>1|frame_length given", implies=_IMPLIES, same=_SAME)
+@traits(
+    "STFT",
+    enabling=[*several("length", "frames"), that("given", "frame_length")],
+    implies=_IMPLIES,
+    same=_SAME,
+)
 def stft_traits(
     step: Step,
     signal: Array,
@@ -169,17 +191,17 @@ def stft_traits(
     window: Array | None = None,
     frame_length: Array | None = None,
     **_: Any,
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     n, hop = _frame_length(signal, window, frame_length), frame_step.item()
     spare = signal.shape[1] - n
     yield from _length_traits(signal, n)
-    facts = {
-        "batch>1": len(signal) > 1,
-        "frames>1": spare >= hop,
+    facts: Facts = {
+        Trait("batch", ">", 1): len(signal) > 1,
+        Trait("frames", ">", 1): spare >= hop,
         "several transforms": len(signal) > 1 or spare >= hop,
-        "frame_step>1": hop > 1,
+        Trait("frame_step", ">", 1): hop > 1,
         "samples left over": spare > 0 and spare % hop,
         "frame longer than signal": spare < 0,
         "frame length left to default": window is None and frame_length is None,
     }
-    yield from (trait for trait, holds in facts.items() if holds)
+    yield from holding(facts)

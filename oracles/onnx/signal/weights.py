@@ -9,12 +9,11 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, dtype_of, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, precision_of
 from opdiff.oracles.elementary import elementary, exp, log
 from opdiff.oracles.onnx.reductions.folds import scalar
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, compared, contents, count_traits, holding, several
 
 # Ruling float32-weights: the function bodies work in float32 whatever the output's type.
 _FLOAT32 = precision_of(DTYPES["float32"])
@@ -67,8 +66,8 @@ def cosine_window(
     return OneOf([result], may_refuse=not period)
 
 
-@traits(*_COEFFICIENTS, enabling="length>1", replaces="(size|rank)[<=>].*")
-def window_traits(step: Step, size: Array, **_: Any) -> Iterator[str]:
+@traits(*_COEFFICIENTS, enabling=several("length"), replaces=compared("size", "rank"))
+def window_traits(step: Step, size: Array, **_: Any) -> Iterator[Fact]:
     yield from count_traits("length", size.item())
     if size.item() % 2 == 0:
         yield "even length"
@@ -104,16 +103,16 @@ def mel_weight_matrix(ctx: Context, *inputs: Array, output_datatype: int) -> Exp
 
 @traits(
     "MelWeightMatrix",
-    enabling="(bands|dft_length)>1",
-    replaces=r"(size|rank)[<=>].*|\w+_hertz has .*",
+    enabling=several("bands", "dft_length"),
+    replaces=[compared("size", "rank"), contents("lower_edge_hertz", "upper_edge_hertz")],
 )
-def mel_traits(step: Step, *inputs: Array, **_: Any) -> Iterator[str]:
+def mel_traits(step: Step, *inputs: Array, **_: Any) -> Iterator[Fact]:
     bands, dft_length, rate, lower, upper = (value.item() for value in inputs)
     yield from count_traits("bands", bands)
     yield from count_traits("dft_length", dft_length)
-    facts = {
+    facts: Facts = {
         "odd dft_length": dft_length % 2,
-        "lower edge>0": lower > 0,
+        Trait("lower edge", ">", 0): lower > 0,
         "upper edge at half the sample rate": upper == rate / 2,
     }
-    yield from (trait for trait, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -10,9 +10,9 @@ import numpy as np
 from opdiff.core.dtypes import STRING
 from opdiff.core.expectation import Expectation, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
+from opdiff.traits import Fact, Facts, Trait, holding, more, that
 
 
 @oracle("TfIdfVectorizer", newest=9)
@@ -75,12 +75,17 @@ def _ngrams(row: list[Any], lengths: range, most_skipped: int) -> Iterator[tuple
 
 @traits(
     "TfIdfVectorizer",
-    replaces=r"(ngram_\w+|pool_int64s)>.*|pool_\w+ (set|absent)|X has (zero|negatives)",
+    replaces=[
+        more("ngram_counts", "ngram_indexes", "pool_int64s"),
+        *(that(how, "pool_int64s", "pool_strings") for how in ("set", "absent")),
+        Trait("X", "has", "zero"),
+        Trait("X", "has", "negatives"),
+    ],
 )
-def tf_idf_vectorizer_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
+def tf_idf_vectorizer_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     indexes, starts = attributes["ngram_indexes"], attributes["ngram_counts"]
     pool = attributes.get("pool_strings") or attributes["pool_int64s"]
-    facts = {
+    facts: Facts = {
         "weighted": attributes["mode"] != "TF" and "weights" in attributes,
         "indexes out of pool order": indexes != list(range(len(indexes))),
         "gaps in the output": max(indexes) >= len(indexes),
@@ -89,4 +94,4 @@ def tf_idf_vectorizer_traits(step: Step, x: Array, **attributes: Any) -> Iterato
         "max_gram_length within the pool": attributes["max_gram_length"] < len(starts),
         "row shorter than max_gram_length": x.shape[-1] < attributes["max_gram_length"],
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

@@ -8,8 +8,8 @@ import numpy as np
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, traits
+from opdiff.traits import Fact, Facts, Trait, compared, holding
 
 # RE2's classes are ASCII, and its \s has no vertical tab.
 _CLASSES = {
@@ -81,13 +81,13 @@ def regex_full_match(ctx: Context, x: Array, *, pattern: str | None = None) -> A
     return np.array([text in matching for text in x.flat], bool).reshape(x.shape)
 
 
-@traits("RegexFullMatch", replaces="pattern=(?s:.*)")
-def regex_full_match_traits(step: Step, x: Array, pattern: str = "") -> Iterator[str]:
+@traits("RegexFullMatch", replaces=compared("pattern"))
+def regex_full_match_traits(step: Step, x: Array, pattern: str = "") -> Iterator[Fact]:
     kinds = {str(token.lastgroup) for token in _TOKEN.finditer(pattern)} - {"literal"}
     yield from (f"{kind.replace('_', ' ')} in pattern" for kind in kinds)
-    facts = {
-        "empty pattern": not pattern,
+    facts: Facts = {
+        Trait("pattern", "empty"): not pattern,
         "non-ASCII pattern": not pattern.isascii(),
         "newline in text": any("\n" in text for text in x.flat),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

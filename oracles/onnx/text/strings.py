@@ -10,10 +10,9 @@ import numpy as np
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
-from opdiff.traits.node import broadcast_traits
+from opdiff.traits import Fact, Facts, Trait, broadcast_traits, compared, holding
 
 
 def _any_of(readings: Iterable[Array], *, may_refuse: bool = False) -> OneOf:
@@ -29,7 +28,7 @@ def string_concat(ctx: Context, x: Array, y: Array) -> Array:
 
 
 @traits("StringConcat")
-def string_concat_traits(step: Step, x: Array, y: Array) -> Iterator[str]:
+def string_concat_traits(step: Step, x: Array, y: Array) -> Iterator[Fact]:
     return broadcast_traits(X=x.shape, Y=y.shape)
 
 
@@ -64,10 +63,16 @@ def _words(text: str, most: int, flags: int, ends: str) -> list[str]:
     return [part for part in parts if part]
 
 
-@traits("StringSplit", replaces="delimiter=.*|maxsplit=[1-9].*")
+@traits(
+    "StringSplit",
+    replaces=[
+        compared("delimiter"),
+        *(Trait("maxsplit", "=", n) for n in (*range(1, 10), 2**63 - 1)),
+    ],
+)
 def string_split_traits(
     step: Step, x: Array, delimiter: str = "", maxsplit: int | None = None
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield "split on a delimiter" if delimiter else "split on whitespace"
     if len(delimiter.encode()) > 1:
         yield "delimiter of several bytes"
@@ -131,15 +136,15 @@ def string_normalizer(
 
 
 @traits("StringNormalizer")
-def string_normalizer_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
+def string_normalizer_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     fold = str if attributes["is_case_sensitive"] else str.lower
     stopwords = [fold(word) for word in attributes.get("stopwords", ())]
     dropped = [fold(word) in stopwords for word in x.flat]
-    facts = {
+    facts: Facts = {
         "a word dropped": any(dropped),
         "all words dropped": any(dropped) and all(dropped),
         "repeated stopword": len(set(stopwords)) < len(stopwords),
-        "empty stopword": "" in stopwords,
+        Trait("stopword", "empty"): "" in stopwords,
         "non-ASCII stopword": not "".join(stopwords).isascii(),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)

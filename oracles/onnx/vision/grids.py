@@ -12,8 +12,7 @@ import numpy as np
 from opdiff.core.dtypes import STRING
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, Precision, exactly, precision_of
 from opdiff.oracles.onnx.vision.sampling import (
     blend,
@@ -23,7 +22,7 @@ from opdiff.oracles.onnx.vision.sampling import (
     sampling_precision,
     taps,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, compared, count_traits, holding, several
 
 _CUBIC_A = -0.75  # Ruling grid-cubic: the text gives none, and this is the node tests'
 _REACH = 3  # this far outside, no filter reads a cell of the input
@@ -153,18 +152,24 @@ def _nearest(x: Array, axes: list[_Axis], at: list[Approx], free: Array) -> With
 
 @traits(
     "GridSample",
-    enabling="between cells|image not square|locations>1",
-    replaces="grid has (negatives|zero|fractions|magnitude<.*)|mode=.*",
-    implies={"location outside": "cell outside", "location far outside": "location outside"},
+    enabling=["between cells", "image not square", *several("locations")],
+    replaces=[
+        *(
+            Trait("grid", "has", what)
+            for what in ("negatives", "zero", "fractions", "magnitude<0.01")
+        ),
+        compared("mode"),
+    ],
+    implies=[("location outside", "cell outside"), ("location far outside", "location outside")],
 )
-def grid_sample_traits(step: Step, x: Array, grid: Array, **attributes: Any) -> Iterator[str]:
-    yield f"mode={attributes['mode'].removeprefix('bi')}"
+def grid_sample_traits(step: Step, x: Array, grid: Array, **attributes: Any) -> Iterator[Fact]:
+    yield Trait("mode", "=", attributes["mode"].removeprefix("bi"))
     sizes = np.array(x.shape[:1:-1])
     places = grid.astype(np.float64)
     at = (places * (sizes - bool(attributes["align_corners"])) + sizes - 1) / 2
-    facts = {
-        "batch>1": len(x) > 1,
-        "channels>1": x.shape[1] > 1,
+    facts: Facts = {
+        Trait("batch", ">", 1): len(x) > 1,
+        Trait("channels", ">", 1): x.shape[1] > 1,
         "image of one cell on an axis": 1 in sizes and x[:1, :1].size > 1,
         "image not square": len(set(sizes)) > 1,
         "between cells": (at % 1 > 0).any(),
@@ -173,7 +178,7 @@ def grid_sample_traits(step: Step, x: Array, grid: Array, **attributes: Any) -> 
         "location outside": (np.abs(places) > 1).any(),
         "location far outside": (np.abs(places) > 3).any(),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)
     locations = math.prod(grid.shape[1:-1])
     yield from count_traits("locations", locations) if locations > 1 else ()
 
@@ -203,13 +208,19 @@ def affine_grid(ctx: Context, theta: Array, size: Array, *, align_corners: int) 
 
 @traits(
     "AffineGrid",
-    enabling="positions>1|lengths differ",
-    replaces="(rank|size)[<>=].*|several long axes",
-    implies={"empty output": "lengths differ|empty input|.-D"},
+    enabling=[*several("positions"), "lengths differ"],
+    replaces=[compared("rank", "size"), "several long axes"],
+    implies=[(Trait("output", "empty"), ["lengths differ", Trait("input", "empty"), "2-D", "3-D"])],
 )
-def affine_grid_traits(step: Step, theta: Array, size: Array, **_: Any) -> Iterator[str]:
+def affine_grid_traits(step: Step, theta: Array, size: Array, **_: Any) -> Iterator[Fact]:
     batch, channels, *lengths = size.tolist()
     yield f"{len(lengths)}-D"
-    yield from (f"{name}>1" for name, n in (("batch", batch), ("channels", channels)) if n > 1)
+    yield from (
+        Trait(name, ">", 1) for name, n in (("batch", batch), ("channels", channels)) if n > 1
+    )
     yield from ["lengths differ"] * (len(set(lengths)) > 1)
-    yield from count_traits("positions", math.prod(lengths)) if all(lengths) else ["empty output"]
+    yield from (
+        count_traits("positions", math.prod(lengths))
+        if all(lengths)
+        else [Trait("output", "empty")]
+    )

@@ -11,10 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Trait, compared, contents, count_traits
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 _SIGNATURES = re.compile(rb"BM|\xff[\xd8\x4f]|\0\0\0\x0cjP|II[*+]|MM\0|\x89PNG|RIFF|P[1-7]")
@@ -100,12 +99,15 @@ def _lossy_error(image: Any, stream: Array, rgb: Array) -> Any:
     return _COLOUR_ERROR + np.ceil(2 * contrast)
 
 
-@traits("ImageDecoder", replaces="encoded_stream has .*|size[>=].*")
-def image_traits(step: Step, stream: Array, **_: Any) -> Iterator[str]:
+@traits("ImageDecoder", replaces=[contents("encoded_stream"), compared("size")])
+def image_traits(step: Step, stream: Array, **_: Any) -> Iterator[Fact]:
     if (image := _opened(stream)) is None:
         yield "not an image"
         return
-    yield from (f"format={image.format}", f"samples={image.mode}")
+    yield from (
+        Trait("format", "=", str(image.format)),
+        Trait("samples", "=", 1 if image.mode == "1" else image.mode),
+    )
     yield from count_traits("width", image.width) + count_traits("height", image.height)
     yield from ["subsampled chroma"] * _is_subsampled(image)
     yield from ["progressive"] * bool(image.info.get("progressive"))

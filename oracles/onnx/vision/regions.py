@@ -13,11 +13,10 @@ import numpy as np
 from opdiff.core.dtypes import float_info
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, working_precision
 from opdiff.oracles.onnx.vision.sampling import interpolated, is_short, resample, taps
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, about, contents, count_traits, holding, that
 
 _MOST_SAMPLES = 1 << 12  # on one axis of one region
 
@@ -228,21 +227,21 @@ def _round_away(number: float) -> int:
 @traits(
     "RoiAlign",
     "MaxRoiPool",
-    enabling="bins.*|fractional corners",
-    replaces="rois has .*|(output_height|output_width|sampling_ratio)=.*",
-    implies={"region of no extent": "region under a cell wide"},
+    enabling=[about("bins", "bins not square"), "fractional corners"],
+    replaces=[contents("rois"), that("=", "output_height", "output_width", "sampling_ratio")],
+    implies=[("region of no extent", "region under a cell wide")],
 )
-def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any) -> Iterator[str]:
+def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any) -> Iterator[Fact]:
     corners = rois.astype(np.float64)[:, -4:] * given["spatial_scale"]
     extents = corners[:, 2:] - corners[:, :2]
     bins = given.get("pooled_shape") or (given["output_height"], given["output_width"])
-    facts = {
-        "channels>1": x.shape[1] > 1,
+    facts: Facts = {
+        Trait("channels", ">", 1): x.shape[1] > 1,
         "later image": (more[0] if more else rois[:, 0]).any(),
-        "bins>1": max(bins) > 1,
+        Trait("bins", ">", 1): max(bins) > 1,
         "bins not square": bins[0] != bins[1],
         "adaptive sampling": given.get("sampling_ratio") == 0,
-        "sampling_ratio>1": given.get("sampling_ratio", 0) > 1,
+        Trait("sampling_ratio", ">", 1): given.get("sampling_ratio", 0) > 1,
         "fractional corners": (corners % 1).any(),
         "scaled": given["spatial_scale"] != 1,
         "region leaves the image": ((corners < 0) | (corners > x.shape[:1:-1] * 2)).any(),
@@ -250,5 +249,5 @@ def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any)
         "region of no extent": (extents == 0).any(),
         "region inside out": (extents < 0).any(),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)
     yield from count_traits("regions", len(rois))

@@ -13,8 +13,7 @@ from opdiff.core.dtypes import STRING, integer_range, is_integer
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, Precision, exactly
 from opdiff.oracles.onnx.vision.resize_axes import (
     CROP,
@@ -31,7 +30,7 @@ from opdiff.oracles.onnx.vision.sampling import (
     sampling_precision,
     taps,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Facts, Trait, about, contents, count_traits, holding, more, that
 
 _MOST_ELEMENTS = 2**24  # on the way, where it holds each several times over
 
@@ -217,22 +216,53 @@ def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
     return Within(np.where(outside, fill, inside.value), bound, loose, also, in_range=in_range)
 
 
+_RESIZED = ["resized", "several axes resized", "axis 0 resized", "axis 1 resized"]
+_HOW = ["upsampled", "downsampled", "fractional scale", "fractional length", "resized to length 1"]
+
+
 @traits(
     "Resize",
     "Upsample",
-    enabling=".*resized|(up|down)sampled|fractional .*|.* length 1|.* (given|omitted)",
-    replaces="(scales|roi) has .*|(empty|no) (scales|sizes|roi)|axes>.*|roi dtype=float32",
-    implies={
-        "(up|down)sampled|same shape": "resized",
-        "tie that rounding can miss": "tie|(up|down)sampled|fractional .*|.* length 1|size>.*",
-        "cropped at scale 1": "coordinate_.*|.*same .*|tie.*|roi changes the length|.*resized",
-        "same shape": "moved at the same length",
-        "aspect ratio kept": "keep_aspect.*|sizes given|scales omitted",
-        "mode=(linear|cubic)": "interpolated",
-        "integers interpolated": "interpolated",
-    },
+    enabling=[_RESIZED, _HOW, that("given"), that("omitted")],
+    replaces=[
+        contents("scales", "roi"),
+        that("empty", "scales", "sizes", "roi"),
+        that("no", "scales", "sizes", "roi"),
+        more("axes"),
+        Trait("roi dtype", "=", "float32"),
+    ],
+    implies=[
+        (["upsampled", "downsampled", "same shape", "resized to length 1"], "resized"),
+        ("tie that rounding can miss", ["tie", _HOW, more("size")]),
+        (
+            "cropped at scale 1",
+            [
+                "cropped",
+                about("coordinate_transformation_mode"),
+                "same shape",
+                "moved at the same length",
+                "tie",
+                "tie that rounding can miss",
+                "roi changes the length",
+                _RESIZED,
+            ],
+        ),
+        ("same shape", "moved at the same length"),
+        (
+            "aspect ratio kept",
+            [
+                about("keep_aspect_ratio_policy"),
+                Trait("sizes", "given"),
+                Trait("scales", "omitted"),
+            ],
+        ),
+        (
+            [Trait("mode", "=", "linear"), Trait("mode", "=", "cubic"), "integers interpolated"],
+            "interpolated",
+        ),
+    ],
 )
-def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any) -> Iterator[str]:
+def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any) -> Iterator[Fact]:
     how, accepted, disputed = _read(step.schema.version, x.shape, *inputs, **attributes)
     axes = [axis % x.ndim for axis in attributes.get("axes", ())]
     yield from ["axes out of order"] * (axes != sorted(axes))
@@ -251,10 +281,10 @@ def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any
         if x.size and all(axis.length for axis in layout):
             yield from _layout_traits(layout, how.mode)
         else:
-            yield "empty output"
+            yield Trait("output", "empty")
 
 
-def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
+def _layout_traits(layout: Layout, mode: str) -> Iterator[Fact]:
     changed = {position: axis for position, axis in enumerate(layout) if not axis.is_kept}
     yield from ["several axes resized"] * (len(changed) > 1)
     yield from ["same shape"] * (bool(changed) and all(a.size == a.length for a in layout))
@@ -262,12 +292,12 @@ def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
         yield from (f"axis {position} resized" for position in (0, 1) if position in changed)
         channels = layout[-1 if 1 in changed else 1].size
         yield from count_traits("channels", channels) if channels > 1 else ()
-        yield from ["batch>1"] * (layout[0].size > 1)
+        yield from [Trait("batch", ">", 1)] * (layout[0].size > 1)
     for axis in changed.values():
         at = axis.coordinates.value
         decide = axis.nearest if mode == "nearest" else axis.is_outside
         steps = at[axis.on_step]
-        facts = {
+        facts: Facts = {
             "resized": True,
             "upsampled": axis.scale > 1,
             "downsampled": axis.scale < 1,
@@ -282,5 +312,5 @@ def _layout_traits(layout: Layout, mode: str) -> Iterator[str]:
             "tie": mode == "nearest" and (decide(steps - 0.1) != decide(steps + 0.1)).any(),
             "tie that rounding can miss": (axis.on_step & axis.may_miss(decide)).any(),
         }
-        yield from (fact for fact, holds in facts.items() if holds)
+        yield from holding(facts)
         yield from count_traits("new length", axis.length) if axis.length >= 8 else ()

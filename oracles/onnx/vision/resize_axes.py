@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.values import Array
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import Approx, precision_of
 
 CROP = "tf_crop_and_resize"

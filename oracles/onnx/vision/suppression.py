@@ -9,10 +9,21 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly, precision_of
-from opdiff.traits.node import count_traits
+from opdiff.traits import (
+    Fact,
+    Facts,
+    Trait,
+    about,
+    compared,
+    contents,
+    count_traits,
+    holding,
+    more,
+    several,
+    that,
+)
 
 _MOST_READINGS = 64
 _UNIT = precision_of(np.dtype(np.float32)).unit
@@ -112,13 +123,24 @@ def _selections(
 
 @traits(
     "NonMaxSuppression",
-    enabling=".* (given|omitted)|iou_threshold>0|boxes>1",
-    implies={"score .* the threshold": "score_threshold given|iou_threshold.*"},
-    replaces="(rank|size)[<>=].*|several long axes|boxes has (zero|magnitude<.*)|.*hold has .*",
+    enabling=[that("given"), that("omitted"), more("iou_threshold"), *several("boxes")],
+    implies=[
+        (
+            ["score at the threshold", "score under the threshold"],
+            [Trait("score_threshold", "given"), about("iou_threshold")],
+        )
+    ],
+    replaces=[
+        compared("rank", "size"),
+        "several long axes",
+        Trait("boxes", "has", "zero"),
+        Trait("boxes", "has", "magnitude<0.01"),
+        contents("iou_threshold", "score_threshold"),
+    ],
 )
 def suppression_traits(
     step: Step, boxes: Array, scores: Array, *options: Array | None, center_point_box: int
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     limit, threshold, least_score = _options(*options)
     low, high, error = _edges(boxes, center_point_box)
     count, ranked = scores.shape[2], np.sort(scores)
@@ -129,13 +151,13 @@ def suppression_traits(
         return sum(int((_overlaps(*edges, threshold)[0] & others).sum()) for edges in each)
 
     over = overlapping(threshold)
-    facts = {
-        "batch>1": len(scores) > 1,
-        "classes>1": scores.shape[1] > 1,
+    facts: Facts = {
+        Trait("batch", ">", 1): len(scores) > 1,
+        Trait("classes", ">", 1): scores.shape[1] > 1,
         "limit under the boxes": 0 < limit < count,
-        "limit=0": limit == 0,
+        Trait("limit", "=", 0): limit == 0,
         "scalars of rank 1": any(option is not None and option.ndim for option in options),
-        "iou_threshold>0": threshold > 0,
+        Trait("iou_threshold", ">", 0): threshold > 0,
         "boxes overlap": over > 0,
         "IoU at the threshold": threshold > 0 and overlapping(threshold * 0.9999) > over,
         "score at the threshold": (scores == least_score).any(),
@@ -144,5 +166,5 @@ def suppression_traits(
         "box of no area": (low == high).any(),
         "corners swapped": not center_point_box and (boxes[..., :2] > boxes[..., 2:]).any(),
     }
-    yield from (fact for fact, holds in facts.items() if holds)
+    yield from holding(facts)
     yield from count_traits("boxes", count)

@@ -6,8 +6,7 @@ from typing import Any
 
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import working_precision
 from opdiff.oracles.onnx.windows.convolution import IMPLIES, convolved, filter_traits, kernel_of
 from opdiff.oracles.onnx.windows.layout import (
@@ -18,6 +17,7 @@ from opdiff.oracles.onnx.windows.layout import (
     spatial_axes,
     window_numbers,
 )
+from opdiff.traits import Fact, Trait, several
 
 
 @oracle("ConvTranspose", newest=22)
@@ -93,16 +93,16 @@ def _transposed_layouts(
     return Layouts(list(accepted), disputed, may_refuse or 0 in (*sizes, *x.shape[2:]))
 
 
-@traits("ConvTranspose", implies=IMPLIES, enabling="filters>1")
+@traits("ConvTranspose", implies=IMPLIES, enabling=several("filters"))
 def conv_transpose_traits(
     step: Step, x: Array, w: Array, *_: Any, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from filter_traits(x, w, attributes["group"], w.shape[1] * attributes["group"])
     if attributes["auto_pad"] in SAME:
-        yield "auto_pad=SAME"
+        yield Trait("auto_pad", "=", "SAME")
     layout = _transposed_layouts(x, w, step.schema.version, **attributes).accepted[0]
     for axis, extra in zip(layout, attributes.get("output_padding") or [0] * x.ndim, strict=False):
         if axis.size > axis.stride * (axis.count - 1) + axis.extent + extra:
-            yield "negative padding"
+            yield Trait("padding", "negative")
         if extra >= axis.stride:
             yield "output_padding reaches the stride"

@@ -9,8 +9,7 @@ import numpy as np
 
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, working_precision
 from opdiff.oracles.elementary import sigmoid
 from opdiff.oracles.onnx.windows.layout import (
@@ -22,14 +21,14 @@ from opdiff.oracles.onnx.windows.layout import (
     window_layouts,
     window_traits,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Pairs, Trait, count_traits, several
 
-IMPLIES = {
-    "kernel longer than input": "kernel_shape>1",
-    "negative SAME padding": "size>1|strides>1",
-    "depthwise": "group>1|channels>1|filters>1|size>1",
-    "group>1": "channels>1|filters>1|size>1",
-}
+IMPLIES: Pairs = [
+    ("kernel longer than input", several("kernel_shape")),
+    ("negative SAME padding", several("size", "strides")),
+    ("depthwise", several("group")),
+    (["depthwise", *several("group")], several("channels", "filters", "size")),
+]
 
 
 def kernel_of(x: Array, w: Array, group: int, kernel_shape: list[int] | None) -> list[int]:
@@ -121,24 +120,24 @@ def causal_conv_with_state(
     return z.stored(x.dtype), joined[:, :, length:]
 
 
-def filter_traits(x: Array, w: Array, group: int, filters: int) -> Iterator[str]:
-    yield from ["batch>1"] if len(x) > 1 else []
+def filter_traits(x: Array, w: Array, group: int, filters: int) -> Iterator[Fact]:
+    yield from [Trait("batch", ">", 1)] if len(x) > 1 else []
     yield from count_traits("channels", x.shape[1])
     yield from count_traits("filters", filters)
-    yield from (f"kernel_shape>{n}" for n in (1, 2) if max(w.shape[2:]) > n)
+    yield from (Trait("kernel_shape", ">", n) for n in (1, 2) if max(w.shape[2:]) > n)
     if 1 < group == x.shape[1]:
         yield "depthwise"
 
 
-@traits("Conv", implies=IMPLIES, enabling="filters>1")
-def conv_traits(step: Step, x: Array, w: Array, *_: Any, **attributes: Any) -> Iterator[str]:
+@traits("Conv", implies=IMPLIES, enabling=several("filters"))
+def conv_traits(step: Step, x: Array, w: Array, *_: Any, **attributes: Any) -> Iterator[Fact]:
     yield from filter_traits(x, w, attributes["group"], len(w))
     layout = conv_layouts(x, w, **attributes).accepted[0]
     yield from window_traits(layout, attributes.get("auto_pad", ""))
 
 
 @traits("CausalConvWithState", implies=IMPLIES)
-def causal_traits(step: Step, x: Array, w: Array, *_: Any, **attributes: Any) -> Iterator[str]:
+def causal_traits(step: Step, x: Array, w: Array, *_: Any, **attributes: Any) -> Iterator[Fact]:
     yield from filter_traits(x, w, 1, 1)
     yield from count_traits("length", x.shape[2])
     if x.shape[2] < (w.shape[2] - 1) * attributes.get("dilation", 1):

@@ -9,11 +9,11 @@ import numpy as np
 
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.windows.convolution import IMPLIES, conv_layouts, conv_traits, weighted
 from opdiff.oracles.onnx.windows.layout import Layout, by_axis, merged
+from opdiff.traits import Fact, several
 
 
 @oracle("DeformConv", newest=22)
@@ -102,10 +102,10 @@ def _interpolated(planes: Approx, layout: Layout, places: list[Array]) -> Approx
     return blended.unknown_where(unknown | np.isinf(blended.value))
 
 
-@traits("DeformConv", implies=IMPLIES, enabling="filters>1")
+@traits("DeformConv", implies=IMPLIES, enabling=several("filters"))
 def deform_conv_traits(
     step: Step, x: Array, w: Array, offset: Array, *_: Any, offset_group: int, **attributes: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from conv_traits(step, x, w, **attributes)
     (layout,) = conv_layouts(x, w, **attributes).accepted
     for axis, place in zip(layout, _places(layout, offset, offset_group), strict=True):

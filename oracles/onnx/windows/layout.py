@@ -11,8 +11,9 @@ import numpy as np
 
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import require
+from opdiff.operators import require
 from opdiff.oracles.bounds import exactly
+from opdiff.traits import Fact, Trait
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
 # Negative SAME padding on several axes can allow more results than are worth listing.
@@ -236,9 +237,9 @@ def picked(array: Array, numbers: Array, fill: Any = 0) -> Array:
     return np.concatenate([merged(array, 2), edge], 2).take(numbers, 2)
 
 
-def window_traits(layout: Layout, auto_pad: str, ceil: bool = False) -> Iterator[str]:
+def window_traits(layout: Layout, auto_pad: str, ceil: bool = False) -> Iterator[Fact]:
     if auto_pad in SAME:
-        yield "auto_pad=SAME"
+        yield Trait("auto_pad", "=", "SAME")
     for axis in layout:
         last_end = (axis.count - 1) * axis.stride - axis.before + axis.extent
         if auto_pad in SAME and last_end < axis.size:

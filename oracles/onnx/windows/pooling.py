@@ -10,8 +10,7 @@ import numpy as np
 from opdiff.core.dtypes import integer_range, is_float
 from opdiff.core.expectation import OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
 from opdiff.oracles.elementary import ULPS, elementary
 from opdiff.oracles.onnx.windows.layout import (
@@ -22,14 +21,14 @@ from opdiff.oracles.onnx.windows.layout import (
     window_layouts,
     window_traits,
 )
-from opdiff.traits.node import count_traits
+from opdiff.traits import Fact, Pairs, Trait, count_traits, several
 
 # The index of a maximum that more cells than this share is not judged.
 _MOST_TIES = 64
-_IMPLIES = {
-    "window overhangs|kernel longer than input": "kernel_shape>1",
-    "negative SAME padding": "size>1|strides>1",
-}
+_IMPLIES: Pairs = [
+    (["window overhangs", "kernel longer than input"], several("kernel_shape")),
+    ("negative SAME padding", several("size", "strides")),
+]
 
 
 def _layouts(ctx: Context, x: Array, geometry: dict[str, Any]) -> Layouts:
@@ -124,12 +123,16 @@ def max_pool(
     return layouts.expect(maximum), layouts.expect(*(partial(indices, n) for n in numberings))
 
 
-def _several(x: Array) -> Iterator[str]:
-    return (f"{name}>1" for name, n in zip(("batch", "channels"), x.shape, strict=False) if n > 1)
+def _several(x: Array) -> Iterator[Fact]:
+    return (
+        Trait(name, ">", 1)
+        for name, n in zip(("batch", "channels"), x.shape, strict=False)
+        if n > 1
+    )
 
 
 @traits("AveragePool", "LpPool", implies=_IMPLIES)
-def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
+def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     for name in ("count_include_pad", "p", "storage_order"):
         attributes.pop(name, None)
     layout = window_layouts(x.shape[2:], step.schema.version, **attributes).accepted[0]
@@ -138,7 +141,7 @@ def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
 
 
 @traits("MaxPool", implies=_IMPLIES)
-def max_pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
+def max_pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     yield from pool_traits(step, x, **attributes)
     if list(x.shape[2:]) == attributes["kernel_shape"]:
         yield "kernel as large as the input"
@@ -146,15 +149,15 @@ def max_pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[str]:
 
 
 @traits("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def global_pool_traits(step: Step, x: Array, **_: Any) -> Iterator[str]:
+def global_pool_traits(step: Step, x: Array, **_: Any) -> Iterator[Fact]:
     yield from _several(x)
     yield from count_traits("cells", math.prod(x.shape[2:]))
-    if step.node.op_type == "GlobalMaxPool":
+    if step.op == "GlobalMaxPool":
         yield from _lowest(x)
 
 
-def _lowest(x: Array) -> Iterator[str]:
+def _lowest(x: Array) -> Iterator[Fact]:
     """The value that a search for the maximum starts from."""
     lowest = -np.inf if is_float(x.dtype) else integer_range(x.dtype)[0]
     if (x.astype(np.float64) == lowest).any():
-        yield "X has the lowest value"
+        yield Trait("X", "has", "the lowest value")

@@ -10,11 +10,10 @@ import numpy as np
 from opdiff.core.dtypes import STRING, integer_range, is_complex, is_integer
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array
-from opdiff.operators.registry import Context, oracle, require, traits
-from opdiff.operators.step import Step
+from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
 from opdiff.oracles.onnx.windows.layout import Layout, spatial_axes, window_numbers
-from opdiff.traits.node import rank_traits
+from opdiff.traits import Fact, Trait, about, rank_traits, several
 
 
 def _unpooled_shape(x: Array, geometry: dict[str, Any]) -> tuple[int, ...]:
@@ -92,9 +91,11 @@ def col2im(ctx: Context, x: Array, image: Array, block: Array, **geometry: Any) 
 @traits("MaxUnpool")
 def max_unpool_traits(
     step: Step, x: Array, indices: Array, output_shape: Array | None = None, **geometry: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     yield from (
-        f"{name}>1" for name, n in zip(("batch", "channels"), x.shape[:2], strict=True) if n > 1
+        Trait(name, ">", 1)
+        for name, n in zip(("batch", "channels"), x.shape[:2], strict=True)
+        if n > 1
     )
     if np.unique(indices).size < indices.size:
         yield "duplicate indices"
@@ -104,14 +105,16 @@ def max_unpool_traits(
         yield from ["output_shape shorter than implied"] if differences.min() < 0 else []
 
 
-@traits("Col2Im", replaces="rank.*", implies={"blocks overlap": "kernel_shape>1|size>1"})
+@traits(
+    "Col2Im", replaces=about("rank"), implies=[("blocks overlap", several("kernel_shape", "size"))]
+)
 def col2im_traits(
     step: Step, x: Array, image: Array, block: Array, **geometry: Any
-) -> Iterator[str]:
+) -> Iterator[Fact]:
     layout = _blocks(image, block, geometry)
     yield from rank_traits("image rank", len(layout))
     counts = {"batch": len(x), "channels": x.shape[1] // block.prod(), "kernel_shape": block.max()}
-    yield from (f"{name}>1" for name, n in counts.items() if n > 1)
+    yield from (Trait(name, ">", 1) for name, n in counts.items() if n > 1)
     if any(
         ((a.covering() >= 0) & (a.covering() < a.count)).sum(1).max(initial=0) > 1 for a in layout
     ):

@@ -10,6 +10,7 @@ from onnx.numpy_helper import from_array
 
 from opdiff.core.dtypes import DTYPES, STRING, dtype_name
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.choices import odds
 from opdiff.strategies.containers import (
@@ -25,7 +26,6 @@ from opdiff.strategies.containers import (
     sequence_length,
 )
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 _BOOL, _INT64 = Kind(DTYPES["bool"], ()), Kind(DTYPES["int64"], ())

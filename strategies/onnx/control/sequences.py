@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from opdiff.core.dtypes import DTYPES, onnx_code
+from opdiff.operators import generator
 from opdiff.strategies.containers import (
     SEQUENCE,
     Form,
@@ -18,7 +19,6 @@ from opdiff.strategies.containers import (
     sequence_length,
 )
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS, WITH_AXES
 
 _ITEM = 1024  # elements in one tensor of a sequence
@@ -27,7 +27,8 @@ _ITEM = 1024  # elements in one tensor of a sequence
 @generator("SequenceEmpty")
 def sequence_empty(d: Draft) -> None:
     d.set("dtype", onnx_code(d.dtype), default=onnx_code(DTYPES["float32"]))
-    add_result(d, "y", Kind.ranked(d.dtype, 1, SEQUENCE))
+    rank = d.choices.pick("declared rank", dict.fromkeys((1, 0, 2, 3, 4), 1))  # no element has one
+    add_result(d, "y", Kind.ranked(d.dtype, rank, SEQUENCE))
 
 
 @generator("SequenceConstruct")

@@ -1,9 +1,9 @@
 """Activations."""
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.elementwise.operands import operand
 from opdiff.strategies.onnx.elementwise.unary import CURVE, exponent_limits
-from opdiff.strategies.registry import generator
 
 _SLOPES = (2.0, 0.5, 1.0, 0.0, -1.0, 0.1, -0.3, 1.702, 100.0)
 # The values that each float attribute takes besides its default.

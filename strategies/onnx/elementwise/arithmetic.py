@@ -6,6 +6,7 @@ import numpy as np
 
 from opdiff.core.dtypes import bit_width, integer_range, is_float, is_integer
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.elementwise.arithmetic import SPECIAL_EXPONENTS
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.elementwise.operands import (
@@ -17,7 +18,6 @@ from opdiff.strategies.onnx.elementwise.operands import (
     operand,
     shapes,
 )
-from opdiff.strategies.registry import generator
 
 Fit = Callable[[Array], Array]
 

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import (
     DTYPES,
     STRING,
@@ -16,10 +17,9 @@ from opdiff.core.dtypes import (
     onnx_code,
 )
 from opdiff.core.values import Array, widened
+from opdiff.operators import generator
 from opdiff.oracles.onnx.elementwise.cast import E8M0, storage_bits, to_float
-from opdiff.strategies.choices import Role
 from opdiff.strategies.draft import Draft, dtype_odds
-from opdiff.strategies.registry import generator
 
 _FLOAT_SPELLINGS = {"{!r}": 4, "{:.3f}": 1, "{:e}": 1, "{:.2E}": 1, "{:+.9g}": 1, "{:.25g}": 1}
 _INTEGER_SPELLINGS = {"{:d}": 4, "{:+d}": 1, "{:04d}": 1}

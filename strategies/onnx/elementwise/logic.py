@@ -3,11 +3,11 @@
 import numpy as np
 
 from opdiff.core.dtypes import DTYPES, bit_width
+from opdiff.operators import generator
 from opdiff.oracles.onnx.elementwise.logic import BITWISE, COMPARISONS
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.elementwise.arithmetic import binary
 from opdiff.strategies.onnx.elementwise.operands import edge_percent, operand, shapes
-from opdiff.strategies.registry import generator
 
 _BOOL = DTYPES["bool"]
 

@@ -2,6 +2,7 @@
 
 import math
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.elementwise.operands import (
     EVERY_MAGNITUDE,
@@ -9,7 +10,6 @@ from opdiff.strategies.onnx.elementwise.operands import (
     edge_percent,
     operand,
 )
-from opdiff.strategies.registry import generator
 
 _AROUND_ZERO: dict[Spread, int] = {None: 12, (-8, 8): 6, EVERY_MAGNITUDE: 2}
 _LIMITS = (2.0, 0.0, 1.5, -1.0, 0.1, -0.3, 6.0, 100.0)

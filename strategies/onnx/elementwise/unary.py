@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from opdiff.core.dtypes import float_info, is_float
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.elementwise.operands import (
     EVERY_MAGNITUDE,
@@ -12,7 +13,6 @@ from opdiff.strategies.onnx.elementwise.operands import (
     Spread,
     operand,
 )
-from opdiff.strategies.registry import generator
 
 # Approximations change their method, saturate, underflow and overflow within these.
 CURVE: Mapping[Spread, int] = {

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 
 # Most free matrices of any size are near singular, where hardly any result can be called wrong.
 _FORMS = {"free": 8, "dominant": 3, "rows shuffled": 6, "triangular": 2, "singular": 1}

@@ -2,9 +2,9 @@
 
 import math
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.linear_algebra.matmul import factors
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS
 
 _ALPHABETS = {"ijklmn": 10, "zyxcba": 4, "aAbBZz": 4, "ZYXCBA": 2}

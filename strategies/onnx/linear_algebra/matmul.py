@@ -7,6 +7,7 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, integer_range, is_integer
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.onnx.quantization.requantize import (
@@ -16,7 +17,6 @@ from opdiff.strategies.onnx.quantization.requantize import (
     typical_sum,
     zero_point,
 )
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL, TILES, Shape, room_beside
 
 _RANKS = {1: 12, 2: 40, 3: 24, 4: 16, 5: 5, 6: 2, 7: 1}

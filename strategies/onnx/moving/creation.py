@@ -8,8 +8,8 @@ from onnx.numpy_helper import from_array
 
 from opdiff.core.dtypes import dtype_name, float_info, integer_range, is_integer, onnx_code
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS
 
 _LITERALS = {"float32": "value_float", "int64": "value_int", "string": "value_string"}

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import replaced
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import WITH_AXES, Shape, room_beside
 
 _TUPLE_RANKS = {0: 12, 1: 55, 2: 23, 3: 8, 4: 2}

@@ -6,11 +6,11 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, float_info, integer_range, is_float
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import zero_of
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, MATRICES
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, WITH_AXES, Shape, room_beside
 
 _LENGTHS = odds({1: 3, 2: 5, 3: 6, 4: 4, 5: 2, 6: 1, 7: 1})

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from onnx import TensorProto, helper
 
+from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import zero_of
 from opdiff.oracles.onnx.moving.padding import MODES_SINCE
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft, Operand
 from opdiff.strategies.onnx.moving.arguments import set_list, some_axes
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, RANKS, WITH_AXES, room_beside
 
 _LENGTHS = odds({1: 3, 2: 5, 3: 6, 4: 4, 5: 2, 6: 1, 7: 1})

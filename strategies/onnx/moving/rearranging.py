@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import MATRICES
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, SMALL
 
 # Tuned kernels transpose square tiles, so two axes must be long at once.

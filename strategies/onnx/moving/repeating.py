@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from opdiff.strategies.choices import Role, odds
+from opdiff.core.choice import Role
+from opdiff.operators import generator
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, room_beside
 
 _MANY_ONES = odds({1: 9, 2: 4, 3: 3, 4: 1, 5: 1})

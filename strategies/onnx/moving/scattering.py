@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from opdiff.core.dtypes import STRING, is_complex, is_float, is_integer
+from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import replaced
 from opdiff.oracles.onnx.moving.scatter_reductions import REDUCTIONS_SINCE
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, MATRICES
 from opdiff.strategies.onnx.moving.indexing import element_indices, tuple_indices, tuple_shape
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import WITH_AXES, room_beside
 
 

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from opdiff.strategies.choices import Role, odds
+from opdiff.core.choice import Role
+from opdiff.operators import generator
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, set_list, some_axes
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS, SMALL, Shape
 
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DType, integer_range
+from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import replaced
-from opdiff.strategies.choices import Role, odds
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, set_list, some_axes
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, RANKS, WITH_AXES, room_beside
 
 # Steps and cuts need more room than most operators do.

@@ -1,7 +1,7 @@
 """Normalization."""
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from opdiff.core.dtypes import DType, integer_range
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.normalization.softmax import logits
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 

@@ -1,9 +1,9 @@
 """Division by a norm: LpNormalization and LRN."""
 
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.normalization.softmax import NO_SCALARS
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL
 
 _CHANNELS = odds(dict.fromkeys(range(1, 10), 1))

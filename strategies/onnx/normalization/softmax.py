@@ -4,8 +4,8 @@ import numpy as np
 
 from opdiff.core.dtypes import DType, float_info
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS, Shape
 
 NO_SCALARS = {rank: weight for rank, weight in RANKS.items() if rank}

@@ -1,10 +1,10 @@
 """Normalizations by the input's own statistics: layer, RMS, instance, group and mean-variance."""
 
 from opdiff.core.dtypes import DTYPES, DType, onnx_code
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.normalization.softmax import NO_SCALARS
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL, Shape
 
 # The oracles work out several forms, each with its bound.

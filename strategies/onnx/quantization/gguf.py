@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from opdiff.core.dtypes import onnx_code
+from opdiff.operators import generator
 from opdiff.oracles.onnx.quantization.gguf import FORMATS
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, onnx_code
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.quantization.packing import Grouping, packed
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL, WITH_AXES, Shape
 
 _RADIXES = (2, 3, 3, 3, 3, 4, 5, 6, 7, 10, 16, 17, 128, 255, 256)

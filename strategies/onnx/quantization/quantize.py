@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DTYPES, DType, float_info, integer_range, is_integer, onnx_code
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.elementwise.cast import E8M0
-from opdiff.strategies.choices import Role, odds
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.onnx.elementwise.cast import turning_points
 from opdiff.strategies.onnx.quantization.requantize import codes, scale, zero_point
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 _BLOCKS = odds({1: 3, 2: 8, 3: 6, 4: 4, 5: 2, 8: 2, 16: 3, 32: 3, 128: 1})

@@ -6,6 +6,7 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.quantization.requantize import (
     codes,
@@ -15,7 +16,6 @@ from opdiff.strategies.onnx.quantization.requantize import (
     zero_point,
 )
 from opdiff.strategies.onnx.windows.convolution import convolution_shapes
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, float_info, onnx_code
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.onnx.normalization.softmax import logits
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, Shape
 
 # A wrong distribution shows only in many draws. The steps are coarse, so that a shrunk case is

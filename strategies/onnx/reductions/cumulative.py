@@ -1,8 +1,8 @@
 """Running sums, products and log-sum-exps along an axis."""
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.reductions.reduce import folded_shape, in_range
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import WITH_AXES
 
 

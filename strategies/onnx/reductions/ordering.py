@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DTYPES
 from opdiff.core.values import Array
-from opdiff.strategies.choices import Role
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.reductions.reduce import folded_shape
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS, SMALL, WITH_AXES, Shape
 
 _INT64 = DTYPES["int64"]

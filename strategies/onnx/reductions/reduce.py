@@ -7,10 +7,10 @@ import numpy as np
 
 from opdiff.core.dtypes import integer_range, is_float, is_integer
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.reductions.reduce import REDUCTIONS, reduced_axes
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import RANKS, SMALL, Shape
 
 # Some kernels are chosen only when the kept and the reduced axes are both long.

@@ -6,10 +6,10 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, float_info, is_float, onnx_code
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.sequence_models.scaling import Scaled, scaled
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL, Shape, room_beside
 
 _HEADS = odds({1: 30, 2: 30, 3: 8, 4: 20, 6: 8, 8: 4})

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from opdiff.operators import generator
 from opdiff.oracles.onnx.sequence_models.recurrent import GATES
 from opdiff.oracles.onnx.sequence_models.recurrent_activations import DEFAULTS, PARAMETERS
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.sequence_models.attention import some_lengths
 from opdiff.strategies.onnx.sequence_models.scaling import Scaled
-from opdiff.strategies.registry import generator
 
 _MOST_STEPS = 9  # the bound grows with each, and so does the oracle's time
 _VALUES = {"alpha": (0.5, 2.0, 0.25, 1.0, -0.5, 0.0), "beta": (0.25, 0.75, 1.0, -1.0, 0.0)}

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.values import Array
-from opdiff.strategies.choices import Role, odds
+from opdiff.operators import generator
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 
 _MOST_SAMPLES = 4200
 # Powers of two, their neighbours, primes and mixed radices each have an algorithm of their own.

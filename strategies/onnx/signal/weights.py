@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DTYPES, DType, onnx_code
-from opdiff.strategies.choices import Role, odds
+from opdiff.operators import generator
+from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import TILES
 
 _SIZES = tuple(sorted((*range(2, 21), *range(2, 21), 1, 1, *TILES[::2], 400, 512, 1024, 4099)))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.text.strings import add_words
-from opdiff.strategies.registry import generator
 
 # Each with texts that it matches, and one that another dialect, or a careless reading, would.
 _ATOMS = {

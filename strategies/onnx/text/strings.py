@@ -9,9 +9,9 @@ import numpy as np
 
 from opdiff.core.dtypes import STRING
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import SMALL, Shape
 
 _ROW = odds({1: 2, 2: 3, 3: 4, 4: 4, 5: 4, 6: 3, 7: 3, 10: 3})

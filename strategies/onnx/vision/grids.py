@@ -6,10 +6,10 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.vision.sampling import is_numeric
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 _MOST_READS = 1 << 17  # output elements times the cells that each one reads

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 
 _LENGTHS = odds({1: 2, 2: 2, 3: 3, 4: 2, 5: 3, 7: 2, 8: 2, 9: 2, 15: 1, 16: 2, 17: 2, 33: 1})
 # The kinds of sample that each format can hold, and the ways to write it.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdiff.core.dtypes import is_float
+from opdiff.operators import generator
 from opdiff.oracles.onnx.vision.resize_axes import CROP, ROUNDINGS, TRANSFORMS
 from opdiff.oracles.onnx.vision.sampling import is_numeric
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 _MOST_INPUT, _MOST_OUTPUT = 1 << 13, 1 << 15

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import Shape
 
 _FEW = odds({1: 5, 2: 3, 3: 1})

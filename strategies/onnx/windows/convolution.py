@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.oracles.onnx.windows.layout import SAME, Axis
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
@@ -18,7 +19,6 @@ from opdiff.strategies.onnx.windows.layout import (
     sliding,
     spreading,
 )
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, Shape
 
 _RANKS = {3: 24, 4: 58, 5: 15, 6: 2, 7: 1}

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS, Shape
 
 # Input elements times window cells. More than this, and a plain loop could pass for a hang.

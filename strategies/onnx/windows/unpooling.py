@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.core.values import Array
+from opdiff.operators import generator
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.windows.layout import image, lean, set_windows, sliding, spreading
-from opdiff.strategies.registry import generator
 from opdiff.strategies.shapes import MOST_ELEMENTS
 
 

@@ -8,14 +8,13 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from ..adapter import ALL, OFF, Checked, Optimization, Run
+from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run
 from ..values import Message, RawTensor, Unsupported, decode
 from .limits import DECLARED_LIMITS
 from .optimizers import LEVEL_NAMES, WORKAROUNDS, family_of, optimizer_names
@@ -43,11 +42,8 @@ _IDENTITY = bytes.fromhex(
 )
 
 
-class OnnxRuntime:
-    name = "onnxruntime"
-    levels: tuple[str, ...] = ("basic", "extended", "all")
-    computes_in: tuple[tuple[str, str], ...] | None = None
-    workarounds: Mapping[str, str] = WORKAROUNDS
+class OnnxRuntime(Adapter):
+    name, levels, workarounds = "onnxruntime", ("basic", "extended", "all"), WORKAROUNDS
 
     def __init__(self, provider: str | None, library: str | None, options: dict[str, str]) -> None:
         ort.set_default_logger_severity(4)
@@ -59,8 +55,8 @@ class OnnxRuntime:
         _limits()
         if self.provider == CPU:
             with contextlib.suppress(Exception):
-                for optimization in (OFF, ALL):
-                    self.load(_IDENTITY, optimization, 1, ["x"])([np.zeros((), np.float32)])
+                for how in (OFF, ALL):
+                    self.load(_IDENTITY, how, 1, ["x"])([np.zeros((), np.float32)])
 
     def _options(self, level: str, threads: int = 1) -> Any:
         options = self._provider.options()
@@ -69,35 +65,33 @@ class OnnxRuntime:
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVEL_NAMES[level])
         return options
 
-    def _session(self, model: bytes, optimization: Optimization, **settings: Any) -> Any:
-        options = self._options(optimization.level)
+    def _session(self, model: bytes, how: Optimization, **settings: Any) -> Any:
+        options = self._options(how.level)
         for name, value in settings.items():
             setattr(options, name, value)
-        return self._provider.session(model, options, optimization.without)
+        return self._provider.session(model, options, how.without)
 
-    def rewritten(self, model: bytes, optimization: Optimization) -> bytes:
+    def rewritten(self, model: bytes, how: Optimization) -> bytes:
         with tempfile.TemporaryFile() as file:  # one with a name would outlive a crash
             try:
                 path = f"/dev/fd/{file.fileno()}"
-                self._session(model, optimization, optimized_model_filepath=path)
+                self._session(model, how, optimized_model_filepath=path)
             except Exception:
                 if not os.fstat(file.fileno()).st_size:  # it may be saved, and only then refused
                     raise
             file.seek(0)
             return file.read()
 
-    def check_options(self, model: bytes, optimization: Optimization) -> Checked:
+    def check_options(self, model: bytes, how: Optimization) -> Checked:
         return self._provider.check(model)
 
-    def optimizers(self, model: bytes, optimization: Optimization) -> list[tuple[str, str]]:
-        names = optimizer_names(lambda: self._session(model, optimization, log_severity_level=1))
+    def optimizers(self, model: bytes, how: Optimization) -> list[tuple[str, str]]:
+        names = optimizer_names(lambda: self._session(model, how, log_severity_level=1))
         return [(name, family_of(name)) for name in names]
 
-    def load(
-        self, model: bytes | str, optimization: Optimization, threads: int, names: list[str]
-    ) -> Run:
-        options = self._usual_options(optimization.level, threads)
-        session = self._provider.session(model, options, optimization.without)
+    def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
+        options = self._usual_options(how.level, threads)
+        session = self._provider.session(model, options, how.without)
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")
         output_types = [info.type for info in session.get_outputs()]

@@ -1,0 +1,39 @@
+"""The one test of whether a failure may be a bug that has been seen before."""
+
+from collections.abc import Iterable, Set
+
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, THREADED, Trait
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Key
+from opdiff.traits.graph import names_a_cause
+
+
+def covers(bug: Key, symptom: Symptom, traits: Set[Trait]) -> bool:
+    """Whether a failure of the bug's operator has its trigger, and a symptom that it can give."""
+    return bug.trigger <= traits and shows_as(bug.symptom, symptom, bug.trigger)
+
+
+def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool:
+    """It has to be the same or milder, but for the parts that the bug's cause leaves to chance."""
+    verdicts = own.verdict, seen.verdict
+    if verdicts == (Verdict.IMPRECISE, Verdict.IMPRECISE) and OVERFLOW_ON_THE_WAY in trigger:
+        return True  # in whichever output it reaches, and whichever configuration
+    if verdicts == (Verdict.CRASH, Verdict.CRASH) and THREADED in trigger:
+        return True  # a race dies of any signal
+    if own.optimized != seen.optimized or not shares_an_optimizer(own, seen):
+        return False
+    if own.optimizer and own.verdict is Verdict.WRONG_SHAPE:
+        return seen.verdict is not Verdict.CRASH  # later nodes make anything of a wrong shape
+    if own.optimizer and set(verdicts) == {Verdict.REJECTED} and any(map(names_a_cause, trigger)):
+        return True  # one unchecked condition gives each fused operator an error of its own
+    is_milder = verdicts == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
+    return (is_milder or own.verdict is seen.verdict) and (own.where, own.error) == (
+        seen.where,
+        seen.error,
+    )
+
+
+def shares_an_optimizer(one: Symptom, other: Symptom) -> bool:
+    """By the first that each names. One that has not been blamed on any may be any's."""
+    names = [symptom.optimizer.partition("+")[0] for symptom in (one, other)]
+    return not all(names) or names[0] == names[1]

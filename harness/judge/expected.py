@@ -1,0 +1,171 @@
+"""A case with what the specification says of it, before any runtime is asked."""
+
+import re
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from opdiff.backends.error_text import error_gist
+from opdiff.core.case import GRAPH, Case
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import (
+    Expectation,
+    OneOf,
+    PrecisionProfile,
+    Within,
+    allows_refusal,
+    example_of,
+    unspecified_elements,
+)
+from opdiff.core.nodes import nested, working_nodes
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Traits
+from opdiff.operators import OpId, Step
+from opdiff.oracles.evaluate import StandIn, Trace
+from opdiff.oracles.graph_traits import graph_traits
+from opdiff.oracles.spread import Spread, framed
+from opdiff.oracles.trace import traces_of
+from opdiff.traits.node import node_traits
+
+# The effort that goes into a graph's bounds, in samples of its spread: enough to suspect a result,
+# to count it, to spend time on it, and to report it. One sample passes most.
+GLANCE, USUAL, CAREFUL, THOROUGH = 2, 8, 24, 96
+_EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
+
+
+class Expected:
+    """Its first bounds are cheap, and may be too narrow to fail a result. `widened` has the rest.
+
+    Those of a graph are those of each output's last node alone. With `quick`, those of a generated
+    node leave out the other forms and readings of its formula.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        profile: PrecisionProfile,
+        stand_in: StandIn | None = None,
+        *,
+        quick: bool = False,
+    ) -> None:
+        self.case, self.profile = case, profile
+        self._is_quick = quick and case.origin is not None
+        self.traces = traces_of(case, _quick(profile) if self._is_quick else profile, stand_in)
+        self.op = _subject(case, self.traces)
+        self.is_graph = self.op == GRAPH
+        names = [info.name for info in case.model.graph.output]
+        try:
+            self.outputs = [[trace.values[name] for name in names] for trace in self.traces]
+        except KeyError as name:
+            raise InvalidCase(f"nothing makes the output {name}") from None
+        if self.is_graph:
+            self.outputs = [list(map(framed, run)) for run in self.outputs]
+            self._spreads = [Spread(case.model, trace) for trace in self.traces]
+
+    def in_full(self) -> "Expected":
+        """With the traits and bounds that `quick` leaves out."""
+        return self._full if self._is_quick else self
+
+    @cached_property
+    def _full(self) -> "Expected":
+        return Expected(self.case, self.profile)
+
+    def widened(self, effort: int) -> Iterator["Expected"]:
+        """The same with ever wider bounds, up to those that this effort gives."""
+        if (full := self.in_full()) is not self:
+            yield full
+        for samples in _EFFORTS[: _EFFORTS.index(effort) + 1] if full.is_graph else ():
+            wider = copy(full)
+            wider.outputs = [spread.outputs(samples) for spread in full._spreads]
+            yield wider
+
+    @property
+    def no_oracle(self) -> str:
+        """Why some node has none, if the runtime itself stands in for it."""
+        return next((trace.no_oracle for trace in self.traces if trace.no_oracle), "")
+
+    @property
+    def stand_in(self) -> StandIn | None:
+        return next((trace.stand_in for trace in self.traces if trace.stand_in), None)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Of the operator under test or of the graph's nodes, in all runs."""
+        steps = (step for trace in self.traces for step in trace.steps)
+        return [s for s in steps if (s.op != "Constant" if self.is_graph else s.op == self.op)]
+
+    @cached_property
+    def slots(self) -> list[int]:
+        """Which output of the operator under test each of the model's is."""
+        slots: dict[int, int] = {}
+        for step in () if self.is_graph else self.steps:
+            for slot, result in enumerate(step.outputs):
+                slots.setdefault(id(result), 0 if step.schema.output(slot).variadic else slot)
+        return [slots.get(id(output), 0) for output in self.outputs[0]]
+
+    @cached_property
+    def traits(self) -> Traits:
+        if self.is_graph:
+            return graph_traits(self.case, self.steps)
+        steps = [s if s.inside else replace(s, graph=self.case.model.graph) for s in self.steps]
+        found = {trait for step in steps for trait in node_traits(self.case, step)}
+        overflows = any(_may_overflow(result) for step in steps for result in step.outputs)
+        return frozenset(found | {OVERFLOW_ON_THE_WAY} if overflows else found)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The elements in the largest operand or output, and in all of them."""
+        values = [
+            *(v for step in self.steps for v in step.inputs),
+            *map(example_of, self.outputs[0]),
+        ]
+        values += [item for value in values if isinstance(value, list) for item in value]
+        sizes = [value.size for value in values if isinstance(value, np.ndarray)]
+        return max(sizes, default=0), sum(sizes)
+
+    @property
+    def may_be_refused(self) -> bool:
+        if not self.is_graph:
+            return any(allows_refusal(output) for run in self.outputs for output in run)
+        results = [result for step in self.steps for result in step.outputs]
+        return any(map(allows_refusal, results)) or any(map(_is_all_open, results))
+
+    def gist(self, error: str) -> str:
+        """A graph's is also without the names of values, and those that are made from them."""
+        nodes = nested(self.case.model.graph.node if self.is_graph else ())
+        # A single letter would be met all over the message.
+        names = {n for node in nodes for n in (*node.input, *node.output) if len(n) > 1}
+        pattern = rf"(?<![^\W_])({'|'.join(map(re.escape, names))})(?![^\W_])\w*"
+        return error_gist(re.sub(pattern, "#", error[:4000]) if names else error)
+
+
+@cache
+def _quick(profile: PrecisionProfile) -> PrecisionProfile:
+    return replace(profile, first_look=True)
+
+
+def _subject(case: Case, traces: Sequence[Trace]) -> str:
+    """A graph named after an operator tests that one, if its other nodes round nothing."""
+    if any(trace.is_chained or trace.no_oracle for trace in traces):
+        return GRAPH
+    name = case.model.graph.name
+    if named := next((step.op for step in traces[0].steps if step.op == name), None):
+        return named
+    nodes = working_nodes(case.model) or case.model.graph.node[:1]
+    is_run = len(nodes) == 1 and any(step.op == OpId.of(nodes[0]) for step in traces[0].steps)
+    return OpId.of(nodes[0]) if is_run else GRAPH
+
+
+def _may_overflow(result: Expectation) -> bool:
+    first = result.accepted[0] if isinstance(result, OneOf) else result
+    if not isinstance(first, Within) or first.loose is None or first.in_range:
+        return False
+    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
+
+
+def _is_all_open(result: Expectation) -> bool:
+    """As after quantizing with a scale of 0, which a fused kernel may well refuse."""
+    free = unspecified_elements(result)
+    return free is not None and bool(free.all())

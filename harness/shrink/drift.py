@@ -1,0 +1,53 @@
+"""What keeps shrinking from drifting to another bug."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from opdiff.core.dtypes import DTYPES
+from opdiff.core.expectation import unspecified_elements
+from opdiff.core.verdict import Verdict
+from opdiff.findings.same_bug import shows_as
+from opdiff.judge.expected import Expected
+from opdiff.judge.judge import Judgement
+from opdiff.oracles.graph_traits import comes_of_editing
+
+_STEERING = {DTYPES[name] for name in ("int32", "int64", "bool")}  # indices, lengths, conditions
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Those that the findings so far set."""
+
+    avoids: Callable[[Judgement, Expected], bool] = lambda best, simpler: False  # without a run
+    rejects: Callable[[Judgement], bool] = lambda simpler: False
+
+
+def has_drifted(old: Judgement, new: Judgement, is_cut: bool) -> bool:
+    if not new.verdict.is_finding or new.symptom.optimized != old.symptom.optimized:
+        return True
+    # What lay after the fault may have turned a wrong shape into an error, or the like.
+    is_laid_bare = is_cut and may_derail(new) and old.verdict not in (Verdict.CRASH, Verdict.HANG)
+    own = (
+        new.symptom
+        if new.expected.op == old.expected.op
+        else replace(new.symptom, where=old.symptom.where)
+    )
+    if not (is_laid_bare or shows_as(own, old.symptom)):  # an imprecise result may turn out wrong
+        return True
+    if new.expected.is_graph:  # with more that is unusual, it may be another bug of one optimizer
+        return not old.expected.is_graph or not all(
+            map(comes_of_editing, new.expected.traits - old.expected.traits)
+        )
+    return _is_vague(new) > _is_vague(old)
+
+
+def may_derail(failure: Judgement) -> bool:
+    """Whether a later node could make another symptom of it. Wrong data only gives wrong data."""
+    if failure.verdict is Verdict.WRONG_VALUE:
+        return getattr(failure.got, "dtype", None) in _STEERING
+    return failure.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)
+
+
+def _is_vague(failure: Judgement) -> bool:
+    """A reader cannot check by hand an output that is partly unspecified."""
+    return unspecified_elements(failure.expected.outputs[failure.run][failure.output]) is not None

@@ -1,0 +1,125 @@
+"""Matches a failure to findings by symptom and traits, and then tests each one's cure."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.trait import Traits
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Key
+from opdiff.findings.same_bug import covers, shows_as
+from opdiff.judge.expected import Expected
+from opdiff.judge.judge import Judgement
+from opdiff.judge.runner import Runner
+from opdiff.shrink.drift import Limits
+from opdiff.triage.known import LiveKnown
+from opdiff.triage.undo import Undoer
+
+
+class Match(NamedTuple):
+    keys: list[Key]
+    left: Judgement | None = None  # what still fails, and matches no finding
+    is_tested: bool = True  # false if the last one's trigger could not be taken out
+
+
+class Cures:
+    """`keys` are the findings so far, of any operator. The known ones are added to them."""
+
+    def __init__(self, runner: Runner, known: LiveKnown) -> None:
+        self._runner, self.known, self._undoer = runner, known, Undoer(runner)
+
+    def steady_keys(self, op: str, keys: Iterable[Key]) -> list[Key]:
+        return [*self.known.of(op), *(k for k in keys if k.op == op and k.status != "flaky")]
+
+    def matching(self, failure: Judgement, keys: Iterable[Key]) -> list[Key]:
+        """The most specific first."""
+        symptom, expected = failure.symptom, failure.expected
+        found = [
+            k for k in self.steady_keys(expected.op, keys) if covers(k, symptom, expected.traits)
+        ]
+        return sorted(
+            found,
+            key=lambda k: (
+                k.symptom.verdict is not symptom.verdict,
+                k.symptom.error != symptom.error,
+                -len(k.trigger),
+            ),
+        )
+
+    def may_hang(self, op: str, keys: Iterable[Key]) -> list[Key]:
+        return [key for key in self.steady_keys(op, keys) if key.symptom.verdict is Verdict.HANG]
+
+    def judge(self, expected: Expected, keys: Iterable[Key]) -> Judgement:
+        """A case with the trigger of a hang is given only a brief wait."""
+        is_doomed = any(k.trigger <= expected.traits for k in self.may_hang(expected.op, keys))
+        return self._runner.judge(expected, wait=self._runner.brief_wait * is_doomed)
+
+    def match(self, failure: Judgement, keys: Sequence[Key]) -> Match:
+        """A finding explains a failure only if taking its cause away changes the symptom."""
+        found, undone = list[Key](), set[Key]()
+        while candidates := self.matching(failure, keys):
+            # They are turned off one on top of another, since a graph may well have two bugs.
+            passes = list(
+                {k.symptom.optimizer: k for k in candidates[::-1] if k.symptom.optimizer}.values()
+            )
+            passes.sort(key=candidates.index)
+            for count, key in enumerate(passes, 1):
+                if self._is_cured_without(passes[:count], failure):
+                    return Match([*found, key])
+            if not (candidates := [key for key in candidates if not key.symptom.optimizer]):
+                break
+            key = next((key for key in candidates if key not in undone), candidates[0])
+            # Undoing the widest of nested triggers undoes them all, and changes the least.
+            widest = min((k for k in candidates if _narrows(key, k)), key=lambda k: len(k.trigger))
+            neighbour = (
+                None if key in undone else self._undoer.undo(failure.expected, widest.trigger)
+            )
+            left = neighbour and self.judge(neighbour, keys)
+            if not left or not left.verdict.is_judged:
+                return Match([*found, key], is_tested=False)
+            undone.update(other for other in candidates if _narrows(other, widest))
+            if left.symptom != failure.symptom:
+                found.append(key)
+                # What a generated case had hidden is worth following. Any other is now explained.
+                if not (left.verdict.is_finding and failure.expected.case.origin):
+                    return Match(found)
+            failure = left
+        return Match(found, failure)
+
+    def limits(self, failure: Judgement, keys: Sequence[Key]) -> Limits:
+        """For shrinking a failure that no finding explains, so that it does not turn into one."""
+
+        @cache
+        def triggers(op: str, symptom: Symptom) -> list[Traits]:
+            alike = (
+                k for k in self.steady_keys(op, keys) if shows_as(k.symptom, symptom, k.trigger)
+            )
+            return [key.trigger for key in (*alike, *self.may_hang(op, keys))]
+
+        def avoids(best: Judgement, simpler: Expected) -> bool:
+            own = [] if best.expected.is_graph else triggers(best.expected.op, best.symptom)
+            return any(trigger <= simpler.traits for trigger in own)
+
+        is_the_cure = cache(lambda key: self._is_cured_without([key], failure))
+
+        def rejects(simpler: Judgement) -> bool:
+            """Part of one fusion's pattern may be all of another's, with a bug of its own."""
+            matched = self.matching(simpler, keys) if simpler.expected.is_graph else []
+            passes = {key.symptom.optimizer: key for key in matched if key.symptom.optimizer}
+            return any(
+                not is_the_cure(k) and self._is_cured_without([k], simpler) for k in passes.values()
+            )
+
+        return Limits(avoids, rejects)
+
+    def _is_cured_without(self, keys: Sequence[Key], failure: Judgement) -> bool:
+        names = self._runner.worker.optimizers_of("+".join(key.symptom.optimizer for key in keys))
+        left = self._runner.judge(failure.expected, Optimization("all", names))
+        return left.symptom != failure.symptom
+
+
+def _narrows(key: Key, wider: Key) -> bool:
+    """Whether it is the other, or is known and only needs more. An empty trigger has no undoing."""
+    is_nested = bool(wider.trigger) and wider.trigger <= key.trigger
+    return key is wider or (is_nested and key.status == "known" and key.symptom == wider.symptom)

@@ -1,0 +1,177 @@
+"""Makes a variant of a failure that no finding explains: shrinks it, and makes sure of it."""
+
+import math
+import time
+from collections.abc import Callable
+from itertools import islice
+
+from onnx import NodeProto
+
+from opdiff.backends.client import Stopped
+from opdiff.core.case import Case
+from opdiff.core.verdict import Verdict
+from opdiff.findings.same_bug import shows_as
+from opdiff.judge.judge import Judgement
+from opdiff.judge.kernels import lone_failure
+from opdiff.judge.runner import ALWAYS_QUICK, Runner
+from opdiff.shrink.drift import Limits
+from opdiff.shrink.shrinker import Shrinker
+from opdiff.strategies.simpler.alike import most_alike
+from opdiff.triage.cures import Cures
+from opdiff.triage.evidence import make_variant
+from opdiff.triage.history import After, HistorySearch, flaky_like, is_steady
+from opdiff.triage.outcome import Outcome
+from opdiff.triage.trigger import Trigger, find_trigger
+
+TOO_SLOW = "too large for this backend to finish in time"
+SHRINKING_SECONDS = 20  # for a user's case, which may be of any size
+_ALIKE_RUNS = 24
+
+
+class Investigation:
+    def __init__(self, failure: Judgement, outcome: Outcome, runner: Runner, cures: Cures) -> None:
+        self._failure, self._outcome, self._runner = failure, outcome, runner
+        self._limits = cures.limits(failure, outcome.so_far)
+        self._deadline = time.monotonic() + (SHRINKING_SECONDS if outcome.is_users else math.inf)
+        self.nodes: list[NodeProto] = []  # those that were left once it was explained after all
+
+    def run(self, is_explained: Callable[[Judgement], bool]) -> Judgement | None:
+        """Returns another judgement of the case, if what seemed a hang was none."""
+        failure, outcome, runner = self._failure, self._outcome, self._runner
+        if (
+            outcome.stored
+            and outcome.stored.op == failure.expected.op
+            and outcome.is_about(failure)
+        ):
+            outcome.add(make_variant(failure, runner, Trigger.of(outcome.stored)))
+            return None
+        if failure.verdict is Verdict.HANG and not self._has_waited:
+            again = runner.judge(failure.expected)
+            if again.verdict is not Verdict.HANG and runner.last_seconds < runner.brief_wait:
+                return None if self._report_flaky() else outcome.revise(again)
+        elif failure.expected.case.origin and not is_steady(failure, runner):
+            self._report_flaky()
+            return None
+        shrinker = Shrinker(failure, runner, self._out_of_time, self._limits)
+        if not (shrunk := shrinker.shrink(is_explained)):
+            return outcome.revise(failure.overruled(Verdict.AGREE))
+        self.nodes = list(shrinker.named.nodes if shrinker.named else ())
+        # Under the widest bounds it may be a milder failure. And memory that a kernel leaves
+        # unwritten shows only beside certain nodes.
+        if is_explained(shrunk) or (
+            shrunk.expected.is_graph
+            and (alone := lone_failure(shrunk, runner))
+            and is_explained(alone.failure)
+        ):
+            return None
+        try:
+            return self._report(*self._with_trigger(shrunk, shrinker))
+        finally:
+            runner.worker.refresh()
+
+    @property
+    def _has_waited(self) -> bool:
+        """A user's case has had the whole time limit already."""
+        return self._outcome.is_users and self._outcome.is_about(self._failure)
+
+    def _out_of_time(self) -> bool:
+        return self._runner.out_of_time() or time.monotonic() > self._deadline
+
+    def _trigger(self, failure: Judgement) -> Trigger:
+        return find_trigger(failure, self._runner, self._out_of_time, self._limits)
+
+    def _with_trigger(self, shrunk: Judgement, shrinker: Shrinker) -> tuple[Judgement, Trigger]:
+        """Only a generated case can show which of a node's traits matter."""
+        if generated := next((f for f in shrinker.failures if f.expected.case.origin), None):
+            trigger = self._trigger(generated)
+            return next(
+                f for f in shrinker.failures if trigger.traits <= f.expected.traits
+            ), trigger
+        if alike := self._generated_alike(shrunk):
+            shrinker = Shrinker(alike, self._runner, self._out_of_time, self._limits)
+            small, trigger = self._with_trigger(shrinker.shrink() or alike, shrinker)
+            is_same_bug = trigger.traits and trigger.traits <= shrunk.expected.traits
+            if is_same_bug and small.symptom == shrunk.symptom and not self._out_of_time():
+                return small, trigger
+        return shrunk, self._trigger(shrunk)
+
+    def _generated_alike(self, failure: Judgement) -> Judgement | None:
+        expected, runner = failure.expected, self._runner
+        if expected.is_graph or failure.verdict is Verdict.HANG or failure.symptom.optimized:
+            return None
+
+        def lacking(case: Case) -> float:
+            if case.origin and max(case.origin.sizes) > ALWAYS_QUICK:
+                return math.inf
+            return len(expected.traits - runner.expect(case, quick=True).traits)
+
+        alike = map(runner.expect, most_alike(expected.steps[0], lacking))
+        unexplained = islice((e for e in alike if not self._limits.avoids(failure, e)), _ALIKE_RUNS)
+        judgements = (runner.judge(other, wait=runner.brief_wait) for other in unexplained)
+        return next((other for other in judgements if other.symptom == failure.symptom), None)
+
+    def _report(self, shrunk: Judgement, trigger: Trigger) -> Judgement | None:
+        failure, outcome, runner = self._failure, self._outcome, self._runner
+        found = (key for key in outcome.earlier if key.status != "known")
+        if runner.out_of_time() and any(shows_as(key.symptom, failure.symptom) for key in found):
+            raise Stopped  # half shrunk, it would pass for a second bug
+        sure: Judgement | None
+        if failure.verdict is Verdict.HANG:
+            sure = self._long_awaited(shrunk)
+            if sure.verdict is not Verdict.HANG:
+                return outcome.revise(sure)
+        elif not (sure := next((f for f in (shrunk, failure) if is_steady(f, runner)), None)):
+            self._report_flaky()
+            return None
+        is_shrunk = sure.expected.case is shrunk.expected.case
+        outcome.add(make_variant(sure, runner, trigger if is_shrunk else self._trigger(sure)))
+        return None
+
+    def _long_awaited(self, shrunk: Judgement) -> Judgement:
+        """A hang is shrunk on short waits, so that only one case has to sit out the time limit."""
+        suspect, runner = self._failure, self._runner
+        runner.worker.refresh()
+        settled = runner.judge(shrunk.expected, wait=runner.longest_wait())
+        if settled.verdict is Verdict.HANG or self._has_waited:
+            return settled if settled.verdict is Verdict.HANG else suspect
+        if shrunk.expected.case is suspect.expected.case:
+            return settled
+        # If a smaller case is slow but ends, a large one's long wait is no sign of a bug.
+        is_slow = (
+            suspect.expected.size[1] > ALWAYS_QUICK and runner.last_seconds > runner.brief_wait / 2
+        )
+        if not (is_slow and runner.is_hurried):
+            settled = runner.judge(suspect.expected, wait=runner.longest_wait())
+            if not (is_slow and settled.verdict is Verdict.HANG):
+                return settled
+        return suspect.overruled(Verdict.UNSUPPORTED, TOO_SLOW)
+
+    def _report_flaky(self) -> bool:
+        """For a failure that is not steady. Only a hang, which was never sure, may be let go."""
+        failure, outcome, runner = self._failure, self._outcome, self._runner
+        if key := flaky_like(failure, outcome.so_far):
+            outcome.keys.append(key)
+            return True
+        search, trigger = HistorySearch(failure, runner), Trigger()
+        history = search.shortest()
+        if failure.verdict is Verdict.HANG:
+            patient = After(runner, history, Verdict.HANG) if history else None
+            again = patient and patient.judge(failure.expected, wait=runner.longest_wait())
+            if not again or again.verdict is not Verdict.HANG:
+                outcome.stalled = True
+                return False
+            failure = again
+        elif history:
+            shrinker = Shrinker(failure, search.after(history), search.is_spent)
+            failure = shrinker.shrink() or failure
+            # A trigger decides what may be accepted, so there is none unless it is sure.
+            if failure.expected.case.origin or failure.expected.is_graph:
+                trigger = find_trigger(failure, search.after(history), search.is_spent, Limits())
+            trigger = Trigger() if search.is_spent() else Trigger(trigger.traits)
+        variant = make_variant(
+            failure, runner, trigger, "flaky", history=history or search.best_guess()
+        )
+        if not history:
+            variant.evidence.notes.append("it was seen once, and nothing tried has repeated it")
+        outcome.add(variant)
+        return True

@@ -1,0 +1,1 @@
+"""The domain com.microsoft, from onnxruntime's ContribOperators.md."""

@@ -1,0 +1,56 @@
+"""What ONNX's checker would say of a node, or of a model."""
+
+from functools import lru_cache
+
+import onnx
+
+from opdiff.core.dtypes import DType, dtype_name
+from opdiff.operators.schemas import Schema
+
+# How a schema writes the type of each value that is no tensor.
+_WRAPPERS: dict[object, str] = {list: "seq", dict: "map", type(None): "optional"}
+
+
+@lru_cache(maxsize=4096)
+def misfit(
+    schema: Schema,
+    written: tuple[tuple[str, int], ...],
+    kinds: tuple[DType | type, ...],
+    named: tuple[bool, ...],
+) -> str:
+    """Why a node with these attributes and inputs breaks its schema, if it does.
+
+    An input's kind is its dtype, or else its class.
+    """
+    if not schema.required <= dict(written).keys() <= schema.attributes.keys():
+        return "lacks an attribute, or has one too many"
+    if wrong := [name for name, kind in written if kind != schema.attributes[name]]:
+        return f"takes another type of {wrong[0]}"
+    formals = schema.inputs
+    given = zip(formals, (*named, *[False] * len(formals)), strict=False)
+    too_many = len(named) > len(formals) and not (formals and formals[-1].variadic)
+    if too_many or not all(there or formal.optional or formal.variadic for formal, there in given):
+        return "has the wrong number of inputs"
+    if any(schema.input(slot).variadic for slot, there in enumerate(named) if not there):
+        return "omits one of its variadic inputs"
+    shared: dict[str, DType] = {}
+    for slot, dtype in enumerate(kinds):
+        formal = schema.input(slot) if named[slot] else None
+        if not formal or isinstance(dtype, type):
+            wrapper = _WRAPPERS.get(dtype, "")
+            if formal and not any(wrapper in text for text in formal.types or [""]):
+                return f"takes no {wrapper} as {formal.name}"
+            continue
+        if dtype not in formal.dtype_set or all("seq" in text for text in formal.types or [""]):
+            return f"takes no {dtype_name(dtype)} as {formal.name}"
+        if formal.shared_type and shared.setdefault(formal.shared_type, dtype) != dtype:
+            return "needs operands of one type"
+    return ""
+
+
+def is_valid(model: onnx.ModelProto) -> bool:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True

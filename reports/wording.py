@@ -1,0 +1,35 @@
+"""Traits in words."""
+
+from collections.abc import Iterable
+
+from opdiff.core.trait import Trait
+
+_FORMS = {
+    "holds": "{subject}",
+    "kind": "{subject} {value}",
+    "reaches": "{subject} has magnitude>={value}",
+    **dict.fromkeys(("=", "!=", "<", ">", ">="), "{subject}{relation}{value}"),
+    **dict.fromkeys(
+        ("no", "empty", "negative", "extreme", "constant"), "{relation} {subject} {value}"
+    ),
+}
+_LEAST_POWER = 2**24  # from here on, a limit is easier to read as a power of two
+
+
+def trait_words(trait: Trait) -> str:
+    subject, relation, value, op = trait
+    if relation == "node":
+        return op
+    if relation == "reads":
+        return f"{value} -> {op}{'.' * bool(subject)}{subject}"
+    if isinstance(value, int) and (
+        relation == "reaches" or (relation == ">=" and value >= _LEAST_POWER)
+    ):
+        value = f"2^{value.bit_length() - 1}"
+    form = _FORMS.get(relation, "{subject} {relation} {value}")
+    words = form.format(subject=subject, relation=relation, value=value).rstrip()
+    return f"{op}: {words}" if op else words
+
+
+def trigger_words(traits: Iterable[Trait]) -> list[str]:
+    return list(map(trait_words, traits))

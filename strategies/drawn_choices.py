@@ -1,0 +1,104 @@
+"""A generator's choices as draws that Hypothesis can vary and shrink one by one."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+from opdiff.strategies.choices import Choices
+
+T = TypeVar("T")
+_MOST_TICKETS = 5  # for the likeliest option, to one for the least likely
+_RARE = 6  # options with no odds share about one ticket in this many
+_STEPS = 4  # how many of its lowest values a number can always shrink to
+_MOST_LISTED = 512
+_SEEDS = range(4096)
+
+
+class Draws:
+    """Each shrinks to its first option. The odds are flatter, as a test has few examples."""
+
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw, self._count = draw, 0
+
+    def option(self, weights: Mapping[T, float]) -> T:
+        return list(weights)[self.ticket(_tickets(tuple(weights.values())))]
+
+    def seed(self) -> int:
+        return self.ticket(_SEEDS)
+
+    def ticket(self, tickets: Sequence[int]) -> int:
+        self._count += 1
+        drawn = self._draw(_tagged(tickets, self._count))
+        return drawn if isinstance(drawn, int) else tickets[-1]
+
+
+class DrawnChoices(Choices):
+    """A named choice is a draw, and reaches its simplest values whatever its odds.
+
+    So the biases need not shrink, and come from one seed. Hypothesis takes fewer draws for simpler,
+    so each of `always`, the choices of the simplest case, has its draw even where it is not needed.
+    """
+
+    def __init__(self, draw: st.DrawFn, always: Iterable[str]) -> None:
+        self._draws, self._to_come = Draws(draw), list(always)
+        # Not the first draw: Hypothesis starts with examples that differ only in that one.
+        biases = cache(lambda: random.Random(self._draws.seed()))
+        super().__init__({}, lambda limit: biases().randrange(limit))
+
+    def bias(self, weights: Mapping[T, int]) -> T:
+        return super().bias({option: math.isqrt(weight) for option, weight in weights.items()})
+
+    def draw_option(self, name: str, weights: Mapping[T, int]) -> T:
+        self._skip_to(name)
+        return self._draws.option(weights)
+
+    def draw_flag(self, name: str, percent: int) -> bool:
+        self._skip_to(name)
+        return self._draws.ticket(_flag_tickets(percent)) == 1
+
+    def draw_number(self, name: str, low: int, likely: Sequence[int]) -> int:
+        if len(likely) > _MOST_LISTED:
+            self._skip_to(name)
+            return likely[self._draws.seed() * (len(likely) // len(_SEEDS) | 1) % len(likely)]
+        lowest = dict.fromkeys(range(low, min(low + _STEPS, likely[-1])), 0)
+        return self.draw_option(name, dict(sorted((lowest | Counter(likely)).items())))
+
+    def _skip_to(self, name: str) -> None:
+        while name in self._to_come and self._to_come.pop(0) != name:
+            self._draws.ticket((0,))
+
+
+@lru_cache(maxsize=4096)
+def _tickets(weights: tuple[float, ...]) -> tuple[int, ...]:
+    """The place of each option, repeated by the root of its weight.
+
+    One with no weight has a ticket if it is simpler than some likely one, which may shrink to it.
+    """
+    last = max((place for place, weight in enumerate(weights) if weight), default=0)
+    weights = (*weights[:last], weights[last] or 1)
+    least = max(min(filter(None, weights)), max(weights) / _MOST_TICKETS**2)
+    counts = [max(round(math.sqrt(w / least)), 1) if w else 0 for w in weights]
+    scale = max(math.ceil(_RARE * counts.count(0) / sum(counts)), 1)
+    return tuple(place for place, n in enumerate(counts) for _ in range(n * scale or 1))
+
+
+def _flag_tickets(percent: int) -> tuple[int, ...]:
+    """Its own odds, since a flag such as "is a scalar" leaves few models to choose from."""
+    ones = min(math.ceil(percent / 5), 19)
+    return (0,) * (20 - ones) + (1,) * ones
+
+
+@lru_cache(maxsize=4096)
+def _tagged(tickets: Sequence[int], number: int) -> st.SearchStrategy[object]:
+    """With a strategy that no other draw has in place of its last ticket.
+
+    Where draws look alike, five examples in six are copies of another with one draw repeated. Most
+    of those would be the same model.
+    """
+    tag = st.tuples(*(st.tuples() if bit == "1" else st.none() for bit in f"{number:b}"))
+    return st.sampled_from([*(tickets[:-1] or tickets), tag])

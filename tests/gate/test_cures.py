@@ -1,0 +1,95 @@
+"""A failure is a known one only if taking the known cause away cures it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import floats, graph_case, node_case, read_json, save_case
+
+from opdiff import assert_agrees
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.session import Session
+from opdiff.core.case import NO_HISTORY
+from opdiff.triage.known import load_known
+
+RUNTIME = """
+import os
+import numpy as np
+from mocks import mock
+
+@mock
+def backend(call, y):
+    is_half = call.op == "Abs" and y.dtype == np.float16
+    more = {"long": call.op == "Abs" and y.size >= 16, "neg": call.op == "Neg", "all": True}
+    return y + 1 if is_half or more.get(open("bug").read()) else y
+"""
+MINE = ("--backend", "mine:backend", "--known", "known")
+LONG = node_case("y = Abs(a)", 13, np.ones((4, 5), np.float16))
+CHAIN = graph_case(
+    "(float16[2] x) => (float16[2] y) { a = Abs(x) y = Neg(a) }", 13, LONG.inputs[0][0][0, :2]
+)
+
+
+@pytest.fixture
+def finding(opdiff):
+    """Abs is wrong in float16, and that is accepted."""
+    Path("mine.py").write_text(RUNTIME)
+    Path("bug").write_text("")
+    opdiff("fuzz", *MINE[:2], "--op", "Abs", "--examples", 60, "--seed", 1, "--jobs", 1)
+    (found,) = read_json("opdiff-report")["findings"]
+    folder = Path("opdiff-report", found["path"])
+    assert opdiff("accept", folder, "--why", "One too many.", *MINE[2:]).status == 0
+    return folder
+
+
+def test_replay_finds_the_bug_that_a_known_one_hides(opdiff, finding):
+    folders = {"long": save_case(LONG, "long"), "neg": save_case(CHAIN, "chain"), "all": finding}
+    ran = opdiff("replay", *folders.values(), *MINE)
+    assert (ran.status, ran.out.count("(known: "), "not be tested" in ran.out) == (0, 3, False)
+    found = {}
+    for bug, folder in folders.items():
+        Path("bug").write_text(bug)
+        assert opdiff("replay", folder, *MINE, "--out", bug + "-report").status == 1
+        new = read_json(bug + "-report")["findings"][0]
+        found[bug] = new["ops"], new["variants"][0]["size"][0]
+    assert found == {"long": (["Abs"], 16), "neg": (["Neg"], 1), "all": (["Abs"], 1)}
+
+
+def test_a_match_whose_cure_cannot_be_tried_is_counted_and_shown(opdiff, finding):
+    ran = opdiff("fuzz", *MINE, "--op", "Abs", "--dtype", "float16", "--examples", 20, "--jobs", 1)
+    ((variant,),) = (each["variants"] for each in read_json("opdiff-report")["findings"])
+    assert (ran.status, variant["untested"]) == (0, variant["cases"])
+    for page in (
+        ran.out,
+        *(Path("opdiff-report", n).read_text() for n in ("index.html", "summary.md")),
+    ):
+        assert f"{variant['cases']} cases matched a finding by symptom and traits alone" in page
+
+
+def test_a_case_made_by_hand_is_shrunk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = "(float[6,7] x) => (float[6,7] y) { a = Neg(x) b = Floor(a) y = Add(b, x) }"
+    case = graph_case(graph, 13, floats(np.arange(42).reshape(6, 7) / 4))
+    with pytest.raises(
+        AssertionError, match=r"(?s)Floor-\d+: wrong value.*y = Floor\(x\)\n +x +float32\[1?\]"
+    ):
+        assert_agrees(case, "mocks:truncates")
+
+
+@pytest.mark.slow
+def test_each_shipped_reproducer_is_known_and_most_have_their_cure_tested():
+    known, tested = load_known(), []
+    with Worker(BackendSpec()) as worker:
+        session = Session(worker, 10, known)
+        for path, finding in known.items():
+            live = {(k.symptom.verdict, k.trigger) for k in session.known.of(finding.op)}
+            for variant in finding.variants:
+                if (
+                    variant.verdict,
+                    frozenset(variant.trigger),
+                ) in live and not variant.intermittent:
+                    checked = session.replay(variant.case(), NO_HISTORY, None)
+                    assert [v for v in checked.variants if not v.known] == [], path.stem
+                    tested.append(checked.is_tested)
+    assert sum(tested) > 0.8 * len(tested) > 300

@@ -1,0 +1,165 @@
+"""A graph's failure is shrunk to the bug that it has, and grouped with its like."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import expected, floats, graph_case, typed, words
+
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.session import Session
+from opdiff.core.errors import InvalidCase
+from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.net import INPUT, Net
+from opdiff.core.verdict import Verdict
+from opdiff.findings.grouping import group
+from opdiff.oracles.trace import traced
+from opdiff.shrink.drift import may_derail
+from opdiff.strategies.simpler.values import plainer_sources
+
+
+def normalization(start, end):
+    """Its epsilon has more axes than the data."""
+    graph = f"""(float[2] x) => (float[?,?] y)
+    <float two = {{2}}, float[1,1] eps = {{0.25}}, float[2] s = {{2,3}}, float[2] b = {{1,0}}> {{
+        {start} q = Pow(d, two) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) r = Sqrt(e)
+        n = Div(d, r) {end} }}"""
+    return graph_case(graph, 13, floats([1, 4]))
+
+
+@pytest.fixture(scope="module")
+def variants():
+    """Of two fusions that lose an axis. One's pattern lies inside the other's."""
+    rms = normalization("d = Neg(x)", "y = Mul(n, s)")
+    layer = normalization(
+        "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "t = Mul(n, s) y = Add(t, b)"
+    )
+    with Worker(BackendSpec()) as worker:
+        session = Session(worker, 30, {})
+        (inner,), (outer,), again = (session.check(case).variants for case in (rms, layer, layer))
+    assert again == [outer]
+    return inner, outer
+
+
+def test_a_fusion_s_bug_is_not_laid_to_another_whose_pattern_is_a_part_of_its_own(variants):
+    inner, outer = variants
+    assert inner.symptom.optimizer == "SimplifiedLayerNormFusion"
+    assert outer.symptom.optimizer.startswith("LayerNormFusion")
+    assert {"Add: constant adds axes", "Sub -> Pow"} <= words(outer.trigger)
+    assert len(group(variants)) == 2
+
+
+@pytest.mark.parametrize(("unusual", "findings"), [(["type float64"], 1), ([], 2)])
+def test_one_unusual_trait_of_a_pattern_is_one_finding_however_that_is_wired(
+    variants, unusual, findings
+):
+    wirings = (["Sub -> Div", "Sub -> Pow"], ["Sub -> Div.B", "Sub -> Pow"])
+    spelt = [variants[1].model_copy(update={"trigger": typed(*each, *unusual)}) for each in wirings]
+    assert len(group(spelt)) == findings
+
+
+def respelt(variant, trigger, error=""):
+    verdict = Verdict.REJECTED if error else Verdict.WRONG_SHAPE
+    symptom = replace(variant.symptom, verdict=verdict, error=error)
+    return variant.model_copy(update={"trigger": typed(*trigger), "symptom": symptom})
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "findings"),
+    [
+        ("Reshape -> Reshape", "Flatten -> Reshape", 1),
+        ("DequantizeLinear -> Conv", "DequantizeLinear -> MatMul", 2),
+    ],
+)
+def test_a_pattern_that_fails_in_two_ways_on_an_empty_tensor_is_one_finding(
+    variants, one, other, findings
+):
+    refused = respelt(variants[0], [one, "empty tensor"], "cannot reshape")
+    misshapen = respelt(variants[0], [other, "empty tensor", "type float64"])
+    assert len(group([refused, misshapen])) == findings
+
+
+@pytest.mark.parametrize(
+    ("errors", "findings"),
+    [
+        (("Bad zero point", "Bad zero point."), 1),
+        (("Bad zero point", "Bad scale"), 2),
+    ],
+)
+def test_errors_that_differ_only_in_their_ending_are_one_finding(variants, errors, findings):
+    wirings = (["Conv -> Relu"], ["Gemm -> Clip"])
+    assert len(group(list(map(respelt, [variants[0]] * 2, wirings, errors)))) == findings
+
+
+@pytest.mark.parametrize(
+    ("verdict", "dtype", "may"),
+    [
+        (Verdict.WRONG_VALUE, np.float32, False),
+        (Verdict.WRONG_VALUE, np.uint8, False),
+        (Verdict.WRONG_VALUE, np.int64, True),
+        (Verdict.WRONG_SHAPE, np.float32, True),
+    ],
+)
+def test_wrong_data_is_not_taken_for_the_cause_of_another_symptom(verdict, dtype, may):
+    assert may_derail(SimpleNamespace(verdict=verdict, got=np.ones(1, dtype))) is may
+
+
+@pytest.mark.parametrize("node", ['Sum(x, "", x)', 'Concat<axis=0>("", x)'])
+def test_an_edit_may_not_omit_one_of_a_list_of_inputs(node):
+    net = Net.of(graph_case(f"(float[1] x) => (float[?] y) {{ y = {node} }}", 13, floats([1])))
+    with pytest.raises(InvalidCase, match="omits one"):
+        traced(net, PrecisionProfile())
+
+
+def test_a_constant_that_comes_first_stays_a_constant():
+    graph = "(float[1] x) => (float[1] y) <float c = {2}> { t = Neg(x) y = Add(c, t) }"
+    net = Net.of(graph_case(graph, 13, floats([1])))
+    assert [n for n in plainer_sources(net, []) if n.leaves["c"].source == INPUT] == []
+
+
+@pytest.mark.parametrize(("scale", "is_unusual"), [(0.03, False), (0.0301, True), (0.06, True)])
+def test_a_bias_whose_scale_is_not_that_of_the_products_is_unusual(scale, is_unusual):
+    case = graph_case(
+        f"""(uint8[1,1] a, uint8[1,1] b, int32[1] c) => (float[1,1] y)
+        <float s = {{0.1}}, float t = {{0.3}}, float u = {{{scale}}}> {{
+            x = DequantizeLinear(a, s) w = DequantizeLinear(b, t) bias = DequantizeLinear(c, u)
+            y = Gemm(x, w, bias) }}""",
+        13,
+        *[np.ones((1, 1), np.uint8)] * 2,
+        np.ones(1, np.int32),
+    )
+    assert ("Gemm: bias in other units" in words(expected(case).traits)) is is_unusual
+
+
+@pytest.mark.parametrize(("code", "is_unusual"), [(129, False), (130, True)])
+def test_codes_whose_products_may_saturate_once_fused_are_unusual(code, is_unusual):
+    case = graph_case(
+        """(uint8[1,2] a, int8[2,1] b) => (float[1,1] y) <float s = {0.1}> {
+            x = DequantizeLinear(a, s) w = DequantizeLinear(b, s) y = MatMul(x, w) }""",
+        13,
+        np.full((1, 2), code, np.uint8),
+        np.full((2, 1), 127, np.int8),
+    )
+    traits = words(expected(case).traits)
+    assert ("MatMul: two products may pass 16 bits" in traits) is is_unusual
+
+
+SCALAR = "(float x) => (float y) <int64[0] p = {}> { t = Neg(x) u = Pad(t, p) y = Abs(u) }"
+EMPTY = """(float[0,2] x) => (float[?,?] y) <int64[4] p = {0,1,0,1}> {
+    t = Neg(x) u = Pad<mode="wrap">(t, p) y = Abs(u) }"""
+
+
+@pytest.mark.parametrize(
+    ("case", "trigger"),
+    [
+        (graph_case(SCALAR, 13, floats(2)), ["rank<1"]),
+        (graph_case(EMPTY, 19, np.zeros((0, 2), np.float32)), ["empty input", "mode=wrap"]),
+    ],
+)
+def test_the_trigger_has_only_what_matters_and_explains_the_graph(case, trigger):
+    with Worker(BackendSpec()) as worker:
+        session = Session(worker, 30, {})
+        (found,), again = (session.check(case).variants for _ in range(2))
+    assert (found.op, words(found.trigger), again) == ("Pad", set(trigger), [found])
