@@ -19,7 +19,7 @@ from running import CORES, FAULTS, FOLDER, GRAPHS, on_release, real_bugs, start_
 
 from opdiff import OpdiffError
 from opdiff.backends.client import Worker
-from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import read_case
 from opdiff.findings.format1 import trait_in

@@ -6,10 +6,13 @@ from typing import NoReturn
 import pytest
 from hypothesis import HealthCheck, Phase, Verbosity, settings
 
-from opdiff import api
-from opdiff.core.case import Case
+from opdiff import api, pytest_record
+from opdiff.core.case import GRAPH, Case
 from opdiff.core.errors import OpdiffError
+from opdiff.findings.gate import WRONG, gate
+from opdiff.findings.grouping import group
 from opdiff.judge.judge import Judgement
+from opdiff.reports.text import fixed_line, summary_line
 
 Check = Callable[[Case | Judgement], None]
 _PROFILE = settings()
@@ -34,7 +37,7 @@ def checker(
 ) -> Check:
     """Fails on a new finding."""
     try:
-        api.begin_test(chosen, op, title)
+        _begin_test(chosen, op, title)
     except OpdiffError as error:
         stop_run(request, error)
 
@@ -47,3 +50,18 @@ def checker(
             pytest.fail(failure, pytrace=False)
 
     return check
+
+
+def _begin_test(chosen: api.SessionSettings, op: str, title: str) -> None:
+    """Replays the known findings that a test of the suite may meet."""
+    session = api.session_for(chosen)
+    known = group(session.known.of(op).values())
+    report = pytest_record.empty_report(session.runner.worker.record(), chosen.strict)
+    report.fixed = [entry for entry in session.known.fixed if entry.op == op]
+    # Those of graphs are too many to list before they are met.
+    lines = [*map(summary_line, known if op != GRAPH else ()), *map(fixed_line, report.fixed)]
+    pytest_record.current.remarks.update(dict.fromkeys(lines, 0))
+    pytest_record.current.title = title
+    pytest_record.current.failures = [
+        reason.text for reason in gate(report).reasons if reason.status == WRONG
+    ]

@@ -1,7 +1,7 @@
 """Property-based differential testing for ONNX runtimes.
 
-The public interface is the names below, `opdiff.strategies.cases` and `graphs`, the command line
-and the pytest options. All else is private.
+Public are the names below, `cases` and `graphs` in `opdiff.strategies`, what `opdiff.operators` and
+`opdiff.traits` offer to plug-ins, the command line and the pytest options. All else is private.
 """
 
 from importlib import import_module
@@ -13,16 +13,11 @@ if TYPE_CHECKING:
     from opdiff.core.errors import OpdiffError
 
 __all__ = ["Case", "OpdiffError", "assert_agrees"]
-
 # Imported on first use: pytest loads this package in every run, and `--help` should be quick.
-_HOMES = {
-    "Case": "opdiff.core.case",
-    "OpdiffError": "opdiff.core.errors",
-    "assert_agrees": "opdiff.api",
-}
+_HOMES = {"Case": "core.case", "OpdiffError": "core.errors", "assert_agrees": "api"}
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"opdiff.{_HOMES[name]}"), name)

@@ -16,22 +16,23 @@ from opdiff import pytest_record
 from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
 from opdiff.campaign.session import Session
 from opdiff.core.backend_record import BackendRecord
-from opdiff.core.case import GRAPH, Case
+from opdiff.core.case import Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import write_atomically
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding
-from opdiff.findings.gate import WRONG, gate
+from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import same
 from opdiff.judge.transformed import start_worker
 from opdiff.pytest_record import empty_report
 from opdiff.reports.layout import save_alone
-from opdiff.reports.text import UNTESTED, failure_text, fixed_line, replay_command, summary_line
+from opdiff.reports.text import UNTESTED, failure_text, replay_command, summary_line
 from opdiff.triage.known import load_known
 
 FINDINGS_FOLDER = Path(".opdiff")
+Result = tuple[Verdict, str | None]  # with the text of the failure, if it should fail a test
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,8 @@ def assert_agrees(
     )
     chosen = SessionSettings(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
     with _off_hypothesis_clock():
-        is_generated = _is_as_generated(case)
-        verdict, failure = check(
-            case if is_generated else replace(case, origin=None), chosen, not is_generated
-        )
+        is_users = not _is_as_generated(case)
+        verdict, failure = check(replace(case, origin=None) if is_users else case, chosen, is_users)
     if failure:
         raise AssertionError(failure)
     return verdict.value
@@ -107,14 +106,9 @@ def session_for(chosen: SessionSettings) -> Session:
     return Session(worker, chosen.timeout, known)
 
 
-def check(
-    case: Case | Judgement, chosen: SessionSettings, is_users: bool = False
-) -> tuple[Verdict, str | None]:
-    """The verdict, and the text of the failure if it should fail a test."""
+def check(case: Case | Judgement, chosen: SessionSettings, is_users: bool = False) -> Result:
     session = session_for(chosen)
-    checked = (
-        session.check_users(case) if is_users and isinstance(case, Case) else session.check(case)
-    )
+    checked = session.check(case, is_users)
     verdict = checked.judgement.verdict
     # Outside Hypothesis the caller has the one verdict in hand, and may be asserting just that.
     if isinstance(case, Case) and currently_in_test_context():
@@ -124,25 +118,9 @@ def check(
         report.findings = (finding,) = group([variant])
         if gate(report).fails(finding):
             return verdict, _failure(finding, report.backend)
-        pytest_record.current.remarks[
-            summary_line(finding) + UNTESTED * (not checked.is_tested)
-        ] += 1
+        remark = summary_line(finding) + UNTESTED * (not checked.is_tested)
+        pytest_record.current.remarks[remark] += 1
     return verdict, None
-
-
-def begin_test(chosen: SessionSettings, op: str, title: str) -> None:
-    """Replays the known findings that a test of the suite may meet."""
-    session = session_for(chosen)
-    known = group(session.known.of(op).values())
-    report = empty_report(session.runner.worker.record(), chosen.strict)
-    report.fixed = [entry for entry in session.known.fixed if entry.op == op]
-    # Those of graphs are too many to list before they are met.
-    lines = [*map(summary_line, known if op != GRAPH else ()), *map(fixed_line, report.fixed)]
-    pytest_record.current.remarks.update(dict.fromkeys(lines, 0))
-    pytest_record.current.title = title
-    pytest_record.current.failures = [
-        reason.text for reason in gate(report).reasons if reason.status == WRONG
-    ]
 
 
 def _failure(finding: Finding, backend: BackendRecord) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -21,9 +21,7 @@ _REMARK, _VERDICT = "opdiff remark", "opdiff verdict"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opdiff", "differential tests of an ONNX runtime").addoption
-    add(
-        "--opdiff-backend", metavar="SPEC", help="onnxruntime[==X], another runtime, or module:Name"
-    )
+    add("--opdiff-backend", metavar="SPEC", help="onnxruntime[==X], a runtime, or module:Name")
     add("--opdiff-python", metavar="PATH", help="run the backend in this interpreter")
     add("--opdiff-provider", metavar="NAME", help="onnxruntime's execution provider")
     add("--opdiff-provider-library", metavar="PATH", help="load this plugin provider")
@@ -33,12 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-timeout", metavar="T", help="time limit for one case (default 10s)")
     add("--opdiff-known", metavar="DIR", action="append", help="add these known findings")
     add("--opdiff-no-known", action="store_true", default=None, help="ignore all known findings")
-    add(
-        "--opdiff-strict",
-        action="store_true",
-        default=None,
-        help="also fail on imprecise and disputed findings, and on known ones that are fixed",
-    )
+    strictly = "also fail on imprecise and disputed findings, and on known ones that are fixed"
+    add("--opdiff-strict", action="store_true", default=None, help=strictly)
 
 
 @pytest.hookimpl(tryfirst=True)  # before Hypothesis's plugin loads the profile
@@ -111,13 +105,9 @@ class _Session:
             session.exitstatus = int(bool(self._failure))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if lines := list(self._lines()):
+        remarks = sorted(self._counts[_REMARK].items())
+        lines = [f"{line} ({n} case{'s' * (n > 1)})" if n else line for line, n in remarks]
+        if lines := lines + [f"FAILED: {self._failure}"] * bool(self._failure):
             terminalreporter.section("opdiff")
             for line in lines:
                 terminalreporter.line(line)
-
-    def _lines(self) -> Iterator[str]:
-        for line, cases in sorted(self._counts[_REMARK].items()):
-            yield f"{line} ({cases} case{'s' * (cases > 1)})" if cases else line
-        if self._failure:
-            yield f"FAILED: {self._failure}"

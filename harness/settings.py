@@ -18,18 +18,17 @@ from opdiff.core.files import read_toml, validated
 from opdiff.findings.report import Plan
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_OF_THE_BACKEND = ("python", "provider", "provider_library", "transform", "memory")
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
 def _duration(value: object) -> float:
     text = str(value).strip().lower()
     parts = re.findall(_NUMBER + "([a-z]*)", text)
-    if re.fullmatch(rf"({_NUMBER}[a-z]+\s*)+|{_NUMBER}", text) and all(
-        u in _SECONDS for _, u in parts
-    ):
-        seconds = math.fsum(float(number) * _SECONDS[unit] for number, unit in parts)
-        if seconds > 0:
-            return seconds
+    is_whole = re.fullmatch(rf"({_NUMBER}[a-z]+\s*)+|{_NUMBER}", text)
+    seconds = math.fsum(float(number) * _SECONDS.get(unit, math.nan) for number, unit in parts)
+    if is_whole and seconds > 0:
+        return seconds
     raise ValueError(f"{value!r} is not a time such as 90, 90s, 10m or 8h")
 
 
@@ -96,16 +95,9 @@ class Settings(BaseModel):
 
     @property
     def backend_spec(self) -> BackendSpec:
-        return BackendSpec(
-            self.backend.strip(),
-            self.python,
-            self.provider,
-            self.memory,
-            parse_options(self.option),
-            self.provider_library,
-            self.transform,
-            tuple(self.plugin),
-        )
+        same = {key: getattr(self, key) for key in _OF_THE_BACKEND}
+        same.update(options=parse_options(self.option), plugins=tuple(self.plugin))
+        return BackendSpec(self.backend.strip(), **same)
 
     def plan(self, **asked: Any) -> Plan:
         """With what every command that judges has in common."""
@@ -114,15 +106,12 @@ class Settings(BaseModel):
 
 
 def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
-    """The settings file's, under an `earlier` run's, under the options given."""
+    """The options given win over an `earlier` run's, and those over the settings file."""
     given = {key: value for key, value in options.items() if value not in (None, [], ())}
     stored = _stored() | dict(earlier or {})
-    if "time" in given or "examples" in given:  # one budget replaces the other
-        stored = {key: value for key, value in stored.items() if key not in ("time", "examples")}
-    if "backend" in given or "transform" in given:  # and so does one thing to test
-        stored = {
-            key: value for key, value in stored.items() if key not in ("backend", "transform")
-        }
+    for rivals in ({"time", "examples"}, {"backend", "transform"}):  # either replaces the other
+        if rivals & given.keys():
+            stored = {key: value for key, value in stored.items() if key not in rivals}
     if "==" in str(given.get("backend")):
         stored.pop("python", None)
     settings = validated(Settings, stored | given, "bad option")

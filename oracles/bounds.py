@@ -12,9 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from opdiff.core.dtypes import DTYPES, DType, dtype_name, float_info
-from opdiff.core.expectation import IMPRECISE_MULTIPLE, PrecisionProfile, Within
+from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name, float_info
+from opdiff.core.expectation import Within
 from opdiff.core.values import Array
+from opdiff.core.verdict import IMPRECISE_MULTIPLE
 
 # Stands for "no error" where the sign of a zero is free; a bound of 0 would fix the sign too.
 ANY_ZERO = float(np.finfo(np.float64).smallest_subnormal)

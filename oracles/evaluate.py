@@ -9,15 +9,9 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 from onnx.numpy_helper import to_array
 
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle, OracleFault, one_line
-from opdiff.core.expectation import (
-    Expectation,
-    Inexact,
-    PrecisionProfile,
-    Unspecified,
-    example_of,
-    settled,
-)
+from opdiff.core.expectation import Expectation, Inexact, Unspecified, example_of, settled
 from opdiff.core.net import INITIALIZER, Leaf, Net
 from opdiff.core.nodes import reads
 from opdiff.core.values import Value

@@ -16,7 +16,6 @@ from onnx import GraphProto, ModelProto, NodeProto
 from opdiff.core.dtypes import dtype_of, float_info, integer_range, is_float, is_integer
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import (
-    IMPRECISE_MULTIPLE,
     Expectation,
     Inexact,
     OneOf,
@@ -28,6 +27,7 @@ from opdiff.core.expectation import (
 )
 from opdiff.core.nodes import subgraphs
 from opdiff.core.values import Array, Value, widened
+from opdiff.core.verdict import IMPRECISE_MULTIPLE
 from opdiff.operators import OpId, Step
 from opdiff.operators.schemas import Schema
 from opdiff.oracles.bounds import ANY_ZERO, precision_of, working_precision

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from onnx.numpy_helper import to_array
 
 from opdiff.core.case import Case, fed_inputs
-from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.net import Net
 from opdiff.core.nodes import subgraphs
 from opdiff.operators import OpId, require

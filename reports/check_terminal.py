@@ -20,12 +20,12 @@ class CheckTerminal:
 
     def __init__(self, report: Report) -> None:
         assert report.model
-        self._report, self._model, self._say = report, report.model, Terminal().say
+        self.report, self._model, self._say = report, report.model, Terminal().say
         self._stage, self._done = "starting", threading.Event()
 
     @contextlib.contextmanager
     def showing(self, nodes: int) -> Iterator[None]:
-        title = f"checking {self._model.path} on {self._report.backend}: {nodes:,} nodes"
+        title = f"checking {self._model.path} on {self.report.backend}: {nodes:,} nodes"
         self._say(one_line(title, 2000))
         self._say(inputs_line(self._model))
         thread = threading.Thread(target=self._show_progress, daemon=True)
@@ -45,7 +45,7 @@ class CheckTerminal:
             self._say(f"[{time.monotonic() - started:.0f} s] {self._stage}", "dim")
 
     def result(self, folder: Path) -> None:
-        report, say = self._report, self._say
+        report, say = self.report, self._say
         for finding in reversed(report.findings):  # the worst comes last, where the eye lands
             head = finding.variants[0]
             title, _, rest = failure_text(head, report.backend).partition("\n")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from opdiff.core.net import CONSTANT, FREE_INITIALIZERS, INITIALIZER, INPUT, OVERRIDABLE
+from opdiff.core.net import CONSTANT, INITIALIZER, INPUT, OVERRIDABLE
 from opdiff.core.nodes import subgraphs
-from opdiff.core.protos import declaration, ir_version_of, tensor_proto
+from opdiff.core.protos import FREE_INITIALIZERS, declaration, ir_version_of, tensor_proto
 from opdiff.core.values import Array
 from opdiff.operators import OpId
 from opdiff.operators.schemas import make_attribute, schema_of

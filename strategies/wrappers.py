@@ -7,8 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx.numpy_helper import from_array
 
 from opdiff.core.dtypes import STRING
-from opdiff.core.net import FUNCTION_IR_VERSION
-from opdiff.core.protos import declaration
+from opdiff.core.protos import FUNCTION_IR_VERSION, declaration
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.draft import Draft, Result
 

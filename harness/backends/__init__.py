@@ -1,3 +1,1 @@
-"""What the runtime says: the worker process and its adapters. Private to opdiff."""
-
-__all__: list[str] = []
+"""What the runtime says: the protocol, the worker process and its adapters."""

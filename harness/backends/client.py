@@ -9,11 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from onnx import ModelProto, parser
+from onnx import ModelProto, TensorProto, parser
 
-from opdiff.backends.junk import junk_for
 from opdiff.backends.past import Past, Recorder
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
@@ -22,11 +21,11 @@ from opdiff.backends.worker.adapter import ALL, ANY_MODEL, OFF, Optimization
 from opdiff.backends.worker.values import Message
 from opdiff.core.backend_record import BackendRecord
 from opdiff.core.case import Case, fed_inputs
-from opdiff.core.dtypes import dtype_name, parse_dtype
+from opdiff.core.dtypes import PrecisionProfile, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.values import Value
 
+Batch = Sequence[tuple[Case, Sequence[Optimization]]]  # each case with its configurations
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
@@ -36,6 +35,9 @@ _LONG_QUEUE, _QUICKEST_SECONDS = 2, 0.0003
 _DIRTY_EVERY = 8
 _LOG_BYTES = 1 << 20
 _OVER_MEMORY = "over the memory limit"
+# For glibc's M_PERTURB: malloc fills with the complement of the low byte.
+_NAN, _LARGE = 0x100, 0xA5
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 class Stopped(Exception):
@@ -66,7 +68,7 @@ class Reply:
         return self.status == "crash" and self.cause == _OVER_MEMORY
 
 
-class Worker:
+class Worker(contextlib.AbstractContextManager["Worker"]):
     """Runs cases in a child process, which is replaced whenever it dies or hangs."""
 
     def __init__(self, spec: BackendSpec, started: Supervisor | None = None) -> None:
@@ -102,18 +104,12 @@ class Worker:
             )
         return notes
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def _start(self, supervisor: Supervisor) -> None:
-        self.supervisor, self._log, self._control = (
-            supervisor,
-            supervisor.log,
-            wire.Channel(supervisor.control),
-        )
+        self.supervisor, self._log = supervisor, supervisor.log
+        self._control = wire.Channel(supervisor.control)
         try:
             hello = self._greeting(self._control)
             if "error" in hello:
@@ -177,9 +173,7 @@ class Worker:
     def run(self, case: Case, optimization: Optimization, timeout: float) -> Reply:
         return self.run_many([(case, (optimization,))], timeout)[0][0]
 
-    def run_many(
-        self, cases: Sequence[tuple[Case, Sequence[Optimization]]], timeout: float
-    ) -> list[list[Reply]]:
+    def run_many(self, cases: Batch, timeout: float) -> list[list[Reply]]:
         """Each case's replies, one for each of its configurations up to the first that did not run.
 
         It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
@@ -190,11 +184,9 @@ class Worker:
         pasts = self._recorder.record(requests, self._sent)
         return list(map(_replies, answers, pasts))
 
-    def rewritten(
-        self, model: ModelProto, optimization: Optimization, timeout: float
-    ) -> ModelProto | None:
+    def rewritten(self, model: ModelProto, how: Optimization, timeout: float) -> ModelProto | None:
         """The model as the runtime would run it, if it says."""
-        saved = self._ask("rewritten", model, optimization, timeout)
+        saved = self._ask("rewritten", model, how, timeout)
         return ModelProto.FromString(saved) if saved else None
 
     @cached_property
@@ -204,7 +196,7 @@ class Worker:
         return dict(self._ask("optimizers", model, ALL, _IMPORT_SECONDS) or [])
 
     def optimizers_of(self, families: str) -> tuple[str, ...]:
-        """Of those that a symptom names."""
+        """The optimizers of the families that a symptom names."""
         return tuple(name for name, own in self.optimizers.items() if own in families.split("+"))
 
     def workaround(self, optimizers: Sequence[str], safe_level: str) -> str:
@@ -332,6 +324,12 @@ def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> M
     if case.weights:
         request["folder"] = str(case.weights.folder)
     return request
+
+
+def junk_for(model: ModelProto) -> int:
+    """What to fill the heap with. NaN survives a product with 0, but as an integer it is -1."""
+    outputs = model.graph.output
+    return _NAN if outputs and outputs[0].type.tensor_type.elem_type in _FLOATS else _LARGE
 
 
 def _replies(answers: list[Message], past: Past) -> list[Reply]:

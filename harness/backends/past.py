@@ -23,16 +23,13 @@ class Past(NamedTuple):
         return self.forgotten + self.length
 
     def cases(self) -> list[Case]:
-        """Oldest first, but for those with external data, which no folder could hold."""
-        return [
-            Case(
-                ModelProto.FromString(request["model"]),
-                tuple(tuple(map(values.decode, run)) for run in request["runs"]),
-                request["threads"],
-            )
-            for request in self.requests[: self.length]
-            if "folder" not in request
-        ]
+        """Oldest first. Those with external data are left out, as no folder could hold them."""
+        return [_case(each) for each in self.requests[: self.length] if "folder" not in each]
+
+
+def _case(request: Request) -> Case:
+    runs = tuple(tuple(map(values.decode, run)) for run in request["runs"])
+    return Case(ModelProto.FromString(request["model"]), runs, request["threads"])
 
 
 class Recorder:

@@ -16,9 +16,7 @@ from opdiff.core.errors import OpdiffError, one_line
 OLDEST = Version("1.16")
 PINNED = Version("1.32.0")  # the one that the shipped known findings were last checked on
 _READY = "opdiff-ready"  # written last, so that a build that was cut short is done again
-_NO_NETWORK = re.compile(
-    r"(?i)failed to (fetch|download)|error sending request|network|offline|dns"
-)
+_NO_NETWORK = re.compile(r"(?i)failed to (fetch|download)|sending request|network|offline|dns")
 
 
 def parse_release(text: str) -> Version:
@@ -83,22 +81,16 @@ def newest_below(limit: Version | None) -> Version | None:
 def _failure(task: str, said: str) -> OpdiffError:
     if _NO_NETWORK.search(said):
         # What uv says has the index's address, and with it perhaps a password.
-        return OpdiffError(
-            f"cannot {task}: the package index cannot be reached; is there a network?"
-        )
-    if "no version of" in said:
-        return OpdiffError(f"cannot {task}: there is no such release")
+        said = "the package index cannot be reached; is there a network?"
+    elif "no version of" in said:
+        said = "there is no such release"
     return OpdiffError(f"cannot {task}: {one_line(said)}")
 
 
 def _uv(*arguments: str, given: str = "") -> "subprocess.CompletedProcess[str]":
     # The user's own project must not pin what goes in here, but their index still holds.
-    environment = {
-        k: v for k, v in os.environ.items() if not re.match("UV_(CONSTRAINT|OVERRIDE)", k)
-    }
-    if (index := environment.get("PIP_INDEX_URL")) and "UV_INDEX_URL" not in environment:
-        environment.setdefault("UV_DEFAULT_INDEX", index)
+    env = {k: v for k, v in os.environ.items() if not re.match("UV_(CONSTRAINT|OVERRIDE)", k)}
+    if (index := env.get("PIP_INDEX_URL")) and "UV_INDEX_URL" not in env:
+        env.setdefault("UV_DEFAULT_INDEX", index)
     command = [find_uv_bin(), *arguments, "--quiet", "--color", "never"]
-    return subprocess.run(
-        command, input=given, capture_output=True, text=True, env=environment, cwd="/"
-    )
+    return subprocess.run(command, input=given, capture_output=True, text=True, env=env, cwd="/")

@@ -12,8 +12,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from onnx import TensorProto
 
-from opdiff.backends.client import Worker
-from opdiff.backends.junk import junk_for
+from opdiff.backends.client import Worker, junk_for
 from opdiff.backends.worker.module_adapter import keywords
 from opdiff.backends.worker.runtimes import RUNTIMES
 from opdiff.core.case import Case, History
@@ -26,13 +25,8 @@ from opdiff.core.verdict import Symptom
 
 @cache
 def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("opdiff.backends"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = Environment(loader=PackageLoader("opdiff.backends"), undefined=StrictUndefined)
+    environment.trim_blocks = environment.lstrip_blocks = environment.keep_trailing_newline = True
     environment.filters["literal"] = ascii
     return environment.get_template("repro.py.jinja")
 
@@ -55,20 +49,14 @@ def repro_script(
         for inputs, outputs in zip(case.inputs, expectations, strict=True)
     ]
     rules = [[o for o in outputs if isinstance(o, Satisfies)] for outputs in expectations]
-    before = [
-        (
-            base64.b64encode(each.model.SerializeToString()),
-            [_value(list(run)) for run in each.inputs],
-        )
-        for each in history.before
-    ]
+    before = [(_base64(c), [_value(list(run)) for run in c.inputs]) for c in history.before]
     # opdiff runs a case once in each configuration, and the script in one alone.
     tries = history.tries * (2 if facts.levels and history.tries > 1 else 1)
     values = [*case.inputs[0], *expectations[0], *(v for c in history.before for v in c.inputs[0])]
     arrays = map(example_of, values)
     return _template().render(
         model_text=text,
-        model_base64=textwrap.wrap(base64.b64encode(case.model.SerializeToString()).decode(), 88),
+        model_base64=textwrap.wrap(_base64(case).decode(), 88),
         before=before,
         tries=tries,
         runs=runs,
@@ -80,9 +68,7 @@ def repro_script(
         junk=hex(junk_for(case.model)),
         threads=case.threads,
         provider=facts.provider,
-        module=(spec.transform or spec.name).split(":")
-        if ":" in (spec.transform or spec.name)
-        else None,
+        module=tested.split(":") if ":" in (tested := spec.transform or spec.name) else None,
         is_transform=bool(spec.transform),
         runtime=RUNTIMES.get(spec.name),
         source=inspect.getsource,
@@ -91,6 +77,10 @@ def repro_script(
         library=spec.provider_library,
         raw_types=any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays),
     )
+
+
+def _base64(case: Case) -> bytes:
+    return base64.b64encode(case.model.SerializeToString())
 
 
 def _readings(expectation: Expectation) -> str:
@@ -140,9 +130,7 @@ def _value(value: Value) -> str:
     if is_complex(value.dtype):
         elements = [f"complex({z.real!r}, {z.imag!r})" for z in widened(value).ravel().tolist()]
     elif is_float(value.dtype):
-        elements = [
-            text + ".0" if text.lstrip("-").isdigit() else text for text in element_texts(value)
-        ]
+        elements = [re.sub(r"^-?\d+$", r"\g<0>.0", text) for text in element_texts(value)]
     else:
         elements = list(map(ascii, widened(value).ravel().tolist()))
     kind = TensorProto.DataType.Name(onnx_code(value.dtype))

@@ -62,10 +62,9 @@ class BackendSpec:
         if self.release:
             return None if self.release == _installed_release() else self.release
         is_default = self.name == ONNXRUNTIME and not (self.python or self.transform)
-        # By the module, since a user's own build may be in a package of any name, or in none.
-        return (
-            PINNED if is_default and not getattr(find_spec(ONNXRUNTIME), "origin", None) else None
-        )
+        # Looked for as a module, since a user's own build may be in a package of any name.
+        is_missing = is_default and not getattr(find_spec(ONNXRUNTIME), "origin", None)
+        return PINNED if is_missing else None
 
     def interpreter(self) -> str:
         if release := self.cached_release:
@@ -115,5 +114,4 @@ def parse_options(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
 
 
 def _installed_release() -> Version | None:
-    found = (d.version for d in metadata.distributions(name=ONNXRUNTIME))
-    return next(map(Version, found), None)
+    return next((Version(d.version) for d in metadata.distributions(name=ONNXRUNTIME)), None)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from opdiff.campaign.job import GRACE_SECONDS
@@ -27,13 +27,6 @@ _LEAST_TURNS, _LONGEST_TURN = 3, 0.5
 _LEAST_SECONDS, _MOST_OVERTIME = 0.3, 10
 # Units end by themselves before this, unless their machine has gone.
 _OVERDUE_SECONDS = GRACE_SECONDS + 1
-
-
-@dataclass(frozen=True)
-class Tick:
-    """Time has passed. `found` holds the variants that are new since the last tick."""
-
-    found: list[Variant]
 
 
 class Campaign:
@@ -66,7 +59,8 @@ class Campaign:
         self.report.findings = group(v for op in self._variants.values() for v in op.values())
         return self.report
 
-    def run(self, pool: Pool) -> Iterator[Tick]:
+    def run(self, pool: Pool) -> Iterator[list[Variant]]:
+        """Yields a few times a second, with the variants that are new since the last time."""
         running: dict[Future[UnitResult], Unit] = {}
         cut_short: list[tuple[Unit, UnitResult]] = []
         overtime, found = 0.0, list[Variant]()
@@ -83,11 +77,10 @@ class Campaign:
                     running[pool.submit(unit)] = unit
             if not running:
                 break
-            yield Tick(found)  # only now, so that the jobs are at work while it is saved
+            yield found  # only now, so that the jobs are at work while it is saved
             wait(running, _TICK_SECONDS, FIRST_COMPLETED)
-            ended = [
-                _ended(running.pop(future), future) for future in list(running) if future.done()
-            ]
+            done = [future for future in running if future.done()]
+            ended = [_ended(running.pop(future), future) for future in done]
             cut_short += [(unit, result) for unit, result in ended if result.is_cut_short]
             whole = ((unit, result) for unit, result in ended if not result.is_cut_short)
             found = [new for unit, result in whole for new in self._absorb(unit, result)]
@@ -96,7 +89,7 @@ class Campaign:
             found += [] if self._repeats_news(unit, result) else self._absorb(unit, result)
         self.report.finished = not self.interrupted
         if found:
-            yield Tick(found)
+            yield found
 
     def _is_owed_a_case(self) -> bool:
         """However short the budget, a run goes on a little for one of each named operator."""
@@ -118,9 +111,8 @@ class Campaign:
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
         keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
-        return Unit(
-            self._scopes[op], block, start, stop, keys, seconds_left, turn, dict(self._probes[op])
-        )
+        probes = dict(self._probes[op])
+        return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn, probes)
 
     def _absorb(self, unit: Unit, result: UnitResult) -> list[Variant]:
         op = unit.scope.op
@@ -129,9 +121,8 @@ class Campaign:
         tally.add(result.tally)
         self.report.stalls += result.stalls
         self.report.count_filters(result.judged_by_filter)
-        self.report.not_done += (
-            [result.unsettled] if result.unsettled and not self.interrupted else []
-        )
+        if result.unsettled and not self.interrupted:
+            self.report.not_done.append(result.unsettled)
         self._probes[op] |= result.probes
         for name, part in result.operators.items():
             self.report.operators.setdefault(name, Tally()).add(part)
@@ -144,16 +135,7 @@ class Campaign:
             variants[key].untested += result.untested[key]
         for fault in result.faults:
             add_fault(self.report.faults, fault)
-        place = unit.block, unit.start
-        self._schedule.record(
-            op,
-            place,
-            result.reached,
-            result.tally.seconds,
-            result.traits,
-            bool(news),
-            not tally.judged,
-        )
+        self._schedule.record(unit, result, found=bool(news), unjudged=not tally.judged)
         return news
 
 
@@ -179,7 +161,5 @@ def _named_filters(plan: Plan) -> Iterator[str]:
 
 
 def _untried(scope: Scope) -> Tally:
-    operator = scope.operator
-    return Tally(
-        grid={v: {dtype_name(d): {} for d in operator.dtypes(v)} for v in operator.versions}
-    )
+    dtypes = {version: scope.operator.dtypes(version) for version in scope.operator.versions}
+    return Tally(grid={v: {dtype_name(dtype): {} for dtype in own} for v, own in dtypes.items()})

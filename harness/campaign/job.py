@@ -27,7 +27,7 @@ class Setup:
     backend: BackendSpec
     timeout: float
     seed: int
-    # Those of single operators, any of which a graph may meet. They are replayed only then.
+    # The known findings of single operators. A run of graphs replays each when it meets it.
     known: KnownFindings = field(default_factory=dict, compare=False)
 
 
@@ -69,16 +69,13 @@ class UnitRunner:
             try:
                 self._run_batch(unit, result, ahead, 1 if singly else self._runner.batch_size)
             except Unsettled as failure:
-                result.unsettled = (
-                    f"time ran out while a {failure} of {unit.scope.op} was looked into"
-                )
+                result.unsettled = f"time ran out while a {failure} of {scope.op} was looked into"
                 break
             except Stopped:
                 break
             except Exception as error:
-                if isinstance(error, OpdiffError) and not isinstance(
-                    error, InvalidCase | NoOracle | OracleFault
-                ):
+                is_about_the_case = isinstance(error, InvalidCase | NoOracle | OracleFault)
+                if isinstance(error, OpdiffError) and not is_about_the_case:
                     raise  # the backend cannot be started any more
                 if singly:
                     cause = error.__cause__ if isinstance(error, OracleFault) else error
@@ -106,13 +103,12 @@ class UnitRunner:
         if not ahead:
             cases, place = list[Case](), result.reached
             pause = time.monotonic() + min(unit.slice_seconds / 3, unit.seconds_left)
-            while (
-                place < unit.stop and len(cases) < size and (not cases or time.monotonic() < pause)
-            ):
-                cases.append(
-                    self._search.draw(unit, self._name(unit, place), place + 1 == unit.stop)
-                )
+            while place < unit.stop and len(cases) < size:
+                name, is_last = self._name(unit, place), place + 1 == unit.stop
+                cases.append(self._search.draw(unit, name, one_run=is_last))
                 place += len(cases[-1].inputs)
+                if time.monotonic() > pause:
+                    break
             ahead += (self._runner.expect(case, quick=True) for case in cases)
         for probe in self._search.sampler.failed_probes(unit.scope):
             outcome = self._search.triage.settle(probe, unit.keys)

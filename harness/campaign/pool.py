@@ -8,14 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-)
-from functools import partial
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache, partial
 from multiprocessing import connection
 from typing import Any, Protocol, TypeVar
 
@@ -36,7 +30,7 @@ class Pool(Protocol):
         """How many units to keep submitted."""
 
     def replay(self, parts: Iterable[KnownFindings]) -> KnownState:
-        """Comes before any unit."""
+        """Replays known findings, before any unit is submitted."""
 
     def submit(self, unit: Unit) -> Future[UnitResult]: ...
 
@@ -51,7 +45,7 @@ class LocalPool:
 
     def __init__(self, setup: Setup, jobs: int, worker: Worker) -> None:
         self.slots = jobs
-        self._executor: Executor
+        self._executor: ThreadPoolExecutor | ProcessPoolExecutor
         self._run: Callable[[Unit], UnitResult]
         self._replay: Callable[[KnownFindings], KnownState]
         self._signal: Any
@@ -107,12 +101,7 @@ def _ctrl_c_held_back() -> Iterator[None]:
 _job: dict[str, Any] = {}
 
 
-def _start_job(
-    setup: Setup,
-    original: Supervisor | None,
-    listener: connection.Connection,
-    signaller: connection.Connection,
-) -> None:
+def _start_job(setup: Setup, original: Supervisor | None, listener: Any, signaller: Any) -> None:
     signaller.close()
     # A signal to the whole process group is for the campaign to act on.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -132,17 +121,15 @@ def _start_job(
     _job.update(setup=setup, original=original, interrupted=interrupted.is_set)
 
 
+@cache
 def _runner() -> UnitRunner:
-    if "runner" not in _job:
-        setup: Setup = _job["setup"]
-        worker = start_worker(setup.backend, Supervisor(setup.backend, _job["original"]))
-        _job["runner"] = UnitRunner(setup, worker, _job["interrupted"])
-    runner: UnitRunner = _job["runner"]
-    return runner
+    setup: Setup = _job["setup"]
+    worker = start_worker(setup.backend, Supervisor(setup.backend, _job["original"]))
+    return UnitRunner(setup, worker, _job["interrupted"])
 
 
 def _run_in_job(unit: Unit) -> UnitResult:
-    received = time.monotonic()
+    received = time.monotonic()  # before a worker may have to be started
     return _runner().run(unit, received)
 
 

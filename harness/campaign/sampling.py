@@ -53,7 +53,7 @@ class Sampler:
         return scope.build({**signature, **fixed}, source)
 
     def failed_probes(self, scope: Scope | GraphScope) -> Iterator[Judgement]:
-        """Each only once. A probe counts as no case, but what it gets wrong is a failure."""
+        """Yields each once. A probe is not counted as a case, but its failure is a finding."""
         failed = self._failed[scope] if isinstance(scope, Scope) else []
         while failed:
             yield failed.pop(0)
@@ -106,9 +106,8 @@ class Sampler:
             return self._probe(scope, signature, [lucky or 0]) is not None
         if self._probe(scope, by_dtype, [lucky or 0]) is None:
             return False
-        return (
-            self._probe(scope, signature if lucky is None else by_opset, [lucky or 0]) is not None
-        )
+        last = signature if lucky is None else by_opset
+        return self._probe(scope, last, [lucky or 0]) is not None
 
     def _probe(self, scope: Scope, signature: Values, numbers: Iterable[int]) -> int | None:
         supported = self.probes[scope]

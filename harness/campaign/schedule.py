@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from opdiff.campaign.unit import Unit, UnitResult
 from opdiff.core.trait import Trait
 from opdiff.findings.report import Plan, Progress
 
@@ -64,23 +65,13 @@ class Schedule:
         progress.unfinished.append((block, 0))
         return block, 0
 
-    def record(
-        self,
-        op: str,
-        place: tuple[int, int],
-        reached: int,
-        seconds: float,
-        traits: set[Trait],
-        found: bool,
-        unjudged: bool = False,
-    ) -> None:
-        share = self._shares[op]
+    def record(self, unit: Unit, result: UnitResult, found: bool, unjudged: bool) -> None:
+        share, place = self._shares[unit.scope.op], (unit.block, unit.start)
+        seconds, traits = result.tally.seconds, result.traits
         share.running.remove(place)
         share.progress.unfinished.remove(place)
-        if (
-            reached < self._plan.block
-        ):  # past `--examples` too, since a resumed run may ask for more
-            share.progress.unfinished.append((place[0], reached))
+        if result.reached < self._plan.block:  # a resumed run may ask for more examples
+            share.progress.unfinished.append((unit.block, result.reached))
         if unjudged and not found:
             share.charged += seconds * _UNJUDGED_PRICE
         share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)

@@ -7,7 +7,6 @@ from opdiff.campaign.unit import Unit, UnitResult
 from opdiff.core.case import GRAPH, Case, Origin
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import GraphTally, Tally
-from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.rewrites import rewrites
 from opdiff.judge.runner import ALWAYS_QUICK, Runner
@@ -57,16 +56,12 @@ class Search:
         if origin := expected.case.origin:
             self._count_node(origin, judgement, unit, result)
         else:
-            self._count_graph(expected, outcome, unit, result)
+            self._count_graph(outcome, unit, result)
         if (unit.scope.dtypes or unit.scope.opsets) and judgement.verdict.is_judged:
-            dtypes = {
-                *map(data_type, expected.steps),
-                *([origin.values["dtype"]] if origin else []),
-            }
-            opsets = {opsets_of(expected.case.model)[""]} & unit.scope.opsets
-            result.judged_by_filter.update(
-                [*(dtypes & unit.scope.dtypes), *(f"opset {n}" for n in opsets)]
-            )
+            drawn = [origin.values["dtype"]] if origin else []
+            dtypes = unit.scope.dtypes & {*drawn, *map(data_type, expected.steps)}
+            opsets = unit.scope.opsets & {opsets_of(expected.case.model)[""]}
+            result.judged_by_filter.update([*dtypes, *(f"opset {n}" for n in opsets)])
         result.new += outcome.found.values()
         result.stalls += outcome.stalled
         result.reached += len(judgement.verdicts)
@@ -83,16 +78,12 @@ class Search:
         if (is_slow or judgement.message == TOO_SLOW) and sum(origin.sizes) > ALWAYS_QUICK:
             self._slow_sizes[unit.scope.op] = max(sum(origin.sizes) / 2, ALWAYS_QUICK)
 
-    def _count_graph(
-        self, expected: Expected, outcome: Outcome, unit: Unit, result: UnitResult
-    ) -> None:
+    def _count_graph(self, outcome: Outcome, unit: Unit, result: UnitResult) -> None:
         judgement, tally, worker = outcome.judgement, result.tally, self._runner.worker
+        expected = judgement.expected
         assert isinstance(tally, GraphTally)
-        culprits = {
-            op
-            for k in outcome.keys
-            for op in (operators_in(k.trigger) if k.op == GRAPH else [k.op])
-        }
+        blamed = (operators_in(k.trigger) if k.op == GRAPH else {k.op} for k in outcome.keys)
+        culprits = set[str]().union(*blamed)
         for verdict in judgement.verdicts:
             tally.count(verdict, 0, "", reason := _reason(verdict, judgement))
             tally.nodes += len(expected.case.model.graph.node)

@@ -30,19 +30,17 @@ class Session:
         self._triage = Triage(self.runner, self.known)
         self._found: dict[Key, Variant] = {}
 
-    def check(self, case: Case | Judgement) -> Checked:
-        """Of what a generator has made."""
+    def check(self, case: Case | Judgement, is_users: bool = False) -> Checked:
+        """A user's case raises NoOracle if some node has none, unless it fails all the same."""
         keys = list(self._found)
+        if isinstance(case, Case) and is_users:
+            return self._checked(self._replayed(case, keys, NO_HISTORY, None))
         if isinstance(case, Case):
             case = self._triage.cures.judge(self.runner.expect(case, quick=True), keys)
         return self._checked(self._triage.settle(case, keys))
 
-    def check_users(self, case: Case) -> Checked:
-        """Raises NoOracle if some node has none, unless the case fails all the same."""
-        return self._checked(self._replayed(case, list(self._found), NO_HISTORY, None))
-
     def replay(self, case: Case, history: History, stored: Variant | None) -> Checked:
-        """Likewise, but each case is shown by itself, and not by one that was found before."""
+        """As `check`, but the finding shows this very case, and not an earlier one."""
         outcome = self._replayed(case, [], history, stored)
         checked = self._checked(outcome)
         if checked.variants and (known := checked.variants[0]).known:
@@ -55,9 +53,8 @@ class Session:
         self, case: Case, keys: list[Key], history: History, stored: Variant | None
     ) -> Outcome:
         self.runner.worker.refresh()  # so that no other case has a say
-        outcome = self._triage.replay(
-            expected := self.runner.expect_any(case), keys, history, stored
-        )
+        expected = self.runner.expect_any(case)
+        outcome = self._triage.replay(expected, keys, history, stored)
         if expected.no_oracle and not outcome.keys:
             raise NoOracle(expected.no_oracle)
         return outcome

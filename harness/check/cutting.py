@@ -1,4 +1,4 @@
-"""Cuts a fault out of a model, and reduces it to an ordinary finding."""
+"""Cuts a fault out of a model, and shrinks it to an ordinary finding."""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import examine_nodes, lone_failure
 from opdiff.judge.runner import Runner
 from opdiff.oracles.trace import traced
-from opdiff.shrink.drift import Limits
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
@@ -59,11 +58,11 @@ class Cutter:
         if not (first.is_finding or is_open):
             return None
         if net.nbytes > MOST_BYTES:
-            self._note(first, net.nodes, "too large")
+            self.note_uncut(first, net.nodes, "too large")
             raise NoOracle(f"it has over {MOST_BYTES >> 20:,} MiB of data")
         failure = self._narrowed(self._judge(replace(net, weights=None), only))
         if not failure.verdict.is_finding:
-            self.note_unrepeated(first, net.nodes)
+            self.note_uncut(first, net.nodes)
             return None
         nodes, is_graph = list(failure.expected.case.model.graph.node), failure.expected.is_graph
         if is_graph or not (key := self._earlier(failure)):
@@ -76,10 +75,7 @@ class Cutter:
         own = frozenset((node.op_type, *node.output) for node in nested(nodes))
         return Cut(key, failure.verdict, own, tuple(blame.optimizers if blame else ()))
 
-    def note_unrepeated(self, verdict: Verdict, nodes: Sequence[NodeProto]) -> None:
-        self._note(verdict, nodes, "flaky")
-
-    def _note(self, verdict: Verdict, nodes: Sequence[NodeProto], why: str) -> None:
+    def note_uncut(self, verdict: Verdict, nodes: Sequence[NodeProto], why: str = "flaky") -> None:
         if verdict.fails(strict=False):
             where = f"{'the nodes up to ' * (len(nodes) > 1)}{name_of(nodes[-1])}"
             self.uncut.append(f"{why}: {verdict} at {where}")
@@ -93,7 +89,7 @@ class Cutter:
         return runner.judge(expected, only, wait=runner.timeout)
 
     def _narrowed(self, failure: Judgement) -> Judgement:
-        """To the node that is wrong by itself, if there is one."""
+        """The failure of a node that is wrong by itself, if there is one."""
         if not failure.expected.is_graph or failure.verdict is Verdict.AGREE:
             return failure
         if not failure.symptom.optimized:
@@ -114,27 +110,20 @@ class Cutter:
         runner = self.runner
         shrunk = self._shrinker(shrunk).with_made_up_values() or shrunk
         known, is_tested = self._known_behind(shrunk, whole)
-        trigger = (
-            Trigger.of(known)
-            if known
-            else find_trigger(shrunk, runner, runner.out_of_time, Limits())
-        )
+        trigger = Trigger.of(known) if known else find_trigger(shrunk, runner, runner.out_of_time)
         if known or shrunk.verdict is Verdict.HANG or is_steady(shrunk, runner):
             variant = make_variant(shrunk, runner, trigger)
         else:  # earlier cases would be other parts of the user's model
             history = HistorySearch(shrunk, runner).shortest(with_earlier=False) or NO_HISTORY
             variant = make_variant(shrunk, runner, Trigger(), "flaky", history=history)
         if known:
-            variant.status, variant.known, variant.untested = (
-                "known",
-                known.known,
-                int(not is_tested),
-            )
+            variant.status, variant.known = "known", known.known
+            variant.untested = int(not is_tested)
         self.variants.setdefault(key := (known or variant).key, variant)
         return key
 
     def _known_behind(self, shrunk: Judgement, whole: Judgement) -> tuple[Variant | None, bool]:
-        """And whether its cure was tested. A graph has too many traits until it is shrunk."""
+        """The known finding that explains a failure, if any, and whether its cure was tested."""
         failures = [shrunk] if whole.expected.is_graph else [shrunk, whole]
         for cures, failure in product(self._known, failures):
             if not (match := cures.match(failure, [])).left:

@@ -34,9 +34,8 @@ def given_inputs(arguments: Sequence[str], graph: GraphProto) -> list[Feeds]:
     given: list[_Given] = []
     for argument in arguments:
         name, _, rest = argument.partition("=")
-        name, path = (
-            (name, Path(rest)) if rest and not Path(argument).exists() else ("", Path(argument))
-        )
+        is_named = rest and not Path(argument).exists()
+        name, path = (name, Path(rest)) if is_named else ("", Path(argument))
         for file in _files(path):
             given += _read(file, name, graph, len(given))
     return [_assigned(given, graph, ", ".join(arguments))]
@@ -47,11 +46,8 @@ def _files(path: Path) -> list[Path]:
         raise OpdiffError(f"{path}: no such file or folder")
     if not path.is_dir():
         return [path]
-    files = [
-        file
-        for file in path.iterdir()
-        if file.suffix.lower() in _SUFFIXES and not file.name.startswith((".", "output_"))
-    ]
+    files = (file for file in path.iterdir() if not file.name.startswith((".", "output_")))
+    files = (file for file in files if file.suffix.lower() in _SUFFIXES)
     return sorted(files, key=lambda file: (len(file.name), file.name))
 
 
@@ -76,10 +72,9 @@ def _read(path: Path, name: str, graph: GraphProto, place: int) -> Iterator[_Giv
         with loaded:
             arrays = dict(loaded.items())
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        problem = "holds Python objects; save plain arrays" if "pickle" in str(error) else None
-        raise OpdiffError(
-            f"{path}: {problem or f'is truncated or damaged: {one_line(error)}'}"
-        ) from None
+        if "pickle" in str(error):
+            raise OpdiffError(f"{path}: holds Python objects; save plain arrays") from None
+        raise OpdiffError(f"{path}: is truncated or damaged: {one_line(error)}") from None
     for key, array in arrays.items():
         is_named = not re.fullmatch(r"arr_\d+", key)
         yield _Given(path, np.asarray(array), name or key, is_named or bool(name))
@@ -90,10 +85,9 @@ def _assigned(given: list[_Given], graph: GraphProto, source: str) -> Feeds:
     infos, feeds = {info.name: info for info in graph.input}, Feeds()
     named = {item.name for item in given}
     unnamed = [info.name for info in fed_inputs(graph) if info.name not in named]
-    missing = [info.name for info in fed_inputs(graph) if info.name not in named]
+    lacks = f"; it lacks {unnamed[0]!r}" if unnamed else ""
     for item in given:
         if item.name not in infos and item.insists:
-            lacks = f"; it lacks {missing[0]!r}" if missing else ""
             raise OpdiffError(f"{item.path}: {unknown_name('input', item.name, infos)}{lacks}")
         if item.name in feeds or (item.name not in infos and not unnamed):
             raise OpdiffError(f"{item.path}: one value too many for the inputs {', '.join(infos)}")

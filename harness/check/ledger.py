@@ -34,17 +34,14 @@ class Ledger:
         self._stand_ins: set[str] = set()  # the results of Ifs, which Identity nodes hand on
 
     def enter(self, node: NodeProto) -> None:
-        """An If, whose branch is run in its place."""
+        """Records an If, whose branch is run in its place."""
         self._note(node, _Entry(self._name(node), Verdict.AGREE))
         self._stand_ins.update(node.output)
 
     def names_in(self, node: NodeProto, branch: AttributeProto) -> dict[str, str]:
-        """New ones for a branch's own values, as another branch may have the same."""
+        """New names for a branch's own values, as another branch may have the same."""
         number = self._branches.setdefault((*node.output, branch.name), len(self._branches))
-        own = [
-            *given_names(branch.g),
-            *(sparse.values.name for sparse in branch.g.sparse_initializer),
-        ]
+        own = given_names(branch.g) + [sparse.values.name for sparse in branch.g.sparse_initializer]
         own += [name for inner in branch.g.node for name in inner.output if name]
         return {name: f"{name}{_MARK}{number}" for name in own}
 

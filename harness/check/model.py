@@ -1,14 +1,13 @@
 """A user's model, opened for checking."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, NodeProto, checker, shape_inference
 
 from opdiff.check.inlining import inlined
-from opdiff.check.limits import check_nesting
-from opdiff.check.model_file import read_model
+from opdiff.check.model_file import check_nesting, read_model
 from opdiff.check.weights import Weights, dense
 from opdiff.core.errors import InvalidCase, OpdiffError, one_line
 from opdiff.core.nodes import nested, reads
@@ -40,9 +39,7 @@ class Model:
 
     def constants_of(self, graph: GraphProto) -> dict[str, Array]:
         constants = {tensor.name: self.weights.array(tensor) for tensor in graph.initializer}
-        return constants | {
-            sparse.values.name: dense(sparse) for sparse in graph.sparse_initializer
-        }
+        return constants | {each.values.name: dense(each) for each in graph.sparse_initializer}
 
     @property
     def node_count(self) -> int:
@@ -81,11 +78,7 @@ def in_order(graph: GraphProto, given: Collection[str]) -> list[NodeProto]:
     sources = [[makers[name] for name in names if name in makers] for _, names in wanted]
     if all(source < place for place, own in enumerate(sources) for source in own):
         return nodes
-    return [nodes[place] for place in _sorted(sources, nodes)]
-
-
-def _sorted(sources: Sequence[Sequence[int]], nodes: Sequence[NodeProto]) -> list[int]:
     try:
-        return list(TopologicalSorter(dict(enumerate(sources))).static_order())
+        return [nodes[n] for n in TopologicalSorter(dict(enumerate(sources))).static_order()]
     except CycleError as error:
         raise InvalidCase(f"{name_of(nodes[error.args[1][0]])} is part of a cycle") from None

@@ -26,6 +26,7 @@ from opdiff.operators import OpId
 from opdiff.oracles.evaluate import Evaluator, Trace
 from opdiff.oracles.sizes import FRUGAL, SIZED_BY_VALUES
 
+Tick = Callable[[], None]
 _SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
 _MOST_JUDGED_ELEMENTS = 2**24
 _FAILED = {"error": Verdict.REJECTED, "crash": Verdict.CRASH}
@@ -35,9 +36,7 @@ _QUICK_ELEMENTS = 2**16  # no sound runtime takes long over so few
 class NodePass:
     _case: Case  # the nodes in hand, with all their results exposed
 
-    def __init__(
-        self, state: State, cutter: Cutter, ledger: Ledger, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, state: State, cutter: Cutter, ledger: Ledger, tick: Tick) -> None:
         self._state, self._cutter, self._ledger, self._tick = state, cutter, ledger, tick
         self._runner, self._held_bytes, self._right_alone = cutter.runner, 0, False
         self._evaluator = Evaluator(state.model.flat, self._runner.profile)
@@ -73,9 +72,8 @@ class NodePass:
         state.values.update({names[name]: value for name, value in constants.items()})
         state.constants.update(names[name] for name in constants)
         nodes = _with_names(in_order(taken.g, {*constants, *reads(node)}), names)
-        results = zip(
-            (names.get(i.name, i.name) for i in taken.g.output), node.output, strict=False
-        )
+        given = (names.get(info.name, info.name) for info in taken.g.output)
+        results = zip(given, node.output, strict=False)
         return nodes + [helper.make_node("Identity", [a], [b]) for a, b in results if b]
 
     def _segment(self, waiting: deque[NodeProto]) -> list[NodeProto]:
@@ -99,7 +97,7 @@ class NodePass:
             case = self._case = state.exposed(nodes)
             reply = self._run_case()
             if reply.status in _FAILED and (again := self._run_case()).status == "ran":
-                self._cutter.note_unrepeated(_FAILED[reply.status], nodes)
+                self._cutter.note_uncut(_FAILED[reply.status], nodes)
                 reply = again
         except InvalidCase as error:  # such as a map, whose type is not known
             reply = Reply("unsupported", str(error))
@@ -190,7 +188,7 @@ class NodePass:
         return all(isinstance(v, np.ndarray) and v.size <= _MOST_JUDGED_ELEMENTS for v in values)
 
     def _crash(self, node: NodeProto) -> Verdict:
-        """Of a node that has no oracle, and so has results of no known type."""
+        """Cuts out a node that crashes and has no oracle, so that its results have no type."""
         net = self._state.part([node])
         net = replace(net, types={**dict.fromkeys(net.outputs, TypeProto()), **net.types})
         cut = None
@@ -199,7 +197,7 @@ class NodePass:
         if cut:
             self._ledger.blame(cut, [node])
         else:
-            self._cutter.note_unrepeated(Verdict.CRASH, [node])
+            self._cutter.note_uncut(Verdict.CRASH, [node])
         return Verdict.CRASH
 
     def _trace(self, node: NodeProto) -> Trace:
@@ -225,10 +223,10 @@ class NodePass:
         cut = self._cutter.cut(state.part([node]), only=OFF)
         if cut is None and refusal:
             if refusal.status == "crash":
-                self._cutter.note_unrepeated(Verdict.CRASH, [node])
+                self._cutter.note_uncut(Verdict.CRASH, [node])
             return Verdict.UNSUPPORTED, f"the runtime refused it, but not alone: {refusal.cause}"
         if cut is None and not _is_random(trace) and self._is_flaky(node):
-            self._cutter.note_unrepeated(verdict, [node])
+            self._cutter.note_uncut(verdict, [node])
             return verdict, ""
         if cut:
             self._ledger.blame(cut, list(filter(cut.holds, nested([node]))) or [node])

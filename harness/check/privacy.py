@@ -18,16 +18,11 @@ from opdiff.strategies.simpler.values import is_made_up
 def data_left(case: Case) -> list[str]:
     """Operators, attributes, shapes and lists of axes or lengths are the bug, and do not count."""
     net = Net.of(case)
-    values = [
-        (name, value)
-        for name, leaf in net.leaves.items()
-        if not is_list(name, net)
-        for value in leaf.values
-    ]
+    data = (name for name in net.leaves if not is_list(name, net))
+    values = [(name, value) for name in data for value in net.leaves[name].values]
     for node in nested(net.nodes):
-        values += (
-            (f"{node.op_type}'s {a.name}", to_array(a.t)) for a in node.attribute if a.HasField("t")
-        )
+        held = (attribute for attribute in node.attribute if attribute.HasField("t"))
+        values += ((f"{node.op_type}'s {a.name}", to_array(a.t)) for a in held)
         values += ((t.name, to_array(t)) for body in subgraphs(node) for t in body.initializer)
     left = [f"{name} {type_text(value)}" for name, value in values if not _is_made_up(value)]
     is_named = any(not re.fullmatch(r"[xctyn]?\d*", name) for name in _names(case.model))

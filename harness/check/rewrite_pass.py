@@ -20,7 +20,7 @@ from opdiff.core.case import Case
 from opdiff.core.errors import InvalidCase, NoOracle, one_line
 from opdiff.core.net import Net
 from opdiff.core.nodes import needed, reads
-from opdiff.core.values import Value
+from opdiff.core.values import Feeds, Value
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import ModelCheck
 from opdiff.judge.blame import guilty
@@ -29,6 +29,7 @@ from opdiff.judge.judge import judge
 from opdiff.judge.kernels import same
 from opdiff.oracles.trace import traced
 
+Test = Callable[[Reply], bool]
 _MOST_FAULTS_IN_A_WINDOW = 4
 
 
@@ -87,7 +88,7 @@ class RewritePass:
         return {name: value for name, value in got if not same(value, self._state.values.get(name))}
 
     def _part(self, nodes: Sequence[NodeProto]) -> Net:
-        """With what the rest of the model reads of it as its outputs, so that it is fused alike."""
+        """Its outputs are what the rest of the model reads, so that it is fused as it is there."""
         inside = Counter(name for node in nodes for name in reads(node))
         made = (name for node in nodes for name in node.output if name)
         outputs = [n for n in made if self._readers[n] > inside[n] or n in self._outputs]
@@ -96,9 +97,8 @@ class RewritePass:
     def _judge_window(self, window: Sequence[NodeProto], optimized: Reply) -> None:
         state, skipped = self._state, self._skipped
         for _ in range(_MOST_FAULTS_IN_A_WINDOW):
-            nodes = [
-                n for n in window if not state.is_apart(n) and not any(c.holds(n) for c in skipped)
-            ]
+            sound = (node for node in window if not state.is_apart(node))
+            nodes = [node for node in sound if not any(cut.holds(node) for cut in skipped)]
             net, cut = self._part(nodes), None
             with contextlib.suppress(NoOracle, InvalidCase):  # the outputs are judged all the same
                 cut = None if not net.nodes or self._is_unchanged(net) else self._cutter.cut(net)
@@ -139,20 +139,17 @@ class RewritePass:
                 reason = "depends on a node that is wrong, random or not judged"
                 self._record.unjudged.append(f"{setting}the output {_listed(beyond)} {reason}")
             if rest := {name: value for name, value in doubtful.items() if name not in beyond}:
-                self._judge_from_the_inputs(
-                    rest, optimization, f"{setting}the output {_listed(rest)}"
-                )
+                self._judge_from_inputs(rest, optimization, f"{setting}the output {_listed(rest)}")
 
     def _is_beyond_judging(self, name: str) -> bool:
         _, sources = needed(self._state.done, [name])
         return name not in self._state.values or not self._state.apart.isdisjoint(sources)
 
-    def _judge_from_the_inputs(
-        self, got: dict[str, Value], optimization: Optimization, subject: str
-    ) -> None:
+    def _judge_from_inputs(self, got: Feeds, optimization: Optimization, subject: str) -> None:
         def is_cured(again: Reply) -> bool:
-            is_run = again.status == "ran"
-            return is_run and not self._verdict(nodes, self._got(again, got), USUAL).is_finding
+            outputs = dict(zip(self._outputs, next(iter(again.outputs), ()), strict=False))
+            own = {name: value for name, value in outputs.items() if name in got}
+            return again.status == "ran" and not self._verdict(nodes, own, USUAL).is_finding
 
         nodes, _ = needed(self._state.done, got)
         if (verdict := self._verdict(nodes, got, CAREFUL)).is_finding:
@@ -165,19 +162,12 @@ class RewritePass:
     def _doubtful(self, reply: Reply) -> dict[str, Value]:
         """The outputs that the errors of their last few nodes do not account for."""
         sound = [node for node in self._nodes if not self._state.is_apart(node)]
-        return {
-            name: value
-            for name, value in self._differing(reply).items()
-            if self._verdict(needed(sound, [name])[0][-windows.NODES :], {name: value}, GLANCE)
-            is not Verdict.AGREE
-        }
 
-    def _got(self, reply: Reply, names: dict[str, Value]) -> dict[str, Value]:
-        return {
-            n: value
-            for n, value in zip(self._outputs, reply.outputs[0], strict=False)
-            if n in names
-        }
+        def is_doubtful(output: tuple[str, Value]) -> bool:
+            last = needed(sound, output[:1])[0][-windows.NODES :]
+            return self._verdict(last, dict([output]), GLANCE) is not Verdict.AGREE
+
+        return dict(filter(is_doubtful, self._differing(reply).items()))
 
     def _verdict(self, nodes: Sequence[NodeProto], got: dict[str, Value], effort: int) -> Verdict:
         key, runner = (len(nodes), *got), self._cutter.runner
@@ -193,11 +183,7 @@ class RewritePass:
         return judge(self._cones[key], reply, effort=effort).verdict
 
     def _report(
-        self,
-        problem: str,
-        optimization: Optimization,
-        is_cured: Callable[[Reply], bool],
-        is_mild: bool = False,
+        self, problem: str, how: Optimization, is_cured: Test, is_mild: bool = False
     ) -> None:
         """A failure of the whole model that no window has shown."""
         if self._ledger.places and self._skipped and not self._blamed:
@@ -208,7 +194,7 @@ class RewritePass:
                 if net.nodes and net.nbytes <= MOST_BYTES and (cut := self._cutter.cut(net)):
                     self._blame(cut, nodes)
                     return
-        if optimization != OFF:
+        if how != OFF:
 
             def cures(without: tuple[str, ...]) -> bool:
                 return is_cured(self._run(Optimization("all", (*self._blamed, *without))))

@@ -28,15 +28,13 @@ Progress = Callable[[str], None]
 def inputs_for(
     model: Model, given: Sequence[str], dims: Mapping[str, int], record: ModelCheck, seed: int
 ) -> list[Feeds]:
-    """Also describes them in the record."""
+    """The sets of inputs to check the model on, which it also notes in the record."""
     if given and dims:
         raise OpdiffError("--dim is for inputs that are made up, and --inputs gives them")
-    graph = model.proto.graph
-    runs = (
-        given_inputs(given, graph)
-        if given
-        else [InputMaker(model.flat, model.constants, dims, seed).inputs()]
-    )
+    if given:
+        runs = given_inputs(given, model.proto.graph)
+    else:
+        runs = [InputMaker(model.flat, model.constants, dims, seed).inputs()]
     record.inputs = [f"{name} {type_text(value)}" for name, value in runs[0].items()]
     record.runs = len(runs)
     return runs
@@ -67,11 +65,9 @@ def check(
 def _check_once(
     state: State, cutter: Cutter, ledger: Ledger, record: ModelCheck, progress: Progress
 ) -> None:
-    model, started, total = state.model, time.monotonic(), state.model.node_count
+    model, started, n = state.model, time.monotonic(), state.model.node_count
     try:
-        NodePass(
-            state, cutter, ledger, lambda: progress(f"node {ledger.seen:,} of {total:,}")
-        ).run()
+        NodePass(state, cutter, ledger, lambda: progress(f"node {ledger.seen:,} of {n:,}")).run()
     except InvalidCase as error:
         raise _not_runnable(model, error, record.made_up) from None
     # Whole, it takes no longer than it did in parts, but for loading and optimizing it.

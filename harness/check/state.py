@@ -11,16 +11,9 @@ from opdiff.check.model import Model, name_of
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import onnx_code
 from opdiff.core.errors import InvalidCase
-from opdiff.core.net import (
-    FREE_INITIALIZERS,
-    INITIALIZER,
-    INPUT,
-    OVERRIDABLE,
-    Leaf,
-    Net,
-    symbols_of,
-)
+from opdiff.core.net import INITIALIZER, INPUT, OVERRIDABLE, Leaf, Net, symbols_of
 from opdiff.core.nodes import nested, reads
+from opdiff.core.protos import FREE_INITIALIZERS
 from opdiff.core.values import Feeds, Value
 from opdiff.oracles.sizes import check_size
 

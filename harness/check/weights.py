@@ -49,10 +49,9 @@ class Weights:
         if int(length) == math.prod(tensor.dims) * dtype.itemsize:
             array: Array = np.ndarray(tuple(tensor.dims), dtype, self._bytes, start)
         else:  # several elements to a byte
-            packed = self._bytes[start : start + int(length)]
-            array = to_array(
-                TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed)
-            )
+            packed = TensorProto(data_type=tensor.data_type, dims=tensor.dims)
+            packed.raw_data = self._bytes[start : start + int(length)]
+            array = to_array(packed)
         self._stubs[id(array)] = array, tensor
         return array
 
@@ -113,10 +112,8 @@ class Weights:
 
     def _external(self, tensor: TensorProto, size: int) -> Iterator[bytes]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        path, offset = (
-            self._located(entries.get("location", ""), tensor),
-            entries.get("offset", "0"),
-        )
+        path = self._located(entries.get("location", ""), tensor)
+        offset = entries.get("offset", "0")
         if not offset.isdecimal():
             raise InvalidCase(f"the external data of {tensor.name!r} has the offset {offset!r}")
         if entries.get("length", "0") not in ("0", str(size)):
@@ -201,9 +198,8 @@ def dense(sparse: SparseTensorProto) -> Array:
     values, indices = to_array(sparse.values), to_array(sparse.indices)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     try:
-        array.flat[
-            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)
-        ] = values
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)
+        array.flat[flat] = values
     except (IndexError, ValueError):
         raise InvalidCase(f"the sparse tensor {sparse.values.name!r} has bad indices") from None
     return array

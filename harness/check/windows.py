@@ -28,9 +28,7 @@ def clustered(nodes: Sequence[NodeProto]) -> list[NodeProto]:
         elif place not in seen:
             seen.add(place)
             waiting.append((place, True))
-            waiting += (
-                (source, False) for source in sorted(sources[place], key=depths.__getitem__)
-            )
+            waiting += ((own, False) for own in sorted(sources[place], key=depths.__getitem__))
     return order
 
 
@@ -39,9 +37,7 @@ def windows(nodes: Sequence[NodeProto], state: State) -> Iterator[Sequence[NodeP
     start = 0
     while start < len(nodes):
         stop, size = start, 0
-        while stop < len(nodes) and stop - start < (
-            NODES if size < _MOST_ELEMENTS else _LEAST_NODES
-        ):
+        while stop < min(len(nodes), start + (NODES if size < _MOST_ELEMENTS else _LEAST_NODES)):
             size += sum(getattr(state.values.get(name), "size", 0) for name in nodes[stop].output)
             stop += 1
         yield nodes[start:stop]

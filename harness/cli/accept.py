@@ -10,13 +10,8 @@ from packaging.version import InvalidVersion, Version
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text, rewrite, write_atomically
 from opdiff.core.folder import read_case, read_history
-from opdiff.findings.known_file import (
-    KNOWN_FORMAT,
-    KnownFinding,
-    KnownVariant,
-    read_known,
-    toml_text,
-)
+from opdiff.findings import known_file
+from opdiff.findings.known_file import KNOWN_FORMAT, KnownFinding, KnownVariant, read_known
 from opdiff.reports.store import read_finding
 from opdiff.settings import load_settings
 
@@ -58,9 +53,8 @@ def _variant(folder: Path) -> KnownVariant:
     variant, history = read_finding(folder).variant, read_history(folder)
     if not variant.trigger:
         kind = "is flaky, with" if variant.status == "flaky" else "has"
-        raise OpdiffError(
-            f"{folder}: {kind} no trigger, so accepting it would silence all of {variant.op}"
-        )
+        risk = f"accepting it would silence all of {variant.op}"
+        raise OpdiffError(f"{folder}: {kind} no trigger, so {risk}")
     if history.before:
         raise OpdiffError(f"{folder}: is flaky, and a known finding cannot hold the earlier cases")
     case = read_case(folder, checked=False)
@@ -89,7 +83,7 @@ def _extended(path: Path, new: KnownFinding) -> str:
         if text not in old.releases:
             document["releases"].append(text)
     if new.why not in old.why:
-        document["why"] = toml_text(f"{old.why}\n{new.why}")
+        document["why"] = known_file.toml_text(f"{old.why}\n{new.why}")
     if new.link and not old.link:
         document["link"] = new.link
     return tomlkit.dumps(document)

@@ -2,39 +2,45 @@
 
 import json
 import sys
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from opdiff.backends.client import Worker
 from opdiff.backends.releases import parse_release
 from opdiff.backends.spec import ONNXRUNTIME
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import read_text, rewrite
 from opdiff.core.folder import read_case, read_history
 from opdiff.findings.known_file import read_known
+from opdiff.judge.runner import Runner
 from opdiff.reports.layout import FINDING_FILE
 from opdiff.reports.store import folders_in, read_finding
 from opdiff.settings import load_settings
 from opdiff.triage.bisect import Outcome, Reproducer, Timeline, bisect
 from opdiff.triage.known import known_files
 
+_PLAIN = {"backend": ONNXRUNTIME, "python": None, "transform": None}
+
 
 def run(
     paths: list[Path], names: list[str], write: bool, as_json: bool, options: dict[str, Any]
 ) -> int:
-    settings = load_settings(options)
-    spec = settings.model_copy(update={"backend": ONNXRUNTIME, "python": None, "transform": None})
+    settings = load_settings(options).model_copy(update=_PLAIN)
     releases = {parse_release(name) for text in names for name in text.replace(",", " ").split()}
     timelines = [timeline for path in paths for timeline in _timelines(path)]
     if write and not all(timeline.name.lower().endswith(".toml") for timeline in timelines):
         raise OpdiffError("--write is for known findings; `opdiff accept` makes one of a finding")
 
-    def progress(release: object) -> None:
+    def start(release: object) -> Runner:
         print(f"trying onnxruntime {release}", file=sys.stderr)
+        own = replace(settings.backend_spec, name=f"{ONNXRUNTIME}=={release}")
+        return Runner(Worker(own), settings.timeout)
 
-    bisect(timelines, sorted(releases), spec.backend_spec, settings.timeout, progress)
+    bisect(timelines, sorted(releases), start)
     if as_json:
         print(json.dumps({"format": 1, "bugs": list(map(_as_data, timelines))}, indent=1))
     for timeline in timelines:
@@ -59,12 +65,9 @@ def _timelines(path: Path) -> list[Timeline]:
 def _of_known(path: Path) -> Timeline:
     known = read_known(path)
     if known.backend.lower() != ONNXRUNTIME:
-        raise OpdiffError(
-            f"{path}: is of {known.backend}, and only onnxruntime has releases by name"
-        )
-    return Timeline(
-        str(path), [Reproducer(v.case(), v.symptom, v.intermittent) for v in known.variants]
-    )
+        raise OpdiffError(f"{path}: is of {known.backend}, but only onnxruntime has releases")
+    reproducers = [Reproducer(v.case(), v.symptom, v.intermittent) for v in known.variants]
+    return Timeline(str(path), reproducers)
 
 
 def _of_folder(folder: Path) -> Timeline:
@@ -74,16 +77,10 @@ def _of_folder(folder: Path) -> Timeline:
 
 
 def _as_data(timeline: Timeline) -> dict[str, object]:
-    return {
-        "path": timeline.name,
-        "releases": {
-            str(release): outcome for release, outcome in sorted(timeline.outcomes.items())
-        },
-        "spans": [
-            {"first": str(first), "last": str(last), "gone_in": after and str(after)}
-            for first, last, after in timeline.spans()
-        ],
-    }
+    releases = {str(release): outcome for release, outcome in sorted(timeline.outcomes.items())}
+    texts = ([release and str(release) for release in span] for span in timeline.spans())
+    spans = [{"first": first, "last": last, "gone_in": after} for first, last, after in texts]
+    return {"path": timeline.name, "releases": releases, "spans": spans}
 
 
 def _print(timeline: Timeline) -> None:

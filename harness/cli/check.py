@@ -2,10 +2,10 @@
 
 import contextlib
 import re
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from opdiff.check.cutting import Cutter
@@ -30,12 +30,7 @@ _COPIES_OF_THE_WEIGHTS = 4
 
 
 def run(
-    path: Path,
-    given: list[str],
-    dims: list[str],
-    partial: bool,
-    options: dict[str, Any],
-    signals: Signals,
+    path: Path, given: list[str], dims: list[str], partial: bool, options: Any, signals: Signals
 ) -> int:
     started, settings = time.monotonic(), load_settings(options)
     lengths, file = _lengths(dims), _model_file(path)
@@ -47,14 +42,11 @@ def run(
     report.model = ModelCheck(path=str(file), inputs=[], runs=0, made_up=not given)
     terminal = CheckTerminal(report)
     with ReportFolder(settings.out) as folder:
-        with (
-            contextlib.suppress(Interrupted),
-            tempfile.TemporaryDirectory(prefix="opdiff-") as scratch,
-        ):
+        with contextlib.suppress(Interrupted), TemporaryDirectory(prefix="opdiff-") as scratch:
             with signals.interruptible():
                 model = Model(file, Path(scratch))
                 runs = inputs_for(model, given, lengths, report.model, report.seed)
-            _check(model, runs, settings, report, terminal, signals)
+            _check(model, runs, settings, terminal, signals)
             report.finished = not report.not_done
         report.seconds = time.monotonic() - started
         folder.write(report)
@@ -63,14 +55,9 @@ def run(
 
 
 def _check(
-    model: Model,
-    runs: list[Feeds],
-    settings: Settings,
-    report: Report,
-    terminal: CheckTerminal,
-    signals: Signals,
+    model: Model, runs: list[Feeds], settings: Settings, terminal: CheckTerminal, signals: Signals
 ) -> None:
-    known = {} if settings.no_known else load_known(settings.known)
+    report, known = terminal.report, {} if settings.no_known else load_known(settings.known)
     memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
     with started_worker(replace(settings.backend_spec, memory=memory), signals) as worker:
         report.backend = worker.record()
@@ -106,6 +93,5 @@ def _spare(out: Path, paths: list[Path]) -> None:
     homes = [(out / name).resolve() for name in ("findings", "variants")]
     for path in paths if (out / REPORT_FILE).exists() else ():
         if any(path.resolve().is_relative_to(home) for home in homes):
-            raise OpdiffError(
-                f"{path} is in the report that would be set aside; choose another --out"
-            )
+            advice = "choose another --out"
+            raise OpdiffError(f"{path} is in the report that would be set aside; {advice}")

@@ -6,12 +6,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from opdiff.campaign.campaign import scopes_of
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import write_atomically
 from opdiff.export.cases import exported
 from opdiff.settings import load_settings
-from opdiff.strategies.graph.scope import GraphScope
-from opdiff.strategies.scope import Scope, scopes
 
 _FORMAT = 1
 _INDEX = "export.json"
@@ -20,20 +19,14 @@ _EXAMPLES, _GRAPHS = 20, 200
 
 def run(out: Path, options: dict[str, Any]) -> int:
     settings = load_settings(options)
-    filters = settings.op, settings.dtype, settings.opset
-    chosen: list[Scope] | list[GraphScope] = (
-        [GraphScope.of(*filters)] if settings.graphs else scopes(*filters)
-    )
+    filters = {"dtypes": settings.dtype, "opsets": settings.opset}
+    chosen = scopes_of(settings.plan(ops=settings.op, graphs=settings.graphs, **filters))
     # Cases of two exports would be mixed up, and deleting is not ours to do.
-    if out.exists() and (
-        not out.is_dir() or any(not p.name.startswith(".") for p in out.iterdir())
-    ):
+    if out.is_file() or any(not path.name.startswith(".") for path in out.glob("*")):
         raise OpdiffError(f"{out} is not empty; remove it, or choose another --out")
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
-    count, written = (
-        settings.examples or (_GRAPHS if settings.graphs else _EXAMPLES),
-        dict[str, list[str]](),
-    )
+    count = settings.examples or (_GRAPHS if settings.graphs else _EXAMPLES)
+    written: dict[str, list[str]] = {}
     for scope in chosen:
         names = written[scope.op] = []
         for number, files in enumerate(exported(scope, seed, count)):
@@ -45,12 +38,8 @@ def run(out: Path, options: dict[str, Any]) -> int:
         print(f"fewer than {count} cases have a sharp tolerance and one right result: {listed}")
     if not (total := sum(map(len, written.values()))):
         raise OpdiffError("no case has a sharp tolerance around one right result")
-    index = {
-        "format": _FORMAT,
-        "opdiff": metadata.version("opdiff"),
-        "seed": seed,
-        "cases": written,
-    }
+    release = metadata.version("opdiff")
+    index = {"format": _FORMAT, "opdiff": release, "seed": seed, "cases": written}
     write_atomically(out / _INDEX, json.dumps(index, indent=1).encode() + b"\n")
     print(f"wrote {total:,} cases to {out}, seed {seed}")
     return 0

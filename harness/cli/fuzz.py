@@ -116,8 +116,8 @@ def _follow(
     """Saving takes at most a sixtieth of a run, or a tenth while there is news."""
     unsaved: list[Variant] = []
     saved_at, cost = -math.inf, 0.0
-    for tick in campaign.run(pool):
-        unsaved += tick.found
+    for found in campaign.run(pool):
+        unsaved += found
         began = time.monotonic()
         pause = _NEWS_SHARE * cost if unsaved else max(_CHECKPOINT_SECONDS, _SAVING_SHARE * cost)
         if began - saved_at > pause:

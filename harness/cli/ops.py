@@ -5,16 +5,14 @@ import sys
 import textwrap
 from typing import Any
 
-from opdiff.core.dtypes import dtype_name
-from opdiff.operators.registry import Operator, operator_names, operator_of
-from opdiff.operators.schemas import opsets_by_version
+from opdiff.operators.registry import operator_names, operator_of
 from opdiff.settings import load_settings
-from opdiff.strategies.coverage import uncovered_note
+from opdiff.strategies.coverage import coverage_of, uncovered_note
 
 
 def run(as_json: bool, options: dict[str, Any]) -> int:
     load_settings(options)
-    coverage = {op: _coverage(operator_of(op)) for op in operator_names()}
+    coverage = {op: coverage_of(operator_of(op)) for op in operator_names()}
     if note := uncovered_note():
         print(f"opdiff: {note}", file=sys.stderr)
     if as_json:
@@ -27,14 +25,3 @@ def run(as_json: bool, options: dict[str, Any]) -> int:
                 label = f"  {heading.replace('_', ' '):12}"
                 print(textwrap.fill(items, 100, initial_indent=label, subsequent_indent=" " * 14))
     return 0
-
-
-def _coverage(operator: Operator) -> dict[str, list[int] | list[str] | dict[int, list[str]]]:
-    by_version = {v: list(map(dtype_name, operator.dtypes(v))) for v in operator.versions}
-    in_onnx = opsets_by_version(operator.id)
-    return {
-        "versions": list(by_version),
-        "dtypes": sorted({name for names in by_version.values() for name in names}),
-        "dtypes_by_version": by_version,
-        "not_covered": [version for version in in_onnx if version not in by_version],
-    }

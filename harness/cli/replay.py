@@ -18,15 +18,8 @@ from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
 from opdiff.findings.merge import add_variant
 from opdiff.findings.report import Report, Tally
+from opdiff.reports import store
 from opdiff.reports.layout import FINDING_FILE
-from opdiff.reports.store import (
-    ReportFolder,
-    folders_in,
-    is_report,
-    read_finding,
-    read_report,
-    variants_by_folder,
-)
 from opdiff.reports.text import UNTESTED, blame_lines, blame_words, evidence_lines
 from opdiff.settings import load_settings
 from opdiff.triage.known import KnownFindings, load_known
@@ -36,12 +29,12 @@ def run(
     paths: list[Path], verbose: bool, out: Path | None, options: dict[str, Any], signals: Signals
 ) -> int:
     started, settings = time.monotonic(), load_settings(options)
-    folders = {path: folders_in(path) for path in paths}
+    folders = {path: store.folders_in(path) for path in paths}
     known = {} if settings.no_known else load_known(settings.known)
     plan = settings.plan(replayed=list(map(str, paths)))
     report = Report.begin(unstarted_record(settings.backend_spec), plan)
     replayer = _Replayer(report, _open_findings(paths, known), verbose)
-    with ReportFolder(out) if out else contextlib.nullcontext() as destination:
+    with store.ReportFolder(out) if out else contextlib.nullcontext() as destination:
         with (
             contextlib.suppress(Interrupted),
             started_worker(settings.backend_spec, signals) as worker,
@@ -58,15 +51,11 @@ def run(
 
 
 def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
-    """Those of the reports among the paths, but for the ones that have been accepted since."""
+    """The findings of the reports among the paths, but for those accepted since."""
     accepted = {(f.op, v.symptom, frozenset(v.trigger)) for f in known.values() for v in f.variants}
-    return {
-        folder: variant
-        for path in filter(is_report, paths)
-        for folder, variant in variants_by_folder(path, read_report(path)).items()
-        if not variant.known
-        and (variant.op, variant.symptom, frozenset(variant.trigger)) not in accepted
-    }
+    reports = {path: store.read_report(path) for path in filter(store.is_report, paths)}
+    found = (item for pair in reports.items() for item in store.variants_by_folder(*pair).items())
+    return {folder: v for folder, v in found if not v.known and v.key[:3] not in accepted}
 
 
 class _Replayer:
@@ -98,7 +87,7 @@ class _Replayer:
             not_done.append(f"{path}: no case could be judged")
 
     def _is_judged(self, session: Session, folder: Path) -> bool:
-        stored = read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
+        stored = store.read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
         # What `check` cuts out at a node that ONNX does not know would not pass ONNX's checker.
         case = read_case(folder, checked=stored is None)
         try:
@@ -124,9 +113,8 @@ def _outcome(checked: Checked) -> str:
     if judgement.symptom.optimized:
         words.append("with optimizations on")
     if checked.variants and checked.variants[0].known:
-        words.append(
-            f"(known: {checked.variants[0].known.name}{UNTESTED * (not checked.is_tested)})"
-        )
+        name = checked.variants[0].known.name
+        words.append(f"(known: {name}{UNTESTED * (not checked.is_tested)})")
     detail = judgement.symptom.error or judgement.message
     if comparison and judgement.verdict in (Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE):
         detail = f"expected {type_text(comparison.expected)}, got {type_text(judgement.got)}"

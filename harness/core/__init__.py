@@ -1,3 +1,1 @@
-"""The vocabulary: values, cases, expectations, verdicts, traits and findings. Private to opdiff."""
-
-__all__: list[str] = []
+"""The vocabulary: values, cases, expectations, verdicts and traits."""

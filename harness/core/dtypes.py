@@ -1,5 +1,6 @@
 """ONNX element types, under the names that NumPy and ml_dtypes give them."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -33,11 +34,9 @@ DTYPES: dict[str, DType] = {dtype_name(dtype): dtype for dtype in _BY_ONNX_NAME.
 def parse_dtype(name: str) -> DType:
     """The type that a user means by a NumPy name (float64) or an ONNX one (double)."""
     key = name.strip().lower()
-    if key in DTYPES:
-        return DTYPES[key]
-    if key in _BY_ONNX_NAME:
-        return _BY_ONNX_NAME[key]
-    raise unknown_name("dtype", name, DTYPES)
+    if key not in DTYPES and key not in _BY_ONNX_NAME:
+        raise unknown_name("dtype", name, DTYPES)
+    return DTYPES[key] if key in DTYPES else _BY_ONNX_NAME[key]
 
 
 def onnx_code(dtype: DType) -> int:
@@ -80,3 +79,13 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 def bit_width(dtype: DType) -> int:
     """The bits of one real number. NumPy gives the narrowest types a whole byte each."""
     return int((float_info(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)).bits)
+
+
+@dataclass(frozen=True)
+class PrecisionProfile:
+    """The type that a backend does its arithmetic in, by the name of the type it is given."""
+
+    computes_in: tuple[tuple[str, str], ...] = (("float16", "float32"), ("bfloat16", "float32"))
+    # An oracle may then leave out what only widens its answer: other forms and readings, and what
+    # is merely imprecise. A result may pass on such an answer, but never fail.
+    first_look: bool = False

@@ -8,9 +8,6 @@ import numpy as np
 
 from opdiff.core.values import Array, Value
 
-# An error up to this many times its bound is imprecise, not wrong.
-IMPRECISE_MULTIPLE = 16
-
 
 @dataclass(eq=False, slots=True)
 class Within:
@@ -81,8 +78,6 @@ Expectation: TypeAlias = Value | Inexact
 def example_of(expectation: Expectation) -> Value:
     """One right value, or None where there is none."""
     match expectation:
-        case np.ndarray():
-            return expectation
         case Within():
             return expectation.value
         case OneOf():
@@ -119,11 +114,15 @@ def allows_refusal(expectation: Expectation) -> bool:
     return isinstance(expectation, Unspecified)
 
 
-@dataclass(frozen=True)
-class PrecisionProfile:
-    """The type that a backend does its arithmetic in, by the name of the type it is given."""
+def may_overflow(result: Expectation) -> bool:
+    """Whether a right formula could overflow on the way to some element."""
+    first = result.accepted[0] if isinstance(result, OneOf) else result
+    if not isinstance(first, Within) or first.loose is None or first.in_range:
+        return False
+    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
 
-    computes_in: tuple[tuple[str, str], ...] = (("float16", "float32"), ("bfloat16", "float32"))
-    # An oracle may then leave out what only widens its answer: other forms and readings, and what
-    # is merely imprecise. A result may pass on such an answer, but never fail.
-    first_look: bool = False
+
+def is_all_open(result: Expectation) -> bool:
+    """Whether no element is specified, as after quantizing with a scale of 0."""
+    free = unspecified_elements(result)
+    return free is not None and bool(free.all())

@@ -37,9 +37,8 @@ def check_format(data: object, newest: int, path: Path) -> None:
     if not isinstance(number, int) or number < 1:
         raise OpdiffError(f"{path}: not a file of opdiff's: `format` is missing or not a number")
     if number > newest:
-        raise OpdiffError(
-            f"{path}: is in format {number}, and this opdiff reads up to {newest}; upgrade opdiff"
-        )
+        advice = f"this opdiff reads up to {newest}; upgrade opdiff"
+        raise OpdiffError(f"{path}: is in format {number}, and {advice}")
 
 
 def validated(model: type[Model], data: object, where: object) -> Model:

@@ -38,10 +38,8 @@ def folder_files(
     graph = case.model.graph
     files = {MODEL_FILE: case.model.SerializeToString()}
     for run, (fed, expected) in enumerate(zip(case.inputs, outputs, strict=True)):
-        for role, infos, values in (
-            ("input", fed_inputs(graph), fed),
-            ("output", graph.output, expected),
-        ):
+        sides = ("input", fed_inputs(graph), fed), ("output", graph.output, expected)
+        for role, infos, values in sides:
             for slot, (info, value) in enumerate(zip(infos, values, strict=True)):
                 if value is not None or _kind(info.type) == "optional_type":
                     proto = _CODECS[_kind(info.type)][1](value, info.name)
@@ -121,10 +119,9 @@ def _read_inputs(data_set: Path, infos: list[ValueInfoProto]) -> tuple[Value, ..
     loaded = [read_value(path, info) for path, info in zip(paths, infos, strict=True)]
     # Runners match files to inputs by name where they can, so files may be in any order.
     by_name = {name: (path, value) for path, (name, value) in zip(paths, loaded, strict=True)}
+    placed = [(path, value) for path, (_, value) in zip(paths, loaded, strict=True)]
     if set(by_name) == {info.name for info in infos}:
         placed = [by_name[info.name] for info in infos]
-    else:
-        placed = [(path, value) for path, (_, value) in zip(paths, loaded, strict=True)]
     for (path, value), info in zip(placed, infos, strict=True):
         check_fits(path, value, info)
     return tuple(value for _, value in placed)
@@ -148,13 +145,9 @@ def check_fits(path: Path, value: Value, info: ValueInfoProto) -> None:
     if not isinstance(value, np.ndarray) or not declared.elem_type:
         return
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(declared.elem_type))
-    dims = [
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else "?"
-        for d in declared.shape.dim
-    ]
-    fits = len(dims) == value.ndim and all(
-        dim in ("?", length) for dim, length in zip(dims, value.shape, strict=True)
-    )
+    lengths = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
+    dims = [length if length >= 0 else "?" for length in lengths]
+    fits = len(dims) == value.ndim and all(dims[i] in ("?", n) for i, n in enumerate(value.shape))
     if value.dtype != dtype or (declared.HasField("shape") and not fits):
         wanted = f"{dtype_name(dtype)}[{','.join(map(str, dims))}]"
         raise OpdiffError(f"{path}: holds {type_text(value)}, but input {info.name!r} is {wanted}")

@@ -31,10 +31,8 @@ def _essentials(model: ModelProto) -> list[object]:
     constants = [attribute.t for node in model.graph.node for attribute in node.attribute]
     tensors = [t for t in (*model.graph.initializer, *constants) if t.data_type]
     arrays = map(numpy_helper.to_array, tensors)
-    return [
-        printer.to_text(model),
-        *(a.tolist() if a.dtype == object else a.tobytes() for a in arrays),
-    ]
+    data = (array.tolist() if array.dtype == object else array.tobytes() for array in arrays)
+    return [printer.to_text(model), *data]
 
 
 def _lines(nodes: Iterable[NodeProto]) -> list[str]:
@@ -70,8 +68,7 @@ def _attribute(attribute: AttributeProto) -> str:
     if attribute.type == AttributeProto.FLOAT:
         return str(np.float32(attribute.f))
     if attribute.type == AttributeProto.TENSOR:
-        array = numpy_helper.to_array(attribute.t)
-        return f"{type_text(array)} {value_text(array)}"
+        return f"{type_text(array := numpy_helper.to_array(attribute.t))} {value_text(array)}"
     if attribute.type == AttributeProto.SPARSE_TENSOR:
         sparse = attribute.sparse_tensor
         values, indices = (numpy_helper.to_array(t) for t in (sparse.values, sparse.indices))

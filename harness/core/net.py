@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Self
 
 import numpy as np
@@ -9,16 +10,12 @@ from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 from onnx.numpy_helper import from_array, to_array
 
 from opdiff.core.case import Case, Weights, fed_inputs
-from opdiff.core.dtypes import onnx_code
 from opdiff.core.errors import InvalidCase
 from opdiff.core.nodes import needed, renamed
-from opdiff.core.protos import ir_version_of
+from opdiff.core.protos import FREE_INITIALIZERS, FUNCTION_IR_VERSION, declaration, ir_version_of
 from opdiff.core.values import Value
 
 INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
-# Before this IR version every initializer had to be an input too.
-FREE_INITIALIZERS = 4
-FUNCTION_IR_VERSION = 8
 # How much a model says of the shapes that it computes, least first.
 RANKS_ONLY, OUTPUT_SHAPES, ALL_SHAPES = "ranks", "output shapes", "all shapes"
 
@@ -134,13 +131,10 @@ class Net:
             if leaf.source == CONSTANT:
                 value = from_array(np.asarray(leaf.value()))
                 graph.node.append(helper.make_node("Constant", [], [name], value=value))
-            elif (
-                leaf.source != INPUT and self.weights and (stub := self.weights.stub(leaf.value()))
-            ):
-                graph.initializer.append(stub)
-                graph.initializer[-1].name = name
             elif leaf.source != INPUT:
-                graph.initializer.append(from_array(np.asarray(leaf.value()), name))
+                stub = self.weights and self.weights.stub(leaf.value())
+                graph.initializer.append(stub or from_array(np.asarray(leaf.value())))
+                graph.initializer[-1].name = name
         graph.node.extend(self.nodes)
         for name in self.outputs:
             values = [run[name] for run in made]
@@ -162,15 +156,10 @@ class Net:
         tensors = [value for value in values if isinstance(value, np.ndarray)]
         if len(tensors) < len(values) or len({tensor.ndim for tensor in tensors}) > 1:
             raise InvalidCase(f"{info.name} has no type that a model can declare")
-        declared = info.type.tensor_type
-        declared.elem_type = onnx_code(tensors[0].dtype)
-        declared.shape.SetInParent()
-        for axis, length in enumerate(tensors[0].shape):
-            dim, symbol = declared.shape.dim.add(), dims[axis] if axis < len(dims) else None
-            if symbol:
-                dim.dim_param = symbol
-            elif symbol is None and all(tensor.shape[axis] == length for tensor in tensors):
-                dim.dim_value = length
+        lengths = list(zip(*(tensor.shape for tensor in tensors), strict=True))
+        axes = zip_longest(lengths, dims[: len(lengths)])
+        shape = (n[0] if name is None and len({*n}) == 1 else name or None for n, name in axes)
+        info.CopyFrom(declaration(info.name, tensors[0].dtype, tuple(shape)))
 
 
 def symbols_of(info: ValueInfoProto) -> tuple[str | None, ...]:

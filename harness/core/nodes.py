@@ -25,7 +25,7 @@ def working_nodes(model: ModelProto) -> list[NodeProto]:
 
 
 def given_names(graph: GraphProto) -> list[str]:
-    """Those of its inputs and initializers."""
+    """The names of its inputs and initializers."""
     return [*(info.name for info in graph.input), *(tensor.name for tensor in graph.initializer)]
 
 

@@ -8,6 +8,10 @@ from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from opdiff.core.dtypes import DType, onnx_code
 from opdiff.core.values import Array
 
+# Before this IR version every initializer had to be an input too.
+FREE_INITIALIZERS = 4
+FUNCTION_IR_VERSION = 8
+
 
 @lru_cache(maxsize=2048)
 def declaration(name: str, dtype: DType, dims: tuple[int | str | None, ...]) -> ValueInfoProto:

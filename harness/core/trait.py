@@ -2,37 +2,18 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+_Comparison = Literal["=", "!=", "<", ">", ">="]
+_OfAnAttribute = Literal["set", "absent", "in use"]
+# An "omitted" operand is named "", which not every runtime reads as not given.
+_OfAnOperand = Literal["given", "no", "omitted", "wanted", "constant", "not constant"]
+_OfAShape = Literal["broadcast", "lacks axes", "empty"]
+# A tensor "reaches" a value if some element's magnitude is at least that.
+_OfElements = Literal["has", "reaches", "negative", "extreme", "not 0"]
+# With "reads", the operand that is the subject comes from the operator that is the value.
+_OfAGraph = Literal["node", "reads"]
+# With "holds" the subject names a fact, such as "tie". With "kind" the value names its kind.
 Relation: TypeAlias = Literal[
-    "holds",  # the subject names a fact, such as "tie"
-    "=",
-    "!=",
-    "<",
-    ">",
-    ">=",
-    "kind",  # the subject is of the kind that the value names
-    # Of an attribute.
-    "set",
-    "absent",
-    "in use",
-    # Of an input or an output.
-    "given",
-    "no",
-    "omitted",  # named "", which not every runtime reads as not given
-    "wanted",
-    "constant",
-    "not constant",
-    "broadcast",
-    "lacks axes",
-    # Of what a tensor or a list holds.
-    "has",
-    "reaches",  # some magnitude is at least the value
-    "empty",
-    "negative",
-    "extreme",
-    "not 0",
-    # Of how a graph is wired.
-    "node",
-    "reads",  # the operand that is the subject comes from the operator that is the value
+    "holds", "kind", _Comparison, _OfAnAttribute, _OfAnOperand, _OfAShape, _OfElements, _OfAGraph
 ]
 
 

@@ -1,6 +1,7 @@
 """Values: what flows along the edges of a model."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,12 @@ def widened(array: Array) -> Array:
     if is_integer(array.dtype) and array.dtype != np.uint64:
         return array.astype(np.int64)
     return array
+
+
+def tensors_in(values: Iterable[object]) -> list[Array]:
+    """Those among these values, and those in the sequences among them."""
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return [item for item in items if isinstance(item, np.ndarray)]
 
 
 def type_text(value: Value) -> str:

@@ -7,6 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+# An error up to this many times its bound is imprecise, not wrong.
+IMPRECISE_MULTIPLE = 16
+
 
 class Verdict(StrEnum):
     """Listed worst first."""
@@ -25,7 +28,7 @@ class Verdict(StrEnum):
 
     @cached_property
     def rank(self) -> int:
-        return _RANKS[self]
+        return list(Verdict).index(self)
 
     @cached_property
     def is_finding(self) -> bool:
@@ -37,9 +40,6 @@ class Verdict(StrEnum):
 
     def fails(self, strict: bool) -> bool:
         return self.is_finding if strict else self.rank < Verdict.IMPRECISE.rank
-
-
-_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 
 @dataclass(frozen=True)

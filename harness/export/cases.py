@@ -8,14 +8,8 @@ import numpy as np
 from onnx import numpy_helper
 
 from opdiff.core.case import Case
-from opdiff.core.expectation import (
-    Expectation,
-    Inexact,
-    OneOf,
-    PrecisionProfile,
-    Within,
-    example_of,
-)
+from opdiff.core.dtypes import PrecisionProfile
+from opdiff.core.expectation import Expectation, Inexact, OneOf, Within, example_of
 from opdiff.core.folder import folder_files
 from opdiff.core.values import Array, widened
 from opdiff.export.tolerance import sharp_tolerance
@@ -64,11 +58,7 @@ def _files(case: Case) -> dict[str, bytes] | None:
 
 def _bound(expectation: Expectation) -> Array | None:
     """None unless one value, give or take a bound, is all that is right."""
-    if (
-        isinstance(expectation, OneOf)
-        and len(expectation.accepted) == 1
-        and not expectation.disputed
-    ):
+    if isinstance(expectation, OneOf) and len([*expectation.accepted, *expectation.disputed]) == 1:
         expectation = expectation.accepted[0]
     if not isinstance(expectation, Within):
         return None if isinstance(expectation, Inexact) else np.zeros(())
@@ -76,9 +66,7 @@ def _bound(expectation: Expectation) -> Array | None:
     if np.isinf(bound).any():
         return None
     for other in expectation.also:
-        if value.dtype == object or not np.array_equal(
-            widened(other), widened(value), equal_nan=True
-        ):
+        if value.dtype == object or not np.array_equal(widened(other), widened(value), True):
             return None
         bound = np.maximum(bound, ANY_ZERO)  # they differ in the sign of a zero
     return np.asarray(bound)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from opdiff.core.dtypes import float_info, is_complex, is_float
-from opdiff.core.expectation import IMPRECISE_MULTIPLE
-from opdiff.core.values import Array, Value, widened
+from opdiff.core.values import Array, Value, tensors_in, widened
+from opdiff.core.verdict import IMPRECISE_MULTIPLE
 from opdiff.oracles.bounds import ANY_ZERO
 
 # A tolerance stays this far below the numbers, or within a few units in a coarse type's last place.
@@ -14,13 +14,9 @@ _MARGIN = 1.01  # a runner works its tolerance out in the output's own type
 
 
 def sharp_tolerance(values: list[Value], bounds: list[Array]) -> dict[str, float] | None:
-    """One that passes every right result, and none that opdiff would call wrong."""
-    parts = [
-        _elements(tensor, bound)
-        for value, bound in zip(values, bounds, strict=True)
-        for tensor in (value if isinstance(value, list) else [value])
-        if isinstance(tensor, np.ndarray) and tensor.dtype != object
-    ]
+    """A tolerance that passes every right result, and none that opdiff would call wrong."""
+    tensors = ((t, bound) for v, bound in zip(values, bounds, strict=True) for t in tensors_in([v]))
+    parts = [_elements(tensor, bound) for tensor, bound in tensors if tensor.dtype != object]
     size, least, most = np.concatenate([np.zeros((3, 0)), *parts], axis=1)
     if not least.any():
         return {"rtol": 0, "atol": 0}

@@ -1,3 +1,1 @@
-"""Whether a run passes. Private to opdiff."""
-
-__all__: list[str] = []
+"""Findings, their causes, known findings, and the gate."""

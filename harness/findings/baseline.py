@@ -26,27 +26,20 @@ class Lost(NamedTuple):
 
 
 def was_there(variant: Variant, report: Report, baseline: Report) -> bool:
-    is_alike = _draws_alike(baseline, report)
-    return any(
-        is_again(old, variant) and not (is_alike and _has_spread(old, variant))
-        for finding in baseline.findings
-        for old in finding.variants
-    )
+    olds = (old for f in baseline.findings for old in f.variants if is_again(old, variant))
+    return any(not (_draws_alike(baseline, report) and _has_spread(old, variant)) for old in olds)
 
 
 def _has_spread(old: Variant, new: Variant) -> bool:
-    """A bug of the plainest type or version that reaches others still shrinks to the same case."""
+    """Whether a bug of one type or version now has others. It shrinks to the same case."""
     limits = {trait for trait in old.conditions if trait.subject in ("dtype", "version")}
     return new.status == "new" and not limits <= set(new.trigger)
 
 
 def _draws_alike(old: Report, new: Report) -> bool:
-    """Other filters, or a user's model, give other cases."""
-    draws = [
-        (r.plan.dtypes, r.plan.opsets, r.plan.graphs, bool(r.plan.replayed), bool(r.model))
-        for r in (old, new)
-    ]
-    return draws[0] == draws[1]
+    """Whether two runs drew the same kind of cases."""
+    then, now = ((p.dtypes, p.opsets, p.graphs, bool(p.replayed)) for p in (old.plan, new.plan))
+    return then == now and bool(old.model) == bool(new.model)
 
 
 def is_again(old: Variant, new: Variant) -> bool:
@@ -55,21 +48,17 @@ def is_again(old: Variant, new: Variant) -> bool:
     if new.status == "flaky":  # which configuration it strikes in is chance
         seen = replace(seen, optimized=old.symptom.optimized)
     is_no_steadier = old.status != "flaky" or new.status == "flaky"
-    return (
-        old.op == new.op and is_no_steadier and covers(old.key, seen, {*new.traits, *new.trigger})
-    )
+    traits = {*new.traits, *new.trigger}
+    return old.op == new.op and is_no_steadier and covers(old.key, seen, traits)
 
 
 def lost_support(old: Report, new: Report) -> list[Lost]:
     if new.graphs:  # a graph that is unsupported does not say which of its nodes is
         return []
-    is_alike = _draws_alike(old, new)
-    return [
-        lost
-        for op, before in old.operators.items()
-        if op in new.operators
-        for lost in _lost_of(op, before, new.operators[op], is_alike)
-    ]
+    both = (
+        (op, own, new.operators[op]) for op, own in old.operators.items() if op in new.operators
+    )
+    return [lost for pair in both for lost in _lost_of(*pair, _draws_alike(old, new))]
 
 
 def _lost_of(op: str, before: Tally, after: Tally, is_alike: bool) -> Iterator[Lost]:
@@ -104,10 +93,8 @@ def _refuses_more(pairs: Iterable[tuple[Cell, Cell]]) -> bool:
     then, now = (sum(sum(cell.values()) for cell in run) for run in runs)
     earlier, later = (sum(cell.get(Verdict.UNSUPPORTED, 0) for cell in run) for run in runs)
     refused = earlier + later
-    ways = (
-        _log_choose(now, n) + _log_choose(then, refused - n)
-        for n in range(later, 1 + min(now, refused))
-    )
+    counts = range(later, 1 + min(now, refused))
+    ways = (_log_choose(now, n) + _log_choose(then, refused - n) for n in counts)
     return sum(math.exp(way - _log_choose(then + now, refused)) for way in ways) < _BY_CHANCE
 
 

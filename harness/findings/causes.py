@@ -32,7 +32,7 @@ class Outline(NamedTuple):
 
 
 def same_cause(general: Variant, other: Variant) -> bool:
-    """`general` has an outline no broader than that of `other`."""
+    """Whether they look like one bug. `general` is the one with fewer needs."""
     if general.op != other.op or not shares_an_optimizer(general.symptom, other.symptom):
         return False
     one, two = _plain_symptom(general), _plain_symptom(other)
@@ -41,20 +41,17 @@ def same_cause(general: Variant, other: Variant) -> bool:
         return one == two
     is_same = (mine.kind, mine.essence) == (theirs.kind, theirs.essence)
     # A bug that needs one type is not the cause of a failure with more features and another.
-    types = {
-        t for t in general.trigger if t not in general.conditions and t.subject.endswith("dtype")
-    }
+    types = {t for t in {*general.trigger} - {*general.conditions} if t.subject.endswith("dtype")}
     is_within = bool(mine.essence) and mine.essence <= theirs.traits and types <= set(other.trigger)
     is_within &= theirs.kind >= min(mine.kind, FEATURE)
     if shows_as(one, two, general.trigger) or shows_as(two, one, other.trigger):
         return is_same or (is_within and (mine.kind != VALUES or theirs.kind == VALUES))
+    operators = {trait.op for trait in theirs.traits}
     # One slip gives a wrong value, a wrong shape or an error, depending on the numbers.
-    is_specific = len(mine.essence) > 1 or {t.op for t in mine.traits if t.op} & {
-        t.op for t in theirs.traits
-    }
+    is_specific = len(mine.essence) > 1 or any({t.op for t in mine.traits} & operators)
     is_elsewhere = mine.kind == FEATURE and one.where and two.where and one.where != two.where
     is_a_slip = {one.verdict, two.verdict} <= _MISCOMPUTED and not is_elsewhere
-    return mine.kind <= FEATURE and is_a_slip and (is_same or (is_within and bool(is_specific)))
+    return mine.kind <= FEATURE and is_a_slip and (is_same or (is_within and is_specific))
 
 
 def _plain_symptom(variant: Variant) -> Symptom:
@@ -77,10 +74,8 @@ def _outline(op: str, trigger: Traits, conditions: Traits) -> Outline:
         telling = (t for t in conditions if t.relation == "absent" or t[:2] == ("version", "="))
         kinds |= dict.fromkeys(telling, CONDITION)
     first = min(kinds.values(), default=SETTING)
-    essence = frozenset(
-        t for t, kind in kinds.items() if kind == first and (op == GRAPH or kind < SETTING)
-    )
-    return Outline(first, essence, frozenset(kinds))
+    essence = (t for t, kind in kinds.items() if kind == first and (op == GRAPH or kind < SETTING))
+    return Outline(first, frozenset(essence), frozenset(kinds))
 
 
 def _classed(op: str, trait: Trait) -> tuple[Trait, int]:
@@ -100,10 +95,6 @@ def _classed(op: str, trait: Trait) -> tuple[Trait, int]:
         return Trait(subject, "set"), FEATURE
     if subject in ("pads", "pads asymmetric") or str(value).startswith("SAME"):
         return Trait("padding"), FEATURE
-    return (
-        Trait("many elements")
-        if relation == ">="
-        else Trait(subject, ">", 1)
-        if relation == ">"
-        else trait
-    ), FEATURE
+    if relation == ">=":
+        return Trait("many elements"), FEATURE
+    return Trait(subject, ">", 1) if relation == ">" else trait, FEATURE

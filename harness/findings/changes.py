@@ -20,12 +20,7 @@ class Changes:
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
-        return {
-            "new": self.new,
-            "fixed": self.fixed,
-            "shared": self.shared,
-            "not_tried": self.not_tried,
-        }
+        return {name: getattr(self, name) for name in ("new", "fixed", "shared", "not_tried")}
 
 
 def changes_between(old: Report, new: Report) -> Changes:
@@ -38,9 +33,8 @@ def changes_between(old: Report, new: Report) -> Changes:
         if head.known and head.known.name in fixed_names:
             return True
         if head.op == GRAPH:
-            return bool(new.graphs) and all(
-                new.operators.get(op, Tally()).judged for op in head.ops
-            )
+            judged = (new.operators.get(op, Tally()).judged for op in head.ops)
+            return bool(new.graphs) and all(judged)
         tally = new.operators.get(head.op, Tally())
         cells = (tally.grid.get(v.version, {}).get(v.dtype, {}) for v in finding.variants)
         return any(verdict.is_judged for cell in cells for verdict in cell)

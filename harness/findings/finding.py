@@ -6,33 +6,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic.functional_validators import AfterValidator, model_validator
 
 from opdiff.core.trait import Trait, Traits
 from opdiff.core.verdict import Blame, Symptom, Verdict
 from opdiff.findings.format1 import families_in, trait_in
 
 Status = Literal["new", "flaky", "known"]
-StoredTrait = Annotated[
-    Trait,
-    BeforeValidator(
-        lambda t: (
-            trait_in(t)
-            if isinstance(t, str)
-            else {"subject": "", **t}
-            if isinstance(t, dict)
-            else t
-        )
-    ),
-    PlainSerializer(Trait.fields),
-]
+
+
+def _read_trait(stored: object) -> object:
+    if isinstance(stored, str):
+        return trait_in(stored)
+    return {"subject": "", **stored} if isinstance(stored, dict) else stored
+
+
+StoredTrait = Annotated[Trait, BeforeValidator(_read_trait), PlainSerializer(Trait.fields)]
 StoredSymptom = Annotated[
     Symptom, AfterValidator(lambda s: replace(s, optimizer=families_in(s.optimizer)))
 ]

@@ -116,9 +116,8 @@ def _unjudged(report: Report) -> Iterator[Reason]:
     for op in plan.named:
         tally = report.operators.get(op, Tally())
         if op not in plan.ops:
-            yield Reason(
-                NOT_DONE, op, f"no case of {op} was judged: --dtype or --opset leaves none"
-            )
+            text = f"no case of {op} was judged: --dtype or --opset leaves none"
+            yield Reason(NOT_DONE, op, text)
         elif not tally.judged and (tally.cases or not is_shard):
             yield Reason(NOT_DONE, op, f"no case of {op} could be judged: {_why([tally])}")
     for name, count in report.judged_by_filter.items():
@@ -128,7 +127,5 @@ def _unjudged(report: Report) -> Iterator[Reason]:
 
 def _why(tallies: Iterable[Tally]) -> str:
     """The commonest reason for a case's not being judged."""
-    counts: Counter[str] = Counter()
-    for reasons in (reasons for tally in tallies for reasons in tally.reasons.values()):
-        counts.update(reasons)
+    counts = sum((Counter(own) for t in tallies for own in t.reasons.values()), Counter[str]())
     return one_line(counts.most_common(1)[0][0]) if counts else "none ran"

@@ -16,14 +16,11 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
     kinds: dict[tuple[str, ...], list[list[Variant]]] = defaultdict(list)
     for variant in sorted(variants, key=lambda v: (outline(v).breadth, _simplicity(v))):
         kin = kinds[(variant.op, variant.known.name) if variant.known else (variant.status,)]
-        home = next(
-            (group for group in kin if variant.known or same_cause(group[0], variant)), None
-        )
-        if home is None:
-            groups.append([variant])
-            kin.append(groups[-1])
-        else:
-            home.append(variant)
+        homes = (group for group in kin if variant.known or same_cause(group[0], variant))
+        if (home := next(homes, None)) is None:
+            groups.append(home := [])
+            kin.append(home)
+        home.append(variant)
 
     findings: dict[str, Finding] = {}
     taken: Counter[str] = Counter()  # by others that would have had the same identity
@@ -44,9 +41,8 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
             cases=sum(member.cases for member in members),
             variants=members,
         )
-    return sorted(
-        findings.values(), key=lambda f: (_STATUS_ORDER.index(f.status), f.verdict.rank, f.id)
-    )
+    status = _STATUS_ORDER.index
+    return sorted(findings.values(), key=lambda f: (status(f.status), f.verdict.rank, f.id))
 
 
 def _simplicity(variant: Variant) -> tuple[object, ...]:
@@ -66,7 +62,7 @@ def _simplicity(variant: Variant) -> tuple[object, ...]:
 
 
 def _identity(head: Variant, repeat: int) -> str:
-    """From what is most likely to be the same when the bug is found again."""
+    """A finding's id, from what is most likely to be the same when the bug is found again."""
     symptom, (kind, essence, traits) = head.symptom, outline(head)
     facts = {
         "where": symptom.where if kind >= FEATURE else "",

@@ -67,11 +67,8 @@ class StoredTensor(BaseModel):
         if not match:
             raise ValueError(f"{self.type!r} is not a type such as float32[1,3]")
         dtype, shape = parse_dtype(match[1]), [int(n) for n in re.findall(r"\d+", match[2])]
-        if is_complex(dtype):
-            return (
-                np.array(self.values, np.float64).view(np.complex128).astype(dtype).reshape(shape)
-            )
-        return np.array(self.values, dtype).reshape(shape)
+        flat = np.array(self.values, np.float64 if is_complex(dtype) else dtype)
+        return (flat.view(complex).astype(dtype) if is_complex(dtype) else flat).reshape(shape)
 
 
 class KnownVariant(_Strict):
@@ -123,7 +120,7 @@ class KnownVariant(_Strict):
 
     @cached_property
     def content(self) -> str:
-        """The same for a copy."""
+        """Equal for two copies of a variant."""
         return self.model_dump_json()
 
     @property
@@ -149,11 +146,10 @@ class KnownFinding(_Strict):
     why: str = Field(min_length=1)
     link: str = ""
     variants: list[KnownVariant] = Field(min_length=1)
-    _own: bool = False  # no key of the file
+    _own: bool = False  # it is from the user's folders; no key of the file says so
 
     @property
     def is_own(self) -> bool:
-        """Whether it is from the user's own folders."""
         return self._own
 
     def as_own(self) -> Self:
@@ -214,7 +210,7 @@ def toml_text(text: str) -> String:
 
 
 def toml_tables(tables: list[dict[str, Any]]) -> Any:
-    """One to a line."""
+    """An array of inline tables, one to a line."""
     written = tomlkit.array().multiline(True)
     for fields in tables:
         table = tomlkit.inline_table()

@@ -37,19 +37,18 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     _check_mergeable(reports)
     parts = sorted(reports.values(), key=lambda part: (bool(part.plan.replayed), _shards_of(part)))
     first = parts[0]
+    asked = {
+        "ops": sorted({op for part in parts for op in part.plan.ops}),
+        "named": sorted({op for part in parts for op in part.plan.named}),
+        "strict": any(part.plan.strict for part in parts),
+        "shard": (1, 1),
+    }
     merged = Report(
         opdiff=first.opdiff,
         seed=first.seed,
         model=first.model,
         backend=first.backend,
-        plan=first.plan.model_copy(
-            update={
-                "ops": sorted({op for part in parts for op in part.plan.ops}),
-                "named": sorted({op for part in parts for op in part.plan.named}),
-                "strict": any(part.plan.strict for part in parts),
-                "shard": (1, 1),
-            }
-        ),
+        plan=first.plan.model_copy(update=asked),
         started=min(part.started for part in parts),
         seconds=max(part.seconds for part in parts),  # shards run side by side
         shards=[shard for part in parts for shard in _shards_of(part)],
@@ -62,7 +61,8 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     for part in parts:
         merged.count_filters(part.judged_by_filter)
         # Replayed cases must not make up for an operator that no shard judged.
-        for op, tally in part.operators.items() if _is_counted(part, first) else ():
+        is_counted = bool(part.plan.replayed) == bool(first.plan.replayed)
+        for op, tally in part.operators.items() if is_counted else ():
             merged.operators.setdefault(op, Tally()).add(tally)
         if part.graphs:
             merged.graphs = merged.graphs or GraphTally()
@@ -77,10 +77,6 @@ def merge(reports: Mapping[Path, Report]) -> Report:
     merged.fixed = [entry for name, entry in fixed.items() if name not in still_there]
     merged.finished = not (merged.has_unfinished_shard or merged.missing_shards)
     return merged
-
-
-def _is_counted(part: Report, first: Report) -> bool:
-    return bool(part.plan.replayed) == bool(first.plan.replayed)
 
 
 def _missing_shards(parts: Iterable[Report]) -> list[str]:

@@ -2,11 +2,11 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -89,9 +89,9 @@ class Tally(Totals):
             mine[key] = mine.get(key, 0) + count
 
 
-def _add(counts: dict[Verdict, int], more: dict[Verdict, int]) -> None:
-    for verdict, count in more.items():
-        counts[verdict] = counts.get(verdict, 0) + count
+def _add(counts: dict[Any, int], more: Mapping[Any, int]) -> None:
+    for key, count in more.items():
+        counts[key] = counts.get(key, 0) + count
 
 
 class GraphTally(Tally):
@@ -136,9 +136,8 @@ class NodeName(BaseModel):
     output: str
 
     def __str__(self) -> str:
-        return (
-            f"{self.op} {self.name!r}" if self.name else f"the {self.op} that makes {self.output!r}"
-        )
+        unnamed = f"the {self.op} that makes {self.output!r}"
+        return f"{self.op} {self.name!r}" if self.name else unnamed
 
 
 class PassedOver(BaseModel):
@@ -213,22 +212,19 @@ class Report(BaseModel):
     @classmethod
     def begin(cls, backend: BackendRecord, plan: Plan, seed: int | None = 0) -> Self:
         """With no seed, it gets a fresh one."""
-        return cls(
-            opdiff=_release(),
-            seed=secrets.randbelow(2**31) if seed is None else seed,
-            backend=backend,
-            plan=plan,
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
+        seed = secrets.randbelow(2**31) if seed is None else seed
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(opdiff=_release(), seed=seed, backend=backend, plan=plan, started=started)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def totals(self) -> Totals:
-        return _sum(self.tallies)
+        counts = sum((Counter(tally.verdicts) for tally in self.tallies), Counter[Verdict]())
+        return Totals(cases=counts.total(), verdicts={v: counts[v] for v in Verdict if counts[v]})
 
     @property
     def tallies(self) -> list[Tally]:
-        """Those that between them count each case once."""
+        """The tallies that between them count each case once."""
         return [self.graphs] if self.graphs else list(self.operators.values())
 
     @property
@@ -237,17 +233,9 @@ class Report(BaseModel):
         return self.has_unfinished_shard if self.missing_shards else not self.finished
 
     def count_filters(self, more: Mapping[str, int]) -> None:
-        for name, count in more.items():
-            self.judged_by_filter[name] = self.judged_by_filter.get(name, 0) + count
+        _add(self.judged_by_filter, more)
 
 
 @cache
 def _release() -> str:
     return metadata.version("opdiff")
-
-
-def _sum(tallies: Iterable[Tally]) -> Totals:
-    verdicts: Counter[Verdict] = Counter()
-    for tally in tallies:
-        verdicts.update(tally.verdicts)
-    return Totals(cases=verdicts.total(), verdicts={v: verdicts[v] for v in Verdict if verdicts[v]})

@@ -14,7 +14,7 @@ def covers(bug: Key, symptom: Symptom, traits: Set[Trait]) -> bool:
 
 
 def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool:
-    """It has to be the same or milder, but for the parts that the bug's cause leaves to chance."""
+    """Whether a bug with the symptom `own` can also give `seen`: the same one, or a milder."""
     verdicts = own.verdict, seen.verdict
     if verdicts == (Verdict.IMPRECISE, Verdict.IMPRECISE) and OVERFLOW_ON_THE_WAY in trigger:
         return True  # in whichever output it reaches, and whichever configuration
@@ -27,13 +27,11 @@ def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool
     if own.optimizer and set(verdicts) == {Verdict.REJECTED} and any(map(names_a_cause, trigger)):
         return True  # one unchecked condition gives each fused operator an error of its own
     is_milder = verdicts == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
-    return (is_milder or own.verdict is seen.verdict) and (own.where, own.error) == (
-        seen.where,
-        seen.error,
-    )
+    is_alike = (own.where, own.error) == (seen.where, seen.error)
+    return is_alike and (is_milder or own.verdict is seen.verdict)
 
 
 def shares_an_optimizer(one: Symptom, other: Symptom) -> bool:
-    """By the first that each names. One that has not been blamed on any may be any's."""
+    """Compares the first that each names. A symptom that names none matches any."""
     names = [symptom.optimizer.partition("+")[0] for symptom in (one, other)]
     return not all(names) or names[0] == names[1]

@@ -1,3 +1,1 @@
-"""Whether a runtime got a case wrong, and how. Private to opdiff."""
-
-__all__: list[str] = []
+"""Whether a runtime got a case wrong, and how."""

@@ -1,22 +1,13 @@
 """Holds one output against its expectation."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from opdiff.core.dtypes import STRING, is_complex, is_float, is_integer
-from opdiff.core.expectation import (
-    IMPRECISE_MULTIPLE,
-    Expectation,
-    OneOf,
-    Satisfies,
-    Unspecified,
-    Within,
-    example_of,
-)
+from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core.values import Array, Value, widened
-from opdiff.core.verdict import Verdict
+from opdiff.core.verdict import IMPRECISE_MULTIPLE, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +17,23 @@ class Comparison:
     bound: Array | None = None
     differs: Array | None = None
     note: str = ""
+
+    def first_error(self, got: Array) -> str:
+        """Where the elements first differ, and by how much."""
+        differs, bound, expected = (
+            np.asarray(a) for a in (self.differs, self.bound, self.expected)
+        )
+        at, count = np.unravel_index(differs.argmax(), differs.shape), int(differs.sum())
+        place = f"[{','.join(map(str, at))}]"
+        text = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
+        if is_float(expected.dtype) or is_complex(expected.dtype):
+            with np.errstate(all="ignore"):
+                error = abs(widened(expected)[at] - widened(got)[at])
+            allowed = "none" if bound[at] < 1e-320 else f"{bound[at]:.2g}"
+            text += f": error {error:.2g}, where rounding allows {allowed}"
+        if self.verdict is Verdict.IMPRECISE:
+            text += "; extra rounding or an overflow on the way would account for it"
+        return text
 
 
 _AGREE = Comparison(Verdict.AGREE)
@@ -46,10 +54,10 @@ def compare_outputs(
 
 
 def compare(
-    expectation: Expectation, got: Value, by_slot: Mapping[int, Value] | None = None
+    expectation: Expectation, got: Value, run: dict[int, Value] | None = None
 ) -> Comparison:
     match expectation:
-        case np.ndarray():
+        case np.ndarray():  # the commonest
             return _compare_exactly(expectation, got)
         case Unspecified(reason):
             return Comparison(Verdict.UNSPECIFIED, note=reason)
@@ -61,7 +69,7 @@ def compare(
             if mismatch := _compare_frame(example, got):
                 return mismatch
             with np.errstate(all="ignore"):
-                if holds(by_slot or {0: got}, **facts):
+                if holds(run or {0: got}, **facts):
                     return _AGREE
             return Comparison(Verdict.WRONG_VALUE, example, note=f"not true: {description}")
         case _:

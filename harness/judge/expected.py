@@ -6,22 +6,14 @@ from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
 
-import numpy as np
-
 from opdiff.backends.error_text import error_gist
 from opdiff.core.case import GRAPH, Case
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import (
-    Expectation,
-    OneOf,
-    PrecisionProfile,
-    Within,
-    allows_refusal,
-    example_of,
-    unspecified_elements,
-)
+from opdiff.core.expectation import allows_refusal, example_of, is_all_open, may_overflow
 from opdiff.core.nodes import nested, working_nodes
 from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Traits
+from opdiff.core.values import tensors_in
 from opdiff.operators import OpId, Step
 from opdiff.oracles.evaluate import StandIn, Trace
 from opdiff.oracles.graph_traits import graph_traits
@@ -36,10 +28,10 @@ _EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 
 
 class Expected:
-    """Its first bounds are cheap, and may be too narrow to fail a result. `widened` has the rest.
+    """`outputs` has cheap bounds, which can pass a result. Only those of `widened` can fail one.
 
-    Those of a graph are those of each output's last node alone. With `quick`, those of a generated
-    node leave out the other forms and readings of its formula.
+    A graph's cheap bounds allow for each output's last node alone. With `quick`, a generated node's
+    leave out the other forms and readings of its formula.
     """
 
     def __init__(
@@ -47,7 +39,6 @@ class Expected:
         case: Case,
         profile: PrecisionProfile,
         stand_in: StandIn | None = None,
-        *,
         quick: bool = False,
     ) -> None:
         self.case, self.profile = case, profile
@@ -92,7 +83,7 @@ class Expected:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """Of the operator under test or of the graph's nodes, in all runs."""
+        """The oracle's calls in all runs: for the operator under test, or each node of a graph."""
         steps = (step for trace in self.traces for step in trace.steps)
         return [s for s in steps if (s.op != "Constant" if self.is_graph else s.op == self.op)]
 
@@ -111,18 +102,14 @@ class Expected:
             return graph_traits(self.case, self.steps)
         steps = [s if s.inside else replace(s, graph=self.case.model.graph) for s in self.steps]
         found = {trait for step in steps for trait in node_traits(self.case, step)}
-        overflows = any(_may_overflow(result) for step in steps for result in step.outputs)
+        overflows = any(may_overflow(result) for step in steps for result in step.outputs)
         return frozenset(found | {OVERFLOW_ON_THE_WAY} if overflows else found)
 
     @property
     def size(self) -> tuple[int, int]:
         """The elements in the largest operand or output, and in all of them."""
-        values = [
-            *(v for step in self.steps for v in step.inputs),
-            *map(example_of, self.outputs[0]),
-        ]
-        values += [item for value in values if isinstance(value, list) for item in value]
-        sizes = [value.size for value in values if isinstance(value, np.ndarray)]
+        operands = [value for step in self.steps for value in step.inputs]
+        sizes = [t.size for t in tensors_in([*operands, *map(example_of, self.outputs[0])])]
         return max(sizes, default=0), sum(sizes)
 
     @property
@@ -130,10 +117,10 @@ class Expected:
         if not self.is_graph:
             return any(allows_refusal(output) for run in self.outputs for output in run)
         results = [result for step in self.steps for result in step.outputs]
-        return any(map(allows_refusal, results)) or any(map(_is_all_open, results))
+        return any(map(allows_refusal, results)) or any(map(is_all_open, results))
 
     def gist(self, error: str) -> str:
-        """A graph's is also without the names of values, and those that are made from them."""
+        """The error without what is particular to the case, a graph's names included."""
         nodes = nested(self.case.model.graph.node if self.is_graph else ())
         # A single letter would be met all over the message.
         names = {n for node in nodes for n in (*node.input, *node.output) if len(n) > 1}
@@ -156,16 +143,3 @@ def _subject(case: Case, traces: Sequence[Trace]) -> str:
     nodes = working_nodes(case.model) or case.model.graph.node[:1]
     is_run = len(nodes) == 1 and any(step.op == OpId.of(nodes[0]) for step in traces[0].steps)
     return OpId.of(nodes[0]) if is_run else GRAPH
-
-
-def _may_overflow(result: Expectation) -> bool:
-    first = result.accepted[0] if isinstance(result, OneOf) else result
-    if not isinstance(first, Within) or first.loose is None or first.in_range:
-        return False
-    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
-
-
-def _is_all_open(result: Expectation) -> bool:
-    """As after quantizing with a scale of 0, which a fused kernel may well refuse."""
-    free = unspecified_elements(result)
-    return free is not None and bool(free.all())

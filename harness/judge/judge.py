@@ -38,29 +38,25 @@ class Judgement:
     def reconsidered(self, effort: int) -> "Judgement":
         """The same replies, held against bounds that this much effort has gone into."""
         is_open = self.comparison and self.expected.is_graph
-        return judge(self.expected, *self.replies, effort) if is_open else self
+        return judge(self.expected, *self.replies, effort=effort) if is_open else self
 
     def overruled(self, verdict: Verdict, reason: str = "") -> "Judgement":
         return Judgement(self.expected, Symptom(verdict), [verdict] * len(self.verdicts), reason)
 
 
 def judge(
-    expected: Expected, plain: Reply | None, optimized: Reply | None = None, effort: int = USUAL
+    expected: Expected, plain: Reply | None, optimized: Reply | None = None, *, effort: int = USUAL
 ) -> Judgement:
-    """The optimized reply counts if it is worse. Given alone, it is of a model that runs plain."""
+    """The worse of the two replies. With no `plain` one, the model is known to run unoptimized."""
     judgement = None
     if plain:
         # With no oracle, a model may be invalid or slow by rights. But it may not end the process.
-        is_excused = plain.status in ("error", "timeout") or plain.is_over_memory
-        is_excused = is_excused and bool(expected.no_oracle)
-        judgement = _judge_widely(
-            expected, Reply("unsupported", expected.no_oracle) if is_excused else plain, effort
-        )
-    if (
-        optimized
-        and optimized is not plain
-        and not (judgement and judgement.verdict.fails(strict=False))
-    ):
+        is_refused = plain.status in ("error", "timeout") or plain.is_over_memory
+        is_excused = is_refused and bool(expected.no_oracle)
+        reply = Reply("unsupported", expected.no_oracle) if is_excused else plain
+        judgement = _judge_widely(expected, reply, effort)
+    has_failed = judgement and judgement.verdict.fails(strict=False)
+    if optimized and optimized is not plain and not has_failed:
         is_refused = optimized.status == "unsupported"  # it has just run, so this is no limit
         reply = Reply("error", optimized.detail or optimized.cause) if is_refused else optimized
         second = _judge_widely(expected, reply, effort)
@@ -125,6 +121,5 @@ def _judge_run(expected: Expected, run: int, got: list[Value]) -> Judgement:
     if worst.verdict is not Verdict.AGREE:
         has_place = worst.verdict.is_finding and not expected.is_graph
         symptom = Symptom(worst.verdict, f"output {expected.slots[output]}" * has_place)
-    return Judgement(
-        expected, symptom, [worst.verdict], worst.note, run, output, got[output], worst
-    )
+    verdicts = [worst.verdict]
+    return Judgement(expected, symptom, verdicts, worst.note, run, output, got[output], worst)

@@ -14,7 +14,7 @@ from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Expectation, example_of
 from opdiff.core.net import INPUT, RANKS_ONLY, Leaf, Net
 from opdiff.core.nodes import nested, reads
-from opdiff.core.values import Value
+from opdiff.core.values import Value, tensors_in
 from opdiff.core.verdict import Verdict
 from opdiff.judge.compare import compare_outputs
 from opdiff.judge.expected import Expected
@@ -35,8 +35,8 @@ class WrongNode(NamedTuple):
 def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode], bool]:
     """With optimizations off and every value exposed, judges each node on what it was fed.
 
-    Gives those that also fail alone, worst first, and whether each node kept within its bound on
-    the way to the very result that was judged.
+    Returns the nodes that also fail alone, worst first. The flag is true if every node kept within
+    its bound and the output is the one that was judged, so that rounding explains the output.
     """
     expected, case = judgement.expected, judgement.expected.case
     model = _exposed(case.model, expected.traces[0])
@@ -50,9 +50,7 @@ def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode]
     if ran and not suspects:
         return [], same(reply.outputs[judgement.run][judgement.output], judgement.got)
     # Nothing is exposed inside a subgraph, or of a graph that does not run.
-    hidden = [
-        (step.node, values) for step, values in _fed_steps(expected) if step.inside or not ran
-    ]
+    hidden = [(step.node, fed) for step, fed in _fed_steps(expected) if step.inside or not ran]
     net, found = Net.of(case), dict[tuple[str, ...], WrongNode]()
     for node, values in (*hidden, *suspects):
         is_told = any(tuple(inner.output) in found for inner in nested([node]))
@@ -66,15 +64,12 @@ def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode]
 
 def lone_failure(failure: Judgement, runner: Runner) -> WrongNode | None:
     """A node that by itself, optimized or not, fails just as a graph does."""
-    net = Net.of(failure.expected.case)
+    net, error = Net.of(failure.expected.case), failure.symptom.error
     for step, values in _fed_steps(failure.expected):
         if sum(node.op_type not in ("Identity", "Constant") for node in nested([step.node])) > 2:
             continue  # the pattern may be in its body
         alone = _judged_alone(_cut_out(net, step.node, values), runner)
-        if alone and (alone.verdict, alone.symptom.error) == (
-            failure.verdict,
-            failure.symptom.error,
-        ):
+        if alone and alone.verdict is failure.verdict and alone.symptom.error == error:
             return WrongNode(step.node, alone)
     return None
 
@@ -103,9 +98,7 @@ def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
 
 def _wrong_nodes(model: ModelProto, trace: Trace, seen: Values) -> Iterator[NodeProto]:
     evaluator = Evaluator(model, trace.profile, trace.stand_in)
-    as_traced = {
-        name for name, value in seen.items() if same(value, example_of(trace.values[name]))
-    }
+    as_traced = {name for name, got in seen.items() if same(got, example_of(trace.values[name]))}
     for node in model.graph.node:
         values: Mapping[str, Expectation] = trace.values
         if not as_traced.issuperset(reads(node)):
@@ -127,16 +120,15 @@ def node_verdict(node: NodeProto, expected: Mapping[str, Expectation], seen: Val
 
 
 def same(one: Value, other: Value) -> bool:
-    """Down to the bits."""
+    """Whether two values are equal down to the bits."""
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(same, one, other))
     if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
         return one is other
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
-    return (
-        one.tolist() == other.tolist() if one.dtype == object else one.tobytes() == other.tobytes()
-    )
+    is_text = one.dtype == object
+    return one.tolist() == other.tolist() if is_text else one.tobytes() == other.tobytes()
 
 
 def _cut_out(net: Net, node: NodeProto, values: Values) -> Net:
@@ -167,8 +159,6 @@ def _judged_alone(net: Net, runner: Runner, only: Optimization | None = None) ->
         return None
     # A body around one operator is held to be exact, which one in a narrow type need not be.
     narrow = dict(runner.profile.computes_in)
-    inner = (
-        example_of(v) for step in expected.traces[0].steps if step.inside for v in step.outputs
-    )
-    is_narrow = any(isinstance(v, np.ndarray) and dtype_name(v.dtype) in narrow for v in inner)
+    inner = (v for step in expected.traces[0].steps if step.inside for v in step.outputs)
+    is_narrow = any(dtype_name(t.dtype) in narrow for t in tensors_in(map(example_of, inner)))
     return None if is_narrow or expected.is_graph else runner.judge(expected, only)

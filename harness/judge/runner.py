@@ -12,6 +12,8 @@ from opdiff.judge.expected import USUAL, Expected
 from opdiff.judge.judge import Judgement, judge
 from opdiff.judge.stand_in import stand_in
 
+Clock = Callable[[], bool]  # says whether time is up
+Only = Optimization | None  # the one configuration to run in, or None for all
 # No sound runtime, however plain, takes long over this many elements.
 ALWAYS_QUICK = 256
 _CONVINCING_SECONDS = 1.5  # the shortest wait that shows a hang
@@ -42,21 +44,16 @@ class Runner:
         return Expected(case, self.profile, self.stand_in)
 
     def judge(
-        self,
-        expected: Expected,
-        only: Optimization | None = None,
-        *,
-        wait: float = 0,
-        effort: int = USUAL,
+        self, expected: Expected, only: Only = None, wait: float = 0, effort: int = USUAL
     ) -> Judgement:
         """In every configuration, or `only` in one. The usual wait is the default."""
         replies = self.run(expected.case, (only,) if only else self.configurations, wait)
         if only and only != OFF:
-            return judge(expected, None, replies[0], effort)
-        return judge(expected, replies[0], replies[1] if len(replies) > 1 else None, effort)
+            return judge(expected, None, *replies, effort=effort)
+        return judge(expected, *replies, effort=effort)
 
     def judge_many(self, cases: Sequence[Expected], effort: int = USUAL) -> list[Judgement]:
-        """At least the first of them, and as many more as run before a crash or a hang."""
+        """Judges the cases up to the first that crashes or hangs, that one included."""
         if len(cases) == 1 or self.worker.is_fresh:
             return [self.judge(cases[0], effort=effort)]
         started, sent = time.monotonic(), cases[: self._most_sent]
@@ -71,17 +68,12 @@ class Runner:
 
     def judge_batch(self, cases: Sequence[Expected], wait: float, effort: int) -> list[Judgement]:
         replies = self.worker.run_many([(each.case, self.configurations) for each in cases], wait)
-        pairs = zip(cases, replies, strict=False)
-        return [
-            judge(each, own[0], own[1] if len(own) > 1 else None, effort) for each, own in pairs
-        ]
+        return [judge(each, *own, effort=effort) for each, own in zip(cases, replies, strict=False)]
 
-    def run(
-        self, case: Case, configurations: Sequence[Optimization], wait: float = 0
-    ) -> list[Reply]:
-        """With no oracle asked."""
+    def run(self, case: Case, ways: Sequence[Optimization], wait: float = 0) -> list[Reply]:
+        """Only runs the case, and learns the backend's pace from it."""
         was_fresh, started = self.worker.is_fresh, time.monotonic()
-        (replies,) = self.worker.run_many([(case, configurations)], self.with_start(wait))
+        (replies,) = self.worker.run_many([(case, ways)], self.with_start(wait))
         self.last_seconds = seconds = time.monotonic() - started
         if was_fresh and not self.worker.is_fresh:  # it has neither crashed nor hung
             self._first_run = min(seconds, self._first_run or seconds)
@@ -100,9 +92,8 @@ class Runner:
     @property
     def _start_seconds(self) -> float:
         """A process's first run may import or compile."""
-        return self.worker.is_fresh * (
-            2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
-        )
+        seconds = 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
+        return seconds if self.worker.is_fresh else 0
 
     @property
     def batch_size(self) -> int:
@@ -121,9 +112,8 @@ class Runner:
 
     def longest_wait(self) -> float:
         """As long as the run allows. Raises Stopped if that is too short to show a hang."""
-        if (seconds := self.seconds_left()) < min(
-            self.timeout, max(_CONVINCING_SECONDS, 20 * self._slowest)
-        ):
+        convincing = max(_CONVINCING_SECONDS, 20 * self._slowest)
+        if (seconds := self.seconds_left()) < min(self.timeout, convincing):
             raise Stopped
         return max(seconds - self._start_seconds, self.brief_wait)
 

@@ -20,16 +20,15 @@ _NUDGES = 2
 
 
 def stand_in(worker: Worker, timeout: float, model: ModelProto) -> list[Expectation]:
-    """One for each output of the model's one node."""
+    """An expectation for each output of the model's one node."""
     slots, runs = list(model.graph.node[0].output), list[list[Value]]()
     for seed in range(1 + _NUDGES):
         reply = worker.run(Case(_nudged(model, seed) if seed else model, ((),)), OFF, timeout)
         if reply.status != "ran" or len(reply.outputs[0]) != len(model.graph.output):
             return [_OPEN] * len(slots)
         runs.append(reply.outputs[0])
-    results = {
-        i.name: _around(*values) for i, *values in zip(model.graph.output, *runs, strict=True)
-    }
+    outputs = zip(model.graph.output, *runs, strict=True)
+    results = {info.name: _around(*values) for info, *values in outputs}
     return [results.get(name, _OPEN) for name in slots]
 
 
@@ -57,9 +56,7 @@ def _around(value: Value, *others: Value) -> Expectation:
         moved = np.max([np.nan_to_num(np.abs(other - first), posinf=0) for other in rest], axis=0)
     if is_integer(value.dtype):  # a quantized result may round to the next code
         return Within(value, np.maximum(moved, value.itemsize == 1))
-    last_place = float(float_info(value.dtype).eps) * np.abs(
-        np.nan_to_num(first, posinf=0, neginf=0)
-    )
+    last_place = float(float_info(value.dtype).eps) * np.where(np.isfinite(first), abs(first), 0)
     return Within(value, _widest_in_row(2 * moved + last_place))
 
 

@@ -2,17 +2,15 @@
 
 import operator
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 
 import numpy as np
 from onnx import ModelProto, checker
 
-from opdiff.backends.client import Reply, Worker
+from opdiff.backends.client import Batch, Reply, Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
-from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Expectation, example_of
@@ -32,9 +30,7 @@ def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker
 
 
 class _TransformWorker(Worker):
-    def run_many(
-        self, cases: Sequence[tuple[Case, Sequence[Optimization]]], timeout: float
-    ) -> list[list[Reply]]:
+    def run_many(self, cases: Batch, timeout: float) -> list[list[Reply]]:
         answered = zip(cases, super().run_many(cases, timeout), strict=False)
         return [
             [replace(self._evaluated(case, reply), past=reply.past) for reply in own]
@@ -53,7 +49,7 @@ class _TransformWorker(Worker):
             return Reply("error", f"it makes an invalid model: {_NODE_NAMES.sub('', str(error))}")
 
     def _outputs(self, case: Case, made: Case) -> Reply:
-        """Where both models allow one result, it is that one: neither has to round as the other."""
+        """Replies with the old model's result if the new one allows it: they may round apart."""
         before, after = (Expected(each, self.facts.profile) for each in (case, made))
         _check_declared(case.model, made.model)
         rights = [list(map(example_of, run)) for run in before.outputs]
@@ -80,13 +76,12 @@ def _fed_alike(case: Case, model: ModelProto) -> Case:
     wanted = [info.name for info in fed_inputs(model.graph)]
     if new := [name for name in wanted if name not in names]:
         raise InvalidCase(f"it has a new input {new[0]!r}")
-    return Case(
-        model, tuple(tuple(run[names.index(name)] for name in wanted) for run in case.inputs)
-    )
+    slots = list(map(names.index, wanted))
+    return Case(model, tuple(tuple(run[slot] for slot in slots) for run in case.inputs))
 
 
 def _check_declared(original: ModelProto, model: ModelProto) -> None:
-    """Not by shape inference, which is at times the one that is wrong."""
+    """What ONNX's checker passed must still pass. Its shape inference has bugs, so is left out."""
     try:
         checker.check_model(original)
     except checker.ValidationError:

@@ -40,25 +40,23 @@ class Operator:
     same: Sequence[tuple[Pattern, Fact]] = ()
 
     def covers(self, version: int) -> bool:
-        """Whether its oracle does."""
+        """Whether its oracle knows this version."""
         is_old = not self.id.domain and opsets_by_version(self.id)[version][-1] < self.first_opset
         return version <= self.newest and not is_old
 
     @cached_property
     def versions(self) -> dict[int, tuple[int, ...]]:
-        """Those to generate, each with the opsets of the default domain that it goes with."""
-        every = range(_BESIDE_OTHER_DOMAINS, NEWEST_OPSET + 1)
+        """The versions to generate, each with the default domain's opsets that it goes with."""
+        beside = range(_BESIDE_OTHER_DOMAINS, NEWEST_OPSET + 1) if self.id.domain else None
         return {
-            version: tuple(
-                o for o in (every if self.id.domain else opsets) if o >= self.first_opset
-            )
+            version: tuple(opset for opset in beside or opsets if opset >= self.first_opset)
             for version, opsets in opsets_by_version(self.id).items()
             # ONNX's checker refuses a deprecated one.
             if self.covers(version) and not schema_of(self.id, version).deprecated
         }
 
     def version_at(self, opset: int) -> int:
-        """The newest that is generated beside an opset of the default domain; 0 if none is."""
+        """The newest version generated beside this opset of the default domain; 0 if none is."""
         return max((v for v, opsets in self.versions.items() if opset in opsets), default=0)
 
     def dtypes(self, version: int) -> tuple[DType, ...]:
@@ -141,7 +139,7 @@ def operator_of(op: str) -> Operator:
 
 
 def operator_names() -> list[OpId]:
-    """Of those that have cases."""
+    """The operators that have a generator."""
     return sorted(operator.id for operator in operators().values() if operator.generate)
 
 

@@ -43,12 +43,12 @@ class Schema:
     defaults: dict[str, Any]
     required: frozenset[str] = frozenset()  # attributes
     deprecated: bool = False
-    # At which it has a function body, for a runtime with no kernel.
+    # The opsets at which it has a function body, for a runtime with no kernel.
     body_opsets: frozenset[int] = frozenset()
 
     @cached_property
     def data(self) -> Parameter:
-        """Whose type is "the operator's dtype": the first input, or else output, with several."""
+        """What gives a node its dtype: the first input, or else output, that may have several."""
         return min((*self.inputs, *self.outputs), key=lambda formal: len(formal.dtypes) < 2)
 
     @cached_property
@@ -140,21 +140,17 @@ def _schema(op: OpId, version: int) -> Schema:
 
     inputs, outputs = tuple(map(parameter, schema.inputs)), tuple(map(parameter, schema.outputs))
     attributes = schema.attributes
+    defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
+    bodies = *schema.function_opset_versions, *schema.context_dependent_function_opset_versions
     return Schema(
         version,
         inputs,
         outputs,
         {name: int(attribute.type) for name, attribute in attributes.items()},
-        {
-            name: attribute_value(attribute.default_value)
-            for name, attribute in attributes.items()
-            if attribute.default_value.type
-        },
+        {name: attribute_value(default) for name, default in defaults.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         schema.deprecated,
-        frozenset(
-            {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
-        ),
+        frozenset(bodies),
     )
 
 

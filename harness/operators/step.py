@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto
 
-from opdiff.core.dtypes import dtype_name
+from opdiff.core.dtypes import PrecisionProfile, dtype_name
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import Expectation, PrecisionProfile, example_of
+from opdiff.core.expectation import Expectation, example_of
 from opdiff.operators.op_id import OpId
 from opdiff.operators.schemas import Schema
 

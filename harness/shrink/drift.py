@@ -16,10 +16,13 @@ _STEERING = {DTYPES[name] for name in ("int32", "int64", "bool")}  # indices, le
 
 @dataclass(frozen=True)
 class Limits:
-    """Those that the findings so far set."""
+    """Simpler cases that must not be taken, since an earlier finding would explain them."""
 
     avoids: Callable[[Judgement, Expected], bool] = lambda best, simpler: False  # without a run
     rejects: Callable[[Judgement], bool] = lambda simpler: False
+
+
+NO_LIMITS = Limits()
 
 
 def has_drifted(old: Judgement, new: Judgement, is_cut: bool) -> bool:
@@ -27,17 +30,13 @@ def has_drifted(old: Judgement, new: Judgement, is_cut: bool) -> bool:
         return True
     # What lay after the fault may have turned a wrong shape into an error, or the like.
     is_laid_bare = is_cut and may_derail(new) and old.verdict not in (Verdict.CRASH, Verdict.HANG)
-    own = (
-        new.symptom
-        if new.expected.op == old.expected.op
-        else replace(new.symptom, where=old.symptom.where)
-    )
+    is_same_op = new.expected.op == old.expected.op
+    own = new.symptom if is_same_op else replace(new.symptom, where=old.symptom.where)
     if not (is_laid_bare or shows_as(own, old.symptom)):  # an imprecise result may turn out wrong
         return True
     if new.expected.is_graph:  # with more that is unusual, it may be another bug of one optimizer
-        return not old.expected.is_graph or not all(
-            map(comes_of_editing, new.expected.traits - old.expected.traits)
-        )
+        gained = new.expected.traits - old.expected.traits
+        return not (old.expected.is_graph and all(map(comes_of_editing, gained)))
     return _is_vague(new) > _is_vague(old)
 
 

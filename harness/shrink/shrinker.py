@@ -12,16 +12,17 @@ from opdiff.core.nodes import nested
 from opdiff.core.verdict import Verdict
 from opdiff.judge.expected import GLANCE, THOROUGH, USUAL, Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Runner
+from opdiff.judge.runner import Clock, Runner
 from opdiff.oracles.trace import traced
 from opdiff.oracles.validity import is_valid
-from opdiff.shrink.drift import Limits, has_drifted
+from opdiff.shrink.drift import NO_LIMITS, Limits, has_drifted
 from opdiff.strategies.simpler.choices import CHOICE_STAGES, SMALL_ENOUGH, complexity
 from opdiff.strategies.simpler.nodes import CUTS, NODE_EDITS, REWIRING, tidied
 from opdiff.strategies.simpler.shapes import SHAPE_EDITS
 from opdiff.strategies.simpler.values import SETTING_EDITS, VALUE_EDITS
 
 Move = Callable[..., Iterator[Any]]
+Test = Callable[[Judgement], bool]
 _EDIT_STAGES = (NODE_EDITS, (*SHAPE_EDITS, *SETTING_EDITS), VALUE_EDITS)
 _MOST_TRIES = 2000
 _MOST_HANGS = 24  # each of these costs a wait
@@ -35,17 +36,13 @@ class _Step(NamedTuple):
 class Shrinker:
     """Moves are tried in haste: in one configuration, and with a glance at a graph's bounds.
 
-    Each round of them is then checked in full. After one that was wrong, haste is given up.
+    Each round of them is then checked in full. If that fails, it is done again without haste.
     """
 
     def __init__(
-        self,
-        failure: Judgement,
-        runner: Runner,
-        out_of_time: Callable[[], bool],
-        limits: Limits | None = None,
+        self, failure: Judgement, runner: Runner, out_of_time: Clock, limits: Limits = NO_LIMITS
     ) -> None:
-        self._runner, self._out_of_time, self._limits = runner, out_of_time, limits or Limits()
+        self._runner, self._out_of_time, self._limits = runner, out_of_time, limits
         self._steps = [_Step(failure, None)]  # each is smaller than the last
         self._hasty, self._hangs = True, 0
         self._seen: set[int] = set()
@@ -59,10 +56,10 @@ class Shrinker:
 
     @property
     def failures(self) -> list[Judgement]:
-        """All on the way, smallest first."""
+        """Each failure on the way, smallest first."""
         return [step.failure for step in reversed(self._steps)]
 
-    def shrink(self, is_enough: Callable[[Judgement], bool] = lambda _: False) -> Judgement | None:
+    def shrink(self, is_enough: Test = lambda _: False) -> Judgement | None:
         """The smallest case that fails under the widest bounds; None if not even the first does."""
         if not self.best.expected.case.origin:
             return self.best if self._run(_EDIT_STAGES, is_enough) else self._finished()
@@ -77,10 +74,8 @@ class Shrinker:
         self._round(VALUE_EDITS)
         return self._finished()
 
-    def _run(
-        self, stages: Sequence[Sequence[Move]], is_enough: Callable[[Judgement], bool]
-    ) -> bool:
-        """Whether it stopped early."""
+    def _run(self, stages: Sequence[Sequence[Move]], is_enough: Test) -> bool:
+        """Repeats the stages until none helps. Returns whether `is_enough` stopped it sooner."""
         count = 0
         while count < (count := len(self._steps)):
             for moves in stages:
@@ -103,17 +98,13 @@ class Shrinker:
             if self._stuck.get(move) is not (before := self.best):
                 by_choices = any(move in stage for stage in CHOICE_STAGES)
                 for simpler in self._chosen(move) if by_choices else self._edited(move):
-                    if (
-                        len(self._seen) > _MOST_TRIES
-                        or self._hangs > _MOST_HANGS
-                        or self._out_of_time()
-                    ):
+                    is_spent = len(self._seen) > _MOST_TRIES or self._hangs > _MOST_HANGS
+                    if is_spent or self._out_of_time():
                         break
                     self._try(simpler, move)
                 self._stuck[move] = before
-        is_unchecked = (
-            self._hasty and len(self._steps) > count and self.best.verdict is not Verdict.HANG
-        )
+        is_hasty = self._hasty and self.best.verdict is not Verdict.HANG
+        is_unchecked = is_hasty and len(self._steps) > count
         if is_unchecked and self._runner.judge(self.best.expected).symptom != self.best.symptom:
             del self._steps[count:]
             self._hasty, self._seen, self._stuck, self._sound = False, set(), {}, set()

@@ -22,24 +22,3 @@ from opdiff.traits.helpers import (
     steps_above_one,
 )
 from opdiff.traits.values import value_traits
-
-__all__ = [
-    "Fact",
-    "Facts",
-    "Pairs",
-    "Pattern",
-    "Trait",
-    "about",
-    "broadcast_traits",
-    "compared",
-    "contents",
-    "count_traits",
-    "having",
-    "holding",
-    "more",
-    "rank_traits",
-    "several",
-    "steps_above_one",
-    "that",
-    "value_traits",
-]

@@ -12,7 +12,7 @@ from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import dtype_name, dtype_of
 from opdiff.core.expectation import example_of
 from opdiff.core.trait import READ_AGAIN, THREADED, Trait
-from opdiff.core.values import Array
+from opdiff.core.values import tensors_in
 from opdiff.operators.patterns import Fact, as_trait, matches
 from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import NEWEST_OPSET, Parameter, Schema, opsets_by_version, schema_of
@@ -30,11 +30,10 @@ _INDEX_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 
 
 def node_traits(case: Case, step: Step) -> Iterator[Trait]:
-    """The generic ones, less those that the operator's own say better, and those."""
+    """The operator's own traits, and the generic ones that they do not replace."""
     operator = operator_of(step.op)
-    yield from (
-        t for t in map(as_trait, _generic_traits(case, step)) if not _is_replaced(step.op, t)
-    )
+    generic = map(as_trait, _generic_traits(case, step))
+    yield from (trait for trait in generic if not _is_replaced(step.op, trait))
     if operator.read_traits:
         with np.errstate(all="ignore"):
             own = list(operator.read_traits(step, *step.inputs, **step.attributes))
@@ -100,13 +99,13 @@ def _list_traits(name: str, values: list[Any]) -> Iterator[Fact]:
 
 
 def _operand_traits(step: Step) -> Iterator[Fact]:
-    tensors = [(slot, t) for slot, value in enumerate(step.inputs) for t in _tensors_in(value)]
+    tensors = [(slot, t) for slot, value in enumerate(step.inputs) for t in tensors_in([value])]
     for slot, value in enumerate(step.inputs):
         if isinstance(value, list):
             yield from count_traits(f"{formal_input(step, slot).name} length", len(value))
     candidates = [t for slot, t in tensors if step.schema.input(slot) is step.schema.data]
     if step.schema.data in step.schema.outputs:
-        candidates = _tensors_in(example_of(step.outputs[0]))
+        candidates = tensors_in([example_of(step.outputs[0])])
     candidates += [tensor for _, tensor in tensors]
     if not candidates:
         return
@@ -130,10 +129,6 @@ def _operand_traits(step: Step) -> Iterator[Fact]:
             least, most = int(tensor.min()), int(tensor.max())
             yield from [Trait(formal.name, "negative")] if least < 0 else []
             yield from [Trait(formal.name, "extreme")] if max(-least, most) >= _EXTREME else []
-
-
-def _tensors_in(value: object) -> list[Array]:
-    return [t for t in (value if isinstance(value, list) else [value]) if isinstance(t, np.ndarray)]
 
 
 def _wiring_traits(case: Case, step: Step) -> Iterator[Fact]:

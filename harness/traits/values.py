@@ -5,15 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import (
-    STRING,
-    DType,
-    float_info,
-    integer_range,
-    is_complex,
-    is_float,
-    is_integer,
-)
+from opdiff.core.dtypes import DType, float_info, integer_range, is_complex, is_float, is_integer
 from opdiff.core.trait import Trait
 from opdiff.core.values import Array, widened
 
@@ -23,7 +15,7 @@ _REMEMBERED = 32
 def value_traits(name: str, tensor: Array) -> list[Trait]:
     if not tensor.size:
         return []
-    tiny = tensor.size <= _REMEMBERED and tensor.dtype != STRING
+    tiny = tensor.size <= _REMEMBERED and tensor.dtype != object
     contents = _tiny_contents(tensor.dtype, tensor.tobytes()) if tiny else _contents(tensor)
     return [Trait(name, "has" if isinstance(what, str) else "reaches", what) for what in contents]
 
@@ -36,7 +28,7 @@ def _tiny_contents(dtype: DType, data: bytes) -> list[str | int]:
 
 def _contents(tensor: Array) -> list[str | int]:
     """A number is a magnitude that it reaches."""
-    if tensor.dtype == STRING:
+    if tensor.dtype == object:
         facts: dict[str | int, Any] = {
             "an empty string": any(not text for text in tensor.flat),
             "a long string": any(len(text) > 15 for text in tensor.flat),

@@ -1,15 +1,13 @@
 """Which releases of onnxruntime have a bug. Bugs come back, so every minor release is tried."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import groupby, pairwise
 
 from packaging.version import Version
 
-from opdiff.backends.client import Worker
 from opdiff.backends.releases import newest_below
-from opdiff.backends.spec import ONNXRUNTIME, BackendSpec
 from opdiff.core.case import NO_HISTORY, Case, History
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.same_bug import shows_as
@@ -39,7 +37,7 @@ class Reproducer:
 
 @dataclass
 class Timeline:
-    """Of one bug, which has it wherever any of its reproducers shows it."""
+    """One bug's outcome in each release. A release has it if any reproducer shows it."""
 
     name: str
     reproducers: list[Reproducer]
@@ -47,9 +45,7 @@ class Timeline:
 
     def spans(self) -> list[tuple[Version, Version, Version | None]]:
         """Each run of releases that have it: its first, its last, and the one after."""
-        judged = sorted(
-            r for r, outcome in self.outcomes.items() if outcome is not Outcome.UNJUDGED
-        )
+        judged = sorted(r for r in self.outcomes if self.outcomes[r] is not Outcome.UNJUDGED)
         runs = [list(run) for _, run in groupby(judged, lambda r: self.outcomes[r] is Outcome.HAS)]
         return [
             (run[0], run[-1], later[0] if later else None)
@@ -62,19 +58,14 @@ class Timeline:
 
 
 def bisect(
-    timelines: Sequence[Timeline],
-    releases: Sequence[Version],
-    spec: BackendSpec,
-    timeout: float,
-    progress: Callable[[Version], None],
+    timelines: Sequence[Timeline], releases: Sequence[Version], start: Callable[[Version], Runner]
 ) -> None:
     """With no `releases`: the last of each minor release, and then the patches before a change."""
     cases: dict[int, Expected] = {}
 
     def attempt(release: Version, chosen: Sequence[Timeline]) -> None:
-        progress(release)
-        with Worker(replace(spec, name=f"{ONNXRUNTIME}=={release}")) as worker:
-            runner = Runner(worker, timeout)
+        runner = start(release)
+        with runner.worker:
             for timeline in chosen:
                 outcomes = (_outcome(r, cases, runner) for r in timeline.reproducers)
                 timeline.outcomes[release] = _most_telling(outcomes)
@@ -99,22 +90,17 @@ def _minor_releases() -> Iterator[Version]:
         limit = Version(f"{release.major}.{release.minor}")
 
 
-def _patches_before(last: Version) -> Iterator[Version]:
-    release: Version | None = last
-    while release and release.micro:
-        release = newest_below(release)
-        if not release or release.release[:2] != last.release[:2]:
-            return
-        yield release
+def _patches_before(release: Version) -> Iterator[Version]:
+    first = Version(f"{release.major}.{release.minor}")
+    while release > first and (older := newest_below(release)) and older >= first:
+        yield (release := older)
 
 
 def _most_telling(outcomes: Iterator[Outcome]) -> Outcome:
-    seen = set()
-    for outcome in outcomes:
-        if outcome is Outcome.HAS:
-            return outcome
-        seen.add(outcome)
-    return min(seen, key=list(Outcome).index)
+    best = Outcome.UNJUDGED
+    while best is not Outcome.HAS and (outcome := next(outcomes, None)):
+        best = min(best, outcome, key=list(Outcome).index)
+    return best
 
 
 def _outcome(reproducer: Reproducer, cases: dict[int, Expected], runner: Runner) -> Outcome:

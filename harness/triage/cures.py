@@ -33,19 +33,15 @@ class Cures:
         return [*self.known.of(op), *(k for k in keys if k.op == op and k.status != "flaky")]
 
     def matching(self, failure: Judgement, keys: Iterable[Key]) -> list[Key]:
-        """The most specific first."""
-        symptom, expected = failure.symptom, failure.expected
-        found = [
-            k for k in self.steady_keys(expected.op, keys) if covers(k, symptom, expected.traits)
-        ]
-        return sorted(
-            found,
-            key=lambda k: (
-                k.symptom.verdict is not symptom.verdict,
-                k.symptom.error != symptom.error,
-                -len(k.trigger),
-            ),
-        )
+        """The findings that may explain a failure, the most specific first."""
+        seen, traits = failure.symptom, failure.expected.traits
+
+        def distance(key: Key) -> tuple[bool, bool, int]:
+            own = key.symptom
+            return own.verdict is not seen.verdict, own.error != seen.error, -len(key.trigger)
+
+        steady = self.steady_keys(failure.expected.op, keys)
+        return sorted((key for key in steady if covers(key, seen, traits)), key=distance)
 
     def may_hang(self, op: str, keys: Iterable[Key]) -> list[Key]:
         return [key for key in self.steady_keys(op, keys) if key.symptom.verdict is Verdict.HANG]
@@ -59,11 +55,9 @@ class Cures:
         """A finding explains a failure only if taking its cause away changes the symptom."""
         found, undone = list[Key](), set[Key]()
         while candidates := self.matching(failure, keys):
-            # They are turned off one on top of another, since a graph may well have two bugs.
-            passes = list(
-                {k.symptom.optimizer: k for k in candidates[::-1] if k.symptom.optimizer}.values()
-            )
-            passes.sort(key=candidates.index)
+            # Optimizers are turned off one on top of another, since a graph may well have two bugs.
+            firsts = {key.symptom.optimizer: key for key in candidates[::-1]}
+            passes = sorted((key for name, key in firsts.items() if name), key=candidates.index)
             for count, key in enumerate(passes, 1):
                 if self._is_cured_without(passes[:count], failure):
                     return Match([*found, key])
@@ -72,9 +66,7 @@ class Cures:
             key = next((key for key in candidates if key not in undone), candidates[0])
             # Undoing the widest of nested triggers undoes them all, and changes the least.
             widest = min((k for k in candidates if _narrows(key, k)), key=lambda k: len(k.trigger))
-            neighbour = (
-                None if key in undone else self._undoer.undo(failure.expected, widest.trigger)
-            )
+            neighbour = key not in undone and self._undoer.undo(failure.expected, widest.trigger)
             left = neighbour and self.judge(neighbour, keys)
             if not left or not left.verdict.is_judged:
                 return Match([*found, key], is_tested=False)
@@ -92,9 +84,8 @@ class Cures:
 
         @cache
         def triggers(op: str, symptom: Symptom) -> list[Traits]:
-            alike = (
-                k for k in self.steady_keys(op, keys) if shows_as(k.symptom, symptom, k.trigger)
-            )
+            steady = self.steady_keys(op, keys)
+            alike = (key for key in steady if shows_as(key.symptom, symptom, key.trigger))
             return [key.trigger for key in (*alike, *self.may_hang(op, keys))]
 
         def avoids(best: Judgement, simpler: Expected) -> bool:
@@ -107,9 +98,8 @@ class Cures:
             """Part of one fusion's pattern may be all of another's, with a bug of its own."""
             matched = self.matching(simpler, keys) if simpler.expected.is_graph else []
             passes = {key.symptom.optimizer: key for key in matched if key.symptom.optimizer}
-            return any(
-                not is_the_cure(k) and self._is_cured_without([k], simpler) for k in passes.values()
-            )
+            others = (key for key in passes.values() if not is_the_cure(key))
+            return any(self._is_cured_without([key], simpler) for key in others)
 
         return Limits(avoids, rejects)
 
@@ -120,6 +110,6 @@ class Cures:
 
 
 def _narrows(key: Key, wider: Key) -> bool:
-    """Whether it is the other, or is known and only needs more. An empty trigger has no undoing."""
+    """Whether undoing the trigger of `wider` also undoes that of `key`, for the same symptom."""
     is_nested = bool(wider.trigger) and wider.trigger <= key.trigger
     return key is wider or (is_nested and key.status == "known" and key.symptom == wider.symptom)

@@ -15,9 +15,8 @@ _MOST_NODES = 60
 
 def drawings(failure: Judgement, worker: Worker, timeout: float) -> tuple[list[Box], list[Box]]:
     model, optimized = failure.expected.case.model, failure.symptom.optimized
-    if len(model.graph.node) > _MOST_NODES:
-        return [], []
-    if not (optimized or worker.spec.transform) and not failure.expected.is_graph:
+    is_worth_it = optimized or worker.spec.transform or failure.expected.is_graph
+    if not is_worth_it or len(model.graph.node) > _MOST_NODES:
         return [], []
     after = None
     if worker.shows_rewrites and failure.verdict is not Verdict.HANG:

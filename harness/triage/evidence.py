@@ -8,17 +8,16 @@ from onnx import numpy_helper, printer
 from opdiff.backends.repro import repro_script
 from opdiff.backends.worker.adapter import ALL
 from opdiff.core.case import NO_HISTORY, History, fed_inputs
-from opdiff.core.dtypes import dtype_name, is_complex, is_float
+from opdiff.core.dtypes import dtype_name
 from opdiff.core.errors import one_line
 from opdiff.core.expectation import example_of, unspecified_elements
 from opdiff.core.folder import folder_files
 from opdiff.core.model_text import node_lines
 from opdiff.core.nodes import working_nodes
-from opdiff.core.values import Array, Value, element_texts, type_text, value_text, widened
+from opdiff.core.values import Array, Value, element_texts, tensors_in, type_text, value_text
 from opdiff.core.verdict import Blame, Verdict
 from opdiff.findings.finding import Cells, Evidence, Shown, Status, Variant, in_order
 from opdiff.judge.blame import blame
-from opdiff.judge.compare import Comparison
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
@@ -58,21 +57,11 @@ def make_variant(
         evidence.notes.append(one_line(f"it makes: {lines or 'no nodes'}", limit=2000))
     rights = [list(map(example_of, run)) for run in expected.outputs]
     files = folder_files(expected.case, rights, history)
-    files["repro.py"] = repro_script(
-        expected.case,
-        expected.outputs,
-        expected.slots,
-        failure.symptom,
-        worker,
-        runner.timeout,
-        history,
-    ).encode()
+    reproducer = expected.case, expected.outputs, expected.slots, failure.symptom
+    files["repro.py"] = repro_script(*reproducer, worker, runner.timeout, history).encode()
     names = blamed.optimizers if blamed and expected.is_graph else []
     families = "+".join(dict.fromkeys(worker.optimizers.get(name, name) for name in names))
-    values = (*(value for step in expected.steps for value in step.inputs), *rights[0])
-    tensors = (
-        t for v in values for t in (v if isinstance(v, list) else [v]) if isinstance(t, np.ndarray)
-    )
+    tensors = tensors_in([*(value for step in expected.steps for value in step.inputs), *rights[0]])
     return Variant(
         op=expected.op,
         ops=_operators(expected) if expected.is_graph else [],
@@ -91,12 +80,9 @@ def make_variant(
 
 
 def _operators(expected: Expected) -> list[str]:
-    """Of a graph. A node with no oracle has no step."""
-    nodes = (
-        working_nodes(expected.case.model)
-        if expected.no_oracle
-        else [s.node for s in expected.steps]
-    )
+    """The operators of a graph. Its steps lack those with no oracle."""
+    stepped = [step.node for step in expected.steps]
+    nodes = working_nodes(expected.case.model) if expected.no_oracle else stepped
     return list(dict.fromkeys(map(OpId.of, nodes)))
 
 
@@ -136,14 +122,11 @@ def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidenc
     if comparison:
         results.append(_shown("got" + which, failure.got))
         if comparison.differs is not None:
-            assert isinstance(expected, np.ndarray)
-            assert isinstance(failure.got, np.ndarray)
-            cells = cells_of(expected, failure.got, comparison.differs)
-            notes += _error_against_bound(comparison, expected, failure.got)
-    steps, is_graph = failure.expected.steps, failure.expected.is_graph
-    operators = (
-        _operators(failure.expected) if is_graph else [f"{steps[0].op}-{steps[0].schema.version}"]
-    )
+            got = np.asarray(failure.got)
+            cells = cells_of(np.asarray(expected), got, comparison.differs)
+            notes.append(comparison.first_error(got))
+    versioned = [f"{step.op}-{step.schema.version}" for step in failure.expected.steps[:1]]
+    operators = _operators(failure.expected) if failure.expected.is_graph else versioned
     return Evidence(
         operator=", ".join(operators),
         setting=", ".join(setting),
@@ -176,20 +159,3 @@ def cells_of(expected: Array, got: Array, differs: Array) -> Cells:
         total_differing=int(flat.sum()),
         heat=[float(f"{stretch.mean():.2g}") for stretch in stretches],
     )
-
-
-def _error_against_bound(comparison: Comparison, expected: Array, got: Array) -> list[str]:
-    assert comparison.differs is not None
-    assert comparison.bound is not None
-    at = np.unravel_index(comparison.differs.argmax(), expected.shape)
-    count = int(comparison.differs.sum())
-    place = f"[{','.join(map(str, at))}]"
-    note = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
-    if is_float(expected.dtype) or is_complex(expected.dtype):
-        with np.errstate(all="ignore"):
-            error, bound = abs(widened(expected)[at] - widened(got)[at]), comparison.bound[at]
-        allowed = "none" if bound < 1e-320 else f"{bound:.2g}"
-        note += f": error {error:.2g}, where rounding allows {allowed}"
-    if comparison.verdict is Verdict.IMPRECISE:
-        note += "; extra rounding or an overflow on the way would account for it"
-    return [note]

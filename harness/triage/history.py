@@ -2,18 +2,17 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from statistics import mean
 
 from opdiff.backends.client import Stopped
-from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import Case, History
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key
 from opdiff.judge.expected import USUAL, Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Runner
+from opdiff.judge.runner import Clock, Only, Runner
 
 _STEADY_RUNS = 3
 _SEARCH_SECONDS = 10
@@ -27,29 +26,18 @@ class After(Runner):
     """Judges each case in a fresh process, after a history and until it fails as badly as this."""
 
     def __init__(
-        self,
-        runner: Runner,
-        history: History,
-        verdict: Verdict = Verdict.REJECTED,
-        out_of_time: Callable[[], bool] = lambda: False,
+        self, runner: Runner, history: History, verdict: Verdict = Verdict.REJECTED
     ) -> None:
-        vars(self).update(vars(runner))  # it goes on at the pace that they have learnt
-        self._history, self._verdict, self._out_of_time = history, verdict, out_of_time
-        self.tries_taken = 0
+        vars(self).update(vars(runner))  # it goes on at the pace that the runner has learnt
+        self._history, self._verdict, self.tries_taken = history, verdict, 0
+        self.gives_up: Clock = lambda: False
 
     def judge(
-        self,
-        expected: Expected,
-        only: Optimization | None = None,
-        *,
-        wait: float = 0,
-        effort: int = USUAL,
+        self, expected: Expected, only: Only = None, wait: float = 0, effort: int = USUAL
     ) -> Judgement:
         self.worker.refresh()
-        wait, before = (
-            self.with_start(wait),
-            [(c, self.configurations) for c in self._history.before],
-        )
+        wait = self.with_start(wait)
+        before = [(case, self.configurations) for case in self._history.before]
         while before:  # a batch ends at a crash
             before = before[len(self.worker.run_many(before, wait)) :]
         seen, self.tries_taken = list[Judgement](), 0
@@ -60,24 +48,23 @@ class After(Runner):
                 if judgement.verdict.rank <= self._verdict.rank:
                     return judgement
                 seen = [min([*seen, judgement], key=lambda each: each.verdict.rank)]
-            if self._out_of_time():
+            if self.gives_up():
                 break
         return seen[0]
 
 
 def flaky_like(failure: Judgement, keys: Iterable[Key]) -> Key | None:
-    """All but its verdict and its trigger is chance."""
+    """The flaky finding with this verdict and trigger. The rest of a symptom is chance."""
     alike = (k for k in keys if k.status == "flaky" and k.symptom.verdict is failure.verdict)
     return next((key for key in alike if key.trigger <= failure.expected.traits), None)
 
 
 def is_steady(failure: Judgement, runner: Runner) -> bool:
     """Whether a fresh process shows it at once, and goes on failing."""
+    expected = failure.expected
     for dirty_heap in (True, False):  # a dirtied heap brings out unwritten memory, or hides it
         runner.worker.refresh(dirty_heap=dirty_heap)
-        runs = (
-            runner.judge(failure.expected, wait=runner.timeout).verdict for _ in range(_STEADY_RUNS)
-        )
+        runs = (runner.judge(expected, wait=runner.timeout).verdict for _ in range(_STEADY_RUNS))
         if next(runs) is failure.verdict and all(verdict.is_finding for verdict in runs):
             return True
     return False
@@ -94,7 +81,9 @@ class HistorySearch:
         return time.monotonic() > self._deadline or self._runner.out_of_time()
 
     def after(self, history: History) -> After:
-        return After(self._runner, history, self._failure.verdict, self.is_spent)
+        runner = After(self._runner, history, self._failure.verdict)
+        runner.gives_up = self.is_spent
+        return runner
 
     def shortest(self, with_earlier: bool = True) -> History | None:
         """The case by itself, many times, if that will do; or else the fewest earlier cases."""
@@ -112,7 +101,7 @@ class HistorySearch:
         return History(tuple(earlier), _MOST_TRIES)
 
     def _tries_to_fail(self, history: History) -> int:
-        """0 if it does not."""
+        """How many runs after this history it takes to fail; 0 if it does not."""
         if self.is_spent():
             return 0
         runner = self.after(history)

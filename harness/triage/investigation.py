@@ -14,7 +14,6 @@ from opdiff.findings.same_bug import shows_as
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import lone_failure
 from opdiff.judge.runner import ALWAYS_QUICK, Runner
-from opdiff.shrink.drift import Limits
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.strategies.simpler.alike import most_alike
 from opdiff.triage.cures import Cures
@@ -33,16 +32,13 @@ class Investigation:
         self._failure, self._outcome, self._runner = failure, outcome, runner
         self._limits = cures.limits(failure, outcome.so_far)
         self._deadline = time.monotonic() + (SHRINKING_SECONDS if outcome.is_users else math.inf)
-        self.nodes: list[NodeProto] = []  # those that were left once it was explained after all
+        self.nodes: list[NodeProto] = []  # those left of it, if shrinking showed an old bug
 
     def run(self, is_explained: Callable[[Judgement], bool]) -> Judgement | None:
         """Returns another judgement of the case, if what seemed a hang was none."""
         failure, outcome, runner = self._failure, self._outcome, self._runner
-        if (
-            outcome.stored
-            and outcome.stored.op == failure.expected.op
-            and outcome.is_about(failure)
-        ):
+        is_stored = outcome.stored and outcome.stored.op == failure.expected.op
+        if is_stored and outcome.is_about(failure):
             outcome.add(make_variant(failure, runner, Trigger.of(outcome.stored)))
             return None
         if failure.verdict is Verdict.HANG and not self._has_waited:
@@ -58,11 +54,10 @@ class Investigation:
         self.nodes = list(shrinker.named.nodes if shrinker.named else ())
         # Under the widest bounds it may be a milder failure. And memory that a kernel leaves
         # unwritten shows only beside certain nodes.
-        if is_explained(shrunk) or (
-            shrunk.expected.is_graph
-            and (alone := lone_failure(shrunk, runner))
-            and is_explained(alone.failure)
-        ):
+        if is_explained(shrunk):
+            return None
+        alone = lone_failure(shrunk, runner) if shrunk.expected.is_graph else None
+        if alone and is_explained(alone.failure):
             return None
         try:
             return self._report(*self._with_trigger(shrunk, shrinker))
@@ -84,9 +79,8 @@ class Investigation:
         """Only a generated case can show which of a node's traits matter."""
         if generated := next((f for f in shrinker.failures if f.expected.case.origin), None):
             trigger = self._trigger(generated)
-            return next(
-                f for f in shrinker.failures if trigger.traits <= f.expected.traits
-            ), trigger
+            smallest = next(f for f in shrinker.failures if trigger.traits <= f.expected.traits)
+            return smallest, trigger
         if alike := self._generated_alike(shrunk):
             shrinker = Shrinker(alike, self._runner, self._out_of_time, self._limits)
             small, trigger = self._with_trigger(shrinker.shrink() or alike, shrinker)
@@ -137,9 +131,8 @@ class Investigation:
         if shrunk.expected.case is suspect.expected.case:
             return settled
         # If a smaller case is slow but ends, a large one's long wait is no sign of a bug.
-        is_slow = (
-            suspect.expected.size[1] > ALWAYS_QUICK and runner.last_seconds > runner.brief_wait / 2
-        )
+        is_large = suspect.expected.size[1] > ALWAYS_QUICK
+        is_slow = is_large and runner.last_seconds > runner.brief_wait / 2
         if not (is_slow and runner.is_hurried):
             settled = runner.judge(suspect.expected, wait=runner.longest_wait())
             if not (is_slow and settled.verdict is Verdict.HANG):
@@ -147,7 +140,7 @@ class Investigation:
         return suspect.overruled(Verdict.UNSUPPORTED, TOO_SLOW)
 
     def _report_flaky(self) -> bool:
-        """For a failure that is not steady. Only a hang, which was never sure, may be let go."""
+        """Returns whether it is a finding. Only a hang that does not come back is let go."""
         failure, outcome, runner = self._failure, self._outcome, self._runner
         if key := flaky_like(failure, outcome.so_far):
             outcome.keys.append(key)
@@ -166,11 +159,10 @@ class Investigation:
             failure = shrinker.shrink() or failure
             # A trigger decides what may be accepted, so there is none unless it is sure.
             if failure.expected.case.origin or failure.expected.is_graph:
-                trigger = find_trigger(failure, search.after(history), search.is_spent, Limits())
+                trigger = find_trigger(failure, search.after(history), search.is_spent)
             trigger = Trigger() if search.is_spent() else Trigger(trigger.traits)
-        variant = make_variant(
-            failure, runner, trigger, "flaky", history=history or search.best_guess()
-        )
+        told = history or search.best_guess()
+        variant = make_variant(failure, runner, trigger, "flaky", history=told)
         if not history:
             variant.evidence.notes.append("it was seen once, and nothing tried has repeated it")
         outcome.add(variant)

@@ -1,7 +1,7 @@
 """Finds known findings, and replays them to learn which still hold."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import resources
@@ -66,11 +66,9 @@ class KnownState:
 
     @classmethod
     def joined(cls, states: Iterable[Self]) -> Self:
-        whole = cls()
-        for state in states:
-            whole.live += state.live
-            whole.fixed += state.fixed
-        return whole
+        parts = list(states)
+        live = [variant for part in parts for variant in part.live]
+        return cls(live, [fixed for part in parts for fixed in part.fixed])
 
 
 class LiveKnown:
@@ -128,13 +126,8 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
         trigger = Trigger(frozenset(stored.trigger))
         variant = make_variant(judgement, runner, trigger, "known", blamed=blamed)
         variant.op, variant.order = finding.op, order
-        variant.known = Known(
-            name=path.stem,
-            why=finding.why,
-            link=finding.link,
-            releases=finding.releases,
-            own=finding.is_own,
-        )
+        reviewed = finding.model_dump(include={"why", "link", "releases"})
+        variant.known = Known(name=path.stem, own=finding.is_own, **reviewed)
         state.live.append(variant)
     verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
     for path, finding in findings.items():
@@ -148,15 +141,14 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
 
 
 def _blame(stored: KnownVariant, failure: Judgement, runner: Runner, alike: list[Blame]) -> Blame:
-    """`alike` gathers those of the variants with this symptom, of which one often holds again."""
+    """`alike` has the blames of earlier variants with this symptom, which are tried first."""
     for earlier in reversed(alike):
         left = runner.judge(failure.expected, Optimization("all", tuple(earlier.optimizers)))
         if not left.verdict.is_finding:
             return earlier
     # An optimizer's name may differ from release to release, so it is only a hint.
-    found = blame(
-        failure, runner, runner.worker.optimizers_of(stored.optimizer) if stored.optimizer else ()
-    )
+    hint = runner.worker.optimizers_of(stored.optimizer) if stored.optimizer else ()
+    found = blame(failure, runner, hint)
     alike += [found] if found.optimizers else []
     return found
 
@@ -167,25 +159,14 @@ def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
 
 def _replay(entries: list[tuple[Path, KnownVariant]], runner: Runner) -> list[Judgement]:
     """In batches first. One that does not show its symptom there is given a run of its own."""
-    cases = [_expected(stored, path, runner) for path, stored in entries]
-    lasting = [
-        expected
-        for expected, (_, stored) in zip(cases, entries, strict=True)
-        if stored.verdict not in (Verdict.CRASH, Verdict.HANG)
-    ]
-    batched = dict(zip(lasting, _in_batches(lasting, runner), strict=True))
-    return [
-        first if (first := batched.get(q)) and _shows(stored, first) else _alone(stored, q, runner)
-        for q, (_, stored) in zip(cases, entries, strict=True)
-    ]
-
-
-def _in_batches(cases: list[Expected], runner: Runner) -> Iterator[Judgement]:
-    done = 0
-    while done < len(cases):
-        judgements = runner.judge_many(cases[done : done + runner.batch_size])
-        done += len(judgements)
-        yield from judgements
+    cases = {_expected(stored, path, runner): stored for path, stored in entries}
+    waiting = [c for c in cases if cases[c].verdict not in (Verdict.CRASH, Verdict.HANG)]
+    shown: dict[Expected, Judgement] = {}
+    while waiting:
+        for judgement in runner.judge_many(waiting[: runner.batch_size]):
+            if _shows(cases[case := waiting.pop(0)], judgement):
+                shown[case] = judgement
+    return [shown.get(case) or _alone(stored, case, runner) for case, stored in cases.items()]
 
 
 def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
@@ -204,9 +185,8 @@ def _alone(stored: KnownVariant, expected: Expected, runner: Runner) -> Judgemen
         return After(runner, History(tries=stored.tries), stored.verdict).judge(expected)
     is_brief = stored.verdict is Verdict.HANG or stored.intermittent
     judge = partial(runner.judge, wait=0 if is_brief else runner.timeout)
-    tries, hangs = (
-        (TRIES_IF_INTERMITTENT, _HANGS_IF_INTERMITTENT) if stored.intermittent else (1, 1)
-    )
+    tries = TRIES_IF_INTERMITTENT if stored.intermittent else 1
+    hangs = min(tries, _HANGS_IF_INTERMITTENT)
     judgement = judge(expected)
     for _ in range(tries):
         hangs -= judgement.verdict is Verdict.HANG

@@ -25,16 +25,15 @@ class Outcome:
     @property
     def has_failed(self) -> bool:
         """Whether it has given a new finding that fails any run."""
-        return any(
-            k.status != "known" and k.symptom.verdict.fails(strict=False) for k in self.found
-        )
+        new = (key for key in self.found if key.status != "known")
+        return any(key.symptom.verdict.fails(strict=False) for key in new)
 
     def add(self, variant: Variant) -> None:
         self.found[variant.key] = variant
         self.keys.append(variant.key)
 
     def is_about(self, judgement: Judgement) -> bool:
-        """As against a neighbour of its case, or a part of it."""
+        """Whether it is of this very case, and not of a neighbour or a part."""
         return judgement.expected.case is self.judgement.expected.case
 
     def revise(self, judgement: Judgement) -> Judgement:
@@ -43,10 +42,10 @@ class Outcome:
         return judgement
 
     def show(self, part: Judgement) -> None:
-        """A user's graph is told by its node at fault, or else by the worst that is left of it."""
+        """Reports a user's graph by a node at fault, if that is plainer or worse."""
         whole = self.judgement
-        is_plainer = not self.keys and (
-            not whole.symptom.optimized or part.verdict is whole.verdict
-        )
-        if self.is_users and (is_plainer or part.verdict.rank < whole.verdict.rank):
+        is_alike = part.verdict is whole.verdict or not whole.symptom.optimized
+        if self.is_users and (
+            (is_alike and not self.keys) or part.verdict.rank < whole.verdict.rank
+        ):
             self.judgement = replace(part, verdicts=whole.verdicts)

@@ -30,8 +30,10 @@ from opdiff.triage.known import LiveKnown
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.trigger import Trigger
 
-_LOOKS = 2  # at each unusual trait beside each finding
+Left = Judgement | None  # what is left of a failure to explain
+_LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4
+_NOT_VALID = "ONNX's checker refuses the graph"
 
 
 class Unsettled(Stopped):
@@ -49,11 +51,7 @@ class Triage:
     def judge_many(self, cases: Sequence[Expected], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
         hangs = self.cures.may_hang(cases[0].op, keys)
-        safe = (
-            list(takewhile(lambda e: not any(k.trigger <= e.traits for k in hangs), cases))
-            if hangs
-            else cases
-        )
+        safe = list(takewhile(lambda case: not any(k.trigger <= case.traits for k in hangs), cases))
         return self.runner.judge_many(safe, GLANCE) if safe else [self.cures.judge(cases[0], keys)]
 
     def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:
@@ -85,9 +83,8 @@ class Triage:
             match = self.cures.match(failure, keys)
             self._credit_to(match, outcome)
             if match.left:
-                outcome.add(
-                    make_variant(failure, runner, Trigger.of(stored), "flaky", history=history)
-                )
+                trigger = Trigger.of(stored)
+                outcome.add(make_variant(failure, runner, trigger, "flaky", history=history))
         else:
             self._explain(failure, outcome)
         return outcome
@@ -112,8 +109,7 @@ class Triage:
         while failure and not outcome.has_failed:
             failure = self._take_out_a_cause(failure, outcome)
 
-    def _take_out_a_cause(self, failure: Judgement, outcome: Outcome) -> Judgement | None:
-        """Returns what is left to explain."""
+    def _take_out_a_cause(self, failure: Judgement, outcome: Outcome) -> Left:
         verdict, is_graph = failure.verdict, failure.expected.is_graph
         is_plain = verdict.is_finding and not failure.symptom.optimized
         if is_graph and (is_plain or (outcome.is_users and verdict is not Verdict.UNSUPPORTED)):
@@ -134,14 +130,10 @@ class Triage:
             return self._without_nodes([alone], failure, outcome)
         return self._investigate(failure, outcome, doubted)
 
-    def _investigate(
-        self, failure: Judgement, outcome: Outcome, doubted: Key | None
-    ) -> Judgement | None:
+    def _investigate(self, failure: Judgement, outcome: Outcome, doubted: Key | None) -> Left:
         whole = outcome.judgement.expected
         if whole.is_graph and not (outcome.is_users or is_valid(whole.case.model)):
-            outcome.revise(
-                outcome.judgement.overruled(Verdict.UNSPECIFIED, "ONNX's checker refuses the graph")
-            )
+            outcome.revise(outcome.judgement.overruled(Verdict.UNSPECIFIED, _NOT_VALID))
             return None
         if not (failure := outcome.revise(failure.reconsidered(CAREFUL))).verdict.is_finding:
             return None
@@ -158,20 +150,16 @@ class Triage:
         if not matches:
             return left
         self._credit_to(matches[0], outcome)
-        is_cured = matches[0].keys[-1].symptom.optimizer  # which `Cures.limits` has seen to
+        is_cured = matches[0].keys[-1].symptom.optimizer  # `Cures.limits` tried that on the whole
         return None if is_cured else self._rest(failure, investigation.nodes, outcome)
 
-    def _without_nodes(
-        self, wrong: list[WrongNode], whole: Judgement, outcome: Outcome
-    ) -> Judgement | None:
+    def _without_nodes(self, wrong: list[WrongNode], whole: Judgement, outcome: Outcome) -> Left:
         for _, failure in wrong:
             outcome.show(failure)
             self._explain(failure, outcome)
         return self._rest(whole, (node for node, _ in wrong), outcome)
 
-    def _rest(
-        self, whole: Judgement, nodes: Iterable[NodeProto], outcome: Outcome
-    ) -> Judgement | None:
+    def _rest(self, whole: Judgement, nodes: Iterable[NodeProto], outcome: Outcome) -> Left:
         """The cure for a bug in some nodes of a graph is to feed it their right results."""
         expected, names = whole.expected, {name for node in nodes for name in node.output if name}
         if outcome.has_failed or not expected.is_graph:

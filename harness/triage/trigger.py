@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from opdiff.core.case import Case, Origin
 from opdiff.core.choice import Role
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.net import INPUT, OVERRIDABLE, Net
 from opdiff.core.nodes import nested
 from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
@@ -18,10 +18,10 @@ from opdiff.findings.finding import Variant
 from opdiff.findings.same_bug import shows_as
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Runner
+from opdiff.judge.runner import Clock, Runner
 from opdiff.operators import OpId
 from opdiff.oracles.trace import traced
-from opdiff.shrink.drift import Limits
+from opdiff.shrink.drift import NO_LIMITS, Limits
 from opdiff.strategies.scope import Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
@@ -32,6 +32,7 @@ _BY_PRODUCTS = {Trait("pads asymmetric")}
 _BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
 # Values and wiring only ever add traits, and with an empty axis anything passes.
 _BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|duplicates)|.*\.empty|opset)$).*")
+_RELIABLE = ("version", "rank", "dtype")
 _SCAFFOLDING = {"If", "Loop", "Identity"}  # any subgraph would do
 
 
@@ -46,7 +47,7 @@ class Trigger(NamedTuple):
 
 
 def ordinary_traits(expected: Expected, unfiltered: bool = False) -> Traits:
-    """Those of the simplest case of its operator and version. A graph has none."""
+    """The traits of the simplest case of its operator and version. A graph has none."""
     if expected.is_graph:
         return frozenset()
     origin = None if unfiltered else expected.case.origin
@@ -62,7 +63,7 @@ def _simplest_traits(scope: Scope, version: int) -> Traits:
 
 
 def find_trigger(
-    failure: Judgement, runner: Runner, out_of_time: Callable[[], bool], limits: Limits
+    failure: Judgement, runner: Runner, out_of_time: Clock, limits: Limits = NO_LIMITS
 ) -> Trigger:
     """What the case has beyond the operator's simplest one, and which of the rest it needs too.
 
@@ -104,31 +105,20 @@ def find_trigger(
 
     found = {t for t in passed_without - failed_without if t.relation != "absent"} | defaults
     # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
-    reliable = {
-        t
-        for t in found
-        if t.subject in ("version", "rank", "dtype") or t.relation in ("absent", "no")
-    }
+    reliable = {t for t in found if t.subject in _RELIABLE or t.relation in ("absent", "no")}
     conditions = strongest(op, reliable if needs or reliable else found)
-    exact = filter(_is_exact_rank, conditions)
+    exact = (t for t in conditions if t.subject.endswith("rank") and t.relation == "=")
     shown = strongest(op, [*(needs - failed_without), *exact])
-    return Trigger(
-        shown | conditions, conditions, tuple(sorted(versions - {origin.values["version"]}))
-    )
+    others = tuple(sorted(versions - {origin.values["version"]}))
+    return Trigger(shown | conditions, conditions, others)
 
 
 def _is_proven(trait: Trait, by_choices: bool) -> bool:
-    """Any case has some version and rank, and lacks many attributes. Edits keep its opset too."""
+    """Whether shrinking would have removed it. It cannot remove a version or an absence."""
     if trait.subject.endswith("rank"):
         return trait.relation == ">=" or (by_choices and trait.relation == "<")
-    return trait.relation != "absent" and trait.subject not in (
-        "version",
-        "" if by_choices else "opset",
-    )
-
-
-def _is_exact_rank(trait: Trait) -> bool:
-    return trait.subject.endswith("rank") and trait.relation == "="
+    is_kept = trait.subject == "version" or (trait.subject == "opset" and not by_choices)
+    return trait.relation != "absent" and not is_kept
 
 
 def _neighbours(origin: Origin, names: re.Pattern[str]) -> Iterator[tuple[str, Case]]:
@@ -149,11 +139,8 @@ def _pattern(failure: Judgement, runner: Runner) -> Traits:
     # That an operand is no constant goes without saying if the pattern makes it or shares it.
     nodes = list(nested(net.nodes))
     readers = Counter(name for node in nodes for name in node.input)
-    fed = {
-        n
-        for n, leaf in net.leaves.items()
-        if leaf.source in (INPUT, OVERRIDABLE) and readers[n] == 1
-    }
+    inputs = (name for name, leaf in net.leaves.items() if leaf.source in (INPUT, OVERRIDABLE))
+    fed = {name for name in inputs if readers[name] == 1}
     unusual = {OpId.of(node) for node in nodes if not fed.isdisjoint(node.input[1:])}
     needs = {trait for trait in needs if trait.relation != "not constant" or trait.op in unusual}
     mentioned = operators_in(trait for trait in needs if trait.relation != "node")
@@ -164,9 +151,7 @@ def _is_filler(op: str, net: Net, failure: Judgement, runner: Runner) -> bool:
     if failure.symptom.optimized:  # it may matter only for the values that it makes
         return True
     try:
-        other = runner.expect(
-            traced(other_filler(net, op), runner.profile, failure.expected.stand_in)
-        )
+        other = traced(other_filler(net, op), runner.profile, failure.expected.stand_in)
     except (InvalidCase, NoOracle):
         return True
-    return runner.judge(other).verdict.is_finding
+    return runner.judge(runner.expect(other)).verdict.is_finding

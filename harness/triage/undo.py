@@ -27,7 +27,7 @@ _TRIES_OF_AN_EDIT = 48
 
 
 class Undoer:
-    """Traits are read off the model, so what makes each one is learnt by trying, and kept."""
+    """Nothing says which choice or edit removes a trait, so it finds out by trying, and recalls."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -45,9 +45,8 @@ class Undoer:
         for traits in (telling, trigger - removable, removable):
             neighbour = expected
             for trait in in_order(traits):
-                neighbour = (
-                    trait in neighbour.traits and self._edit(neighbour, trait)
-                ) or neighbour
+                if trait in neighbour.traits:
+                    neighbour = self._edit(neighbour, trait) or neighbour
             if not trigger <= neighbour.traits:
                 return neighbour
         return None

@@ -8,17 +8,9 @@ from typing import Any, Self
 import numpy as np
 from onnx import NodeProto, TypeProto
 
-from opdiff.core.dtypes import DType, bit_width, is_float
+from opdiff.core.dtypes import DType, PrecisionProfile, bit_width, is_float
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import (
-    Expectation,
-    OneOf,
-    PrecisionProfile,
-    Satisfies,
-    Unspecified,
-    Within,
-    example_of,
-)
+from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core.net import INITIALIZER, INPUT, Leaf, Net
 from opdiff.core.nodes import nested
 from opdiff.operators import OpId

@@ -10,8 +10,8 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from opdiff.core.case import Case
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.net import Net
 from opdiff.core.nodes import nested, subgraphs
 from opdiff.operators import OpId

@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from opdiff.core.case import GRAPH
-from opdiff.core.dtypes import DTYPES, DType, dtype_name
-from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name
 from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import NEWEST_OPSET
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import DTYPES, DType
-from opdiff.core.expectation import PrecisionProfile
+from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
 from opdiff.strategies.graph.drawn import drawn_call

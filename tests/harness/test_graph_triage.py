@@ -10,8 +10,8 @@ from helpers import expected, floats, graph_case, typed, words
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.session import Session
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.net import INPUT, Net
 from opdiff.core.verdict import Verdict
 from opdiff.findings.grouping import group

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import floats, graph_case, node_case
 
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.judge.compare import compare
 from opdiff.judge.expected import THOROUGH, Expected
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import expected, floats, graph_case, read_json, save_case
 from onnx import AttributeProto
 
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
-from opdiff.core.expectation import PrecisionProfile
 from opdiff.core.net import Leaf, Net
 from opdiff.core.nodes import copied
 from opdiff.operators.registry import operator_names, operator_of

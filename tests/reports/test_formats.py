@@ -62,7 +62,7 @@ def test_a_known_file_of_format_1_is_added_to(opdiff):
     (path := Path("known", f"{folder.name}.toml")).write_text(text)
     assert opdiff("accept", folder, "--why", "It is wrong.", "--known", "known").status == 0
     known = read_known(path)
-    assert (known.format, [len(v.trigger) for v in known.variants]) == (2, [5, 5, 4])
+    assert (known.format, [len(v.trigger) for v in known.variants]) == (2, [5, 5, 4, 4])
 
 
 @pytest.mark.parametrize("name", ["report", "graphs"])

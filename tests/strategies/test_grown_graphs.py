@@ -13,7 +13,8 @@ from onnx import checker
 from opdiff import Case, OpdiffError
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
-from opdiff.core.expectation import PrecisionProfile, example_of
+from opdiff.core.dtypes import PrecisionProfile
+from opdiff.core.expectation import example_of
 from opdiff.core.nodes import nested
 from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites

@@ -16,9 +16,9 @@ import numpy as np
 from onnx import checker, helper, parser
 
 from opdiff import Case
-from opdiff.core.dtypes import onnx_code
+from opdiff.core.dtypes import PrecisionProfile, onnx_code
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import PrecisionProfile, example_of
+from opdiff.core.expectation import example_of
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import folder_files
 from opdiff.findings.format1 import trait_in

@@ -1,7 +1,5 @@
 """Settings of glibc's allocator. With another C library they do nothing."""
 
-from __future__ import annotations
-
 import ctypes
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6

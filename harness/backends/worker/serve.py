@@ -10,7 +10,7 @@ from typing import Any
 from . import heap, machine, wire
 from .adapter import Adapter, Optimization
 from .module_adapter import ModuleBackend
-from .runtime_adapter import Runtime
+from .runtimes import Runtime
 from .transform_adapter import Transform
 from .values import Message, Unsupported, encode
 
@@ -29,12 +29,8 @@ def create(settings: dict[str, Any]) -> Adapter:
 def greeting(adapter: Adapter) -> Message:
     names = ("name", "version", "provider", "levels", "computes_in", "workarounds")
     facts = {name: getattr(adapter, name) for name in names}
-    return {
-        "protocol": wire.PROTOCOL,
-        **facts,
-        "cpu": machine.cpu(),
-        "versions": machine.versions(),
-    }
+    facts.update(cpu=machine.cpu(), versions=machine.versions())
+    return {"protocol": wire.PROTOCOL, **facts}
 
 
 def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: bool) -> None:
@@ -56,20 +52,18 @@ def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: b
                     break
 
 
-def _answer(adapter: Adapter, optimization: Optimization, request: Message) -> Message:
+def _answer(adapter: Adapter, how: Optimization, request: Message) -> Message:
     model, folder = request["model"], request.get("folder")
     try:
         if request["ask"] != "run":
-            return {
-                "status": "told",
-                "answer": getattr(adapter, request["ask"])(model, optimization),
-            }
+            answer = getattr(adapter, request["ask"])(model, how)
+            return {"status": "told", "answer": answer}
         if not folder:
-            return _run(adapter, optimization, model, request)
+            return _run(adapter, how, model, request)
         # A runtime looks for external data beside the model's file.
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx", buffering=0) as file:
             file.write(model)
-            return _run(adapter, optimization, file.name, request)
+            return _run(adapter, how, file.name, request)
     except Unsupported as error:
         return {"status": "unsupported", "cause": str(error)}
     except Exception as error:
@@ -82,12 +76,10 @@ def _answer(adapter: Adapter, optimization: Optimization, request: Message) -> M
         return {"status": "unsupported", "cause": limit, "detail": text}
 
 
-def _run(
-    adapter: Adapter, optimization: Optimization, model: bytes | str, request: Message
-) -> Message:
+def _run(adapter: Adapter, how: Optimization, model: bytes | str, request: Message) -> Message:
     """The session is freed on return, so that a crash in freeing it is laid to this case."""
     names = request["names"]
-    run = adapter.load(model, optimization, request["threads"], names)
+    run = adapter.load(model, how, request["threads"], names)
     held: list[list[Any]] = []
     results: list[list[Message]] = []
     answer: dict[str, Any] = {"status": "ran", "outputs": results}

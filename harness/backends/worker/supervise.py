@@ -49,8 +49,7 @@ def _start(control: wire.Channel, settings: dict[str, Any]) -> None:
     except BaseException as error:
         cause = f"{type(error).__name__}: {error}"
         name = settings["transform"] or settings["backend"]
-        message = f"cannot load backend {name!r} in {sys.executable}: {cause}"
-        control.send({"error": message})
+        control.send({"error": f"cannot load backend {name!r} in {sys.executable}: {cause}"})
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
@@ -94,9 +93,7 @@ def _supervise(control: wire.Channel, adapter: Adapter | None, hello: dict[str, 
             os.waitpid(pid, 0)
 
 
-def _become_clone(
-    adapter: Adapter | None, hello: dict[str, Any], descriptor: int, log: int
-) -> NoReturn:
+def _become_clone(adapter: Adapter | None, hello: Any, descriptor: int, log: int) -> NoReturn:
     try:
         os.setsid()
         os.dup2(log, 1)
@@ -108,9 +105,7 @@ def _become_clone(
         os._exit(0)
 
 
-def _become_child(
-    adapter: Adapter | None, hello: dict[str, Any], descriptor: int, dirty: bool
-) -> NoReturn:
+def _become_child(adapter: Adapter | None, hello: Any, descriptor: int, dirty: bool) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)  # so that whatever the runtime starts ends with it

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from .adapter import Adapter, Checked, Optimization, Run, Unusable
-from .converter_limits import is_refusal
 from .module_adapter import check_keywords, imported, keywords
+from .runtimes.limits import VERSION_CONVERTER
 
 
 class Transform(Adapter):
@@ -16,6 +18,7 @@ class Transform(Adapter):
         if not callable(self._function):
             raise Unusable(f"transform {spec!r} is not a function")
         self._read = onnx.load
+        # Another tool that trips over the converter has itself refused nothing.
         self._is_converter = self._function is onnx.version_converter.convert_version
 
     def check_options(self, model: bytes, how: Optimization) -> Checked:
@@ -38,7 +41,8 @@ class Transform(Adapter):
         return result.SerializeToString()
 
     def limit_behind(self, error: Exception) -> str | None:
-        # Another tool that trips over the converter has itself refused nothing.
-        if self._is_converter and is_refusal(str(error)):
+        # The converter checks what it has made, and that fails only where it has gone wrong.
+        is_refusal = re.search("|".join(VERSION_CONVERTER), str(error))
+        if self._is_converter and is_refusal and "failed validation" not in str(error):
             return "no conversion"
         return super().limit_behind(error)

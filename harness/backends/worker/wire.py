@@ -1,7 +1,5 @@
 """Frames between opdiff and a worker: two lengths, JSON, and the raw bytes that it points into."""
 
-from __future__ import annotations
-
 import json
 import socket
 import struct
@@ -23,9 +21,8 @@ class Channel:
         self.socket, self._buffer = connection, bytearray()
         self._raw = bytearray()  # of the frame in hand
         self._last: tuple[bytearray, Any] = bytearray(), None
-        self._encoder = json.JSONEncoder(
-            default=self._put, separators=(",", ":"), check_circular=False
-        )
+        self._encoder = json.JSONEncoder(default=self._put, separators=(",", ":"))
+        self._encoder.check_circular = False
         self._decoder = json.JSONDecoder(object_hook=self._get)
 
     @property

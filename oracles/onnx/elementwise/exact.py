@@ -6,8 +6,9 @@ import numpy as np
 
 from opdiff.core.dtypes import bit_width
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import IMPRECISE_MULTIPLE, Within
+from opdiff.core.expectation import Within
 from opdiff.core.values import Array
+from opdiff.core.verdict import IMPRECISE_MULTIPLE
 from opdiff.operators import require
 from opdiff.oracles.bounds import exactly, precision_of
 

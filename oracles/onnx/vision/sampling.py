@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import DType, integer_range, is_complex, is_float, is_integer
-from opdiff.core.expectation import PrecisionProfile, Within
+from opdiff.core.dtypes import (
+    DType,
+    PrecisionProfile,
+    integer_range,
+    is_complex,
+    is_float,
+    is_integer,
+)
+from opdiff.core.expectation import Within
 from opdiff.core.values import Array
 from opdiff.oracles.bounds import Approx, Precision, working_precision
 

@@ -105,9 +105,8 @@ class OnnxRuntime(Adapter):
             if not raw_outputs:
                 values = (_to_ort_value(v) if isinstance(v, RawTensor) else v for v in inputs)
                 return list(session.run(None, dict(zip(names, values))))
-            if not all(map(_fits_ort_value, inputs)) or any(
-                not text.startswith("tensor") for text in output_types
-            ):
+            are_tensors = all(text.startswith("tensor") for text in output_types)
+            if not (are_tensors and all(map(_fits_ort_value, inputs))):
                 raise Unsupported("the Python API gives types that NumPy lacks only among numbers")
             feeds = dict(zip(names, map(_to_ort_value, inputs)))
             return [_from_ort_value(value) for value in session.run_with_ort_values(None, feeds)]
@@ -129,7 +128,7 @@ class OnnxRuntime(Adapter):
 
 @cache
 def _limits() -> list[tuple[re.Pattern[str], str]]:
-    return [(re.compile(pattern), limit) for pattern, limit in DECLARED_LIMITS]
+    return [(re.compile(pattern), limit) for pattern, limit in DECLARED_LIMITS.items()]
 
 
 @cache

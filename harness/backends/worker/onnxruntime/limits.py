@@ -5,88 +5,75 @@ Any other error on a valid model is a finding.
 """
 
 # A pattern of the error's text, and the limit that it stands for.
-DECLARED_LIMITS = [
+DECLARED_LIMITS = {
     # Kernels are registered by operator, version and type; there is none for this node.
-    (r"Could not find an implementation for|Failed to find kernel for", "no kernel"),
+    r"Could not find an implementation for|Failed to find kernel for": "no kernel",
     # Each release says which opsets and IR versions it supports.
-    (r"official support for domain \S+ is till opset", "opset too new"),
-    (r"Unsupported model IR version", "IR version too new"),
+    r"official support for domain \S+ is till opset": "opset too new",
+    r"Unsupported model IR version": "IR version too new",
     # ONNX has at times added to an opset after a release of onnxruntime had taken it in.
-    (r"No Op registered for", "newer than its ONNX"),
+    r"No Op registered for": "newer than its ONNX",
     # It promises nothing below opset 7. The float16 casts that it inserts there are not valid,
     # and that error only comes before the one which says that there is no kernel.
-    (r"Mismatched attribute type in 'Inserted\w*Cast\w* : to'", "opset too old"),
+    r"Mismatched attribute type in 'Inserted\w*Cast\w* : to'": "opset too old",
     # Complex numbers are left out of the build.
-    (r"MLDataType for: \S+ is not currently registered or supported", "type not built in"),
-    (r"NOT_IMPLEMENTED :\s*$", "type not built in"),  # all that it says of a complex constant
+    r"MLDataType for: \S+ is not currently registered or supported": "type not built in",
+    r"NOT_IMPLEMENTED :\s*$": "type not built in",  # all that it says of a complex constant
     # We turned the fall-back off, and the provider does not claim the node.
-    (r"fallback to CPU EP has been explicitly disabled", "the provider does not take the node"),
+    r"fallback to CPU EP has been explicitly disabled": "the provider does not take the node",
     # OpenVINO's provider takes an If whole, and only then finds that it lacks what is inside.
-    (r"OpenVINO does not support the following ONNX", "the provider does not take the node"),
+    r"OpenVINO does not support the following ONNX": "the provider does not take the node",
     # pool_attributes.h enforces both before it looks at any data.
-    (r"Pad should be smaller than kernel", "pooling with a pad as long as the kernel"),
-    (r"Only N can be zero", "pooling an input that is empty on another axis than the batch"),
+    r"Pad should be smaller than kernel": "pooling with a pad as long as the kernel",
+    r"Only N can be zero": "pooling an input that is empty on another axis than the batch",
     # batch_norm.h enforces this when the kernel is made.
-    (
-        r"Training mode does not support non-spatial BN|Training mode only supports spatial BN",
-        "training with spatial=0",
-    ),
+    r"Training mode (does not support non-|only supports )spatial BN": "training with spatial=0",
     # scatter_nd.cc has a kernel for each of these whose whole body is this refusal.
-    (
-        r"CPU execution provider: (MLFloat16|BFloat16|bool|string) data type is not supported with",
-        "this reduction on float16, bfloat16, bool or string",
+    r"CPU execution provider: (MLFloat16|BFloat16|bool|string) data type is not supported with": (
+        "this reduction on float16, bfloat16, bool or string"
     ),
     # Attention-25 was added to opset 25 later, so some releases have the opset without it.
-    (r"Unrecognized attribute: (left|right)_window_size for operator Attention", "opset too new"),
+    r"Unrecognized attribute: (left|right)_window_size for operator Attention": "opset too new",
     # Release 1.24 lacks the routine that adds a float16 mask, and says so.
-    (r"Add_Fp16 is not supported", "a float16 mask"),
+    r"Add_Fp16 is not supported": "a float16 mask",
     # It takes a sequence longer than the caches for a request to extend them.
-    (
-        r"Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported",
-        "more tokens than cached positions",
-    ),
+    r"Updating cos_cache and sin_cache in RotaryEmbedding": "more tokens than cached positions",
     # It checks a local function against the schemas that it has, before it refuses opset 29.
-    (
-        r"Invalid output count for op LinearAttention in function \w+: expected 2 to 2",
-        "opset too new",
-    ),
+    r"output count for op LinearAttention in function \w+: expected 2 to 2": "opset too new",
     # Conv, ConvInteger and QLinearConv refuse the two together, whatever the kernel.
-    (r"Dilation not supported for AutoPadType::SAME", "a dilated convolution with SAME padding"),
+    r"Dilation not supported for AutoPadType::SAME": "a dilated convolution with SAME padding",
     # The pools have a loop for each of one, two and three spatial axes.
-    (r"Unsupported (pooling size|kernel dimension)", "pooling over more than three spatial axes"),
+    r"Unsupported (pooling size|kernel dimension)": "pooling over more than three spatial axes",
     # DeformConv's kernel is written for images alone, and checks that first.
-    (r"DeformConv\w* Input X must be 4D", "DeformConv over other than two spatial axes"),
+    r"DeformConv\w* Input X must be 4D": "DeformConv over other than two spatial axes",
     # conv_integer.cc says so of a w_zero_point with more than one element.
-    (r"Non per-tensor quantization is not supported", "ConvInteger with zero points per channel"),
+    r"Non per-tensor quantization is not supported": "ConvInteger with zero points per channel",
     # constant_of_shape_base.h dispatches on a list of types, and refuses the others by name.
-    (r"Unsupported value attribute datatype", "ConstantOfShape of this type"),
+    r"Unsupported value attribute datatype": "ConstantOfShape of this type",
     # tensorprotoutils.cc makes sparse constants dense for numbers only.
-    (r"Unsupported sparse tensor data type", "a sparse Constant of strings"),
+    r"Unsupported sparse tensor data type": "a sparse Constant of strings",
     # slice.cc checks the rank before anything else.
-    (r"Cannot slice scalars", "slicing a scalar"),
+    r"Cannot slice scalars": "slicing a scalar",
     # quantize_linear.cc enforces this when the kernel is made.
-    (r"QuantizeLinear only supports precision", "QuantizeLinear dividing in bfloat16 or float64"),
+    r"QuantizeLinear only supports precision": "QuantizeLinear dividing in bfloat16 or float64",
     # Each kernel enforces this when it is made.
-    (r"Batchwise recurrent operations \(layout == 1\) are not supported", "layout=1"),
+    r"Batchwise recurrent operations \(layout == 1\) are not supported": "layout=1",
     # The kernels are registered for double, and this refusal is all that they do with it.
-    (r"(GRU|LSTM) operator does not support double yet", "GRU and LSTM in float64"),
+    r"(GRU|LSTM) operator does not support double yet": "GRU and LSTM in float64",
     # upsamplebase.h lists the layouts that it has kernels for.
-    (
-        r"'(Linear|Cubic)' mode only support",
-        "interpolating other axes than an image's or a volume's",
-    ),
+    r"'(Linear|Cubic)' mode only support": "interpolating other axes than an image's or a volume's",
     # It also lists the modes that take these two attributes, when the kernel is made.
-    (r"when anti-aliasing is set, Resize only supports mode", "antialias with nearest"),
-    (r"exclude_outside can be set to 1 (only )?when", "exclude_outside with a filter of two cells"),
+    r"when anti-aliasing is set, Resize only supports mode": "antialias with nearest",
+    r"exclude_outside can be set to 1 (only )?when": "exclude_outside with a filter of two cells",
     # grid_sample.cc enforces both.
-    (r"Only support GridSample Cubic mode in 4-D cases", "cubic sampling of a volume"),
-    (r"Only 4-D (or 5-D )?tensor is supported", "sampling other than images and volumes"),
+    r"Only support GridSample Cubic mode in 4-D cases": "cubic sampling of a volume",
+    r"Only 4-D (or 5-D )?tensor is supported": "sampling other than images and volumes",
     # dft.cc checks for this on purpose, though padding gives it a transform of zeros.
-    (r"DFT input signal dimension must be greater than zero", "padding an empty signal"),
+    r"DFT input signal dimension must be greater than zero": "padding an empty signal",
     # mean_variance_normalization.cc says so when it is left with no axis to reduce.
-    (r"No valid axes are specified. This is not handled now", "an empty list of axes"),
+    r"No valid axes are specified. This is not handled now": "an empty list of axes",
     # It takes letter case from the system's locales, and asks for the missing one to be installed.
-    (r"Failed to construct locale with name", "locale not installed"),
+    r"Failed to construct locale with name": "locale not installed",
     # binarizer.cc looks for NaN, and says so.
-    (r"Input data with index: \d+ is NaN", "Binarizer of NaN"),
-]
+    r"Input data with index: \d+ is NaN": "Binarizer of NaN",
+}

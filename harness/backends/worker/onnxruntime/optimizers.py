@@ -1,7 +1,5 @@
 """onnxruntime's optimizers, by the names that `disabled_optimizers` takes."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

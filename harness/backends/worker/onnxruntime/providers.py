@@ -60,9 +60,7 @@ class Provider:
         entries = {key: text for key, text in self.entries.items() if key not in _OURS}
 
         def refusal(entries: dict[str, str], own: dict[str, str]) -> str:
-            trial = copy.copy(
-                self
-            )  # with the fall-back on, so that no missing kernel is in the way
+            trial = copy.copy(self)  # with the fall-back on, so no missing kernel is in the way
             trial.entries, trial.own = entries, own
             return error_of(lambda: trial._start(model))
 
@@ -84,9 +82,8 @@ def _register(library: str) -> list[str]:
         try:
             library = importlib.import_module(library).get_library_path()
         except (ImportError, AttributeError, TypeError):
-            raise Unusable(
-                f"{library}: no such file, and no module with get_library_path()"
-            ) from None
+            problem = "no such file, and no module with get_library_path()"
+            raise Unusable(f"{library}: {problem}") from None
     before = {device.ep_name for device in ort.get_ep_devices()}
     ort.register_execution_provider_library("plugin", os.path.abspath(library))
     names = dict.fromkeys(device.ep_name for device in ort.get_ep_devices())
@@ -100,9 +97,8 @@ def _find(wanted: str, added: list[str]) -> str:
     for provider in available:
         if wanted.lower() in (provider.lower(), provider.lower().removesuffix("executionprovider")):
             return provider
-    raise Unusable(
-        f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {', '.join(available)}"
-    )
+    others = ", ".join(available)
+    raise Unusable(f"onnxruntime {ort.__version__} has no provider {wanted!r}; it has {others}")
 
 
 def _as_field(key: str, text: str) -> Any:
