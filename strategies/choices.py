@@ -43,14 +43,14 @@ class Choices:
     def pick(self, name: str, weights: Mapping[T, int]) -> T:
         options = list(weights)
         if name not in self._given:
-            value = self.draw_option(name, weights)
+            value = self.draw_option(weights, name)
         elif (value := self._given[name]) not in weights:
             value = options[0]
         self.made[name] = _choice((value, options, _OPTION))
         return value
 
     def flag(self, name: str, percent: int) -> bool:
-        value = self._given[name] is True if name in self._given else self.draw_flag(name, percent)
+        value = self._given[name] is True if name in self._given else self.draw_flag(percent, name)
         self.made[name] = _choice((value, (False, True), _OPTION))
         return value
 
@@ -79,7 +79,7 @@ class Choices:
         self.made[name] = _choice((value, range(low, high + 1), role))
         return value
 
-    def bias(self, weights: Mapping[T, int]) -> T:
+    def bias(self, weights: Mapping[T, int], name: str = "") -> T:
         """A draw that only sways the odds of later choices, so it is not itself recorded."""
         first = next(iter(weights))
         if self._source is None or (total := sum(weights.values())) == weights[first]:
@@ -91,16 +91,12 @@ class Choices:
                 return option
         raise AssertionError("the ticket is below the total")
 
-    def sometimes(self, percent: int) -> bool:
+    def sometimes(self, percent: int, name: str = "") -> bool:
         return bool(percent and self._source and self._source(100) >= 100 - percent)
 
     # A named choice that is not given is drawn by one of these three.
 
-    def draw_option(self, name: str, weights: Mapping[T, int]) -> T:
-        return self.bias(weights)
-
-    def draw_flag(self, name: str, percent: int) -> bool:
-        return self.sometimes(percent)
+    draw_option, draw_flag = bias, sometimes
 
     def draw_number(self, name: str, low: int, likely: Sequence[int]) -> int:
         assert self._source

@@ -50,14 +50,14 @@ class DrawnChoices(Choices):
         biases = cache(lambda: random.Random(self._draws.seed()))
         super().__init__({}, lambda limit: biases().randrange(limit))
 
-    def bias(self, weights: Mapping[T, int]) -> T:
+    def bias(self, weights: Mapping[T, int], name: str = "") -> T:
         return super().bias({option: math.isqrt(weight) for option, weight in weights.items()})
 
-    def draw_option(self, name: str, weights: Mapping[T, int]) -> T:
+    def draw_option(self, weights: Mapping[T, int], name: str = "") -> T:
         self._skip_to(name)
         return self._draws.option(weights)
 
-    def draw_flag(self, name: str, percent: int) -> bool:
+    def draw_flag(self, percent: int, name: str = "") -> bool:
         self._skip_to(name)
         return self._draws.ticket(_flag_tickets(percent)) == 1
 
@@ -66,7 +66,7 @@ class DrawnChoices(Choices):
             self._skip_to(name)
             return likely[self._draws.seed() * (len(likely) // len(_SEEDS) | 1) % len(likely)]
         lowest = dict.fromkeys(range(low, min(low + _STEPS, likely[-1])), 0)
-        return self.draw_option(name, dict(sorted((lowest | Counter(likely)).items())))
+        return self.draw_option(dict(sorted((lowest | Counter(likely)).items())), name)
 
     def _skip_to(self, name: str) -> None:
         while name in self._to_come and self._to_come.pop(0) != name:

@@ -29,7 +29,7 @@ Batch = Sequence[tuple[Case, Sequence[Optimization]]]  # each case with its conf
 _IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
-_LONG_QUEUE, _QUICKEST_SECONDS = 2, 0.0003
+_LONG_QUEUE, _LONGEST_DOZE, _QUICKEST_SECONDS = 2, 24, 0.0003  # a full socket would stall it
 # Dirtying a session's heap costs as much as a small model does. Between the cases of a batch that
 # get it, the heap holds what they have left, which shows unwritten memory nearly as well.
 _DIRTY_EVERY = 8
@@ -219,12 +219,15 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             while len(answers) <= len(cases):
                 # Waking for each answer would cost more, and no case is quicker than this.
                 if not child.has_unread and (left := len(cases) - len(answers)) > _LONG_QUEUE:
-                    _doze(child.socket, left * _QUICKEST_SECONDS)
+                    _doze(child.socket, min(left, _LONGEST_DOZE) * _QUICKEST_SECONDS)
                 if not child.has_unread and (failure := self._wait(child.socket, timeout)):
                     self._reap()
                     answers[-1].append(failure)
                     break
-                answers[-1].append(answer := child.receive())
+                answer = child.receive()
+                answers[-1].append(
+                    answer := answers[-1][-1] if answer["status"] == "same" else answer
+                )
                 asked = cases[len(answers) - 1]["optimizations"]
                 if answer["status"] != "ran" or len(answers[-1]) == len(asked):
                     answers.append([])

@@ -44,10 +44,11 @@ def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: b
         for request in requests:
             if dirty_heap:
                 heap.fill_with_junk(request.get("junk", 0))
+            last = None
             # Each answer leaves at once, so that a crash or a hang is laid to the right case.
             for level, without in request["optimizations"]:
                 answer = _answer(adapter, Optimization(level, tuple(without)), request)
-                channel.send(answer)
+                channel.send({"status": "same"} if answer == last else (last := answer))
                 if answer["status"] != "ran":
                     break
 

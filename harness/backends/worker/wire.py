@@ -20,7 +20,6 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket, self._buffer = connection, bytearray()
         self._raw = bytearray()  # of the frame in hand
-        self._last: tuple[bytearray, Any] = bytearray(), None
         self._encoder = json.JSONEncoder(default=self._put, separators=(",", ":"))
         self._encoder.check_circular = False
         self._decoder = json.JSONDecoder(object_hook=self._get)
@@ -37,13 +36,11 @@ class Channel:
         return len(frame)
 
     def receive(self) -> Any:
-        """Raises EOFError if the other end has gone. A repeated frame gives the same object."""
+        """Raises EOFError if the other end has gone."""
         text_size, raw_size = _HEADER.unpack(self._take(_HEADER.size))
         frame = self._take(text_size + raw_size)
-        if frame != self._last[0]:
-            self._raw = frame[text_size:]
-            self._last = frame, self._decoder.decode(frame[:text_size].decode())
-        return self._last[1]
+        self._raw = frame[text_size:]
+        return self._decoder.decode(frame[:text_size].decode())
 
     def _put(self, data: bytes) -> dict[str, tuple[int, int]]:
         self._raw += data
