@@ -15,15 +15,19 @@ from opdiff.judge.judge import Judgement
 from opdiff.reports.text import fixed_line, summary_line
 
 Check = Callable[[Case | Judgement], None]
-_PROFILE = settings()
-SETTINGS = settings(
-    deadline=None,  # each case has a time limit of its own
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
-    # opdiff has already shrunk the failure, and the example that seeded it would only mislead.
-    phases=[phase for phase in _PROFILE.phases if phase not in (Phase.shrink, Phase.explain)],
-    verbosity=Verbosity.quiet if _PROFILE.verbosity is Verbosity.normal else _PROFILE.verbosity,
-    report_multiple_bugs=False,
-)
+
+
+def suite_settings() -> settings:
+    """A function, since conftest.py may be imported before Hypothesis has loaded its profile."""
+    profile = settings()
+    return settings(
+        deadline=None,  # each case has a time limit of its own
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+        # opdiff has already shrunk the failure, and the example that seeded it would only mislead.
+        phases=[phase for phase in profile.phases if phase not in (Phase.shrink, Phase.explain)],
+        verbosity=Verbosity.quiet if profile.verbosity is Verbosity.normal else profile.verbosity,
+        report_multiple_bugs=False,
+    )
 
 
 def stop_run(request: pytest.FixtureRequest, error: OpdiffError) -> NoReturn:

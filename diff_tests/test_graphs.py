@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opdiff import api
 from opdiff.core.case import GRAPH
-from opdiff.diff_tests.checking import SETTINGS, Check, checker
+from opdiff.diff_tests.checking import Check, checker, suite_settings
 from opdiff.strategies import graphs
 from opdiff.strategies.graph.scope import GraphScope
 
@@ -35,7 +35,7 @@ def check(request: pytest.FixtureRequest, theme: str, chosen: api.SessionSetting
 
 
 @pytest.mark.parametrize("theme", _THEMES)
-@SETTINGS
+@suite_settings()
 @given(data=st.data())
 def test_graphs_agree(
     theme: str, chosen: api.SessionSettings, check: Check, data: st.DataObject

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opdiff import api
 from opdiff.core.errors import OpdiffError
-from opdiff.diff_tests.checking import SETTINGS, Check, checker
+from opdiff.diff_tests.checking import Check, checker, suite_settings
 from opdiff.operators.registry import operator_names
 from opdiff.pytest_plugin import options_of
 from opdiff.settings import load_settings
@@ -38,7 +38,7 @@ def check(request: pytest.FixtureRequest, op: str, chosen: api.SessionSettings) 
     return checker(request, chosen, op, op)
 
 
-@SETTINGS
+@suite_settings()
 @given(data=st.data())
 def test_agrees(
     op: str, chosen: api.SessionSettings, variants: int, check: Check, data: st.DataObject

@@ -343,8 +343,7 @@ def _replies(answers: list[Message], past: Past) -> list[Reply]:
 
 def _reply(answer: Message, past: Past) -> Reply:
     outputs = [[values.decode(output) for output in run] for run in answer.get("outputs", ())]
-    fields: Message = {**answer, "outputs": outputs}
-    return Reply(**fields, past=past)
+    return Reply(**dict[str, Any](answer, outputs=outputs), past=past)
 
 
 def _death(status: int) -> str:

@@ -1,7 +1,7 @@
 """Which cases to run next."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from opdiff.campaign.unit import Unit, UnitResult
 from opdiff.core.trait import Trait
@@ -19,13 +19,13 @@ def block_size(examples: int | None) -> int:
     return 100 if examples is None else max(2, min(100, examples // 10))
 
 
+@dataclass
 class _Share:
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-        self.running: set[tuple[int, int]] = set()
-        self.traits: set[Trait] = set()
-        self.interest = 1.0  # 1 after news, fading to 0
-        self.charged = 0.0  # seconds spent, less the favour
+    progress: Progress
+    running: set[tuple[int, int]] = field(default_factory=set)
+    traits: set[Trait] = field(default_factory=set)
+    interest: float = 1  # 1 after news, fading to 0
+    charged: float = 0  # seconds spent, less the favour
 
 
 class Schedule:
@@ -75,7 +75,7 @@ class Schedule:
         if unjudged and not found:
             share.charged += seconds * _UNJUDGED_PRICE
         share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)
-        share.interest *= math.pow(0.5, seconds / _HALF_LIFE_SECONDS)
+        share.interest *= 0.5 ** (seconds / _HALF_LIFE_SECONDS)
         if found or not traits <= share.traits:
             share.interest = 1.0 if found else max(share.interest, 0.5)
         share.traits |= traits

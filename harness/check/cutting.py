@@ -124,7 +124,9 @@ class Cutter:
 
     def _known_behind(self, shrunk: Judgement, whole: Judgement) -> tuple[Variant | None, bool]:
         """The known finding that explains a failure, if any, and whether its cure was tested."""
-        failures = [shrunk] if whole.expected.is_graph else [shrunk, whole]
+        failures = (
+            [shrunk] if whole.expected.is_graph else [shrunk, whole]
+        )  # a graph matches too much
         for cures, failure in product(self._known, failures):
             if not (match := cures.match(failure, [])).left:
                 return cures.known.of(match.keys[0].op)[match.keys[0]], match.is_tested

@@ -13,6 +13,7 @@ from opdiff.check.model_file import is_lfs_pointer
 from opdiff.core.case import fed_inputs
 from opdiff.core.dtypes import STRING, dtype_name, dtype_of
 from opdiff.core.errors import OpdiffError, one_line, unknown_name
+from opdiff.core.files import existing
 from opdiff.core.folder import check_fits, data_sets_in, read_value
 from opdiff.core.values import Array, Feeds, Value
 
@@ -42,9 +43,7 @@ def given_inputs(arguments: Sequence[str], graph: GraphProto) -> list[Feeds]:
 
 
 def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise OpdiffError(f"{path}: no such file or folder")
-    if not path.is_dir():
+    if not existing(path).is_dir():
         return [path]
     files = (file for file in path.iterdir() if not file.name.startswith((".", "output_")))
     files = (file for file in files if file.suffix.lower() in _SUFFIXES)

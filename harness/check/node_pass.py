@@ -30,6 +30,7 @@ Tick = Callable[[], None]
 _SEGMENT_NODES, _SEGMENT_BYTES = 32, 1 << 25
 _MOST_JUDGED_ELEMENTS = 2**24
 _FAILED = {"error": Verdict.REJECTED, "crash": Verdict.CRASH}
+_UNREACHED = "it follows a node that could not be run"
 _QUICK_ELEMENTS = 2**16  # no sound runtime takes long over so few
 
 
@@ -46,7 +47,7 @@ class NodePass:
         while waiting:
             node = waiting[0]
             if not self._state.values.keys() >= set(reads(node)):
-                self._ledger.pass_over(waiting.popleft(), "it follows a node that could not be run")
+                self._ledger.pass_over(waiting.popleft(), _UNREACHED)
             elif (branch := self._branch(node)) is not None:
                 waiting.popleft()
                 waiting.extendleft(reversed(branch))
@@ -119,7 +120,7 @@ class NodePass:
                 if state.values.keys() >= set(reads(node)):
                     self._run([node])
                 else:
-                    self._ledger.pass_over(node, "it follows a node that could not be run")
+                    self._ledger.pass_over(node, _UNREACHED)
 
     def _run_case(self) -> Reply:
         return self._runner.worker.run(self._case, OFF, self._runner.timeout)

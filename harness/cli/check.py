@@ -15,6 +15,7 @@ from opdiff.cli.conclusion import conclude
 from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import OpdiffError
+from opdiff.core.files import existing
 from opdiff.core.folder import data_sets_in, model_in
 from opdiff.core.values import Feeds
 from opdiff.findings.gate import WRONG, gate
@@ -81,9 +82,7 @@ def _lengths(dims: list[str]) -> dict[str, int]:
 
 
 def _model_file(path: Path) -> Path:
-    if not path.exists():
-        raise OpdiffError(f"{path}: no such file or folder")
-    if not (file := model_in(path) if path.is_dir() else path):
+    if not (file := model_in(path) if existing(path).is_dir() else path):
         raise OpdiffError(f"{path}: has no model.onnx; name the model's file")
     return file
 

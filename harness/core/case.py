@@ -1,6 +1,6 @@
 """A case: a model, the inputs to run it on, and how to run it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -39,10 +39,9 @@ class Origin(NamedTuple):
     def changed(self, changes: Mapping[str, Any]) -> "Case":
         return self.scope.build({**self.values, **changes})
 
-    def without(self, names: Iterable[str]) -> "Case":
+    def without(self, names: Container[str]) -> "Case":
         """The neighbour in which these choices are at their simplest."""
-        dropped = set(names)
-        return self.scope.build({n: c.value for n, c in self.choices.items() if n not in dropped})
+        return self.scope.build({n: c.value for n, c in self.choices.items() if n not in names})
 
 
 class Weights(Protocol):

@@ -15,6 +15,12 @@ from opdiff.core.errors import OpdiffError, one_line, unknown_name
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise OpdiffError(f"{path}: no such file or folder")
+    return path
+
+
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with a byte-order mark as Windows saves it, with any line ends."""
     try:

@@ -14,6 +14,7 @@ from onnx import TypeProto, ValueInfoProto, helper, numpy_helper
 from opdiff.core.case import NO_HISTORY, Case, History, fed_inputs
 from opdiff.core.dtypes import dtype_name
 from opdiff.core.errors import OpdiffError, one_line
+from opdiff.core.files import existing
 from opdiff.core.values import Value, type_text
 
 MODEL_FILE = "model.onnx"
@@ -55,13 +56,9 @@ def folder_files(
 
 def find_folders(path: Path) -> list[Path]:
     """The test folders that a path stands for: itself, its parent, or all those below it."""
-    if not path.exists():
-        raise OpdiffError(f"{path}: no such file or folder")
-    if path.is_file():
-        if path.suffix != ".onnx":
-            raise OpdiffError(f"{path}: not an ONNX test folder or model")
-        return [path]
-    if model_in(path):
+    if existing(path).is_file() and path.suffix != ".onnx":
+        raise OpdiffError(f"{path}: not an ONNX test folder or model")
+    if path.is_file() or model_in(path):
         return [path]
     homes = {model.parent for model in path.rglob("*.onnx") if model_in(model.parent)}
     below = sorted(h for h in homes if h.parent.name != _BEFORE or h.parent.parent not in homes)

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from onnx import numpy_helper
@@ -26,8 +27,7 @@ _DRAWS_TO_A_CASE = 20
 def exported(scope: Scope | GraphScope, seed: int, count: int) -> Iterator[dict[str, bytes]]:
     """The files of up to `count` cases. Those that no one tolerance suits are passed over."""
     cases = (_draw(scope, f"{seed}/{scope.op}/{n}") for n in range(_DRAWS_TO_A_CASE * count + 10))
-    for _, files in zip(range(count), filter(None, map(_files, cases)), strict=False):
-        yield files
+    return islice(filter(None, map(_files, cases)), count)
 
 
 def _draw(scope: Scope | GraphScope, name: str) -> Case:

@@ -55,10 +55,8 @@ def is_again(old: Variant, new: Variant) -> bool:
 def lost_support(old: Report, new: Report) -> list[Lost]:
     if new.graphs:  # a graph that is unsupported does not say which of its nodes is
         return []
-    both = (
-        (op, own, new.operators[op]) for op, own in old.operators.items() if op in new.operators
-    )
-    return [lost for pair in both for lost in _lost_of(*pair, _draws_alike(old, new))]
+    ops, is_alike = filter(new.operators.get, old.operators), _draws_alike(old, new)
+    return [x for op in ops for x in _lost_of(op, old.operators[op], new.operators[op], is_alike)]
 
 
 def _lost_of(op: str, before: Tally, after: Tally, is_alike: bool) -> Iterator[Lost]:

@@ -20,9 +20,7 @@ class Comparison:
 
     def first_error(self, got: Array) -> str:
         """Where the elements first differ, and by how much."""
-        differs, bound, expected = (
-            np.asarray(a) for a in (self.differs, self.bound, self.expected)
-        )
+        differs, bound, expected = map(np.asarray, (self.differs, self.bound, self.expected))
         at, count = np.unravel_index(differs.argmax(), differs.shape), int(differs.sum())
         place = f"[{','.join(map(str, at))}]"
         text = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"

@@ -1,6 +1,7 @@
 """Finds the node of a graph that a runtime gets wrong by itself."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -83,8 +84,7 @@ def _fed_steps(expected: Expected) -> Iterator[tuple[Step, Values]]:
 
 
 def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
-    exposed, returned = ModelProto(), {info.name for info in model.graph.output}
-    exposed.CopyFrom(model)
+    exposed, returned = deepcopy(model), {info.name for info in model.graph.output}
     del exposed.graph.value_info[:]
     for node in model.graph.node:
         for name in node.output if node.op_type != "Constant" else ():

@@ -24,8 +24,7 @@ def rewrites(model: ModelProto, worker: Worker, timeout: float) -> list[str] | N
 
 
 def _kinds(model: ModelProto) -> list[str]:
-    nodes = nested(model.graph.node)
-    return [f"{n.op_type} ({n.domain})" if n.domain else n.op_type for n in nodes]
+    return [n.op_type + f" ({n.domain})" * bool(n.domain) for n in nested(model.graph.node)]
 
 
 def _results(saved: ModelProto, original: ModelProto) -> set[tuple[str, ...]]:

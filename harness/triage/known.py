@@ -43,11 +43,9 @@ def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None)
         lines = {f'op = "{op}"' for op in ops}
         shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
     own = [path for folder in folders for path in known_files(folder)]
-    paths = {path: read_text(path) for path in (*shipped, *own)}
-    by_text: dict[str, KnownFinding] = {}
-    for path, text in paths.items():
-        by_text[text] = by_text.get(text) or read_known(path)
-    known = {path: by_text[text] for path, text in paths.items()}
+    texts = {path: read_text(path) for path in (*shipped, *own)}
+    distinct = {text: read_known(path) for text, path in {t: p for p, t in texts.items()}.items()}
+    known = {path: distinct[text] for path, text in texts.items()}
     return known | {path: known[path].as_own() for path in own}
 
 

@@ -53,7 +53,7 @@ class Undoer:
 
     def _reset(self, origin: Origin, traits: Traits) -> Expected:
         def without(families: frozenset[str]) -> Expected:
-            neighbour = origin.without(n for n in origin.choices if choice_family(n) in families)
+            neighbour = origin.without({n for n in origin.choices if choice_family(n) in families})
             return self._runner.expect(neighbour, quick=OVERFLOW_ON_THE_WAY not in traits)
 
         learnt = self._resets[origin.scope.op, traits]

@@ -13,7 +13,7 @@ from opdiff.core.expectation import Expectation, Unspecified, example_of
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.core.nodes import needed, renamed
 from opdiff.strategies.graph.builder import Call, Misfit, Tensor, all_of_use
-from opdiff.strategies.graph.drawn import drawn_call
+from opdiff.strategies.graph.single_nodes import drawn_call
 from opdiff.strategies.graph.sketch import Sketch
 
 

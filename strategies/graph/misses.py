@@ -16,8 +16,8 @@ from opdiff.core.dtypes import float_info, integer_range, is_float, is_integer, 
 from opdiff.core.net import INPUT, OVERRIDABLE
 from opdiff.core.values import Array
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
-from opdiff.strategies.graph.drawn import drawn_call
 from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.single_nodes import drawn_call
 
 Miss = Callable[[Builder, Rng, Call], Call | None]
 MISSES: dict[Miss, int] = {}

@@ -10,9 +10,9 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
-from opdiff.strategies.graph.drawn import drawn_call
 from opdiff.strategies.graph.misses import MISSES
 from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.single_nodes import drawn_call
 from opdiff.strategies.shapes import Shape
 
 ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}

@@ -34,6 +34,7 @@ def test_a_bug_that_spreads_to_other_types_fails(opdiff):
     assert opdiff("compare", "new", "old").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "op"),
     [
@@ -50,6 +51,7 @@ def test_what_is_the_same_or_better_on_another_seed_passes(opdiff, old, new, op)
     assert (status, changes["lost_support"]) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("new", "in_part"),
     [("without_half", False), ("without_neg", False), ("without_matrices", True)],

@@ -14,6 +14,7 @@ def tensors(folder, role):
     return {t.name: to_array(t).astype(np.float64) for t in map(onnx.load_tensor, paths)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", ["--op Exp,MatMul,Conv,Softmax,ReduceSum,LayerNormalization", "--graphs"]
 )

@@ -18,6 +18,7 @@ def replays(opdiff, folder, mock):
     return [opdiff("replay", folder, "--backend", f"mocks:{m}").status for m in (mock, "right")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mock", "verdict"),
     [
@@ -43,6 +44,7 @@ def test_wear_needs_only_the_case_itself_a_few_times(opdiff):
     assert 50 < json.loads((only_finding()[1] / "session.json").read_text())["tries"] < 110
 
 
+@pytest.mark.slow
 def test_a_history_is_shrunk_to_the_one_case_that_matters(opdiff):
     mock = "wrong_on_scalars_after_a_matrix"
     assert opdiff("fuzz", *on(mock, examples=300), "--dtype", "float32").status == 1
@@ -61,12 +63,14 @@ def test_one_that_never_comes_back_still_fails(opdiff):
     assert "nothing tried has repeated it" in ran.out
 
 
+@pytest.mark.slow
 def test_a_hang_that_needs_earlier_runs_fails(opdiff):
     options = ("--dtype", "float32", "--timeout", 0.4)
     assert opdiff("fuzz", *on("hangs_when_worn", examples=60), *options).status == 1
     assert (only_finding()[0]["verdict"], only_finding()[0]["status"]) == ("hang", "flaky")
 
 
+@pytest.mark.slow
 def test_a_short_wait_that_never_recurs_is_no_hang_but_is_told(opdiff):
     ran = opdiff("fuzz", *on("hangs_just_once", examples=10), "--dtype", "float32")
     assert (ran.status, "gave no answer in a short wait" in ran.out) == (0, True)
@@ -81,6 +85,7 @@ def test_a_race_with_a_trigger_can_be_accepted(opdiff):
     assert opdiff("fuzz", *options, "--known", "opdiff-known").status == 0
 
 
+@pytest.mark.slow
 def test_a_run_of_graphs_fails_too(opdiff):
     assert opdiff("fuzz", "--graphs", *on("zeros_when_worn", "Neg", 60)).status == 1
     finding, folder = only_finding()

@@ -38,6 +38,7 @@ def test_only_the_user_s_own_known_finding_excuses_a_model(opdiff):
     assert opdiff("check", "model.onnx", "--known", "opdiff-known").status == 0
 
 
+@pytest.mark.slow
 def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff):
     model = parsed(FUSED, 17, **CONTRIB)
     case = save_case(Case(model, ((normal(5, 3), normal(5)),)), "case")

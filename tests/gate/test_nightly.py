@@ -62,6 +62,7 @@ def repository(tmp_path):
     return Repository(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["fixed", "accepted"])
 def test_it_stays_red_until_a_finding_is_fixed_or_accepted(opdiff, repository, ending):
     assert repository.night("half_zeros", "float16") == (True, False)
@@ -80,6 +81,7 @@ def test_it_stays_red_until_a_finding_is_fixed_or_accepted(opdiff, repository, e
     )
 
 
+@pytest.mark.slow
 def test_a_failed_set_up_or_fetch_is_never_green(repository):
     assert repository.night("right", "float32", launcher="exit 1") == (False, False)
     assert repository.night("right", "float32") == (True, True)

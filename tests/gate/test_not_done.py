@@ -20,6 +20,7 @@ def interrupted(tmp_path, number, *arguments):
     assert junit_outcomes(tmp_path / "opdiff-report") == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "jobs"), [(signal.SIGINT, 2), (signal.SIGTERM, 1)])
 def test_an_interrupted_run_and_its_report(opdiff, tmp_path, number, jobs):
     interrupted(tmp_path, number, *LONG, "--jobs", jobs)
@@ -27,6 +28,7 @@ def test_an_interrupted_run_and_its_report(opdiff, tmp_path, number, jobs):
     assert opdiff("fuzz", "--resume", "--examples", 20, "--jobs", 1).status == 0
 
 
+@pytest.mark.slow
 def test_a_run_interrupted_while_the_backend_loads(opdiff, tmp_path):
     Path("slow.py").write_text(
         "import os, time\nfrom mocks import right\n"

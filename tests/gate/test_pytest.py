@@ -35,11 +35,13 @@ def suite(*options, cwd=".", ops=("Abs",)):
     return run([*SUITE, "-p", "short", "-k", chosen, *options], cwd, PYTHONPATH=path)
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_fails():
     ran = suite("--opdiff-backend", "mocks:zeros_when_worn")
     assert (ran.returncode, "Abs-" in ran.stdout, "1 failed" in ran.stdout) == (1, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("-n", "1")], ids=["plain", "xdist"])
 def test_a_session_that_judges_nothing_fails(options):
     ran = suite("--opdiff-backend", "mocks:without_neg", *options, ops=["Neg"])
@@ -47,6 +49,7 @@ def test_a_session_that_judges_nothing_fails(options):
     assert "FAILED: no case could be judged" in ran.stdout
 
 
+@pytest.mark.slow
 def test_a_test_with_no_agreeing_case_never_passes():
     Path("mine.py").write_text(
         "import numpy as np\nfrom mocks import mock, refuse\n"
@@ -62,6 +65,7 @@ def test_a_test_with_no_agreeing_case_never_passes():
     assert re.search(r"1 passed, 1 skipped, \d+ deselected, 1 xfailed", ran.stdout)
 
 
+@pytest.mark.slow
 def test_a_user_s_own_property_test_is_held_to_the_same():
     Path("test_own.py").write_text(OWN_TEST.format(op="Abs") + OWN_TEST.format(op="Neg"))
     options = ("-p", "short", "--hypothesis-profile", "short")
@@ -70,6 +74,7 @@ def test_a_user_s_own_property_test_is_held_to_the_same():
     assert alone.returncode == 1
 
 
+@pytest.mark.slow
 def test_the_settings_further_up_hold_and_the_header_names_them(tmp_path):
     Path("pyproject.toml").write_text('[tool.opdiff]\nbackend = "mocks:always_off_by_one"\n')
     Path("below").mkdir()
@@ -86,6 +91,7 @@ def test_a_near_miss_is_named(opdiff, table):
     assert (ran.status, f"has [{table}]; did you mean [tool.opdiff]?" in ran.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_backend_that_cannot_start_gives_its_reason_under_xdist():
     ran = suite("--opdiff-backend", "nowhere:Backend", "-n", "2", ops=["Abs", "Neg"])
     assert (ran.returncode, "No module named 'nowhere'" in ran.stdout) == (2, True)
@@ -118,6 +124,7 @@ def test_windows_is_told_that_it_needs_wsl(call):
     assert "assert_agrees" in call or ran.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_strict_fails_a_test_whose_known_finding_is_fixed(opdiff):
     Path("mine.py").write_text("from mocks import truncates as backend\n")
     opdiff("fuzz", "--backend", "mine:backend", "--op", "Floor", "--examples", 50, "--seed", 1)

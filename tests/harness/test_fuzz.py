@@ -20,6 +20,7 @@ SOUND = ("--backend", "planted:sound")
 QUICK = ("--seed", 1, "--jobs", 1)
 
 
+@pytest.mark.slow
 def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
     ran = opdiff("fuzz", "--no-known", "--op", "averagepool", "--examples", 150, *QUICK)
     report = read_json("opdiff-report")
@@ -45,6 +46,7 @@ def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
     assert run([sys.executable, "alone.py"], ".").returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="two bugs are in x86's blocked layout")
 def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     ran = opdiff("fuzz", "--examples", 3, "--strict", *QUICK)
@@ -60,6 +62,7 @@ def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     assert sum(finding["cases"] for finding in report["findings"]) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "op"),
     [
@@ -89,6 +92,7 @@ def test_repro_and_replay_fail_while_the_bug_is_there(opdiff, name, op):
         assert run([sys.executable, "repro.py"], ".").returncode == status
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_cases_at_any_jobs_and_shards(opdiff):
     def seen(*runs):
         for options in runs:

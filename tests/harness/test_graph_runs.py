@@ -73,6 +73,7 @@ def test_a_bad_fusion_is_found_shrunk_blamed_and_then_known(opdiff):
     assert finding["id"] not in changes["fixed"] + changes["not_tried"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "ops", "name", "nodes", "on"),
     [
@@ -128,6 +129,7 @@ def test_a_known_kernel_bug_inside_a_graph_is_that_finding(opdiff):
     assert (ran.status, "at fault: the AveragePool kernel" in ran.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_known_rewrite_does_not_cover_another_optimizer_s_bug_in_the_graph(opdiff, monkeypatch):
     case = graph_case(
         """(float[2,2] x, float[2] v) => (float[?] y) { t = Transpose(x) y = MatMul(t, v) }""",

@@ -119,3 +119,8 @@ def test_the_harness_names_no_operator_but_those_of_control_flow():
         if isinstance(node, ast.Constant) and node.value in names
     }
     assert named == set()
+
+
+def test_the_docs_show_the_plug_in_that_is_tested():
+    code = (SUPPORT / "own_operator.py").read_text().partition("\n\n")[2]
+    assert code in (SUPPORT.parents[1] / "docs/adding-an-operator.md").read_text()

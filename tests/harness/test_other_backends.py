@@ -104,6 +104,7 @@ def test_a_mistake_in_naming_a_backend_gets_one_line(opdiff, options, words):
     assert (ran.status, ran.err.count("\n"), words in ran.err) == (2, 1, True), ran.err
 
 
+@pytest.mark.slow
 def test_a_transform_is_blamed_for_its_own_fault_alone(opdiff):
     pooling = ("--op", "AveragePool,Softmax,Dropout", "--examples", 60, *QUICK, "--strict")
     assert opdiff("fuzz", "--transform", "copy:deepcopy", *pooling).status == 0
@@ -125,6 +126,7 @@ def test_a_transform_takes_options_and_may_round_otherwise():
     assert verdict == "unsupported"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_exported_cases_hold_for_a_sound_runtime_within_their_bounds(opdiff):
     options = ("--op", "Exp,Transpose,RandomNormal", "--dtype", "float32", "--opset", 13)

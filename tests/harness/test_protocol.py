@@ -57,14 +57,14 @@ def client():
 def test_a_case_is_answered_once_for_each_level(client):
     assert (client.greeting["protocol"], client.greeting["levels"][-1]) == (1, "all")
     client.run("y = Neg(a)", struct.pack("=2f", 1.5, -2), type="float32", shape=[2])
-    for _ in ("off", "all"):
-        answer, raw = client.receive()
-        output = {"type": "float32", "shape": [2], "data": {"$bytes": [0, 8]}}
-        assert answer == {"status": "ran", "outputs": [[output]]}
-        assert struct.unpack("=2f", raw) == (-1.5, 2)
+    answer, raw = client.receive()
+    output = {"type": "float32", "shape": [2], "data": {"$bytes": [0, 8]}}
+    assert answer == {"status": "ran", "outputs": [[output]]}
+    assert struct.unpack("=2f", raw) == (-1.5, 2)
+    assert client.receive() == ({"status": "same"}, b"")
 
 
 def test_an_error_is_answered_once_and_the_worker_goes_on(client):
     client.run("y = Neg(a)", bytes(2), type="int8", shape=[2])
     client.run("y = Abs(a)", bytes(8), type="float32", shape=[2])
-    assert [client.receive()[0]["status"] for _ in range(3)] == ["error", "ran", "ran"]
+    assert [client.receive()[0]["status"] for _ in range(3)] == ["error", "ran", "same"]

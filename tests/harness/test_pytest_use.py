@@ -8,6 +8,7 @@ import pytest
 from helpers import floats, node_case, run
 
 import opdiff
+import opdiff.diff_tests
 from opdiff import assert_agrees
 
 SUITE = [sys.executable, "-m", "pytest", "--pyargs", "opdiff.diff_tests", "-q"]
@@ -35,6 +36,7 @@ at fault: the AveragePool kernel
     assert any(path.is_file() for path in (tmp_path / ".hypothesis/examples").rglob("*"))
 
 
+@pytest.mark.slow
 def test_known_findings_do_not_cover_another_bug_in_the_same_operator(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import onnxruntime\n"
@@ -49,30 +51,28 @@ def test_known_findings_do_not_cover_another_bug_in_the_same_operator(tmp_path):
     assert "known finding: AveragePool: averagepool-same-ignores-dilations" in ran.stdout
 
 
-def test_the_suite_is_repeatable_in_ci(tmp_path):
-    (tmp_path / "conftest.py").write_text(
+@pytest.mark.slow
+def test_the_suite_is_repeatable_in_ci_by_name_and_by_path(tmp_path):
+    (tmp_path / "profiles.py").write_text(
         "from hypothesis import settings\n"
         "settings.register_profile('short', settings.get_profile('ci'), max_examples=4)\n"
     )
-    options = [
-        "--opdiff-backend",
-        "unruly:recording",
-        "-k",
-        "Reshape",
-        "--hypothesis-profile",
-        "short",
-    ]
-    for _ in range(2):
-        assert "Reshape: 100 agree" in run([*SUITE, *options], tmp_path).stdout
+    options = ["--opdiff-backend", "unruly:recording", "-k", "Reshape"]
+    options += ["-p", "profiles", "--hypothesis-profile", "short"]
+    by_path = [sys.executable, "-m", "pytest", *opdiff.diff_tests.__path__]
+    for suite in (SUITE, by_path):
+        assert "Reshape: 100 agree" in run([*suite, *options], tmp_path).stdout
     first, second = (path.read_text() for path in tmp_path.glob("seen-*.txt"))
     assert first == second
 
 
+@pytest.mark.slow
 def test_a_backend_that_supports_nothing_is_skipped_not_passed(tmp_path):
     ran = run([*SUITE, "--opdiff-backend", "unruly:incompatible", "-k", "GatherND"], tmp_path)
     assert "1 skipped" in ran.stdout
 
 
+@pytest.mark.slow
 def test_a_backend_that_will_not_import_ends_the_run_with_one_line(tmp_path):
     ran = run([*SUITE, "--opdiff-backend", "nowhere:Backend"], tmp_path)
     assert ran.returncode == 2

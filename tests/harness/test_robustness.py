@@ -37,6 +37,7 @@ def has_finding(folder):
     return (folder / "report.json").exists() and read_json(folder)["findings"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "jobs"), [(signal.SIGINT, 2), (signal.SIGTERM, 1)])
 def test_a_signal_leaves_a_complete_report(tmp_path, number, jobs):
     out = tmp_path / "opdiff-report"
@@ -51,6 +52,7 @@ def test_a_signal_leaves_a_complete_report(tmp_path, number, jobs):
     assert report["findings"][0]["id"] in (out / "index.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_what_a_whole_one_gives(opdiff, tmp_path):
     with start(tmp_path, *FAULTY, "--examples", 1500, "--jobs", 2) as process:
         wait_until(lambda: has_finding(tmp_path / "opdiff-report"))
@@ -68,6 +70,7 @@ def test_a_killed_run_resumes_to_what_a_whole_one_gives(opdiff, tmp_path):
     assert [f["id"] for f in resumed["findings"]] == [f["id"] for f in whole["findings"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_no_worker_outlives_a_killed_run(tmp_path, jobs):
     log = tmp_path / "stuck.pids"
@@ -78,6 +81,7 @@ def test_no_worker_outlives_a_killed_run(tmp_path, jobs):
     assert log.read_text().split()
 
 
+@pytest.mark.slow
 def test_a_runtime_that_eats_memory_is_stopped(opdiff):
     ran = opdiff(
         "fuzz", "--backend", "unruly:hungry", "--memory", "200M", "--examples", 12, *RESHAPE
@@ -101,6 +105,7 @@ def test_an_earlier_output_overwritten_is_a_finding(opdiff):
     assert [f["trigger"] for f in read_json("opdiff-report")["findings"]] == [["second run"]]
 
 
+@pytest.mark.slow
 def test_a_hang_does_not_outlast_the_run_s_time(opdiff, monkeypatch):
     monkeypatch.setattr(job, "GRACE_SECONDS", 10)  # room for a busy machine
     monkeypatch.setattr("opdiff.campaign.campaign._OVERDUE_SECONDS", 11)
@@ -110,6 +115,7 @@ def test_a_hang_does_not_outlast_the_run_s_time(opdiff, monkeypatch):
     assert "3600" not in ran.out
 
 
+@pytest.mark.slow
 def test_slow_is_not_hung(opdiff):
     options = ("--dtype", "float32", "--examples", 25, "--timeout", 1, *RESHAPE)
     assert opdiff("fuzz", "--backend", "unruly:slow_when_large", *options).status == 0

@@ -140,6 +140,7 @@ def test_a_backend_is_loaded_once_for_all_jobs(opdiff):
     )
 
 
+@pytest.mark.slow
 def test_narrower_copies_of_a_known_finding_hide_no_other_bug_and_make_no_news(opdiff):
     def fuzz(*faults):
         Path("mine.py").write_text(f"import planted\nbackend = planted.{'__'.join(faults)}\n")

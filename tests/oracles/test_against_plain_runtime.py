@@ -8,6 +8,7 @@ from opdiff.core.expectation import allows_refusal
 from opdiff.judge.compare import compare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_a_sound_runtime_raises_no_alarm(op):
     verdicts = []

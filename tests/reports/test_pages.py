@@ -12,10 +12,12 @@ from helpers import read_json, typed
 from markdown_it import MarkdownIt
 
 from opdiff.campaign.schedule import Schedule
+from opdiff.campaign.unit import Unit, UnitResult
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.grouping import group
-from opdiff.findings.report import Plan
+from opdiff.findings.report import Plan, Tally
+from opdiff.strategies.scope import Scope
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1"
 
@@ -58,6 +60,7 @@ def test_text_from_a_runtime_stays_text(opdiff):
         assert "window" not in names
 
 
+@pytest.mark.slow
 def test_compare_lists_new_fixed_shared_and_lost_support(opdiff):
     fuzz(opdiff, "old", "planted:reshape_scalar_has_rank_1__reshape_drops_tail")
     fuzz(opdiff, "new", "planted:reshape_scalar_has_rank_1__reshape_13_column_major", seed=2)
@@ -78,6 +81,7 @@ def test_compare_lists_new_fixed_shared_and_lost_support(opdiff):
     assert "fixed: 0\nshared: 0\nnot tried: 2\n" in opdiff("compare", "old", "other").out
 
 
+@pytest.mark.slow
 def test_merged_shards_have_the_findings_of_one_run(opdiff):
     backend = "planted:reshape_scalar_has_rank_1__reshape_drops_tail"
     fuzz(opdiff, "whole", backend)
@@ -129,20 +133,23 @@ def test_variants_of_one_bug_are_one_finding(one, other, findings):
     assert [f.id for f in group([one, other])] == [f.id for f in group([other, one])]
 
 
+def run_a_block(schedule, lively=None, absent=None):
+    op, block, start = schedule.take()
+    unit = Unit(Scope(op), block, start, 100, [], 60, 1)
+    schedule.record(unit, UnitResult(100, Tally(seconds=1)), op == lively, op == absent)
+    return op
+
+
 def test_time_goes_where_news_turns_up_and_no_operator_starves():
     schedule = Schedule(Plan(ops=[]), ["Quiet", "Lively"], {})
     seconds = {"Quiet": 0, "Lively": 0}
     for _ in range(500):
-        op, *place = schedule.take()
-        schedule.record(op, tuple(place), 100, 1.0, set(), found=op == "Lively")
-        seconds[op] += 1
+        seconds[run_a_block(schedule, lively="Lively")] += 1
     assert 3 < seconds["Lively"] / seconds["Quiet"] <= 4
 
 
 def test_an_operator_that_the_backend_lacks_gets_little_time():
     schedule, turns = Schedule(Plan(ops=["Absent", "There"]), ["Absent", "There"], {}), []
     for _ in range(200):
-        op, *place = schedule.take()
-        schedule.record(op, tuple(place), 100, 1.0, set(), found=False, unjudged=op == "Absent")
-        turns.append(op)
+        turns.append(run_a_block(schedule, absent="Absent"))
     assert 1 < turns.count("Absent") < 10

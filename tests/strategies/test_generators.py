@@ -15,6 +15,7 @@ from opdiff.strategies.scope import Scope
 from opdiff.strategies.shapes import Unfit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_changing_any_choice_gives_a_valid_neighbour(op, seeded):
     @seeded
@@ -64,6 +65,7 @@ OWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_edges_are_frequent(op):
     counts = Counter(t for case in sample(op, 1000) for t in words(expected(case).traits))
@@ -96,6 +98,7 @@ def test_a_generator_builds_on_an_operand_that_it_is_handed(op):
         Scope("AveragePool").draft(Choices({}), {"x": operand[0, 0]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_cases_are_distinct(op):
     runs = [(c.model.SerializeToString(), repr(c.inputs[0])) for c in sample(op, 1000)[:300]]

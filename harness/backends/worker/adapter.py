@@ -19,7 +19,7 @@ class Optimization(NamedTuple):
 
 
 OFF, ALL = Optimization("off"), Optimization("all")
-# For the questions that need a model, but are not about it.
+# For the requests that need a model, but are not about it.
 ANY_MODEL = (
     '<ir_version: 7, opset_import: ["" : 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 )

@@ -38,9 +38,8 @@ class Channel:
     def receive(self) -> Any:
         """Raises EOFError if the other end has gone."""
         text_size, raw_size = _HEADER.unpack(self._take(_HEADER.size))
-        frame = self._take(text_size + raw_size)
-        self._raw = frame[text_size:]
-        return self._decoder.decode(frame[:text_size].decode())
+        text, self._raw = self._take(text_size), self._take(raw_size)
+        return self._decoder.decode(text.decode())
 
     def _put(self, data: bytes) -> dict[str, tuple[int, int]]:
         self._raw += data
