@@ -1,6 +1,5 @@
 """One test for each operator: does the backend compute it as the specification says?"""
 
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -22,8 +21,10 @@ _MOST_VARIANTS, _VARIANTS_IN_ALL = 24, 500
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    with contextlib.suppress(OpdiffError):  # the first test says what is wrong with them
-        load_settings(options_of(metafunc.config))  # and so the plug-ins
+    try:
+        load_settings(options_of(metafunc.config))  # which loads the plug-ins
+    except OpdiffError as error:
+        raise pytest.Collector.CollectError(f"opdiff: {error}") from None
     metafunc.parametrize("op", list(map(str, operator_names())))
 
 

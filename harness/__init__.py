@@ -1,7 +1,7 @@
 """Property-based differential testing for ONNX runtimes.
 
-Public are the names below, `cases` and `graphs` in `opdiff.strategies`, what `opdiff.operators` and
-`opdiff.traits` offer to plug-ins, the command line and the pytest options. All else is private.
+Public are the names below, those that `strategies`, `operators`, `oracles` and `traits` import in
+their `__init__`, the command line and the pytest options. All else is private.
 """
 
 from importlib import import_module

@@ -26,6 +26,7 @@ from opdiff.findings.grouping import group
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import same
 from opdiff.judge.transformed import start_worker
+from opdiff.oracles.validity import check_inputs
 from opdiff.pytest_record import empty_report
 from opdiff.reports.layout import save_alone
 from opdiff.reports.text import UNTESTED, failure_text, replay_command, summary_line
@@ -79,7 +80,8 @@ def assert_agrees(
     )
     chosen = SessionSettings(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
     with _off_hypothesis_clock():
-        is_users = not _is_as_generated(case)
+        if is_users := not _is_as_generated(case):
+            check_inputs(case)
         verdict, failure = check(replace(case, origin=None) if is_users else case, chosen, is_users)
     if failure:
         raise AssertionError(failure)

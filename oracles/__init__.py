@@ -1,1 +1,22 @@
-"""What is right: NumPy oracles written from the specification. Private to opdiff."""
+"""What is right: NumPy oracles written from the specification, and what a plug-in's are made of."""
+
+from opdiff.core.expectation import OneOf, Satisfies, Unspecified, Within
+from opdiff.oracles.bounds import Approx, working_precision
+from opdiff.oracles.elementary import erf, exp, log, maximum, minimum, sigmoid, softplus, tanh
+
+__all__ = [
+    "Approx",
+    "OneOf",
+    "Satisfies",
+    "Unspecified",
+    "Within",
+    "erf",
+    "exp",
+    "log",
+    "maximum",
+    "minimum",
+    "sigmoid",
+    "softplus",
+    "tanh",
+    "working_precision",
+]

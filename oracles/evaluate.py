@@ -171,6 +171,8 @@ class Evaluator:
         except _ACCIDENTS as error:
             cause = one_line(f"{type(error).__name__}: {error}")
             raise OracleFault(op, cause) from error
+        if result is None and not any("optional" in kind for kind in schema.outputs[0].types):
+            raise OracleFault(op, "no error, but returned None")
         made = result[: len(wanted)] if isinstance(result, tuple) else (result,)
         results = list(map(_as_array, made))
         self.trace.steps.append(

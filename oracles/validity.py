@@ -2,9 +2,14 @@
 
 from functools import lru_cache
 
+import numpy as np
 import onnx
+from onnx import ModelProto
 
+from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import DType, dtype_name
+from opdiff.core.folder import check_fits
+from opdiff.operators import require
 from opdiff.operators.schemas import Schema
 
 # How a schema writes the type of each value that is no tensor.
@@ -54,3 +59,21 @@ def is_valid(model: onnx.ModelProto) -> bool:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
     return True
+
+
+def check_inputs(case: Case) -> None:
+    """Refuses a hand-made case whose inputs are not what its model declares."""
+    require(isinstance(case.model, ModelProto), "a case's model must be an onnx.ModelProto")
+    runs = case.inputs
+    is_nested = isinstance(runs, tuple | list) and all(isinstance(r, tuple | list) for r in runs)
+    require(is_nested and runs, "a case's inputs must be a tuple for each run, as in ((x, y),)")
+    infos = fed_inputs(case.model.graph)
+    for number, run in enumerate(runs):
+        for value, info in zip(run, infos, strict=False):
+            is_array = isinstance(value, np.ndarray | np.generic)
+            is_tensor = info.type.HasField("tensor_type")
+            problem = f"input {info.name!r} must be a NumPy array, not a {type(value).__name__}"
+            require(is_array or not is_tensor, problem)
+            check_fits(
+                f"the case's inputs[{number}]", np.asarray(value) if is_array else value, info
+            )

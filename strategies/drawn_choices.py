@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from opdiff.strategies.choices import Choices
 
 T = TypeVar("T")
+# A draw picks one of a list of tickets, and a likelier option has more of them.
 _MOST_TICKETS = 5  # for the likeliest option, to one for the least likely
 _RARE = 6  # options with no odds share about one ticket in this many
 _STEPS = 4  # how many of its lowest values a number can always shrink to
@@ -38,10 +39,11 @@ class Draws:
 
 
 class DrawnChoices(Choices):
-    """A named choice is a draw, and reaches its simplest values whatever its odds.
+    """Each named choice is one draw, which can reach the simplest options whatever their odds.
 
-    So the biases need not shrink, and come from one seed. Hypothesis takes fewer draws for simpler,
-    so each of `always`, the choices of the simplest case, has its draw even where it is not needed.
+    The odds therefore need no shrinking, and all come from one seed. Hypothesis counts a case with
+    fewer draws as simpler. So that it is right, the choices of the simplest case (`always`) are
+    drawn even in a case that has no use for them.
     """
 
     def __init__(self, draw: st.DrawFn, always: Iterable[str]) -> None:
@@ -95,10 +97,10 @@ def _flag_tickets(percent: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def _tagged(tickets: Sequence[int], number: int) -> st.SearchStrategy[object]:
-    """With a strategy that no other draw has in place of its last ticket.
+    """Picks a ticket. The last one is a dummy strategy, which gives each draw a label of its own.
 
-    Where draws look alike, five examples in six are copies of another with one draw repeated. Most
-    of those would be the same model.
+    Hypothesis makes most new examples by copying one draw over another with the same label, and
+    that would mostly give the same model again.
     """
     tag = st.tuples(*(st.tuples() if bit == "1" else st.none() for bit in f"{number:b}"))
     return st.sampled_from([*(tickets[:-1] or tickets), tag])

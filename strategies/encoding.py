@@ -127,7 +127,7 @@ class Encoding:
         )
         # Indices and the like may depend on each other as they do on shapes.
         unchanged = same_shapes and all(
-            np.array_equal(o.value, theirs[o.name])
+            _is_equal(o.value, theirs[o.name])
             for o in self._operands
             if o.freedom != "any" and self._sources[self._tensor_name(o)] == INPUT
         )
@@ -137,7 +137,7 @@ class Encoding:
             if mine.ndim != new.ndim or (source != INPUT and mine.shape != new.shape):
                 return False
             stale = source != INPUT and operand.freedom == "fixed" and not unchanged
-            if stale and not np.array_equal(mine, new):
+            if stale and not _is_equal(mine, new):
                 return False
         return True
 
@@ -209,3 +209,8 @@ class Encoding:
             else:
                 dims.append(None if self._dims == "unknown" else f"{name}{axis}")
         return declaration(name, runs[0].dtype, tuple(dims))
+
+
+def _is_equal(one: Array, other: Array) -> bool:
+    with np.errstate(invalid="ignore"):  # bfloat16 warns of a NaN
+        return bool(np.array_equal(one, other))

@@ -13,7 +13,7 @@ from opdiff.core.dtypes import DTYPES, DType, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError
 from opdiff.core.values import Array
 from opdiff.operators.registry import Operator, operator_names, operators, parse_operator
-from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, schema_of
+from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, opsets_by_version, schema_of
 from opdiff.strategies.choices import Choices, Source
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.encoding import Encoding
@@ -130,9 +130,21 @@ def _second_runs(choices: Choices) -> list[dict[str, Any]]:
     return [{resized: length + 1 if rerun == "longer" else length // 2}, new_values]
 
 
+def _require_whole(operator: Operator) -> None:
+    parts = {
+        "schema; is its domain or its `declare` missing?": opsets_by_version(operator.id),
+        "oracle; is its name the same in `@oracle`?": operator.compute,
+        "generator; is its name the same in `@generator`?": operator.generate,
+    }
+    if missing := next((part for part, is_there in parts.items() if not is_there), None):
+        raise OpdiffError(f"{operator.id} has no {missing}")
+
+
 def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> list[Scope]:
     """The scope of each operator that has cases under a user's filters."""
     names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
+    for operator in map(operators().__getitem__, names):
+        _require_whole(operator)
     wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
     numbers = frozenset(opsets)
     everything = [Scope(op, wanted, numbers) for op in names]
@@ -143,6 +155,7 @@ def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> 
         filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
         if numbers:
             filters.append(f"opset {' or '.join(map(str, sorted(numbers)))}")
+        lack = " and ".join(filters) or "an oracle; see its `newest`"
         listed = ", ".join(names) if len(names) < len(operator_names()) else "any operator"
-        raise OpdiffError(f"nothing to test: no version of {listed} has {' and '.join(filters)}")
+        raise OpdiffError(f"nothing to test: no version of {listed} has {lack}")
     return found

@@ -78,7 +78,7 @@ class UnitRunner:
                 if isinstance(error, OpdiffError) and not is_about_the_case:
                     raise  # the backend cannot be started any more
                 if singly:
-                    cause = error.__cause__ if isinstance(error, OracleFault) else error
+                    cause = (isinstance(error, OracleFault) and error.__cause__) or error
                     text = one_line(f"{type(cause).__name__}: {cause}")
                     trace = f"case {self._name(unit, result.reached)}\n{traceback.format_exc()}"
                     result.faults.append(Fault(op=unit.scope.op, error=text, traceback=trace))

@@ -137,7 +137,7 @@ def read_value(path: Path, info: ValueInfoProto) -> tuple[str, Value]:
         raise OpdiffError(f"{path}: not a valid ONNX value: {one_line(error)}") from None
 
 
-def check_fits(path: Path, value: Value, info: ValueInfoProto) -> None:
+def check_fits(path: object, value: Value, info: ValueInfoProto) -> None:
     declared = info.type.tensor_type
     if not isinstance(value, np.ndarray) or not declared.elem_type:
         return

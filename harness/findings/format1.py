@@ -33,7 +33,7 @@ def trait_in(words: str) -> Trait:
     if about := re.fullmatch(f"({_OP}): (.+)", words):
         op, words = about.groups()
     relation, match = next((r, m) for r, form in _FORMS if (m := re.fullmatch(form, words)))
-    parts = {name: text for name, text in match.groupdict().items() if text}
+    parts = {name: text.strip() for name, text in match.groupdict().items() if text}
     kind: Any = relation or parts["relation"]
     value = _number(parts.get("value", ""))
     return Trait(parts.get("subject", ""), kind, value, parts.get("op", op))

@@ -21,8 +21,8 @@ from opdiff.oracles.spread import Spread, framed
 from opdiff.oracles.trace import traces_of
 from opdiff.traits.node import node_traits
 
-# The effort that goes into a graph's bounds, in samples of its spread: enough to suspect a result,
-# to count it, to spend time on it, and to report it. One sample passes most.
+# How many times a graph is evaluated again to find its bounds: for a first verdict, a counted one,
+# one that is worth shrinking, and one that is reported. More gives wider bounds.
 GLANCE, USUAL, CAREFUL, THOROUGH = 2, 8, 24, 96
 _EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 

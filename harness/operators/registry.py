@@ -127,7 +127,7 @@ def load_plugins(modules: Iterable[str]) -> None:
     for module in modules:
         sys.path += {os.getcwd()} - set(sys.path)  # as a user who has just written it expects
         try:
-            importlib.import_module(module)
+            importlib.import_module(module.removesuffix(".py"))
         except Exception as error:
             cause = one_line(f"{type(error).__name__}: {error}")
             raise OpdiffError(f"cannot load the plug-in {module!r}: {cause}") from None

@@ -48,7 +48,7 @@ class Shrinker:
         self._seen: set[int] = set()
         self._stuck: dict[Move, Judgement] = {}  # where each move last began
         self._sound: set[int] = set()  # wirings that edits have made, and that then passed
-        self.named: Net | None = None  # the smallest net that has the first one's names
+        self.named: Net | None = None  # the result, before its values were given short names
 
     @property
     def best(self) -> Judgement:
@@ -64,7 +64,7 @@ class Shrinker:
         if not self.best.expected.case.origin:
             return self.best if self._run(_EDIT_STAGES, is_enough) else self._finished()
         self._run(CHOICE_STAGES, is_enough)
-        # Choices leave a case plain, but not always small.
+        # A bug that hangs on random values may leave choices stuck at a large case.
         if self.best.expected.size[0] > 4 * SMALL_ENOUGH:
             self._run([SHAPE_EDITS], is_enough)
         return self.best

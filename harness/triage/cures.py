@@ -73,7 +73,7 @@ class Cures:
             undone.update(other for other in candidates if _narrows(other, widest))
             if left.symptom != failure.symptom:
                 found.append(key)
-                # What a generated case had hidden is worth following. Any other is now explained.
+                # A generated neighbour may fail by another bug. An edited one is not trusted to.
                 if not (left.verdict.is_finding and failure.expected.case.origin):
                     return Match(found)
             failure = left

@@ -32,7 +32,7 @@ from opdiff.triage.trigger import Trigger
 
 Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
-_FAILURES_TO_A_LOOK = 4
+_FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -46,7 +46,7 @@ class Triage:
     def __init__(self, runner: Runner, known: LiveKnown) -> None:
         self.runner, self.cures = runner, Cures(runner, known)
         self._looks: Counter[tuple[Key, Trait]] = Counter()
-        self._credit = 0
+        self._credit = 0  # explained graphs that have not yet paid for a look
 
     def judge_many(self, cases: Sequence[Expected], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
@@ -94,7 +94,7 @@ class Triage:
         expected, keys = failure.expected, outcome.earlier
         if failure.verdict is Verdict.IMPRECISE:
             failure = outcome.revise(failure.reconsidered(USUAL))
-        # The heap may not have been dirtied, which leaves to chance where junk shows.
+        # Most cases of a batch get no junk in the heap. With it, unwritten memory shows steadily.
         is_wrong = failure.verdict is Verdict.WRONG_VALUE and failure.comparison
         if is_wrong and not (expected.is_graph or self.cures.matching(failure, keys)):
             again = self.runner.judge(expected)
@@ -106,8 +106,9 @@ class Triage:
         return failure
 
     def _explain(self, failure: Judgement | None, outcome: Outcome) -> None:
-        while failure and not outcome.has_failed:
-            failure = self._take_out_a_cause(failure, outcome)
+        while failure and (failure := self._take_out_a_cause(failure, outcome)):
+            if outcome.has_failed:
+                return
 
     def _take_out_a_cause(self, failure: Judgement, outcome: Outcome) -> Left:
         verdict, is_graph = failure.verdict, failure.expected.is_graph
@@ -183,9 +184,9 @@ class Triage:
                 outcome.found[key] = known.model_copy()
 
     def _doubted(self, key: Key, failure: Judgement) -> Key | None:
-        """The finding, if a failure that it explains should be shrunk all the same.
+        """Returns `key` if a failure that it explains should be shrunk all the same.
 
-        One fusion may go wrong for many reasons, and an unreviewed trigger can miss the real one.
+        One fusion may go wrong for many reasons, and a new finding's trigger may miss the real one.
         """
         self._credit += key.op == GRAPH
         unusual = {t for t in _unusual_beside(key, failure) if self._looks[key, t] < _LOOKS}

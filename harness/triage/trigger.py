@@ -30,7 +30,7 @@ from opdiff.traits.implication import is_declared, strongest
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
 _BY_PRODUCTS = {Trait("pads asymmetric")}
 _BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
-# Values and wiring only ever add traits, and with an empty axis anything passes.
+# Choices to vary. Not values or wiring, which remove no trait, nor emptiness, which always passes.
 _BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|duplicates)|.*\.empty|opset)$).*")
 _RELIABLE = ("version", "rank", "dtype")
 _SCAFFOLDING = {"If", "Loop", "Identity"}  # any subgraph would do
@@ -85,7 +85,7 @@ def find_trigger(
     essential = {t for t in needs - _BY_PRODUCTS if not any(is_declared(op, n, t) for n in needs)}
     passed_without, failed_without, defaults = set[Trait](), set[Trait](), set[Trait]()
     versions, is_hang = set[int](), failure.verdict is Verdict.HANG
-    # Beside a need only the reliable conditions are kept, and few choices bear on those.
+    # If shrinking left some trait, only reliable conditions are added, so fewer choices matter.
     names = _BEARS_ON_CONDITIONS if needs and not needs & _BY_PRODUCTS else _BEARS_ON_TRAITS
     for name, case in _neighbours(origin, re.compile("version") if is_hang else names):
         if out_of_time():

@@ -93,3 +93,13 @@ def test_each_shipped_reproducer_is_known_and_most_have_their_cure_tested():
                     assert [v for v in checked.variants if not v.known] == [], path.stem
                     tested.append(checked.is_tested)
     assert sum(tested) > 0.8 * len(tested) > 300
+
+
+def test_each_wrong_node_of_a_replayed_graph_is_reported(opdiff):
+    window = '<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x)'
+    body = f"{{ a = AveragePool{window} b = MaxPool{window} }}"
+    graph = f"(float[1,1,3] x) => (float[?,?,?] a, float[?,?,?] b) {body}"
+    save_case(graph_case(graph, 19, floats([[[1, 2, 3]]])), Path("case"))
+    assert opdiff("replay", "case", "--no-known", "--out", "out").status == 1
+    found = sorted(finding["ops"] for finding in read_json("out")["findings"])
+    assert found == [["AveragePool"], ["MaxPool"]]

@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import floats, node_case, run
 
@@ -100,3 +101,20 @@ def test_assert_agrees_takes_a_case_made_by_hand(tmp_path, monkeypatch):
 def test_the_public_surface():
     assert opdiff.__all__ == ["Case", "OpdiffError", "assert_agrees"]
     assert opdiff.strategies.__all__ == ["cases", "graphs"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (((np.array([1.0, -2]),),), r"holds float64\[2\], but input 'a' is float32\[2\]"),
+        (((floats([1, 2, 3]),),), r"holds float32\[3\]"),
+        ((([1.0, 2.0],),), "must be a NumPy array, not a list"),
+        ((), "a tuple for each run"),
+        ((floats([1, 2]),), "a tuple for each run"),
+        ({"a": floats([1, 2])}, "a tuple for each run"),
+    ],
+)
+def test_inputs_that_the_model_does_not_declare_are_no_finding(inputs, message):
+    model = node_case("y = Relu(a)", 14, floats([1, 2])).model
+    with pytest.raises(opdiff.OpdiffError, match=message):
+        assert_agrees(opdiff.Case(model, inputs))

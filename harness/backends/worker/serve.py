@@ -8,7 +8,7 @@ import tempfile
 from typing import Any
 
 from . import heap, machine, wire
-from .adapter import Adapter, Optimization
+from .adapter import Adapter, Optimization, Unusable
 from .module_adapter import ModuleBackend
 from .runtimes import Runtime
 from .transform_adapter import Transform
@@ -17,6 +17,8 @@ from .values import Message, Unsupported, encode
 
 def create(settings: dict[str, Any]) -> Adapter:
     name, options = settings["backend"], settings["options"]
+    if settings["protocol"] != wire.PROTOCOL:
+        raise Unusable(f"this worker speaks protocol {wire.PROTOCOL}, not {settings['protocol']}")
     if settings["transform"]:
         return Transform(settings["transform"], options)
     if name != "onnxruntime":

@@ -23,13 +23,7 @@ def main(role: str, descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel = _channel(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
-        settings = channel.receive()
-        if role == "supervisor":
-            _start(channel, settings)
-        else:
-            from .serve import create, greeting, serve
-
-            serve(adapter := create(settings), channel, greeting(adapter), role == "dirty child")
+        _start(channel, channel.receive(), role)
     os._exit(0)  # the runtime's threads must not keep us alive
 
 
@@ -37,19 +31,19 @@ def _channel(descriptor: int) -> wire.Channel:
     return wire.Channel(socket.socket(fileno=descriptor))
 
 
-def _start(control: wire.Channel, settings: dict[str, Any]) -> None:
+def _start(control: wire.Channel, settings: dict[str, Any], role: str) -> None:
     try:
-        from .serve import create, greeting  # with NumPy, whose threads do survive a fork
+        from .serve import create, greeting, serve  # with NumPy, whose threads do survive a fork
 
         threads = _thread_count()
         adapter = create(settings)
-    except Unusable as error:
-        control.send({"error": str(error)})
-        return
     except BaseException as error:
-        cause = f"{type(error).__name__}: {error}"
-        name = settings["transform"] or settings["backend"]
-        control.send({"error": f"cannot load backend {name!r} in {sys.executable}: {cause}"})
+        name = settings.get("transform") or settings.get("backend")
+        cause = f"cannot load backend {name!r} in {sys.executable}: {type(error).__name__}: {error}"
+        control.send({"error": str(error) if isinstance(error, Unusable) else cause})
+        return
+    if role != "supervisor":
+        serve(adapter, control, greeting(adapter), role == "dirty child")
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
