@@ -39,9 +39,10 @@ def same_cause(general: Variant, other: Variant) -> bool:
     mine, theirs = outline(general), outline(other)
     if one.optimized != two.optimized or (general.op == GRAPH and one.error and one == two):
         return one == two
-    is_same = (mine.kind, mine.essence) == (theirs.kind, theirs.essence)
-    # A bug that needs one type is not the cause of a failure with more features and another.
+    # A bug that needs one type is not the cause of a failure with other needs and another type.
     types = {t for t in {*general.trigger} - {*general.conditions} if t.subject.endswith("dtype")}
+    is_apart = mine.kind == VALUES and types and {*general.trigger}.isdisjoint(other.trigger)
+    is_same = (mine.kind, mine.essence) == (theirs.kind, theirs.essence) and not is_apart
     is_within = bool(mine.essence) and mine.essence <= theirs.traits and types <= set(other.trigger)
     is_within &= theirs.kind >= min(mine.kind, FEATURE)
     if shows_as(one, two, general.trigger) or shows_as(two, one, other.trigger):
@@ -93,8 +94,8 @@ def _classed(op: str, trait: Trait) -> tuple[Trait, int]:
         return trait, SETTING
     if subject in ("epsilon", "momentum"):
         return Trait(subject, "set"), FEATURE
-    if subject in ("pads", "pads asymmetric") or str(value).startswith("SAME"):
-        return Trait("padding"), FEATURE
+    if subject == "auto_pad":
+        return trait._replace(value=str(value).partition("_")[0]), FEATURE
     if relation == ">=":
         return Trait("many elements"), FEATURE
     return Trait(subject, ">", 1) if relation == ">" else trait, FEATURE

@@ -125,6 +125,9 @@ SAME = ("auto_pad=SAME_UPPER", "dilations>1")
         (variant("dtype=float16"), variant("ceil_mode=1"), 2),
         (variant("pads>0"), variant("pads>0", "count_include_pad absent"), 2),
         (variant("size>1"), variant("size>=16"), 2),
+        (variant("auto_pad=SAME_LOWER"), variant("pads>0", "pads asymmetric"), 2),
+        (variant("x has negatives", "dtype=int4"), variant("x has NaN", "dtype=float16"), 2),
+        (variant("x has NaN", "dtype=float64"), variant("x has NaN", "dtype=float16"), 1),
         (variant("epsilon set", "dtype=bfloat16"), variant("epsilon set", "size>=32"), 2),
     ],
 )

@@ -138,7 +138,7 @@ def test_against_torch(op, function, dtypes, floor):
             continue
         inputs = [x if x is None else torch.tensor(x) for x in step.inputs]
         got = function(step, *inputs) or []
-        for result, value in zip(evaluation.results, got, strict=False):
+        for result, value in zip(evaluation.outputs[0], got, strict=False):
             verdict = compare(result, value.numpy()).verdict
             assert verdict in ("agree", "unspecified", "imprecise"), case
             agreed += verdict == "agree"

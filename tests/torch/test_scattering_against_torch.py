@@ -23,7 +23,7 @@ def test_scatter_elements():
         evaluation = expected(case)
         step = evaluation.steps[0]
         got = torch_scatter(*map(torch.tensor, step.inputs), **step.attributes)
-        verdict = compare(evaluation.results[0], got.numpy()).verdict
+        verdict = compare(evaluation.outputs[0][0], got.numpy()).verdict
         assert verdict in ("agree", "unspecified", "imprecise"), case
         agreed[step.attributes["reduction"]] += verdict == "agree"
     assert len(agreed) == 6
