@@ -130,17 +130,15 @@ def test_against_torch(op, function, dtypes, floor):
     (scope,), agreed = scopes([op], dtypes, ()), 0
     for seed in range(200):
         case = scope.build(PLAIN, random.Random(seed).randrange)
-        evaluation = expected(case)
-        step = evaluation.steps[0]
+        step = expected(case).steps[0]
         arrays = [x for x in step.inputs if x is not None]
         # PyTorch has no bfloat16 from NumPy, and its own ways with NaN and empty tensors.
         if not all(x.size and x.dtype.kind != "V" and (x < np.inf).all() for x in arrays):
             continue
         inputs = [x if x is None else torch.tensor(x) for x in step.inputs]
         got = function(step, *inputs) or []
-        for result, value in zip(evaluation.outputs[0], got, strict=False):
+        for result, value in zip(step.outputs, got, strict=False):
             verdict = compare(result, value.numpy()).verdict
             assert verdict in ("agree", "unspecified", "imprecise"), case
             agreed += verdict == "agree"
-    print(agreed)
     assert agreed > floor

@@ -20,10 +20,9 @@ def torch_scatter(data, indices, updates, axis, reduction):
 def test_scatter_elements():
     agreed = Counter()
     for case in sample("ScatterElements", 800, ("float16", "float32", "int32"), (29,)):
-        evaluation = expected(case)
-        step = evaluation.steps[0]
+        step = expected(case).steps[0]
         got = torch_scatter(*map(torch.tensor, step.inputs), **step.attributes)
-        verdict = compare(evaluation.outputs[0][0], got.numpy()).verdict
+        verdict = compare(step.outputs[0], got.numpy()).verdict
         assert verdict in ("agree", "unspecified", "imprecise"), case
         agreed[step.attributes["reduction"]] += verdict == "agree"
     assert len(agreed) == 6
