@@ -1,23 +1,38 @@
 """The backend and the settings that the whole suite is run on."""
 
+import contextlib
+from pathlib import Path
+
 import pytest
 
-from opdiff import api, pytest_record
+from opdiff import pytest_record
 from opdiff.core.errors import OpdiffError
-from opdiff.diff_tests.checking import stop_run
+from opdiff.diff_tests.checking import asked_for, stop_run
+from opdiff.diff_tests.suite import Suite, suite_of
 from opdiff.pytest_plugin import options_of
 from opdiff.settings import describe_settings, load_settings
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    with contextlib.suppress(OpdiffError):  # which collecting reports
+        if examples := load_settings(options_of(config)).examples:
+            asked_for["cases"] = examples
+
+
 @pytest.fixture(scope="session")
-def chosen(request: pytest.FixtureRequest) -> api.SessionSettings:
-    options = options_of(request.config)
+def suite(request: pytest.FixtureRequest) -> Suite:
     try:
-        given = load_settings(options)
-        known = None if given.no_known else tuple(given.known)
-        chosen = api.SessionSettings(given.backend_spec, given.timeout, known, given.strict)
-        api.session_for(chosen)
+        suite = suite_of(request.config)
+        _ = suite.probed, suite.support
     except OpdiffError as error:
         stop_run(request, error)
-    pytest_record.current.remarks[describe_settings(options)] = 0  # `-q` leaves the header out
-    return chosen
+    # `-q` leaves the header out.
+    pytest_record.current.remarks[describe_settings(options_of(request.config))] = 0
+    return suite
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """With no graphs asked for, pytest would show their test as skipped."""
+    for item in [item for item in items if item.name.startswith("test_graphs_agree[")]:
+        if item.path.parent == Path(__file__).parent and not suite_of(config).themes:
+            items.remove(item)

@@ -1,47 +1,44 @@
 """Tests of graphs: does the backend still compute what the specification says, once optimized?"""
 
 import zlib
-from functools import cache
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import api
 from opdiff.core.case import GRAPH
-from opdiff.diff_tests.checking import Check, checker, suite_settings
-from opdiff.strategies import graphs
+from opdiff.core.errors import OpdiffError
+from opdiff.diff_tests.checking import Checker, collected, stop_run, suite_settings
+from opdiff.diff_tests.suite import Suite
 from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.search_strategies import graphs_of
 
-_THEMES = {
-    "any": "",
-    "images": "Conv",
-    "products": "MatMul Gemm",
-    "tokens": "ReduceMean Pow Sqrt",
-    "quantized": "QuantizeLinear DequantizeLinear",
-    "layouts": "Transpose",
-}
-_GRAPHS_TO_AN_EXAMPLE = 4
+_GRAPHS_TO_AN_EXAMPLE = 5
 
 
-@cache
-def _scope(theme: str) -> GraphScope:
-    return GraphScope.of(_THEMES[theme].split(), (), ())
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    metafunc.parametrize("theme", collected(metafunc).themes)
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, theme: str, chosen: api.SessionSettings) -> Check:
-    return checker(request, chosen, GRAPH, f"graphs ({theme})")
+def scope(theme: str, suite: Suite) -> GraphScope:
+    return suite.graph_scope(theme)
 
 
-@pytest.mark.parametrize("theme", _THEMES)
+@pytest.fixture
+def checker(request: pytest.FixtureRequest, theme: str, suite: Suite) -> Checker:
+    try:
+        return Checker(suite, GRAPH, f"graphs ({theme})", _GRAPHS_TO_AN_EXAMPLE)
+    except OpdiffError as error:
+        stop_run(request, error)
+
+
 @suite_settings()
 @given(data=st.data())
 def test_graphs_agree(
-    theme: str, chosen: api.SessionSettings, check: Check, data: st.DataObject
+    scope: GraphScope, suite: Suite, checker: Checker, data: st.DataObject
 ) -> None:
-    check(example := data.draw(graphs(_THEMES[theme].split())))
-    # It seeds some more, which are drawn where the backend has kernels.
-    seed, sampler = zlib.crc32(example.model.SerializeToString()), api.session_for(chosen).sampler
-    for place in range(_GRAPHS_TO_AN_EXAMPLE):
-        check(sampler.draw_graph(_scope(theme), f"{seed}/{theme}", place, one_run=False))
+    example, sampler = data.draw(graphs_of(scope)), suite.session.sampler
+    # Those that it seeds are drawn where the backend has kernels.
+    seed = zlib.crc32(example.model.SerializeToString())
+    checker.run(example, lambda n: sampler.draw_graph(scope, str(seed), n - 1, one_run=False))

@@ -6,49 +6,55 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import api
+from opdiff.campaign.losses import lost_among, lost_at_a_glance
 from opdiff.core.errors import OpdiffError
-from opdiff.diff_tests.checking import Check, checker, suite_settings
-from opdiff.operators.registry import operator_names
-from opdiff.pytest_plugin import options_of
-from opdiff.settings import load_settings
-from opdiff.strategies import cases
+from opdiff.diff_tests.checking import Checker, collected, stop_run, suite_settings
+from opdiff.diff_tests.suite import Suite
 from opdiff.strategies.scope import Scope
+from opdiff.strategies.search_strategies import cases_of
 
-# Drawing from Hypothesis costs more than judging, so each example also seeds some more cases: the
-# most when few operators are selected, and fewer as they get many, so that a run stays in minutes.
-_MOST_VARIANTS, _VARIANTS_IN_ALL = 24, 500
+# The cases that an example seeds: the most when few operators are selected, and fewer as they get
+# many, so that a run stays in minutes.
+_MOST_SEEDED, _SEEDED_IN_ALL = 24, 500
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    try:
-        load_settings(options_of(metafunc.config))  # which loads the plug-ins
-    except OpdiffError as error:
-        raise pytest.Collector.CollectError(f"opdiff: {error}") from None
-    metafunc.parametrize("op", list(map(str, operator_names())))
+    metafunc.parametrize("op", list(collected(metafunc).scopes))
 
 
 @pytest.fixture(scope="session")
-def variants(request: pytest.FixtureRequest) -> int:
+def seeded(request: pytest.FixtureRequest) -> int:
     selected = sum(item.path.name == Path(__file__).name for item in request.session.items)
-    return min(_MOST_VARIANTS, _VARIANTS_IN_ALL // selected)
+    return min(_MOST_SEEDED, _SEEDED_IN_ALL // selected)
 
 
 @pytest.fixture
-def check(request: pytest.FixtureRequest, op: str, chosen: api.SessionSettings) -> Check:
-    return checker(request, chosen, op, op)
+def scope(op: str, suite: Suite) -> Scope:
+    return suite.scope(op)
+
+
+@pytest.fixture
+def checker(request: pytest.FixtureRequest, scope: Scope, suite: Suite, seeded: int) -> Checker:
+    try:
+        checker = Checker(suite, scope.op, scope.op, 1 + seeded)
+        checker.lost += lost_at_a_glance(scope, suite.support, suite.session.runner)
+    except OpdiffError as error:
+        stop_run(request, error)
+    return checker
 
 
 @suite_settings()
 @given(data=st.data())
-def test_agrees(
-    op: str, chosen: api.SessionSettings, variants: int, check: Check, data: st.DataObject
-) -> None:
-    example = data.draw(cases(op))
+def test_agrees(scope: Scope, suite: Suite, checker: Checker, data: st.DataObject) -> None:
+    example, sampler = data.draw(cases_of(scope)), suite.session.sampler
     assert example.origin
-    check(example)
-    sampler = api.session_for(chosen).sampler
-    for number in range(1, 1 + variants):
-        check(sampler.draw(Scope(op), f"{example.origin.values}/{number}", {}))
-    for probe in sampler.failed_probes(Scope(op)):
-        check(probe)
+    name = example.origin.values
+
+    def take_probes() -> None:
+        for probe in sampler.failed_probes(scope):
+            checker.check(probe)
+        if scope.op in suite.support.operators and not checker.lost:
+            cells = sampler.without_kernel(scope)
+            checker.lost += lost_among(cells, scope, suite.support, suite.session.runner)
+
+    checker.run(example, lambda number: sampler.draw(scope, f"{name}/{number}", {}), take_probes)

@@ -20,7 +20,7 @@ from opdiff.core.case import Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import write_atomically
 from opdiff.core.verdict import Verdict
-from opdiff.findings.finding import Finding
+from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
 from opdiff.judge.judge import Judgement
@@ -29,11 +29,10 @@ from opdiff.judge.transformed import start_worker
 from opdiff.oracles.validity import check_inputs
 from opdiff.pytest_record import empty_report
 from opdiff.reports.layout import save_alone
-from opdiff.reports.text import UNTESTED, failure_text, replay_command, summary_line
+from opdiff.reports.text import UNTESTED, counted, failure_text, replay_command, summary_line
 from opdiff.triage.known import load_known
 
 FINDINGS_FOLDER = Path(".opdiff")
-Result = tuple[Verdict, str | None]  # with the text of the failure, if it should fail a test
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,11 @@ def assert_agrees(
     with _off_hypothesis_clock():
         if is_users := not _is_as_generated(case):
             check_inputs(case)
-        verdict, failure = check(replace(case, origin=None) if is_users else case, chosen, is_users)
-    if failure:
-        raise AssertionError(failure)
+        verdict, variants = check(
+            replace(case, origin=None) if is_users else case, chosen, is_users
+        )
+    if failures := failure_texts(variants, chosen):
+        raise AssertionError("\n\n".join(failures))
     return verdict.value
 
 
@@ -108,21 +109,37 @@ def session_for(chosen: SessionSettings) -> Session:
     return Session(worker, chosen.timeout, known)
 
 
-def check(case: Case | Judgement, chosen: SessionSettings, is_users: bool = False) -> Result:
-    session = session_for(chosen)
-    checked = session.check(case, is_users)
+def check(
+    case: Case | Judgement, chosen: SessionSettings, is_users: bool = False
+) -> tuple[Verdict, list[Variant]]:
+    """Also returns the variants behind it that fail a test."""
+    checked = session_for(chosen).check(case, is_users)
     verdict = checked.judgement.verdict
     # Outside Hypothesis the caller has the one verdict in hand, and may be asserting just that.
     if isinstance(case, Case) and currently_in_test_context():
         pytest_record.current.verdicts[verdict] += 1
-    for variant in checked.variants:
-        report = empty_report(session.runner.worker.record(), chosen.strict)
+    return verdict, failing(checked.variants, chosen, checked.is_tested)
+
+
+def failing(
+    variants: Iterable[Variant], chosen: SessionSettings, is_tested: bool = True
+) -> list[Variant]:
+    """The others go into pytest's summary."""
+    found = []
+    for variant in variants:
+        report = empty_report(session_for(chosen).runner.worker.record(), chosen.strict)
         report.findings = (finding,) = group([variant])
         if gate(report).fails(finding):
-            return verdict, _failure(finding, report.backend)
-        remark = summary_line(finding) + UNTESTED * (not checked.is_tested)
-        pytest_record.current.remarks[remark] += 1
-    return verdict, None
+            found.append(variant)
+        else:
+            pytest_record.current.remarks[summary_line(finding) + UNTESTED * (not is_tested)] += 1
+    return found
+
+
+def failure_texts(variants: Iterable[Variant], chosen: SessionSettings) -> list[str]:
+    """One for each finding, which is saved too."""
+    backend = session_for(chosen).runner.worker.record()
+    return [_failure(finding, backend) for finding in group(variants)]
 
 
 def _failure(finding: Finding, backend: BackendRecord) -> str:
@@ -133,6 +150,8 @@ def _failure(finding: Finding, backend: BackendRecord) -> str:
         folder = save_alone(finding, backend, FINDINGS_FOLDER)
     except (OpdiffError, OSError) as error:  # the failure itself matters more
         return f"{text}\n\nnot saved: {error}"
+    if more := len(finding.variants) - 1:
+        text += f"\n\nand {counted(more, 'more variant')} of it"
     return f"{text}\n\nreplay: {replay_command(folder, variant, backend)}"
 
 

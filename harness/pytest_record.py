@@ -18,12 +18,9 @@ class Record:
     remarks: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     title: str = ""  # of a test of the suite
-    failures: list[str] = field(default_factory=list)  # that no case is the cause of
 
-    def ending(self) -> tuple[Literal["fail", "skip", "xfail"], str] | None:
+    def ending(self) -> tuple[Literal["skip", "xfail"], str] | None:
         """For a test that has raised nothing. It passes only if some case agrees."""
-        if self.failures:
-            return "fail", "\n".join(self.failures)
         if not self.verdicts or Verdict.AGREE in self.verdicts:
             return None
         counts = verdict_counts(self.verdicts)

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import math
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import read_toml, validated
 from opdiff.findings.report import Plan
 
+DEFAULT_KNOWN = "opdiff-known"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _OF_THE_BACKEND = ("python", "provider", "provider_library", "transform", "memory")
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
@@ -80,6 +82,7 @@ class Settings(BaseModel):
     graphs: bool = False
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
     opset: Annotated[list[int], BeforeValidator(_words)] = []
+    without: Annotated[list[str], BeforeValidator(_words)] = []
     time: Duration | None = None
     examples: int | None = Field(default=None, ge=1)
     seed: int | None = None
@@ -114,12 +117,22 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
             stored = {key: value for key, value in stored.items() if key not in rivals}
     if "==" in str(given.get("backend")):
         stored.pop("python", None)
-    settings = validated(Settings, stored | given, "bad option")
+    values = stored | given
+    # What `accept` wrote by default counts by default, once it is there.
+    if "known" not in values and (folder := default_known()).is_dir():
+        values["known"] = [folder]
+    settings = validated(Settings, values, "bad option")
     if settings.plugin:
         from opdiff.operators.registry import load_plugins  # only now, as it imports onnx
 
         load_plugins(settings.plugin)
     return settings
+
+
+def default_known() -> Path:
+    """Beside the settings file, or else in the current folder."""
+    home = file.parent if (file := settings_file()) else Path.cwd()
+    return Path(os.path.relpath(home / DEFAULT_KNOWN))
 
 
 def describe_settings(options: Mapping[str, Any]) -> str:
@@ -167,7 +180,9 @@ def _stored() -> dict[str, Any]:
     settings = validated(Settings, table, f"{path} [tool.opdiff]")
     # Paths in a file are relative to it, wherever opdiff is run from.
     if "known" in table:
-        table["known"] = [folder / known.expanduser() for known in settings.known]
+        named = (folder / known.expanduser() for known in settings.known)
+        # The first run comes before the first `accept`.
+        table["known"] = [k for k in named if k.exists() or k != folder / DEFAULT_KNOWN]
     if "out" in table:
         table["out"] = folder / settings.out.expanduser()
     if settings.python and "/" in settings.python:

@@ -23,13 +23,13 @@ def finding_lines(finding: Finding, model: ModelCheck) -> list[str]:
     groups = [nodes for place in places for nodes in place.nodes]
     lines = [f"in your model: {_listed(nodes)}" for nodes in groups[:_MOST_NAMES]]
     lines += [f"and in {len(groups) - _MOST_NAMES} more places"] * (len(groups) > _MOST_NAMES)
-    if known := head.known:
+    for known in finding.known.values():
         releases = " or ".join(known.releases) or "all"
         lines.append(f"known finding: {known.name}; releases that have it: {releases}")
         lines.append(f"why: {known.why} {known.link}")
         if not known.own:
             lines.append("that opdiff knows it excuses nothing: only your own --known does")
-    else:
+    if not finding.known:
         lines.append("new finding: no known finding explains it")
     if head.blame and not head.blame.workaround and head.trigger:
         needs = ", ".join(trigger_words(head.trigger))

@@ -1,6 +1,8 @@
 """issue.md: a finding, ready to paste into the runtime's tracker."""
 
 from opdiff.core.backend_record import BackendRecord
+from opdiff.core.case import GRAPH
+from opdiff.core.model_text import compact
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
 from opdiff.reports.markdown import block, code
@@ -18,33 +20,30 @@ _MEANING = {
     "though it agrees with ONNX's own shape inference.",
 }
 _SPECIFICATION = "<https://onnx.ai/onnx/operators/onnx__{}.html>"
-# GitHub takes 65,536 characters in an issue.
-_MOST_SCRIPT = 40_000
+_MOST_LINES = 60
+_MOST_SCRIPT = 40_000  # GitHub takes 65,536 characters in an issue
 
 
 def issue_text(variant: Variant, backend: BackendRecord) -> str:
+    """With the script if all of it fits on a page, and else with the model's text."""
     evidence, script = variant.evidence, variant.files.get("repro.py", b"").decode()
-    setting = f", {code(evidence.setting)}" if evidence.setting else ""
+    ops = variant.ops if variant.op == GRAPH else [evidence.operator.rpartition("-")[0]]
+    why = code(variant.known.why) if variant.known else _MEANING[variant.symptom.verdict]
+    links = ", ".join(_SPECIFICATION.format(op) for op in ops if "." not in op)
+    versions = [str(backend), evidence.setting, *map(" ".join, backend.versions.items())]
+    versions += [backend.cpu.name] if backend.cpu else []
     parts = [
         f"# {title(variant)}: {verdict_words(variant)}",
-        f"{_MEANING[variant.symptom.verdict]} Seen on {code(str(backend))}{setting}.",
-        f"It needs: {code(needs(variant))}",
+        f"{why} It needs {code(needs(variant))}." + f" See {links}." * bool(links),
         *_blame(variant),
         block("\n".join(evidence_lines(variant))),
-        "Specification: " + ", ".join(map(_SPECIFICATION.format, variant.ops or [variant.op])),
-        "## To reproduce",
-        block(evidence.model),
+        f"Found and shrunk by opdiff, on {code(', '.join(filter(None, versions)))}.",
     ]
-    if len(script) <= _MOST_SCRIPT:
-        parts += [
-            "<details><summary>repro.py: needs NumPy, onnx and the runtime, "
-            "and exits 1 while the bug is there</summary>",
-            block(script, "python"),
-            "</details>",
-        ]
-    else:
-        parts.append("Run the attached `repro.py`, which exits 1 while the bug is there.")
-    return "\n\n".join([*parts, "Found and shrunk by opdiff."]) + "\n"
+    whole = "\n\n".join([*parts, block(script, "python")]) + "\n"
+    if whole.count("\n") <= _MOST_LINES and len(script) <= _MOST_SCRIPT:
+        return whole
+    attached = "The attached `repro.py` runs this model, and exits 1 while the bug is there."
+    return "\n\n".join([*parts, attached, block(compact(evidence.model))]) + "\n"
 
 
 def _blame(variant: Variant) -> list[str]:

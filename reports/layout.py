@@ -1,5 +1,6 @@
 """Which files a report's folder holds."""
 
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic_core import to_json
 
 from opdiff.core.backend_record import BackendRecord
 from opdiff.core.files import write_atomically
-from opdiff.findings.finding import Finding, Variant
+from opdiff.findings.finding import Finding, Variant, digest
 from opdiff.findings.report import REPORT_FORMAT, Report
 from opdiff.reports.issue import issue_text
 from opdiff.reports.wording import trigger_words
@@ -60,9 +61,19 @@ def _add_words(fields: dict[str, Any], variant: Variant) -> None:
 
 def save_alone(finding: Finding, backend: BackendRecord, root: Path) -> Path:
     """Writes a finding with no report around it. A folder with other content is left as it is."""
-    files = finding_files(finding, finding.variants[0], backend)
+    head, *others = finding.variants
+    others = [v.model_copy(update={"path": variant_path(v)}) for v in others]
+    for other in others:
+        alone = finding.model_copy(update={"variants": [other]})
+        home = _save(finding_files(alone, other, backend), root / other.path)
+        other.path = home.relative_to(root).as_posix()
+    whole = finding.model_copy(update={"variants": [head, *others]})
+    return _save(finding_files(whole, head, backend), root / finding.path)
+
+
+def _save(files: dict[str, bytes], wanted: Path) -> Path:
     for number in count(1):
-        folder = root / (finding.path + f"-{number}" * (number > 1))
+        folder = wanted.with_name(wanted.name + f"-{number}" * (number > 1))
         try:
             folder.mkdir(parents=True)
         except FileExistsError:
@@ -73,6 +84,12 @@ def save_alone(finding: Finding, backend: BackendRecord, root: Path) -> Path:
                 write_atomically(folder / name, content)
             break
     return folder
+
+
+def variant_path(variant: Variant) -> str:
+    facts = asdict(variant.symptom) | {"status": variant.status, "model": variant.evidence.model}
+    name = f"{variant.op.lower()}-{variant.symptom.verdict}-{digest(facts, variant.trigger)[:10]}"
+    return f"variants/{name}"
 
 
 def _holds(path: Path, content: bytes) -> bool:

@@ -1,18 +1,16 @@
 """Writes a report's folder, safely at any moment of a run, and reads it back."""
 
 import contextlib
-import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from filelock import FileLock, Timeout
 
 from opdiff.core.errors import OpdiffError
-from opdiff.core.files import check_format, read_text, validated
+from opdiff.core.files import check_format, read_json, validated
 from opdiff.core.folder import find_folders
-from opdiff.findings.finding import Variant, digest
+from opdiff.findings.finding import Variant
 from opdiff.findings.report import REPORT_FORMAT, Report
 from opdiff.reports.layout import (
     FINDING_FILE,
@@ -20,6 +18,7 @@ from opdiff.reports.layout import (
     finding_files,
     is_rendered,
     report_json,
+    variant_path,
 )
 from opdiff.reports.owned import OwnedFiles
 from opdiff.reports.pages import PAGES
@@ -131,7 +130,7 @@ class ReportFolder:
         for finding in report.findings:
             is_lone = len(finding.variants) == 1
             for variant in finding.variants:
-                variant.path = finding.path if is_lone else _variant_path(variant)
+                variant.path = finding.path if is_lone else variant_path(variant)
             setting = [finding.id, *(variant.path for variant in finding.variants)]
             for variant in finding.variants:
                 made = self._made.get(variant.path)
@@ -144,23 +143,13 @@ class ReportFolder:
         return homes, copies
 
 
-def _variant_path(variant: Variant) -> str:
-    facts = asdict(variant.symptom) | {"status": variant.status, "model": variant.evidence.model}
-    name = f"{variant.op.lower()}-{variant.symptom.verdict}-{digest(facts, variant.trigger)[:10]}"
-    return f"variants/{name}"
-
-
 def _stays_inside(name: str) -> bool:
     path = PurePosixPath(name)
     return not path.is_absolute() and ".." not in path.parts
 
 
 def _read_json(path: Path) -> object:
-    try:
-        data = json.loads(read_text(path))
-    except ValueError as error:
-        raise OpdiffError(f"{path}: not valid JSON: {error}") from None
-    check_format(data, REPORT_FORMAT, path)
+    check_format(data := read_json(path), REPORT_FORMAT, path)
     return data
 
 

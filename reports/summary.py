@@ -9,6 +9,7 @@ from opdiff.findings.report import GraphTally, ModelCheck, Report
 from opdiff.reports.check_text import conclusion, coverage_lines, finding_lines, inputs_line
 from opdiff.reports.figures import rewrite_groups
 from opdiff.reports.markdown import block, code
+from opdiff.reports.result import HEADINGS
 from opdiff.reports.text import (
     caveat_lines,
     description,
@@ -38,13 +39,14 @@ def summary_markdown(report: Report, folder: Path) -> str:
     parts += ["\n".join(f"- {code(text)}" for text in remarks)] if remarks else []
     parts += _checked(report, report.model) if report.model else []
     if failing := decision.failing:
-        parts.append("## New")
+        for impact, heading in HEADINGS.items():
+            parts += _listed(heading, [finding for finding in failing if finding.impact == impact])
+        parts.append("## The first in full")
         for finding in failing[:_IN_FULL]:
             head = finding.variants[0]
             replay = replay_command(folder / finding.path, head, report.backend)
             text = f"{failure_text(head, report.backend)}\n\nreplay: {replay}"
             parts += [f"### {code(finding.id)}", block(text)]
-        parts += _listed("More new findings", failing[_IN_FULL:])
     if report.fixed:
         lines = (f"- {code(f'{fixed.op}: {fixed.name}')}" for fixed in report.fixed)
         parts += ["## Fixed", "\n".join(lines)]

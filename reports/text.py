@@ -1,15 +1,17 @@
 """Findings as plain text, the same in pytest and on the command line."""
 
 import shlex
-from collections.abc import Mapping
-from pathlib import Path, PurePath
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from pathlib import PurePath
 
 from opdiff.core.backend_record import BackendRecord
+from opdiff.core.case import ANY, GRAPH
 from opdiff.core.errors import one_line
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.gate import gate
-from opdiff.findings.report import Fixed, GraphTally, Report
+from opdiff.findings.report import Fixed, GraphTally, Lost, Report
 from opdiff.reports.wording import trigger_words
 
 UNTESTED = "; its cure could not be tested"
@@ -18,6 +20,15 @@ UNTESTED = "; its cure could not be tested"
 def verdict_words(variant: Variant) -> str:
     symptom = variant.symptom
     return symptom.where if "overwritten" in symptom.where else symptom.verdict.replace("-", " ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Collection[str], most: int = 6) -> str:
+    more = len(names) - most + 1
+    return ", ".join(names) if more < 2 else f"{', '.join(islice(names, most - 1))} and {more} more"
 
 
 def headline(variant: Variant, backend: BackendRecord) -> str:
@@ -39,6 +50,8 @@ def blame_words(variant: Variant) -> str:
     blame = variant.blame
     if blame is None:
         return ""
+    if variant.op == ANY:
+        return "what all operators share, such as the loader"
     if blame.on == "kernel":
         return f"the {variant.op} kernel"
     if blame.on == "transform":
@@ -61,9 +74,15 @@ def subject(variant: Variant) -> str:
     return variant.symptom.optimizer or ", ".join(variant.ops) or variant.op
 
 
+def subjects(finding: Finding) -> list[str]:
+    head = finding.variants[0]
+    return [subject(head)] if head.op == GRAPH else finding.ops
+
+
 def title(variant: Variant) -> str:
     """Its operators, after the optimizer if one is at fault."""
     operator, optimizer = variant.evidence.operator, variant.symptom.optimizer
+    operator += " and other operators" * (variant.op == ANY)
     return f"{optimizer} on {operator}" if optimizer else operator
 
 
@@ -83,10 +102,13 @@ def failure_text(variant: Variant, backend: BackendRecord) -> str:
     return "\n".join([*head, "", body])
 
 
+def as_argument(path: PurePath) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
 def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> str:
     """A command that exits 1 while the bug is there."""
-    folder = str(Path(path))
-    words = ["opdiff", "replay", "./" + folder if folder.startswith("-") else folder]
+    words = ["opdiff", "replay", as_argument(path)]
     words += backend.arguments
     words += ["--no-known"] if variant.known else []
     words += [] if variant.symptom.verdict.fails(strict=False) else ["--strict"]
@@ -95,8 +117,8 @@ def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> 
 
 def description(finding: Finding) -> str:
     head = finding.variants[0]
-    what = head.known.name if head.known else f"{verdict_words(head)}; needs {needs(head)}"
-    return one_line(f"{subject(head)}: {what}")
+    what = listed(finding.known) or f"{verdict_words(head)}; needs {needs(head)}"
+    return one_line(f"{listed(subjects(finding))}: {what}")
 
 
 def summary_line(finding: Finding) -> str:
@@ -105,6 +127,19 @@ def summary_line(finding: Finding) -> str:
 
 def fixed_line(fixed: Fixed) -> str:
     return one_line(f"fixed: {fixed.op}: {fixed.name} no longer reproduces")
+
+
+def lost_lines(losses: Iterable[Lost]) -> list[str]:
+    """One for each operator or feature."""
+    by_op: dict[str, list[Lost]] = {}
+    for lost in losses:
+        by_op.setdefault(lost.op, []).append(lost)
+    lines = []
+    for op, own in by_op.items():
+        dtypes = listed(dict.fromkeys(dtype for lost in own for dtype in lost.dtypes))
+        versions = ", ".join(str(lost.version) for lost in own)
+        lines.append(one_line(f"{op}-{versions}: {dtypes}" if dtypes else op))
+    return lines
 
 
 def verdict_counts(verdicts: Mapping[Verdict, int]) -> str:
@@ -136,6 +171,7 @@ def finding_counts(report: Report) -> str:
         counts.append(f"{others} not failing")
     counts += [f"{known} known"] if known else []
     counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
+    counts += ["support lost"] if report.lost_support else []
     return ", ".join(counts)
 
 
@@ -147,6 +183,9 @@ def caveat_lines(report: Report) -> list[str]:
         "does a rare hang": report.stalls,
         "matched a finding by symptom and traits alone, as its cure could not be tested": untested,
     }
-    return [
-        f"{count:,} case{'s' * (count != 1)} {text}" for text, count in caveats.items() if count
-    ]
+    lines = [f"{counted(count, 'case')} {text}" for text, count in caveats.items() if count]
+    for names, why in ((report.plan.without, "as asked"), (report.left_out, "as they always fail")):
+        lines += [one_line(f"features left out {why}: {', '.join(names)}")] if names else []
+    if limit := report.raised_timeout:
+        lines.append(f"the backend is slow even on the plainest case, so each had {limit:.0f} s")
+    return lines

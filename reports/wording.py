@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 
-from opdiff.core.trait import Trait
+from opdiff.core.trait import AN_OPERAND, Trait
 
 _FORMS = {
     "holds": "{subject}",
+    "above": "{subject} > {value}",
+    "at least": "{subject} >= {value}",
+    "below": "{subject} < {value}",
+    "at most": "{subject} <= {value}",
     "kind": "{subject} {value}",
     "reaches": "{subject} has magnitude>={value}",
     **dict.fromkeys(("=", "!=", "<", ">", ">="), "{subject}{relation}{value}"),
@@ -23,9 +27,12 @@ def trait_words(trait: Trait) -> str:
     if relation == "reads":
         return f"{value} -> {op}{'.' * bool(subject)}{subject}"
     if isinstance(value, int) and (
-        relation == "reaches" or (relation == ">=" and value >= _LEAST_POWER)
+        relation == "reaches"
+        or (relation == ">=" and value >= _LEAST_POWER and value.bit_count() == 1)
     ):
         value = f"2^{value.bit_length() - 1}"
+    if (subject, relation) == (AN_OPERAND, "constant"):
+        return f"a constant operand {value}".rstrip()
     form = _FORMS.get(relation, "{subject} {relation} {value}")
     words = form.format(subject=subject, relation=relation, value=value).rstrip()
     return f"{op}: {words}" if op else words

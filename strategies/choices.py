@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from opdiff.core.choice import Choice, Role
+from opdiff.strategies.constraints import Constraints
 
 T = TypeVar("T")
 # Returns an integer from 0 up to, but not including, its argument. 0 is the simplest.
@@ -39,8 +40,11 @@ class Choices:
         self.made: dict[str, Choice] = {}
         self._given = given
         self._source = source
+        self.constraints: Constraints | None = None
 
     def pick(self, name: str, weights: Mapping[T, int]) -> T:
+        if self.constraints:
+            weights = self.constraints.narrowed(name, weights)
         options = list(weights)
         if name not in self._given:
             value = self.draw_option(weights, name)
@@ -51,6 +55,8 @@ class Choices:
 
     def flag(self, name: str, percent: int) -> bool:
         value = self._given[name] is True if name in self._given else self.draw_flag(percent, name)
+        if value and self.constraints and self.constraints.bars(name, True):
+            value = False
         self.made[name] = _choice((value, (False, True), _OPTION))
         return value
 
@@ -74,6 +80,8 @@ class Choices:
             start = bisect_left(likely, least if least > low else low)
             stop = bisect_right(likely, most if most < high else high)
             value = self.draw_number(name, low, likely[start:stop] or (least,))
+        if self.constraints and role is Role.SIZE and name not in self._given:
+            value = self.constraints.length(value)
         if not low <= value <= high:
             value = max(low, min(high, value))
         self.made[name] = _choice((value, range(low, high + 1), role))
@@ -82,7 +90,7 @@ class Choices:
     def bias(self, weights: Mapping[T, int], name: str = "") -> T:
         """A draw that only sways the odds of later choices, so it is not itself recorded."""
         first = next(iter(weights))
-        if self._source is None or (total := sum(weights.values())) == weights[first]:
+        if not self._source or (total := sum(weights.values())) == weights[first]:
             return first
         ticket = self._source(total)
         for option in weights:

@@ -121,6 +121,8 @@ class Draft(Shapes):
     def number(self, name: str, *others: float, default: float | None = None) -> float:
         """Chooses a float attribute: its default, or one of the others, simplest first."""
         default = self.schema.defaults.get(name, default)
+        asked = self.choices.constraints.allowed.get(name, ()) if self.choices.constraints else ()
+        others += tuple(value for value in asked if isinstance(value, int | float))
         values = dict.fromkeys((float(np.float32(other)) for other in others), 2)
         first = {} if default is None else {float(np.float32(default)): len(others) + 1}
         value = self.choices.pick(name, first | {v: w for v, w in values.items() if v not in first})

@@ -1,7 +1,7 @@
 """An operator's cases, narrowed to some dtypes and opsets, and built from choices."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,20 +9,33 @@ import numpy as np
 
 from opdiff.core.case import Case, Origin
 from opdiff.core.choice import Role
-from opdiff.core.dtypes import DTYPES, DType, dtype_name, parse_dtype
+from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError
 from opdiff.core.values import Array
 from opdiff.operators.registry import Operator, operator_names, operators, parse_operator
 from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, opsets_by_version, schema_of
+from opdiff.oracles.trace import traces_of
+from opdiff.oracles.validity import is_valid
 from opdiff.strategies.choices import Choices, Source
+from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
 from opdiff.strategies.draft import Draft, dtype_odds
 from opdiff.strategies.encoding import Encoding
+from opdiff.strategies.features import (
+    SYMBOLIC,
+    UNNAMED,
+    features_of,
+    node_features,
+    redeclare,
+    with_dependents,
+)
+from opdiff.strategies.fitting import Attempt, find_anchor, fitted
 
 Values = Mapping[str, Any]
 SIGNATURE = ("version", "dtype", "opset")
 # The choices of a case that is one bare node, run once.
 PLAIN = {"inside": None, "second run": None, "threads": 1}
 IN_EVERY_OPSET = "Relu"
+_QUICK = PrecisionProfile(first_look=True)
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,7 @@ class Scope:
     op: str
     dtypes: frozenset[str] = frozenset()  # empty for all
     opsets: frozenset[int] = frozenset()
+    constraints: Constraints = UNCONSTRAINED
 
     @property
     def operator(self) -> Operator:
@@ -57,7 +71,26 @@ class Scope:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.operator.generate and self._menus)
+        if not (self.operator.generate and self._menus):
+            return True
+        return not (self.constraints.is_free or self._anchor)
+
+    @cached_property
+    def _anchor(self) -> Attempt | None:
+        # If its simplest case has a subgraph, so have all, and a search would be in vain.
+        is_hopeless = self.constraints.without & node_features(
+            self._written(Choices({})).model.graph.node
+        )
+        return None if is_hopeless else find_anchor(self._attempt)
+
+    def without(self, features: Iterable[str]) -> "Scope":
+        """Leaves these out too, but for any that the operator cannot do without."""
+        scope = self
+        for feature in sorted(features):
+            without = with_dependents(scope.constraints.without | {feature})
+            narrower = replace(scope, constraints=replace(scope.constraints, without=without))
+            scope = scope if narrower.is_empty else narrower
+        return scope
 
     def signature(self, choices: Choices) -> dict[str, Any]:
         """The first three choices of every case: the ones that decide if a runtime has a kernel."""
@@ -69,10 +102,21 @@ class Scope:
             "opset": choices.pick("opset", opsets),
         }
 
+    def signature_near(self, opset: int) -> dict[str, Any]:
+        """The simplest, but of the nearest opset."""
+        pairs = ((version, own) for version, menu in self._menus.items() for own in menu[1])
+        version, nearest = min(pairs, key=lambda pair: abs(pair[1] - opset))
+        return self.signature(Choices({"version": version, "opset": nearest}))
+
+    def has(self, version: int, dtype: str) -> bool:
+        return version in self._menus and dtype in self._menus[version][0]
+
     def draft(
         self, choices: Choices, handed: Mapping[str, Array] | None = None, *, small: bool = False
     ) -> Draft:
         """The bare node. `handed` holds existing operands, by the generator's names for them."""
+        if not self.constraints.is_free:
+            choices.constraints = self.constraints
         signature = self.signature(choices)
         schema = schema_of(self.op, signature["version"])
         draft = Draft(
@@ -90,6 +134,29 @@ class Scope:
         return self.build_from(Choices(given, source))
 
     def build_from(self, choices: Choices) -> Case:
+        if self.constraints.is_free:
+            return self._written(choices)
+        drawn = self._attempt(choices)
+        assert self._anchor
+        return fitted(self._attempt, drawn, self._anchor) if drawn.distance else drawn.case
+
+    def _attempt(self, choices: Choices) -> Attempt:
+        case, asked = self._written(choices), self.constraints
+        needs_shapes = {SYMBOLIC, UNNAMED} <= asked.without
+        traces = traces_of(case, _QUICK) if asked.limits_nodes or needs_shapes else ()
+        if asked.without & {SYMBOLIC, UNNAMED}:
+            redeclare(case, asked.without, traces)
+        steps = [step for trace in traces for step in trace.steps if step.op == self.op]
+        lacking = (
+            asked.allowed.keys()
+            - schema_of(self.op, choices.made["version"].value).attributes.keys()
+        )
+        distance = len(asked.without & features_of(case)) + 1000 * len(lacking)
+        # Where ONNX's shape inference is wrong, its checker refuses the right lengths.
+        distance += needs_shapes and not is_valid(case.model)
+        return Attempt(case, distance + max(map(asked.distance, steps), default=0))
+
+    def _written(self, choices: Choices) -> Case:
         draft = self.draft(choices)
         encoding = Encoding(self.operator.id, draft, choices.made["opset"].value)
         drafts, second_run = [draft], {}
@@ -140,17 +207,24 @@ def _require_whole(operator: Operator) -> None:
         raise OpdiffError(f"{operator.id} has no {missing}")
 
 
-def scopes(ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> list[Scope]:
+def scopes(
+    ops: Iterable[str],
+    dtypes: Iterable[str],
+    opsets: Iterable[int],
+    constraints: Constraints = UNCONSTRAINED,
+) -> list[Scope]:
     """The scope of each operator that has cases under a user's filters."""
     names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
     for operator in map(operators().__getitem__, names):
         _require_whole(operator)
     wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
     numbers = frozenset(opsets)
-    everything = [Scope(op, wanted, numbers) for op in names]
+    everything = [Scope(op, wanted, numbers, constraints) for op in names]
     if unknown := [opset for opset in numbers if not 1 <= opset <= NEWEST_OPSET]:
         raise OpdiffError(f"there is no opset {min(unknown)}: they go from 1 to {NEWEST_OPSET}")
     found = [scope for scope in everything if not scope.is_empty]
+    if not found and not all(Scope(op, wanted, numbers).is_empty for op in names):
+        raise OpdiffError(f"nothing to test: no case of {', '.join(names)} was found {constraints}")
     if not found:
         filters = [f"dtype {' or '.join(sorted(wanted))}"] if wanted else []
         if numbers:

@@ -58,6 +58,7 @@ class Reply:
     status: Literal["ran", "unsupported", "error", "crash", "timeout"]
     cause: str = ""  # the limit, the error, or how the process died
     detail: str = ""  # the error behind a limit, or the last words before a crash
+    stage: str = ""  # of an error: "load" or "run"
     outputs: list[list[Value]] = field(default_factory=list)
     overwritten_inputs: list[str] = field(default_factory=list)
     overwrote_output: bool = False

@@ -3,9 +3,8 @@
 import base64
 import inspect
 import re
-import textwrap
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,24 @@ from opdiff.backends.worker.runtimes import RUNTIMES
 from opdiff.core.case import Case, History
 from opdiff.core.dtypes import is_complex, is_float, onnx_code
 from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
-from opdiff.core.model_text import parsable_text
+from opdiff.core.model_text import compact, parsable_text
 from opdiff.core.values import Array, Value, element_texts, widened
-from opdiff.core.verdict import Symptom
+from opdiff.core.verdict import Symptom, Verdict
+
+_MODULES = (
+    "base64",
+    "contextlib",
+    "copy",
+    "ctypes",
+    "faulthandler",
+    "importlib",
+    "math",
+    "operator",
+    "os",
+    "subprocess",
+    "sys",
+    "traceback",
+)
 
 
 @cache
@@ -36,11 +50,15 @@ def repro_script(
     expectations: Sequence[Sequence[Expectation]],
     slots: Sequence[int],
     symptom: Symptom,
+    got: tuple[int, Value],
     worker: Worker,
     timeout: float,
     history: History,
 ) -> str:
-    """All text from the model or the runtime goes in as a Python literal, never as code."""
+    """Holds only what this finding needs. `got` is the wrong output, after its place.
+
+    All text from the model or the runtime goes in as a Python literal, never as code.
+    """
     spec, facts, text = worker.spec, worker.facts, parsable_text(case.model)
     if text and (not text.isascii() or "\\" in text or "'''" in text or "\r" in text):
         text = None
@@ -53,30 +71,71 @@ def repro_script(
     # opdiff runs a case once in each configuration, and the script in one alone.
     tries = history.tries * (2 if facts.levels and history.tries > 1 else 1)
     values = [*case.inputs[0], *expectations[0], *(v for c in history.before for v in c.inputs[0])]
-    arrays = map(example_of, values)
-    return _template().render(
-        model_text=text,
-        model_base64=textwrap.wrap(_base64(case).decode(), 88),
+    arrays, verdict = map(example_of, values), symptom.verdict
+    is_plain = len(runs) == tries == 1 and _is_plain(expectations[0], symptom, *got)
+    is_raw = any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays)
+    tested = spec.transform or spec.name
+    script = partial(
+        _template().render,
+        model_text=text and compact(text),
+        model_base64=_base64(case).decode(),
         before=before,
         tries=tries,
         runs=runs,
+        is_plain=is_plain,
         slots=list(slots),
         rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
         predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
         symptom=symptom,
-        timeout=timeout + (len(before) + tries) // 20,
-        junk=hex(junk_for(case.model)),
+        crashes=verdict is Verdict.CRASH,
+        timeout=verdict in (Verdict.CRASH, Verdict.HANG) and timeout + (len(before) + tries) // 20,
+        junk=verdict in (Verdict.CRASH, Verdict.WRONG_VALUE) and hex(junk_for(case.model)),
         threads=case.threads,
         provider=facts.provider,
-        module=tested.split(":") if ":" in (tested := spec.transform or spec.name) else None,
+        module=tested.split(":") if ":" in tested else None,
         is_transform=bool(spec.transform),
         runtime=RUNTIMES.get(spec.name),
         source=inspect.getsource,
         options=dict(spec.options),
         keywords=keywords(dict(spec.options)),
         library=spec.provider_library,
-        raw_types=any(isinstance(a, np.ndarray) and a.dtype.isbuiltin == 2 for a in arrays),
+        raw_types=is_raw,
     )
+    words = set(re.findall(r"\w+", script(modules=(), numbers=False)))
+    return script(
+        modules=[name for name in _MODULES if name in words], numbers=words & {"inf", "nan"}
+    )
+
+
+def _is_plain(outputs: Sequence[Expectation], symptom: Symptom, place: int, got: Value) -> bool:
+    """Whether `numpy.isclose` can judge the outputs, and would see this failure."""
+    if symptom.where and not re.fullmatch(r"output \d+", symptom.where):
+        return False
+    for own, output in enumerate(outputs):
+        readings = output.accepted if isinstance(output, OneOf) else [output]
+        for reading in () if isinstance(output, Unspecified) else readings:
+            value, bound = (
+                (reading.value, reading.bound) if isinstance(reading, Within) else (reading, 0)
+            )
+            if not (
+                isinstance(value, np.ndarray)
+                and value.dtype.isbuiltin == 1
+                and value.dtype.kind in "biuf"
+            ):
+                return False
+            with np.errstate(all="ignore"):
+                is_near = partial(np.allclose, b=value, rtol=0, atol=bound, equal_nan=True)
+                if not np.isfinite(bound).all() or not all(
+                    map(is_near, getattr(reading, "also", ()))
+                ):
+                    return False
+                is_alike = isinstance(got, np.ndarray) and (got.dtype, got.shape) == (
+                    value.dtype,
+                    value.shape,
+                )
+                if own == place and is_alike and is_near(np.asarray(got)):
+                    return False  # it is in the sign of a zero, or in a large integer's last digits
+    return True
 
 
 def _base64(case: Case) -> bytes:
@@ -133,5 +192,8 @@ def _value(value: Value) -> str:
         elements = [re.sub(r"^-?\d+$", r"\g<0>.0", text) for text in element_texts(value)]
     else:
         elements = list(map(ascii, widened(value).ravel().tolist()))
-    kind = TensorProto.DataType.Name(onnx_code(value.dtype))
-    return f'tensor("{kind}", {list(value.shape)}, [{", ".join(elements)}])'
+    kind = f'"{value.dtype.name}"'
+    if value.dtype.isbuiltin == 2:  # NumPy lacks it
+        kind = f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{TensorProto.DataType.Name(onnx_code(value.dtype))})"
+    reshaped = f".reshape({list(value.shape)})" * (value.ndim != 1)
+    return f"np.array([{', '.join(elements)}], {kind}){reshaped}"

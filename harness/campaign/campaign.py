@@ -11,15 +11,18 @@ from opdiff.campaign.job import GRACE_SECONDS
 from opdiff.campaign.pool import Pool, result_of
 from opdiff.campaign.schedule import Schedule
 from opdiff.campaign.unit import Probes, Unit, UnitResult
-from opdiff.core.case import GRAPH
+from opdiff.core.case import ANY, GRAPH
 from opdiff.core.dtypes import dtype_name
+from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key, Variant
 from opdiff.findings.grouping import group
 from opdiff.findings.merge import add_fault, add_variant
 from opdiff.findings.report import GraphTally, Plan, Report, Tally
 from opdiff.findings.same_bug import shows_as
+from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.scope import Scope, scopes
+from opdiff.triage.investigation import TOO_SLOW
 from opdiff.triage.known import KnownState
 
 _TICK_SECONDS = 0.2
@@ -32,18 +35,21 @@ _OVERDUE_SECONDS = GRACE_SECONDS + 1
 class Campaign:
     """Carries on from whatever `report` already holds."""
 
-    def __init__(self, report: Report, known: KnownState, started: float) -> None:
+    def __init__(
+        self, report: Report, known: KnownState, probed: list[Variant], started: float
+    ) -> None:
         self.report = report
         self.interrupted = False
         plan = report.plan
-        self._scopes = {scope.op: scope for scope in scopes_of(plan)}
+        self._scopes = {
+            scope.op: scope for scope in (s.without(report.left_out) for s in scopes_of(plan))
+        }
         self._schedule = Schedule(plan, list(self._scopes), report.progress)
         self._origin = started - report.seconds
-        # By the scope whose failures they may explain. A graph's may lie in any of its operators.
-        self._variants: dict[str, dict[Key, Variant]] = {op: {} for op in self._scopes}
+        self._variants: dict[Key, Variant] = {}
         earlier = [variant for finding in report.findings for variant in finding.variants]
-        for variant in (*earlier, *known.live):
-            self._variants[GRAPH if plan.graphs else variant.op].setdefault(variant.key, variant)
+        for variant in (*earlier, *probed, *known.live):
+            self._variants.setdefault(variant.key, variant)
         report.fixed = known.fixed
         if not report.totals.cases:
             report.count_filters(dict.fromkeys(_named_filters(plan), 0))
@@ -56,7 +62,7 @@ class Campaign:
 
     def snapshot(self) -> Report:
         """The report as it stands, with its findings grouped."""
-        self.report.findings = group(v for op in self._variants.values() for v in op.values())
+        self.report.findings = group(self._variants.values())
         return self.report
 
     def run(self, pool: Pool) -> Iterator[list[Variant]]:
@@ -98,9 +104,13 @@ class Campaign:
         return not report.faults and not (report.totals.cases and all(t.cases for t in named))
 
     def _repeats_news(self, unit: Unit, result: UnitResult) -> bool:
-        since = self._variants[unit.scope.op].keys() - set(unit.keys)
+        since = set(self._keys_for(unit.scope.op)) - set(unit.keys)
         pairs = product((key for key in since if key.status != "known"), result.new)
         return any(key.op == new.op and shows_as(key.symptom, new.symptom) for key, new in pairs)
+
+    def _keys_for(self, op: str) -> list[Key]:
+        """The findings that may explain its failures. A graph's may lie in any of its operators."""
+        return [key for key in self._variants if op == GRAPH or key.op in (op, ANY)]
 
     def _next(self, seconds_left: float) -> Unit | None:
         taken = self._schedule.take()
@@ -110,13 +120,13 @@ class Campaign:
         stop = self._schedule.stop_of(block)
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
-        keys, turn = list(self._variants[op]), min(share, _LONGEST_TURN)
+        keys, turn = self._keys_for(op), min(share, _LONGEST_TURN)
         probes = dict(self._probes[op])
         return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn, probes)
 
     def _absorb(self, unit: Unit, result: UnitResult) -> list[Variant]:
         op = unit.scope.op
-        variants = self._variants[op]
+        variants = self._variants
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
         self.report.stalls += result.stalls
@@ -133,9 +143,12 @@ class Campaign:
         for key, count in result.explained.items():
             variants[key].cases += count
             variants[key].untested += result.untested[key]
+            if key.op == ANY and op != GRAPH:
+                variants[key].ops = sorted({*variants[key].ops, op})
         for fault in result.faults:
             add_fault(self.report.faults, fault)
-        self._schedule.record(unit, result, found=bool(news), unjudged=not tally.judged)
+        is_lacking = not (tally.judged or TOO_SLOW in tally.reasons.get(Verdict.UNSUPPORTED, ()))
+        self._schedule.record(unit, result, found=bool(news), unjudged=is_lacking)
         return news
 
 
@@ -144,9 +157,8 @@ def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
 
 
 def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:
-    if plan.graphs:
-        return [GraphScope.of(plan.ops, plan.dtypes, plan.opsets)]
-    return scopes(plan.ops, plan.dtypes, plan.opsets)
+    filters = plan.ops, plan.dtypes, plan.opsets, Constraints.of(plan.without)
+    return [GraphScope.of(*filters)] if plan.graphs else scopes(*filters)
 
 
 def _named_filters(plan: Plan) -> Iterator[str]:

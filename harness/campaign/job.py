@@ -11,10 +11,14 @@ from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.search import Search
 from opdiff.campaign.unit import Unit, UnitResult
 from opdiff.core.case import Case
-from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, OracleFault, one_line
+from opdiff.core.errors import (
+    OracleFault,
+    ends_the_run,
+    one_line,
+)
 from opdiff.findings.report import Fault, GraphTally, Tally
 from opdiff.judge.expected import Expected
-from opdiff.judge.runner import Runner
+from opdiff.judge.runner import Pace, Runner
 from opdiff.strategies.scope import Scope
 from opdiff.triage.known import KnownFindings, KnownState, LiveKnown, replay_known
 from opdiff.triage.triage import Unsettled
@@ -27,6 +31,7 @@ class Setup:
     backend: BackendSpec
     timeout: float
     seed: int
+    pace: Pace = field(default_factory=Pace)
     # The known findings of single operators. A run of graphs replays each when it meets it.
     known: KnownFindings = field(default_factory=dict, compare=False)
 
@@ -36,14 +41,14 @@ class UnitRunner:
 
     def __init__(self, setup: Setup, worker: Worker, interrupted: Callable[[], bool]) -> None:
         self._setup, self.interrupted = setup, interrupted
-        self._runner = Runner(worker, setup.timeout)
+        self._runner = Runner(worker, setup.timeout, setup.pace)
         self._search = Search(self._runner, LiveKnown(setup.known, self._runner))
 
     def replay(self, known: KnownFindings) -> KnownState:
         worker = self._runner.worker
         worker.should_stop = self.interrupted
         ops = {finding.op for finding in known.values()}
-        return replay_known(known, ops, Runner(worker, self._setup.timeout))
+        return replay_known(known, ops, Runner(worker, self._setup.timeout, self._setup.pace))
 
     def run(self, unit: Unit, received: float | None = None) -> UnitResult:
         """Returns early with a new finding, so that it reaches the disk and the other jobs.
@@ -74,9 +79,8 @@ class UnitRunner:
             except Stopped:
                 break
             except Exception as error:
-                is_about_the_case = isinstance(error, InvalidCase | NoOracle | OracleFault)
-                if isinstance(error, OpdiffError) and not is_about_the_case:
-                    raise  # the backend cannot be started any more
+                if ends_the_run(error):
+                    raise
                 if singly:
                     cause = (isinstance(error, OracleFault) and error.__cause__) or error
                     text = one_line(f"{type(cause).__name__}: {cause}")

@@ -13,6 +13,7 @@ from opdiff.judge.judge import Judgement, judge
 from opdiff.judge.runner import Runner
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.choices import Choices
+from opdiff.strategies.features import SYMBOLIC, UNNAMED
 from opdiff.strategies.graph.builder import schema_at
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.rng import Rng
@@ -29,6 +30,7 @@ class Sampler:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._has_hung = False
+        self._without: frozenset[str] = frozenset()  # of the graphs in hand
         self.probes: dict[Scope, Probes] = defaultdict(dict)
         self._failed: dict[Scope, list[Judgement]] = defaultdict(list)
         self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
@@ -63,7 +65,7 @@ class Sampler:
 
         The graphs of a few operators are small and cheap, so there it is every fourth.
         """
-        every = 4 if scope.ops else 2
+        every, self._without = 4 if scope.ops else 2, scope.constraints.without
         respell, profile = place % every == every - 1, self._runner.profile
         sketch = self._sketch(scope, f"{series}/{place - respell}", profile, self.supports)
         return finished(sketch, Rng(f"{series}/{place}/written"), one_run=one_run, respell=respell)
@@ -74,7 +76,7 @@ class Sampler:
             return False
         key = op, opset if opset in schema.body_opsets else schema.version, dtype
         if key not in self._has_node:
-            scope, name = Scope(op), dtype_name(dtype)
+            scope, name = self._bare(op), dtype_name(dtype)
             signature = {"version": schema.version, "dtype": name, "opset": key[1]}
             signature = scope.signature(Choices(signature))
             # The simplest case, and then others: a runtime may pool in two dimensions only.
@@ -82,9 +84,13 @@ class Sampler:
             self._has_node[key] = self._probe(scope, signature, numbers) is not None
         return self._has_node[key] and self._has_opset(opset)
 
+    def _bare(self, op: str, *opsets: int) -> Scope:
+        """For a probe, which must not trip on a feature that the graphs go without."""
+        return Scope(op, opsets=frozenset(opsets)).without(self._without & {SYMBOLIC, UNNAMED})
+
     def _has_opset(self, opset: int) -> bool:
         if opset not in self._opsets:
-            scope = Scope(IN_EVERY_OPSET, opsets=frozenset([opset]))
+            scope = self._bare(IN_EVERY_OPSET, opset)
             self._opsets[opset] = self._probe(scope, scope.signature(Choices({})), [0]) is not None
         return self._opsets[opset]
 

@@ -39,9 +39,12 @@ class Search:
             series, _, place = name.rpartition("/")
             return self.sampler.draw_graph(scope, series, int(place), one_run)
         case = self.sampler.draw(scope, name, {"second run": None} if one_run else {})
-        limit = self._slow_sizes.get(scope.op, math.inf)
+        # A backend that is slow at one operator is taken to be so at the next, until it shows otherwise.
+        limit = self._slow_sizes.get(scope.op) or min(self._slow_sizes.values(), default=math.inf)
         if case.origin and sum(case.origin.sizes) >= limit and self._runner.is_hurried:
-            self._slow_sizes[scope.op] *= 1.02  # one slow moment must not shut them out for good
+            self._slow_sizes[scope.op] = (
+                1.02 * limit
+            )  # one slow moment must not shut them out for good
             return self.draw(unit, name + "'", one_run)
         return case
 

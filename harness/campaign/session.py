@@ -1,5 +1,7 @@
 """Judges cases one at a time, as pytest and `replay` do, remembering what has been found."""
 
+import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opdiff.backends.client import Worker
@@ -38,6 +40,17 @@ class Session:
         if isinstance(case, Case):
             case = self._triage.cures.judge(self.runner.expect(case, quick=True), keys)
         return self._checked(self._triage.settle(case, keys))
+
+    def remember(self, variant: Variant) -> None:
+        self._found[variant.key] = variant
+
+    def behind_changes(self, cases: Iterable[Case]) -> list[Variant]:
+        """What explains the reproducers of known findings that now fail in another way."""
+        variants: list[Variant] = []
+        for case in cases:
+            with contextlib.suppress(NoOracle):
+                variants += self.check(case, is_users=True).variants
+        return variants
 
     def replay(self, case: Case, history: History, stored: Variant | None) -> Checked:
         """As `check`, but the finding shows this very case, and not an earlier one."""

@@ -1,89 +1,86 @@
 """`opdiff accept`."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-from packaging.version import InvalidVersion, Version
-
+from opdiff.cli.conclusion import warn
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text, rewrite, write_atomically
-from opdiff.core.folder import read_case, read_history
-from opdiff.findings import known_file
-from opdiff.findings.known_file import KNOWN_FORMAT, KnownFinding, KnownVariant, read_known
-from opdiff.reports.store import read_finding
-from opdiff.settings import load_settings
+from opdiff.findings.accepting import UNREVIEWED, Accepted, extended, known_findings
+from opdiff.findings.gate import NOT_DONE, PASSED
+from opdiff.findings.known_file import KnownFinding, read_known
+from opdiff.findings.report import Report
+from opdiff.findings.support import record_support
+from opdiff.reports import store
+from opdiff.reports.accepted import accepted_lines, support_lines
+from opdiff.reports.layout import FINDING_FILE
+from opdiff.settings import default_known, load_settings
 
-_DEFAULT_FOLDER = Path("opdiff-known")
 
-
-def run(path: Path, why: str, link: str, folder: Path | None, options: dict[str, Any]) -> int:
-    if not why.strip():
+def run(
+    paths: list[Path], why: str | None, link: str, folder: Path | None, options: dict[str, Any]
+) -> int:
+    if why is not None and not why.strip():
         raise OpdiffError("--why is empty: say why this is a bug, from the specification")
-    path = path.parent if path.is_file() else path
-    stored = read_finding(path)
-    others = [path / other for other in stored.others if (path / other).is_dir()]
-    variants = [_variant(home) for home in (path, *others)]
-
     configured = load_settings(options).known
-    folder = folder or (configured[0] if configured else _DEFAULT_FOLDER)
-    target = folder / f"{Path(stored.id).name}.toml"
-    known = KnownFinding(
-        format=KNOWN_FORMAT,
-        op=stored.variant.op,
-        backend=stored.backend.name,
-        provider=stored.backend.provider,
-        releases=_from_release(stored.backend.version),
-        why=why,
-        link=link,
-        variants=variants,
-    )
-    if target.exists():  # someone may have edited it, so it is added to and not replaced
-        rewrite(target, _extended(target, known))
-    else:
-        write_atomically(target, known.to_toml().encode())
-    print(f"wrote {target}")
-    if folder not in configured:
+    folder = folder or next((path for path in configured if not path.is_file()), default_known())
+    reports = {path: store.read_record(path) for path in paths if store.is_report(path)}
+    findings = [_in_folder(f) for path in paths if path not in reports for f in _folders(path)]
+    findings += (finding for pair in reports.items() for finding in _in_report(*pair))
+    refused = [text for r in reports.values() for text in (r.model.unexplained if r.model else ())]
+    for finding in findings:
+        for home in [home for home, variant in finding.variants.items() if variant.seen_once]:
+            refused.append(f"{home} was seen once, so nothing could tell it from a new bug")
+            del finding.variants[home]
+    findings = [finding for finding in findings if finding.variants]
+
+    files = [
+        (folder / f"{name}.toml", known)
+        for finding in findings
+        for name, known in known_findings(finding, why or UNREVIEWED, link)
+    ]
+    for path, known in files:  # before any is written
+        _refuse_another_backend(path, known)
+    for path, known in files:
+        if path.exists():  # someone may have edited it, so it is added to and not replaced
+            rewrite(path, extended(read_text(path), read_known(path), known))
+        else:
+            write_atomically(path, known.to_toml().encode())
+    print(*accepted_lines(findings, [path for path, _ in files]), sep="\n")
+    for report in reports.values():
+        print(*support_lines(report, record_support(report, folder)), sep="\n")
+    if folder.resolve() not in map(Path.resolve, configured or [default_known()]):
         print(f"use it with --known {shlex.quote(str(folder))}, or as `known` in [tool.opdiff]")
-    return 0
+    for text in refused:
+        warn(f"not accepted: {text}")
+    return NOT_DONE if refused else PASSED
 
 
-def _variant(folder: Path) -> KnownVariant:
-    variant, history = read_finding(folder).variant, read_history(folder)
-    if not variant.trigger:
-        kind = "is flaky, with" if variant.status == "flaky" else "has"
-        risk = f"accepting it would silence all of {variant.op}"
-        raise OpdiffError(f"{folder}: {kind} no trigger, so {risk}")
-    if history.before:
-        raise OpdiffError(f"{folder}: is flaky, and a known finding cannot hold the earlier cases")
-    case = read_case(folder, checked=False)
-    return KnownVariant.of(variant.symptom, variant.trigger, case, history.tries)
+def _folders(path: Path) -> list[Path]:
+    """A finding's folder, or those in one such as pytest's `.opdiff`."""
+    below = [*path.glob(f"findings/*/{FINDING_FILE}")] or [*path.glob(f"*/{FINDING_FILE}")]
+    return sorted(file.parent for file in below) or [path.parent if path.is_file() else path]
 
 
-def _from_release(version: str) -> list[str]:
-    """Open-ended, since a release that fixes the bug is noticed by replaying it."""
-    try:
-        return [f">={Version(version).public}"]
-    except InvalidVersion:
-        return []
+def _in_folder(path: Path) -> Accepted:
+    stored = store.read_finding(path)
+    homes = [path, *(path / other for other in stored.others if (path / other).is_dir())]
+    return Accepted(stored.id, stored.backend, {h: store.read_finding(h).variant for h in homes})
 
 
-def _extended(path: Path, new: KnownFinding) -> str:
-    """The file's text with what is new put in. Its comments and its layout stay."""
-    old, document = read_known(path), tomlkit.parse(read_text(path))
+def _in_report(path: Path, report: Report) -> Iterator[Accepted]:
+    """In `check`, only the user's own known findings are accepted already."""
+    homes = {id(variant): home for home, variant in store.variants_by_folder(path, report).items()}
+    for finding in report.findings:
+        variants = (
+            v for v in finding.variants if not v.known or (report.model and not v.known.own)
+        )
+        yield Accepted(finding.id, report.backend, {homes[id(v)]: v for v in variants})
+
+
+def _refuse_another_backend(path: Path, new: KnownFinding) -> None:
+    old = read_known(path) if path.exists() else new
     if (old.backend, old.provider) != (new.backend, new.provider):
         raise OpdiffError(f"{path}: already there for {old.backend}; choose another --known")
-    seen = [(variant.symptom, set(variant.trigger)) for variant in old.variants]
-    for variant, table in zip(new.variants, tomlkit.parse(new.to_toml())["variants"], strict=True):
-        if (variant.symptom, set(variant.trigger)) not in seen:
-            document["format"] = KNOWN_FORMAT  # which reads what the older ones wrote
-            document["variants"].append(table)
-    for text in new.releases if old.releases else ():
-        if text not in old.releases:
-            document["releases"].append(text)
-    if new.why not in old.why:
-        document["why"] = known_file.toml_text(f"{old.why}\n{new.why}")
-    if new.link and not old.link:
-        document["link"] = new.link
-    return tomlkit.dumps(document)

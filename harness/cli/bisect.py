@@ -15,7 +15,7 @@ from opdiff.backends.spec import ONNXRUNTIME
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import read_text, rewrite
 from opdiff.core.folder import read_case, read_history
-from opdiff.findings.known_file import read_known
+from opdiff.findings.known_file import KNOWN_FORMAT, read_known
 from opdiff.judge.runner import Runner
 from opdiff.reports.layout import FINDING_FILE
 from opdiff.reports.store import folders_in, read_finding
@@ -47,12 +47,27 @@ def run(
         if not as_json:
             _print(timeline)
         if write and timeline.spans():
-            document = tomlkit.parse(read_text(Path(timeline.name)))  # which keeps its comments
-            document["releases"] = timeline.ranges()
-            rewrite(Path(timeline.name), tomlkit.dumps(document))
+            _write(timeline)
     if all(o is Outcome.UNJUDGED for timeline in timelines for o in timeline.outcomes.values()):
         raise OpdiffError("none of these releases can run it")
     return 0
+
+
+def _write(timeline: Timeline) -> None:
+    """A variant gets a range of its own if some release runs it and lacks the bug that others show."""
+    document = tomlkit.parse(read_text(Path(timeline.name)))  # which keeps its comments
+    document["releases"] = timeline.ranges()
+    for table, own in zip(document["variants"], timeline.parts(), strict=True):
+        differs = any(
+            o is not Outcome.UNJUDGED and o is not timeline.outcomes[r] is Outcome.HAS
+            for r, o in own.outcomes.items()
+        )
+        if differs and own.spans() and not own.reproducers[0].intermittent:
+            table["releases"] = own.ranges()
+            document["format"] = KNOWN_FORMAT
+        else:
+            table.pop("releases", None)
+    rewrite(Path(timeline.name), tomlkit.dumps(document))
 
 
 def _timelines(path: Path) -> list[Timeline]:
@@ -66,7 +81,10 @@ def _of_known(path: Path) -> Timeline:
     known = read_known(path)
     if known.backend.lower() != ONNXRUNTIME:
         raise OpdiffError(f"{path}: is of {known.backend}, but only onnxruntime has releases")
-    reproducers = [Reproducer(v.case(), v.symptom, v.intermittent) for v in known.variants]
+    reproducers = [
+        Reproducer(v.case(), v.symptom, v.intermittent and not v.history, v.history)
+        for v in known.variants
+    ]
     return Timeline(str(path), reproducers)
 
 

@@ -120,15 +120,15 @@ def bisect(
 @with_settings("plugin")
 def accept(
     options: Options,
-    path: Annotated[Path, _paths("PATH", "A finding's folder.")],
-    why: Annotated[str, option("TEXT", "Why it is a bug, from the specification.")],
+    paths: Annotated[list[Path], _paths("PATH...", "Reports, or findings' folders.")],
+    why: Annotated[str | None, option("TEXT", "Why it is a bug, from the specification.")] = None,
     link: Annotated[str, option("URL", "The report in the runtime's tracker.")] = "",
     known: Annotated[Path | None, option("DIR", "Where to put it (default opdiff-known).")] = None,
 ) -> int:
-    """Turn a finding into a known finding, which no longer fails a run."""
+    """Take findings, or a whole report, as known. Then only what is new, worse or lost fails."""
     from opdiff.cli.accept import run
 
-    return run(path, why, link, known, options)
+    return run(paths, why, link, known, options)
 
 
 @app.command()

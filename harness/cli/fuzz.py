@@ -8,25 +8,31 @@ from typing import Any
 
 from opdiff.backends.client import Worker
 from opdiff.backends.supervisor import Supervisor
-from opdiff.campaign.campaign import Campaign
+from opdiff.campaign.campaign import Campaign, scopes_of
 from opdiff.campaign.job import Setup
+from opdiff.campaign.losses import lost_among, lost_at_a_glance
 from opdiff.campaign.pool import LocalPool, Pool
+from opdiff.campaign.probing import Probed, Prober
 from opdiff.campaign.schedule import block_size
+from opdiff.campaign.session import Session
 from opdiff.cli.conclusion import conclude
 from opdiff.cli.resume import resumed_report, resumed_settings
 from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
-from opdiff.core.case import GRAPH
+from opdiff.core.case import ANY, GRAPH
 from opdiff.core.errors import OpdiffError
-from opdiff.findings.finding import Variant
 from opdiff.findings.gate import gate
-from opdiff.findings.report import Plan, Report
+from opdiff.findings.report import Lost, Plan, Report
+from opdiff.findings.support import Support, load_support
+from opdiff.judge.runner import Runner
 from opdiff.operators.registry import parse_operator
 from opdiff.reports.store import ReportFolder
 from opdiff.reports.terminal import Terminal
 from opdiff.settings import Settings
+from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.coverage import uncovered_note
-from opdiff.strategies.scope import scopes
+from opdiff.strategies.features import parse_features
+from opdiff.strategies.scope import Scope, scopes
 from opdiff.triage.known import in_parts, load_known
 
 _DEFAULT_SECONDS = 60
@@ -57,12 +63,22 @@ def run(
             worker = stack.enter_context(started_worker(spec, signals, early))
             fresh.backend = worker.record()
             report = resumed_report(earlier, fresh, settings.out) if earlier else fresh
-            of_nodes = {path: finding for path, finding in known.items() if finding.op != GRAPH}
-            setup = Setup(spec, settings.timeout, report.seed, of_nodes if plan.graphs else {})
-            pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
-            parts = in_parts(known, ops or [GRAPH], settings.jobs or _cores())
             with signals.interruptible():
-                campaign = Campaign(report, pool.replay(parts), started)
+                session = Session(worker, settings.timeout, known)
+                probed = Prober(session, report.plan).run()
+                support = load_support(settings.known * (not settings.no_known), report.backend)
+                _note(report, probed, support, session.runner)
+            of_nodes = {path: finding for path, finding in known.items() if finding.op != GRAPH}
+            setup = Setup(
+                spec, settings.timeout, report.seed, probed.pace, of_nodes if plan.graphs else {}
+            )
+            pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
+            parts = in_parts(known, [*(ops or [GRAPH]), ANY], settings.jobs or _cores())
+            with signals.interruptible():
+                state = pool.replay(parts)
+                found = [*probed.variants, *session.behind_changes(state.changed)]
+                worker.refresh()
+                campaign = Campaign(report, state, found, started)
         except Interrupted:
             report.finished = False
             folder.write(report)
@@ -73,6 +89,8 @@ def run(
             try:
                 with terminal:
                     _follow(campaign, pool, folder, terminal, signals)
+                if report.finished:
+                    _add_losses(report, support, session.runner)
             except OpdiffError as error:  # what was found until then still counts
                 report.not_done.append(str(error))
             finally:
@@ -82,18 +100,40 @@ def run(
 
 
 def _plan(settings: Settings) -> Plan:
-    found = scopes(settings.op, settings.dtype, settings.opset)
+    found = scopes(settings.op, settings.dtype, settings.opset, Constraints.of(settings.without))
     return settings.plan(
         ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
         named=sorted(set(map(parse_operator, settings.op))),
         graphs=settings.graphs,
         dtypes=sorted(found[0].dtypes),
         opsets=sorted(found[0].opsets),
+        without=sorted(parse_features(settings.without)),
         examples=settings.examples,
         seconds=settings.time or (None if settings.examples else _DEFAULT_SECONDS),
         shard=settings.shard,
         block=block_size(settings.examples),
     )
+
+
+def _note(report: Report, probed: Probed, support: Support, runner: Runner) -> None:
+    report.features, report.left_out = probed.working, probed.broken
+    report.raised_timeout = runner.timeout * (runner.timeout > report.plan.timeout)
+    report.lost_support = [Lost(name) for name in probed.unsupported if name in support.features]
+    for scope in _promised(report, support):
+        report.lost_support += lost_at_a_glance(scope, support, runner)
+
+
+def _add_losses(report: Report, support: Support, runner: Runner) -> None:
+    """Those of single cells, which only the run has come across."""
+    seen, runner.worker.should_stop = {lost.op for lost in report.lost_support}, lambda: False
+    for scope in _promised(report, support):
+        cells = () if scope.op in seen else report.operators[scope.op].no_kernel
+        report.lost_support += lost_among(cells, scope, support, runner)
+
+
+def _promised(report: Report, support: Support) -> list[Scope]:
+    own = (s for s in scopes_of(report.plan) if isinstance(s, Scope) and s.op in support.operators)
+    return [scope.without(report.left_out) for scope in own] if support.operators else []
 
 
 def _pool(settings: Settings, setup: Setup, worker: Worker) -> Pool:
@@ -114,19 +154,17 @@ def _follow(
     campaign: Campaign, pool: Pool, folder: ReportFolder, terminal: Terminal, signals: Signals
 ) -> None:
     """Saving takes at most a sixtieth of a run, or a tenth while there is news."""
-    unsaved: list[Variant] = []
+    has_news = False
     saved_at, cost = -math.inf, 0.0
     for found in campaign.run(pool):
-        unsaved += found
+        has_news |= bool(found)
         began = time.monotonic()
-        pause = _NEWS_SHARE * cost if unsaved else max(_CHECKPOINT_SECONDS, _SAVING_SHARE * cost)
+        pause = _NEWS_SHARE * cost if has_news else max(_CHECKPOINT_SECONDS, _SAVING_SHARE * cost)
         if began - saved_at > pause:
             spent = time.thread_time()
             folder.write(campaign.snapshot())
             # The first save also compiles templates and writes every known finding.
             saved_at, cost = began, (time.thread_time() - spent) * math.isfinite(saved_at)
-            for variant in unsaved:
-                terminal.found(variant)
-            unsaved = []
+            has_news = False
         terminal.progress(campaign.report)
         campaign.interrupted = signals.came

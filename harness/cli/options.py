@@ -37,6 +37,9 @@ _SETTINGS = {
     "graphs": Annotated[_Flag, switch("--graphs", "Graphs of several nodes, with those of --op.")],
     "dtype": _setting("NAME", "Only these types of data.", _Many),
     "opset": _setting("N", "Only models of these opsets.", _Many),
+    "without": _setting(
+        "FEATURE", "Leave out functions, subgraphs, reruns, empty or the like.", _Many
+    ),
     "time": _setting("T", "Wall time: 90, 90s, 10m, 8h (default 60s)."),
     "examples": _setting("N", "Cases for each operator, or graphs."),
     "seed": _setting("N", "Repeat a run's cases, or make up other inputs for `check`."),
@@ -45,13 +48,16 @@ _SETTINGS = {
     "dask": _setting("ADDRESS", "Run on this dask scheduler."),
     "timeout": _setting("T", "Time limit for one case (default 10s)."),
     "memory": _setting("SIZE", "Memory limit for the runtime (default 4G)."),
-    "known": _setting("DIR", "Add these known findings.", list[Path] | None),
+    "known": _setting("DIR", "Add these known findings (default opdiff-known).", list[Path] | None),
     "no_known": Annotated[_Flag, switch("--no-known", "Ignore all known findings.")],
     "strict": Annotated[_Flag, switch("--strict", "Also fail on imprecise, disputed and fixed.")],
     "out": _setting("DIR", "Where the report goes (default opdiff-report).", Path | None),
 }
 BACKEND = "backend python provider provider_library option transform plugin"
-CASES, JUDGING = "op graphs dtype opset examples seed", "timeout memory known no_known strict"
+CASES, JUDGING = (
+    "op graphs dtype opset without examples seed",
+    "timeout memory known no_known strict",
+)
 
 
 def with_settings(*groups: str) -> Callable[[Command], Command]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import time
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,9 @@ from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core.folder import read_case, read_history
+from opdiff.core.trait import Trait
 from opdiff.core.values import type_text
-from opdiff.core.verdict import Verdict
+from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Finding, Key, Variant
 from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
@@ -52,10 +55,14 @@ def run(
 
 def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
     """The findings of the reports among the paths, but for those accepted since."""
-    accepted = {(f.op, v.symptom, frozenset(v.trigger)) for f in known.values() for v in f.variants}
+    accepted = {_bug(f.op, v.symptom, v.trigger) for f in known.values() for v in f.variants}
     reports = {path: store.read_report(path) for path in filter(store.is_report, paths)}
     found = (item for pair in reports.items() for item in store.variants_by_folder(*pair).items())
-    return {folder: v for folder, v in found if not v.known and v.key[:3] not in accepted}
+    return {folder: v for folder, v in found if not v.known and _bug(*v.key[:3]) not in accepted}
+
+
+def _bug(op: str, symptom: Symptom, trigger: Iterable[Trait]) -> object:
+    return op, replace(symptom, makes_nan=None), frozenset(trigger)
 
 
 class _Replayer:

@@ -20,6 +20,7 @@ def resumed_settings(earlier: Report, options: dict[str, Any]) -> Settings:
         "graphs": plan.graphs,
         "dtype": plan.dtypes,
         "opset": plan.opsets,
+        "without": plan.without,
         "examples": plan.examples,
         "time": plan.seconds,
         "shard": "{}/{}".format(*plan.shard),
@@ -61,6 +62,7 @@ def _identity(report: Report) -> dict[str, object]:
         "--graphs": plan.graphs,
         "list of dtypes": plan.dtypes,
         "list of opsets": plan.opsets,
+        "--without": plan.without,
         "shard": "{}/{}".format(*plan.shard),
         "--no-known": plan.known is None,
     }

@@ -13,6 +13,8 @@ from opdiff.core.values import Array, Value
 
 # Stands in place of the operator for a case, or a finding, of several nodes.
 GRAPH = "graph"
+# And for a finding that is of no one operator, such as a fault in loading models.
+ANY = "any"
 
 
 class Builds(Protocol):

@@ -25,6 +25,13 @@ class OracleFault(OpdiffError):
         return "fault in opdiff itself: the oracle of {} raised {}".format(*self.args)
 
 
+def ends_the_run(error: Exception) -> bool:
+    """Whether it is about the backend or the settings, and not about one case."""
+    return isinstance(error, OpdiffError) and not isinstance(
+        error, InvalidCase | NoOracle | OracleFault
+    )
+
+
 def require_posix() -> None:
     if sys.platform == "win32" or os.name != "posix":
         raise OpdiffError("Linux or macOS is needed; on Windows, run opdiff in WSL")

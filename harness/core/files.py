@@ -31,6 +31,13 @@ def read_text(path: Path) -> str:
         raise OpdiffError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def read_json(path: Path) -> object:
+    try:
+        return json.loads(read_text(path))
+    except ValueError as error:
+        raise OpdiffError(f"{path}: not valid JSON: {error}") from None
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))

@@ -1,5 +1,6 @@
 """Models as text."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,6 +25,13 @@ def parsable_text(model: ModelProto) -> str | None:
     except (parser.ParseError, RuntimeError, ValueError):
         return None
     return text if same else None
+
+
+def compact(text: str) -> str:
+    """A model's text with each header on one line."""
+    return re.sub(
+        r"(?ms)^<\n(.*?)\n>$", lambda m: f"<{' '.join(map(str.strip, m[1].splitlines()))}>", text
+    ).strip()
 
 
 def _essentials(model: ModelProto) -> list[object]:

@@ -17,7 +17,7 @@ from opdiff.core.values import Value
 
 INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
 # How much a model says of the shapes that it computes, least first.
-RANKS_ONLY, OUTPUT_SHAPES, ALL_SHAPES = "ranks", "output shapes", "all shapes"
+RANKS_ONLY, NAMED_AXES, OUTPUT_SHAPES, ALL_SHAPES = "ranks", "names", "output shapes", "all shapes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,8 @@ class Net:
             else:
                 nodes.append(node)
         dims = [dim for info in graph.output for dim in info.type.tensor_type.shape.dim]
-        shaped = any(dim.HasField("dim_value") for dim in dims)
+        declares = NAMED_AXES if dims and all(dim.dim_param for dim in dims) else RANKS_ONLY
+        declares = OUTPUT_SHAPES if any(dim.HasField("dim_value") for dim in dims) else declares
         infos = (*graph.input, *graph.value_info, *graph.output)
         return cls(
             {entry.domain: entry.version for entry in case.model.opset_import},
@@ -73,7 +74,7 @@ class Net:
             tuple(info.name for info in graph.output),
             {i.name: i.type for i in infos if i.type.WhichOneof("value") != "tensor_type"},
             tuple(case.model.functions),
-            ALL_SHAPES if graph.value_info else OUTPUT_SHAPES if shaped else RANKS_ONLY,
+            ALL_SHAPES if graph.value_info else declares,
             case.threads,
             graph.name,
         )
@@ -138,8 +139,12 @@ class Net:
         graph.node.extend(self.nodes)
         for name in self.outputs:
             values = [run[name] for run in made]
-            free = ("",) * np.ndim(values[0]) if isinstance(values[0], np.ndarray) else ()
-            dims = free if self.declares == RANKS_ONLY else ()
+            axes = range(values[0].ndim if isinstance(values[0], np.ndarray) else 0)
+            forms = {
+                RANKS_ONLY: ["" for _ in axes],
+                NAMED_AXES: [f"{name}_{axis}" for axis in axes],
+            }
+            dims = forms.get(self.declares, [])
             self._declare(graph.output.add(name=name), values, dims)
         for node in self.nodes if self.declares == ALL_SHAPES else ():
             for name in node.output:

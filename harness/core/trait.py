@@ -11,17 +11,28 @@ _OfAShape = Literal["broadcast", "lacks axes", "empty"]
 _OfElements = Literal["has", "reaches", "negative", "extreme", "not 0"]
 # With "reads", the operand that is the subject comes from the operator that is the value.
 _OfAGraph = Literal["node", "reads"]
+# Thresholds, which some element passes. The subject "|X|" is the magnitudes in X other than 0.
+_OfValues = Literal["above", "at least", "below", "at most"]
 # With "holds" the subject names a fact, such as "tie". With "kind" the value names its kind.
+# What something "counts" is never in a trigger, but a threshold there is held against it.
 Relation: TypeAlias = Literal[
-    "holds", "kind", _Comparison, _OfAnAttribute, _OfAnOperand, _OfAShape, _OfElements, _OfAGraph
+    "holds",
+    "kind",
+    "counts",
+    _Comparison,
+    _OfAnAttribute,
+    _OfAnOperand,
+    _OfAShape,
+    _OfElements,
+    _OfAGraph,
+    _OfValues,
 ]
 
 
 class Trait(NamedTuple):
     """Known findings store these, so each keeps its meaning once released.
 
-    A case has every comparison that is true of it (size > 1 as well as size >= 8), so that a
-    trigger is matched by inclusion.
+    A case has every usual comparison that is true of it (size > 1 as well as size >= 8).
     """
 
     subject: str
@@ -41,7 +52,11 @@ class Trait(NamedTuple):
 
 Traits: TypeAlias = frozenset[Trait]
 
+# As a subject, it stands for whichever operand has the trait.
+AN_OPERAND = "an operand"
+UNNAMED_DIMENSIONS = Trait("unnamed dimensions")
 OVERFLOW_ON_THE_WAY = Trait("an intermediate may overflow")
+SUBNORMALS = Trait("subnormal numbers")  # in an operand or a result
 THREADED = Trait("threads", ">", 1)
 # What it takes to notice that a kernel has written over an operand.
 READ_AGAIN = Trait("an operand is read again")

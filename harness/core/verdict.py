@@ -51,6 +51,8 @@ class Symptom:
     error: str = ""
     optimized: bool = False  # only with the optimizer on
     optimizer: str = ""  # of a graph: the families whose turning off cures it, joined by "+"
+    # Whether a node's wrong value is NaN or infinite, from moderate inputs. None if not recorded.
+    makes_nan: bool | None = None
 
 
 class Blame(BaseModel):

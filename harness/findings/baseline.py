@@ -3,26 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
+from opdiff.core.trait import Traits
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
-from opdiff.findings.report import Report, Tally
+from opdiff.findings.report import Lost, Report, Tally
 from opdiff.findings.same_bug import covers
+from opdiff.traits.implication import implies
 
 Cell = Mapping[Verdict, int]  # the verdicts of one version and dtype
 # More refusals than before are lost support if the same runtime had less than this chance of them.
 _BY_CHANCE = 1e-6
-
-
-class Lost(NamedTuple):
-    op: str
-    version: int
-    dtypes: list[str]
-    in_part: bool = False  # some cases are still judged
-
-    def __str__(self) -> str:
-        return f"{self.op}-{self.version}: {', '.join(self.dtypes)}" + " (in part)" * self.in_part
 
 
 def was_there(variant: Variant, report: Report, baseline: Report) -> bool:
@@ -38,7 +29,9 @@ def _has_spread(old: Variant, new: Variant) -> bool:
 
 def _draws_alike(old: Report, new: Report) -> bool:
     """Whether two runs drew the same kind of cases."""
-    then, now = ((p.dtypes, p.opsets, p.graphs, bool(p.replayed)) for p in (old.plan, new.plan))
+    then, now = (
+        (p.dtypes, p.opsets, p.without, p.graphs, bool(p.replayed)) for p in (old.plan, new.plan)
+    )
     return then == now and bool(old.model) == bool(new.model)
 
 
@@ -49,7 +42,11 @@ def is_again(old: Variant, new: Variant) -> bool:
         seen = replace(seen, optimized=old.symptom.optimized)
     is_no_steadier = old.status != "flaky" or new.status == "flaky"
     traits = {*new.traits, *new.trigger}
-    return old.op == new.op and is_no_steadier and covers(old.key, seen, traits)
+
+    def has(trigger: Traits) -> bool:
+        return all(any(t == own or implies(new.op, own, t) for own in traits) for t in trigger)
+
+    return old.op == new.op and is_no_steadier and covers(old.key, seen, has)
 
 
 def lost_support(old: Report, new: Report) -> list[Lost]:
@@ -74,7 +71,9 @@ def _lost_of(op: str, before: Tally, after: Tally, is_alike: bool) -> Iterator[L
         is_more = (is_alike or not _is_judged(now)) and _refuses_more([(then, now)])
         if is_gone or is_more or (is_worse and _refused_share(now) > _refused_share(then)):
             lost.setdefault((version, _is_judged(now)), []).append(dtype)
-    return (Lost(op, version, dtypes, in_part) for (version, in_part), dtypes in lost.items())
+    return (
+        Lost(op, version, tuple(dtypes), in_part) for (version, in_part), dtypes in lost.items()
+    )
 
 
 def _is_judged(cell: Cell) -> bool:

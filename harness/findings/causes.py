@@ -1,22 +1,30 @@
 """When two variants look like one cause. It is for the reader, and explains no failure."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
-from opdiff.core.case import GRAPH
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, READ_AGAIN, Trait, Traits
+from opdiff.core.case import ANY, GRAPH
+from opdiff.core.trait import AN_OPERAND, OVERFLOW_ON_THE_WAY, READ_AGAIN, SUBNORMALS, Trait, Traits
 from opdiff.core.verdict import Symptom, Verdict
-from opdiff.findings.finding import Variant
+from opdiff.findings.finding import Variant, in_order
 from opdiff.findings.same_bug import shares_an_optimizer, shows_as
 from opdiff.operators.patterns import as_trait, matches
 from opdiff.operators.registry import operator_of
 from opdiff.traits.graph import is_structure
-from opdiff.traits.implication import is_enabling
+from opdiff.traits.implication import is_a_count, is_enabling
+from opdiff.traits.measures import THRESHOLDS, of_any_operand
 
 # What a trait says of a bug, the most telling first.
 CAUSE, CONDITION, FEATURE, VALUES, DTYPE, SETTING = range(6)
 _MISCOMPUTED = {Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.REJECTED, Verdict.IMPRECISE}
+_MOST_NEEDS = 8
+SAME_ERROR = "the same error"
+# Half of all cases have these, so two bugs that need them have nothing in common.
+COMMONPLACE = {Trait(AN_OPERAND, "has", what) for what in ("negatives", "fractions", "zero")}
 
 
 class Outline(NamedTuple):
@@ -33,7 +41,9 @@ class Outline(NamedTuple):
 
 def same_cause(general: Variant, other: Variant) -> bool:
     """Whether they look like one bug. `general` is the one with fewer needs."""
-    if general.op != other.op or not shares_an_optimizer(general.symptom, other.symptom):
+    if ANY not in (general.op, other.op) and general.op != other.op:
+        return False
+    if not shares_an_optimizer(general.symptom, other.symptom):
         return False
     one, two = _plain_symptom(general), _plain_symptom(other)
     mine, theirs = outline(general), outline(other)
@@ -55,9 +65,39 @@ def same_cause(general: Variant, other: Variant) -> bool:
     return mine.kind <= FEATURE and is_a_slip and (is_same or (is_within and is_specific))
 
 
+def marks(variant: Variant, or_wider: bool = False) -> Iterator[tuple[object, ...]]:
+    """Variants of any operators are one cause if they have one of these in common.
+
+    With `or_wider`, also those of a cause that needs only some of what this variant does.
+    """
+    symptom, op = _plain_symptom(variant), variant.op
+    if op == GRAPH:
+        return
+    names = "|".join(re.escape(name.rpartition(".")[2]) for name in variant.ops or [op])
+    error = re.sub(rf"\b({names})\b", "#", symptom.error)
+    is_telling = len(re.findall(r"[A-Za-z]{2,}", error)) > 2  # unlike "KeyError: #"
+    if symptom.verdict is Verdict.REJECTED and is_telling:
+        yield SAME_ERROR, error, variant.stage, symptom.optimized
+    # What cures them: taking away what they need beyond the plainest case of their operators.
+    needs = {t for t in {*variant.trigger} - {*variant.conditions} if not is_enabling(op, t)}
+    kind, essence, _ = outline(variant)
+    is_by_features = kind <= FEATURE and not any(map(is_a_count, needs))
+    cure = frozenset(map(of_any_operand, essence if is_by_features else needs))
+    if is_by_features and len(cure) > 1 and symptom.verdict in _MISCOMPUTED:
+        sizes = range(len(cure), 1 if or_wider else len(cure) - 1, -1)
+        for part in (
+            part for size in sizes for part in combinations(in_order(cure)[:_MOST_NEEDS], size)
+        ):
+            yield "the same slip", frozenset(part), symptom.optimized
+    elif needs and cure - COMMONPLACE:
+        yield "the same cure", cure, symptom.verdict, error, symptom.optimized
+
+
 def _plain_symptom(variant: Variant) -> Symptom:
     """Only some versions of an operator end an error with a full stop."""
-    return replace(variant.symptom, error=variant.symptom.error.removesuffix("."), optimizer="")
+    return replace(
+        variant.symptom, error=variant.symptom.error.removesuffix("."), optimizer="", makes_nan=None
+    )
 
 
 def outline(variant: Variant) -> Outline:
@@ -86,16 +126,18 @@ def _classed(op: str, trait: Trait) -> tuple[Trait, int]:
     noun = subject.rpartition(" ")[2]
     if trait in (OVERFLOW_ON_THE_WAY, READ_AGAIN, Trait("shared operand")):
         return OVERFLOW_ON_THE_WAY if trait == OVERFLOW_ON_THE_WAY else READ_AGAIN, CAUSE
+    if trait == SUBNORMALS:
+        return trait, CAUSE
     if noun == "dtype":
         return Trait("dtype", "set"), DTYPE
-    if relation == "reaches" or (relation == "has" and isinstance(value, str)):
-        return Trait(subject, "has"), VALUES
+    if relation in ("reaches", *THRESHOLDS) or (relation == "has" and isinstance(value, str)):
+        return Trait(subject.strip("|"), "has"), VALUES
     if noun in ("version", "opset", "rank") or relation == "constant":
         return trait, SETTING
     if subject in ("epsilon", "momentum"):
         return Trait(subject, "set"), FEATURE
     if subject == "auto_pad":
         return trait._replace(value=str(value).partition("_")[0]), FEATURE
-    if relation == ">=":
+    if relation == ">=" or is_a_count(trait):
         return Trait("many elements"), FEATURE
     return Trait(subject, ">", 1) if relation == ">" else trait, FEATURE

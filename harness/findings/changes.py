@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from itertools import product
 
-from opdiff.core.case import GRAPH
-from opdiff.findings.baseline import Lost, is_again, lost_support, was_there
+from opdiff.core.case import ANY, GRAPH
+from opdiff.findings.baseline import is_again, lost_support, was_there
 from opdiff.findings.causes import same_cause
 from opdiff.findings.finding import Finding, Variant
-from opdiff.findings.report import Report, Tally
+from opdiff.findings.report import Lost, Report, Tally
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,13 @@ def changes_between(old: Report, new: Report) -> Changes:
         head = finding.variants[0]
         if head.known and head.known.name in fixed_names:
             return True
+        if head.op == ANY:
+            return bool(new.features) and new.plan.without == old.plan.without
         if head.op == GRAPH:
             judged = (new.operators.get(op, Tally()).judged for op in head.ops)
             return bool(new.graphs) and all(judged)
-        tally = new.operators.get(head.op, Tally())
-        cells = (tally.grid.get(v.version, {}).get(v.dtype, {}) for v in finding.variants)
+        grids = {op: tally.grid for op, tally in new.operators.items()}
+        cells = (grids.get(v.op, {}).get(v.version, {}).get(v.dtype, {}) for v in finding.variants)
         return any(verdict.is_judged for cell in cells for verdict in cell)
 
     return Changes(
@@ -58,8 +60,8 @@ def _same(one: Finding, other: Finding) -> bool:
     if one.id == other.id:
         return True
     heads = one.variants[0], other.variants[0]
-    if heads[0].known and heads[1].known:
-        return heads[0].known.name == heads[1].known.name
+    if one.known and other.known:
+        return not one.known.keys().isdisjoint(other.known)
     # One whose cases now fail in another way is not fixed.
     return any(
         is_again(a, b) or is_again(b, a) or (a.op, a.key.trigger) == (b.op, b.key.trigger)

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, computed_field
 from pydantic.functional_validators import AfterValidator, model_validator
 
 from opdiff.core.trait import Trait, Traits
 from opdiff.core.verdict import Blame, Symptom, Verdict
 from opdiff.findings.format1 import families_in, trait_in
+from opdiff.findings.impact import IMPACTS, Impact, impact_of
 
 Status = Literal["new", "flaky", "known"]
 
@@ -35,6 +36,7 @@ class Key(NamedTuple):
     symptom: Symptom
     trigger: Traits
     status: Status
+    is_flaky: bool = False  # it is known, and was accepted as flaky
 
 
 def in_order(traits: Iterable[Trait]) -> list[Trait]:
@@ -90,6 +92,7 @@ class Evidence(BaseModel):
     notes: list[str]
     cells: Cells | None = None
     partly_unspecified: bool = False
+    varies: bool = False  # a second run gave other wrong values
     before: list[Box] = []  # the graph, if it has several nodes or is optimized
     after: list[Box] = []  # and what the runtime made of it
 
@@ -99,6 +102,7 @@ class Known(BaseModel):
     why: str
     link: str = ""
     releases: list[str] = []  # that have it, as ranges; none for all
+    flaky: bool = False
     own: bool = False  # from the user's own files, not shipped with opdiff
 
 
@@ -106,7 +110,7 @@ class Variant(BaseModel):
     """One shrunk case."""
 
     op: str
-    ops: list[str] = []  # those of a graph
+    ops: list[str] = []  # those of a graph, or those on which a feature was seen to fail
     version: int = 0
     dtype: str = ""  # of the first input
     symptom: StoredSymptom
@@ -114,9 +118,11 @@ class Variant(BaseModel):
     # The part of the trigger that the operator's simplest case has too.
     conditions: list[StoredTrait] = []
     traits: list[StoredTrait] = []  # all that its reproducer has, unless it is known
+    stage: str = ""  # where its error was raised: "load" or "run"
     blame: Blame | None = None
     status: Status
     known: Known | None = None
+    seen_once: bool = False  # it is flaky, and nothing has brought it back
     carried: bool = False  # from an earlier report: `replay` could not judge it again
     cases: int = 0  # how many failures it explained
     untested: int = 0  # of those, how many matched by their traits alone, with no cure to try
@@ -134,7 +140,13 @@ class Variant(BaseModel):
 
     @property
     def key(self) -> Key:
-        return Key(self.op, self.symptom, frozenset(self.trigger), self.status)
+        is_flaky = bool(self.known and self.known.flaky)
+        return Key(self.op, self.symptom, frozenset(self.trigger), self.status, is_flaky)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def impact(self) -> Impact:
+        return impact_of(self.op, frozenset(self.trigger))
 
 
 class Finding(BaseModel):
@@ -147,6 +159,18 @@ class Finding(BaseModel):
     path: str
     cases: int
     variants: list[Variant] = Field(min_length=1)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def impact(self) -> Impact:
+        """By its variants that fail a run, if any does."""
+        failing = [v for v in self.variants if v.symptom.verdict.fails(strict=False)]
+        return min((variant.impact for variant in failing or self.variants), key=IMPACTS.index)
+
+    @property
+    def known(self) -> dict[str, Known]:
+        """The known findings behind it, by name: one for each operator, as a rule."""
+        return {variant.known.name: variant.known for variant in self.variants if variant.known}
 
     @property
     def is_only_replayed(self) -> bool:

@@ -70,7 +70,9 @@ def _wrong(report: Report, baseline: Report | None) -> Iterator[Reason]:
         yield from (Reason(WRONG, "model", text) for text in problems if text not in accepted)
     for fixed in report.fixed if strict else ():
         yield Reason(WRONG, fixed.op, f"the known finding {fixed.name} no longer reproduces")
-    for lost in lost_support(baseline, report) if baseline else ():
+    for lost in dict.fromkeys(
+        [*report.lost_support, *(lost_support(baseline, report) if baseline else ())]
+    ):
         yield Reason(WRONG, lost.op, f"lost support: {lost}")
 
 
@@ -116,7 +118,7 @@ def _unjudged(report: Report) -> Iterator[Reason]:
     for op in plan.named:
         tally = report.operators.get(op, Tally())
         if op not in plan.ops:
-            text = f"no case of {op} was judged: --dtype or --opset leaves none"
+            text = f"no case of {op} was judged: --dtype, --opset or --without leaves none"
             yield Reason(NOT_DONE, op, text)
         elif not tally.judged and (tally.cases or not is_shard):
             yield Reason(NOT_DONE, op, f"no case of {op} could be judged: {_why([tally])}")

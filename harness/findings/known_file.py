@@ -18,16 +18,16 @@ from tomlkit.exceptions import InvalidStringError
 from tomlkit.items import String
 
 from opdiff.core.backend_record import BackendRecord
-from opdiff.core.case import GRAPH, Case
+from opdiff.core.case import ANY, GRAPH, Case, History
 from opdiff.core.dtypes import is_complex, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import check_format, read_toml, validated
 from opdiff.core.model_text import parsable_text
-from opdiff.core.trait import Trait
 from opdiff.core.values import Array, Value, type_text, widened
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import StoredTrait
 from opdiff.findings.format1 import families_in
+from opdiff.findings.got import Got
 from opdiff.operators.registry import parse_operator
 
 KNOWN_FORMAT = 2
@@ -71,61 +71,22 @@ class StoredTensor(BaseModel):
         return (flat.view(complex).astype(dtype) if is_complex(dtype) else flat).reshape(shape)
 
 
-class KnownVariant(_Strict):
-    verdict: Verdict
-    where: str = ""
-    error: str = ""
-    optimized: bool = False
-    optimizer: Annotated[str, AfterValidator(families_in)] = ""
-    trigger: list[StoredTrait]
+class StoredCase(_Strict):
     threads: int = Field(default=1, ge=1)
-    # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
-    intermittent: bool = False
-    tries: int = Field(default=1, ge=1)  # runs of it in one process, until it fails
     model: str = ""
     model_base64: str = ""  # for a model that the text syntax cannot hold
     runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
 
-    @field_validator("verdict", "where", "error", mode="before")
     @classmethod
-    def _plain_spaces(cls, value: object) -> object:
-        """These are matched to the letter, and pasted text brings other spaces with it."""
-        return " ".join(value.split()) if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.trigger:
-            raise ValueError("the trigger is empty, so it would cover the whole operator")
-        if not self.verdict.is_finding:
-            raise ValueError(f"{self.verdict} is not the verdict of a finding")
-        try:
-            self.case()
-        except (parser.ParseError, DecodeError, OpdiffError, OverflowError, TypeError) as error:
-            raise ValueError(f"the reproducer cannot be read: {one_line(error)}") from None
-        return self
-
-    @classmethod
-    def of(cls, symptom: Symptom, trigger: list[Trait], case: Case, tries: int = 1) -> Self:
+    def of(cls, case: Case, **more: Any) -> Self:
         text = parsable_text(case.model)
         return cls(
-            **vars(symptom),
-            trigger=trigger,
             threads=case.threads,
-            intermittent=tries > 1,
-            tries=tries,
             model=text or "",
             model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
             runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
+            **more,
         )
-
-    @cached_property
-    def content(self) -> str:
-        """Equal for two copies of a variant."""
-        return self.model_dump_json()
-
-    @property
-    def symptom(self) -> Symptom:
-        return Symptom(self.verdict, self.where, self.error, self.optimized, self.optimizer)
 
     def case(self) -> Case:
         if self.model_base64:
@@ -136,12 +97,93 @@ class KnownVariant(_Strict):
         return Case(model, runs, self.threads)
 
 
+def _valid_ranges(ranges: list[str]) -> list[str]:
+    ranges = ["==" + text if text[:1].isdigit() else text for text in ranges]
+    for text in ranges:
+        try:
+            SpecifierSet(text)
+        except InvalidSpecifier:
+            raise ValueError(f"{text!r} is not a range such as '>=1.20,<1.28'") from None
+    return ranges
+
+
+Releases = Annotated[list[str], AfterValidator(_valid_ranges)]  # any may match; none for all
+
+
+def from_release(release: str) -> list[str]:
+    """Open-ended, since a release that fixes a bug is noticed by replaying it."""
+    try:
+        return [f">={Version(release).public}"]
+    except InvalidVersion:
+        return []
+
+
+def is_among(release: str, ranges: list[str]) -> bool:
+    try:
+        version = Version(release)
+    except InvalidVersion:
+        return not ranges
+    return any(SpecifierSet(text).contains(version, prereleases=True) for text in ranges or [""])
+
+
+class KnownVariant(StoredCase):
+    verdict: Verdict
+    where: str = ""
+    error: str = ""
+    optimized: bool = False
+    optimizer: Annotated[str, AfterValidator(families_in)] = ""
+    makes_nan: bool | None = None
+    got: Got | None = None
+    trigger: list[StoredTrait]
+    whole_operator: bool = False  # its trigger is empty on purpose
+    releases: Releases = []  # if fewer than the finding's
+    # The reproducer may pass by luck, so that a pass does not mean that the bug is fixed.
+    intermittent: bool = False
+    tries: int = Field(default=1, ge=1)  # runs of it in one process, until it fails
+    before: list[StoredCase] = []  # what that process runs first
+
+    @field_validator("verdict", "where", "error", mode="before")
+    @classmethod
+    def _plain_spaces(cls, value: object) -> object:
+        """These are matched to the letter, and pasted text brings other spaces with it."""
+        return " ".join(value.split()) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.trigger or self.whole_operator):
+            raise ValueError(
+                "the trigger is empty, so it would cover the whole operator; set whole_operator = true if that is meant"
+            )
+        if not self.verdict.is_finding:
+            raise ValueError(f"{self.verdict} is not the verdict of a finding")
+        try:
+            _ = self.case(), self.history
+        except (parser.ParseError, DecodeError, OpdiffError, OverflowError, TypeError) as error:
+            raise ValueError(f"the reproducer cannot be read: {one_line(error)}") from None
+        return self
+
+    @cached_property
+    def content(self) -> str:
+        """Equal for two copies of a variant."""
+        return self.model_dump_json()
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(
+            self.verdict, self.where, self.error, self.optimized, self.optimizer, self.makes_nan
+        )
+
+    @property
+    def history(self) -> History:
+        return History(tuple(stored.case() for stored in self.before), self.tries)
+
+
 class KnownFinding(_Strict):
     format: int
     op: str
     backend: str
     provider: str = ""  # empty for any
-    releases: list[str] = []  # version ranges, any of which may match; empty for all
+    releases: Releases = []
     some_cpus: bool = False  # only those have it, so that a pass does not mean that it is fixed
     why: str = Field(min_length=1)
     link: str = ""
@@ -161,44 +203,44 @@ class KnownFinding(_Strict):
     @classmethod
     def _known_operator(cls, name: str) -> str:
         try:
-            return GRAPH if name.lower() == GRAPH else parse_operator(name)
+            return name.lower() if name.lower() in (GRAPH, ANY) else parse_operator(name)
         except OpdiffError as error:
             raise ValueError(str(error)) from None
 
-    @field_validator("releases")
-    @classmethod
-    def _valid_ranges(cls, ranges: list[str]) -> list[str]:
-        ranges = ["==" + text if text[:1].isdigit() else text for text in ranges]
-        for text in ranges:
-            try:
-                SpecifierSet(text)
-            except InvalidSpecifier:
-                raise ValueError(f"{text!r} is not a range such as '>=1.20,<1.28'") from None
-        return ranges
-
     def applies_to(self, backend: BackendRecord) -> bool:
         other_provider = self.provider.lower() not in ("", backend.provider.lower())
-        if self.backend.lower() != backend.name.lower() or other_provider:
-            return False
-        try:
-            version = Version(backend.version)
-        except InvalidVersion:
-            return not self.releases
-        ranges = map(SpecifierSet, self.releases or [""])
-        return any(allowed.contains(version, prereleases=True) for allowed in ranges)
+        is_same = self.backend.lower() == backend.name.lower() and not other_provider
+        return is_same and is_among(backend.version, self.releases)
 
     def to_toml(self) -> str:
         data = self.model_dump(exclude_defaults=True)
-        for fields in (data, *data["variants"]):
-            for key, value in fields.items():
-                if isinstance(value, str):
-                    fields[key] = toml_text(str(value))
-        for fields in data["variants"]:
-            fields["trigger"] = toml_tables(fields["trigger"])
-            if runs := fields.get("runs"):
-                fields["runs"] = tomlkit.array().multiline(True)
-                fields["runs"].extend(toml_tables(run).indent(4) for run in runs)
+        data["why"] = toml_text(self.why)
+        data["variants"] = _readable(data["variants"])
         return tomlkit.dumps(data)
+
+
+def _readable(cases: list[dict[str, Any]]) -> Any:
+    """Stored cases as TOML tables, with each reproducer after what is said of it."""
+    tables = tomlkit.aot()
+    for fields in cases:
+        tables.append(table := tomlkit.table())
+        for key in sorted(
+            fields, key=lambda key: (key == "before", key in StoredCase.model_fields)
+        ):
+            table[key] = _readable_field(key, fields[key])
+    return tables
+
+
+def _readable_field(key: str, value: Any) -> Any:
+    if key == "runs":
+        runs = tomlkit.array().multiline(True)
+        runs.extend(toml_tables(run).indent(4) for run in value)
+        return runs
+    if key == "got":
+        return toml_tables([value])[0]
+    if key in ("trigger", "before"):
+        return toml_tables(value) if key == "trigger" else _readable(value)
+    return toml_text(str(value)) if isinstance(value, str) else value
 
 
 def toml_text(text: str) -> String:

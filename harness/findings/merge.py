@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from opdiff.core.case import ANY
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.findings.finding import Key, Variant
 from opdiff.findings.grouping import group
@@ -21,6 +22,7 @@ def add_variant(variants: dict[Key, Variant], new: Variant) -> None:
     kept = min(old, new, key=lambda variant: (variant.size, variant.evidence.model))
     kept.cases, kept.found_after = old.cases + new.cases, min(old.found_after, new.found_after)
     kept.untested, kept.carried = old.untested + new.untested, old.carried and new.carried
+    kept.ops = sorted({*old.ops, *new.ops}) if kept.op == ANY else kept.ops
     variants[new.key] = kept
 
 
@@ -52,6 +54,10 @@ def merge(reports: Mapping[Path, Report]) -> Report:
         started=min(part.started for part in parts),
         seconds=max(part.seconds for part in parts),  # shards run side by side
         shards=[shard for part in parts for shard in _shards_of(part)],
+        features=sorted({name for part in parts for name in part.features}),
+        left_out=sorted({name for part in parts for name in part.left_out}),
+        lost_support=sorted({lost for part in parts for lost in part.lost_support}),
+        raised_timeout=max(part.raised_timeout for part in parts),
         stalls=sum(part.stalls for part in parts),
         missing_shards=_missing_shards(parts),
         has_unfinished_shard=any(part.was_cut_short for part in parts),
@@ -115,6 +121,6 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
             raise OpdiffError(f"only one of {first_path} and {path} is a run of graphs")
         scopes = [tuple(plan.ops)] if plan.graphs else plan.ops
         for work in ((op, *shard) for op in scopes for shard in _shards_of(report)):
-            other = seen.setdefault((work, *plan.dtypes, *plan.opsets), path)
+            other = seen.setdefault((work, *plan.dtypes, *plan.opsets, *plan.without), path)
             if other != path:
                 raise OpdiffError(f"{other} and {path} hold the same cases: same seed, same shard")

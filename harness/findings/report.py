@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -31,6 +31,7 @@ class Plan(BaseModel):
     graphs: bool = False
     dtypes: list[str] = []
     opsets: list[int] = []
+    without: list[str] = []  # the features that the user left out
     examples: int | None = None
     seconds: float | None = None
     shard: tuple[int, int] = (1, 1)
@@ -119,6 +120,19 @@ class Fixed(BaseModel):
     op: str
 
 
+class Lost(NamedTuple):
+    """Support that was there. With no version, `op` is the name of a feature."""
+
+    op: str
+    version: int = 0
+    dtypes: tuple[str, ...] = ()
+    in_part: bool = False  # some cases are still judged
+
+    def __str__(self) -> str:
+        cells = f"-{self.version}: {', '.join(self.dtypes)}" if self.version else ""
+        return self.op + cells + " (in part)" * self.in_part
+
+
 class Fault(BaseModel):
     """An error in opdiff itself, which says nothing of the runtime."""
 
@@ -201,6 +215,10 @@ class Report(BaseModel):
     model: ModelCheck | None = None
     findings: list[Finding] = []
     fixed: list[Fixed] = []
+    features: list[str] = []  # those that a probe found to work
+    left_out: list[str] = []  # and those that always fail, which the cases therefore lack
+    lost_support: list[Lost] = []  # of what was accepted as supported
+    raised_timeout: float = 0  # the time limit, if the backend is too slow for the plan's
     stalls: int = 0  # cases that seemed to hang, but only once
     faults: list[Fault] = []
     progress: dict[str, Progress] = {}

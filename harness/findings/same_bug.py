@@ -1,20 +1,22 @@
 """The one test of whether a failure may be a bug that has been seen before."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable
 
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, THREADED, Trait
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, THREADED, Trait, Traits
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.traits.graph import names_a_cause
 
 
-def covers(bug: Key, symptom: Symptom, traits: Set[Trait]) -> bool:
+def covers(bug: Key, symptom: Symptom, has: Callable[[Traits], bool]) -> bool:
     """Whether a failure of the bug's operator has its trigger, and a symptom that it can give."""
-    return bug.trigger <= traits and shows_as(bug.symptom, symptom, bug.trigger)
+    return has(bug.trigger) and shows_as(bug.symptom, symptom, bug.trigger)
 
 
 def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool:
     """Whether a bug with the symptom `own` can also give `seen`: the same one, or a milder."""
+    if seen.makes_nan and own.makes_nan is False:
+        return False
     verdicts = own.verdict, seen.verdict
     if verdicts == (Verdict.IMPRECISE, Verdict.IMPRECISE) and OVERFLOW_ON_THE_WAY in trigger:
         return True  # in whichever output it reaches, and whichever configuration

@@ -1,7 +1,7 @@
 """A case with what the specification says of it, before any runtime is asked."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
@@ -12,13 +12,14 @@ from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase
 from opdiff.core.expectation import allows_refusal, example_of, is_all_open, may_overflow
 from opdiff.core.nodes import nested, working_nodes
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Traits
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
 from opdiff.core.values import tensors_in
 from opdiff.operators import OpId, Step
 from opdiff.oracles.evaluate import StandIn, Trace
 from opdiff.oracles.graph_traits import graph_traits
 from opdiff.oracles.spread import Spread, framed
 from opdiff.oracles.trace import traces_of
+from opdiff.traits.measures import Measures
 from opdiff.traits.node import node_traits
 
 # How many times a graph is evaluated again to find its bounds: for a first verdict, a counted one,
@@ -97,13 +98,23 @@ class Expected:
         return [slots.get(id(output), 0) for output in self.outputs[0]]
 
     @cached_property
-    def traits(self) -> Traits:
+    def measures(self) -> Measures:
         if self.is_graph:
-            return graph_traits(self.case, self.steps)
+            return Measures(graph_traits(self.case, self.steps), ())
         steps = [s if s.inside else replace(s, graph=self.case.model.graph) for s in self.steps]
         found = {trait for step in steps for trait in node_traits(self.case, step)}
         overflows = any(may_overflow(result) for step in steps for result in step.outputs)
-        return frozenset(found | {OVERFLOW_ON_THE_WAY} if overflows else found)
+        return Measures(found | {OVERFLOW_ON_THE_WAY} if overflows else found, self.steps)
+
+    @property
+    def traits(self) -> Traits:
+        return self.measures.listed
+
+    def has(self, trigger: Iterable[Trait]) -> bool:
+        return all(map(self.measures.holds, trigger))
+
+    def has_any(self, traits: Iterable[Trait]) -> bool:
+        return any(map(self.measures.holds, traits))
 
     @property
     def size(self) -> tuple[int, int]:

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from opdiff.backends.client import Reply
 from opdiff.backends.past import Past
+from opdiff.core.dtypes import is_float
 from opdiff.core.errors import one_line
-from opdiff.core.values import Value
+from opdiff.core.values import Value, widened
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.judge.compare import Comparison, compare_outputs
 from opdiff.judge.expected import USUAL, Expected
+from opdiff.traits.node import data_operands
 
 _AGREE = Symptom(Verdict.AGREE)
+_MODERATE = 1e6
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +34,11 @@ class Judgement:
     @property
     def verdict(self) -> Verdict:
         return self.symptom.verdict
+
+    @property
+    def stage(self) -> str:
+        """Where its error was raised, if the backend says."""
+        return next((reply.stage for reply in self.replies if reply and reply.stage), "")
 
     @property
     def past(self) -> Past | None:
@@ -121,5 +131,16 @@ def _judge_run(expected: Expected, run: int, got: list[Value]) -> Judgement:
     if worst.verdict is not Verdict.AGREE:
         has_place = worst.verdict.is_finding and not expected.is_graph
         symptom = Symptom(worst.verdict, f"output {expected.slots[output]}" * has_place)
+        if has_place and worst.verdict is Verdict.WRONG_VALUE:
+            symptom = replace(symptom, makes_nan=_makes_nan(expected, worst, got[output]))
     verdicts = [worst.verdict]
     return Judgement(expected, symptom, verdicts, worst.note, run, output, got[output], worst)
+
+
+def _makes_nan(expected: Expected, wrong: Comparison, got: Value) -> bool:
+    """From wilder inputs, any slip may end in NaN or infinity."""
+    if wrong.differs is None or not (isinstance(got, np.ndarray) and is_float(got.dtype)):
+        return False
+    operands = (widened(x) for step in expected.steps for _, x in data_operands(step))
+    is_spoilt = not np.isfinite(widened(got)[wrong.differs]).all()
+    return is_spoilt and all((np.abs(x, dtype=float) <= _MODERATE).all() for x in operands)

@@ -13,7 +13,7 @@ from opdiff.core.case import Case
 from opdiff.core.dtypes import dtype_name, onnx_code
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Expectation, example_of
-from opdiff.core.net import INPUT, RANKS_ONLY, Leaf, Net
+from opdiff.core.net import INPUT, NAMED_AXES, RANKS_ONLY, Leaf, Net
 from opdiff.core.nodes import nested, reads
 from opdiff.core.values import Value, tensors_in
 from opdiff.core.verdict import Verdict
@@ -146,7 +146,7 @@ def _cut_out(net: Net, node: NodeProto, values: Values) -> Net:
         leaves=leaves,
         outputs=tuple(filter(None, node.output)),
         functions=net.functions if is_call else (),
-        declares=RANKS_ONLY,
+        declares=NAMED_AXES if net.declares == NAMED_AXES else RANKS_ONLY,
         name=OpId.of(node),
     )
 

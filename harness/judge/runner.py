@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
 
 from opdiff.backends.client import Reply, Stopped, Worker
 from opdiff.backends.worker.adapter import ALL, OFF, Optimization
@@ -18,14 +20,24 @@ Only = Optimization | None  # the one configuration to run in, or None for all
 ALWAYS_QUICK = 256
 _CONVINCING_SECONDS = 1.5  # the shortest wait that shows a hang
 _CONFIRMING_SECONDS = 1.8  # shrinking leaves this much of a run
-_COLD_START_SECONDS = 2
+_COLD_START_SECONDS, _INTERPRETED_SECONDS = 2, 0.01
+_PLAIN_CASES_TO_A_HANG = 10
+# Work grows with a power of a case's size, as in a product of matrices, and varies at one size.
+_SLOW_SECONDS, _GROWTH, _SPREAD = 0.25, 1.5, 16
 _BATCH_SECONDS, _LARGEST_BATCH, _BATCH_GROWTH = 0.15, 100, 16
+
+
+class Pace(NamedTuple):
+    """The seconds that the plainest case takes: as the first of its process, and later."""
+
+    first: float = 0
+    usual: float = 0
 
 
 class Runner:
     """A hang is first only suspected, after a short wait; it is reported only after a long one."""
 
-    def __init__(self, worker: Worker, timeout: float) -> None:
+    def __init__(self, worker: Worker, timeout: float, pace: Pace | None = None) -> None:
         self.worker, self.timeout, self.profile = worker, timeout, worker.facts.profile
         self.configurations = (OFF, ALL) if worker.facts.levels else (OFF,)
         # For stored cases and users' models, which may have nodes with no oracle.
@@ -34,7 +46,16 @@ class Runner:
         self.last_seconds = self._slowest = 0.0
         self._median = 0.002
         self._most_sent = _LARGEST_BATCH
+        self._slow: dict[str, float] = {}  # by operator, its worst seconds for a case's size
         self._first_run = 0.0  # what a new process takes, at best
+        if pace:
+            self.keep_to(pace)
+
+    def keep_to(self, pace: Pace) -> None:
+        """No limit that a plain case nearly reaches can show a hang."""
+        self.timeout = max(self.timeout, 2 * pace.first, _PLAIN_CASES_TO_A_HANG * pace.usual)
+        self._first_run, self._median = pace.first, max(self._median, pace.usual)
+        self.allow_for(pace.usual)
 
     def expect(self, case: Case, *, quick: bool = False) -> Expected:
         return Expected(case, self.profile, quick=quick)
@@ -48,12 +69,18 @@ class Runner:
     ) -> Judgement:
         """In every configuration, or `only` in one. The usual wait is the default."""
         replies = self.run(expected.case, (only,) if only else self.configurations, wait)
+        if self.last_seconds > _SLOW_SECONDS and not self.worker.is_fresh:
+            self._note_slow(expected)
         if only and only != OFF:
             return judge(expected, None, *replies, effort=effort)
         return judge(expected, *replies, effort=effort)
 
     def judge_many(self, cases: Sequence[Expected], effort: int = USUAL) -> list[Judgement]:
         """Judges the cases up to the first that crashes or hangs, that one included."""
+        if self.is_hurried and self._slow:
+            if self.may_be_slow(cases[0]):  # the time is better spent on many small cases
+                return [self.judge(cases[0], wait=self._short_wait, effort=effort)]
+            cases = list(takewhile(lambda case: not self.may_be_slow(case), cases))
         if len(cases) == 1 or self.worker.is_fresh:
             return [self.judge(cases[0], effort=effort)]
         started, sent = time.monotonic(), cases[: self._most_sent]
@@ -75,11 +102,26 @@ class Runner:
         was_fresh, started = self.worker.is_fresh, time.monotonic()
         (replies,) = self.worker.run_many([(case, ways)], self.with_start(wait))
         self.last_seconds = seconds = time.monotonic() - started
-        if was_fresh and not self.worker.is_fresh:  # it has neither crashed nor hung
-            self._first_run = min(seconds, self._first_run or seconds)
-        elif not self.worker.is_fresh:
-            self.allow_for(seconds)
+        if not self.worker.is_fresh:  # it has neither crashed nor hung
+            if was_fresh:
+                self._first_run = min(seconds, self._first_run or seconds)
+            # What follows a suspected hang is always the first case of its process.
+            if not was_fresh or seconds > self._first_run + self.usual_wait:
+                self.allow_for(seconds - self._first_run * was_fresh)
         return replies
+
+    def _note_slow(self, expected: Expected) -> None:
+        seconds, size = self.last_seconds - self._first_run, expected.size[1]
+        if seconds > _SLOW_SECONDS and size > ALWAYS_QUICK:
+            self._slow[expected.op] = max(self._slow.get(expected.op, 0), seconds / size**_GROWTH)
+
+    def may_be_slow(self, expected: Expected) -> bool:
+        """Whether its operator has been so slow on other cases that this one could well outlast a wait."""
+        size = expected.size[1]
+        # A backend that is slow on small cases too is an interpreter, and so is slow at any operator.
+        usual = max(self._slow.values(), default=0) * (self._median > _INTERPRETED_SECONDS)
+        likely = self._slow.get(expected.op, usual) * size**_GROWTH
+        return size > ALWAYS_QUICK and _SPREAD * likely > min(self._short_wait, self.timeout)
 
     def allow_for(self, seconds: float) -> None:
         """Learns that a case may rightly take this long."""
@@ -92,7 +134,7 @@ class Runner:
     @property
     def _start_seconds(self) -> float:
         """A process's first run may import or compile."""
-        seconds = 2 * self._first_run if self.last_seconds else _COLD_START_SECONDS
+        seconds = max(2 * self._first_run, 0 if self.last_seconds else _COLD_START_SECONDS)
         return seconds if self.worker.is_fresh else 0
 
     @property
@@ -103,7 +145,11 @@ class Runner:
 
     @property
     def usual_wait(self) -> float:
-        return max(0.5, 4 * self._slowest)
+        return max(0.5, 4 * (self._slowest or self._first_run))
+
+    @property
+    def _short_wait(self) -> float:
+        return max(0.5, 2 * self.brief_wait)
 
     @property
     def brief_wait(self) -> float:

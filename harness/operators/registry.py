@@ -36,6 +36,7 @@ class Operator:
     read_traits: Callable[..., Iterable[Fact]] | None = None
     enabling: Pattern = field(default_factory=list)
     replaces: Pattern = field(default_factory=list)
+    edge: Pattern = field(default_factory=list)
     implies: Pairs = ()
     same: Sequence[tuple[Pattern, Fact]] = ()
 
@@ -108,6 +109,7 @@ def traits(*ops: str, **relations: Any) -> Callable[[Function], Function]:
 
     - `enabling` ones are needed by most bugs just so that there is something to get wrong;
     - `replaces` selects generic ones that these say better, which are then left out;
+    - `edge` ones are met by no deployed model, so a bug that needs one ranks lower;
     - `implies` pairs traits with those that need no mention beside them;
     - `same` pairs traits with what they are read as when variants are grouped.
     """

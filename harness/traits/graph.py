@@ -3,9 +3,20 @@
 from collections.abc import Iterable
 
 from opdiff.core.trait import Trait
+from opdiff.operators.patterns import Pattern
 
 HAS_SUBGRAPH, EMPTY_TENSOR = Trait("has a subgraph"), Trait("tensor", "empty")
 SEVERAL_READERS = "several readers"
+# What no exporter or quantizer writes.
+ODD_IN_A_GRAPH: Pattern = [
+    "scale not positive",
+    "tiny scale",
+    "constant nearly 0",
+    "constant nearly 1",
+    "moves nothing",
+    "mixed types",
+    "bias in other units",
+]
 
 
 def is_wiring(trait: Trait) -> bool:

@@ -25,7 +25,7 @@ def count_traits(name: str, count: int) -> list[Trait]:
 def steps_above_one(name: str, count: int) -> list[Trait]:
     """The steps are those at which tuned kernels change."""
     steps = [Trait(name, ">=", n) for n in (8, 16, 32, 64, 128, 256, 1024, 4096) if count >= n]
-    return [Trait(name, ">", 1), *steps] if count > 1 else []
+    return [Trait(name, "counts", int(count)), Trait(name, ">", 1), *steps] if count > 1 else []
 
 
 def rank_traits(name: str, rank: int) -> list[Trait]:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from opdiff.core.trait import READ_AGAIN, Trait
+from opdiff.core.trait import READ_AGAIN, UNNAMED_DIMENSIONS, Trait
 from opdiff.operators.patterns import Pairs, Pattern, having, matches, more, several, that
 from opdiff.operators.registry import operator_of
+from opdiff.traits.measures import THRESHOLDS
 
 _IMPLIED: Pairs = [
     (
@@ -13,6 +14,7 @@ _IMPLIED: Pairs = [
         [*several("size"), Trait("rank", ">=", 2)],
     ),
     ("shared operand", READ_AGAIN),
+    (UNNAMED_DIMENSIONS, "symbolic dimensions"),
     (that("=", "auto_pad"), Trait("auto_pad", "=", "SAME")),
     (having("subnormals", "magnitude<0.01"), having("fractions")),
     (having("negative zero"), having("zero")),
@@ -20,14 +22,28 @@ _IMPLIED: Pairs = [
     (having("near-overflow", "the lowest value", "the highest value"), that("reaches")),
     (having("the lowest value"), having("negatives")),
 ]
+HANDFUL = 4
 _COUNTS = ("size", "batch", "channels", "cells", "kernel_shape")
+_UPWARD = ("above", "at least")
 _ENABLING: Pattern = [that(">", *_COUNTS), "several long axes", that("set"), that("wanted")]
+
+
+def is_a_count(trait: Trait) -> bool:
+    """Whether it asks for more than a handful of something."""
+    is_of_size = trait.subject.rpartition(" ")[2] not in ("version", "opset", "rank")
+    return (
+        is_of_size
+        and trait.relation in (">", ">=")
+        and isinstance(trait.value, int)
+        and trait.value >= HANDFUL
+    )
 
 
 def is_enabling(op: str, trait: Trait) -> bool:
     """Whether most bugs need it just so that there is something to get wrong."""
     is_a_number = trait.subject in ("epsilon", "momentum")  # which a kernel may well ignore
-    return not is_a_number and matches([_ENABLING, operator_of(op).enabling], trait)
+    is_telling = is_a_number or (is_a_count(trait) and trait.relation == ">")
+    return not is_telling and matches([_ENABLING, operator_of(op).enabling], trait)
 
 
 def strongest(op: str, traits: Iterable[Trait]) -> frozenset[Trait]:
@@ -50,6 +66,11 @@ def implies(op: str, trait: Trait, other: Trait) -> bool:
         return trait.relation in ("=", "!=", "<", ">", ">=")
     if (trait.relation, other.relation) == ("absent", "=") or other == trait._replace(value=""):
         return True
+    if other.relation in THRESHOLDS and trait.relation in THRESHOLDS:
+        is_same_side = (trait.relation in _UPWARD) == (other.relation in _UPWARD)
+        return trait == other or (
+            is_same_side and THRESHOLDS[other.relation](trait.value, other.value)
+        )
     mine, theirs = _span(trait), _span(other)
     is_comparable = (trait.relation == "reaches") == (other.relation == "reaches")
     return bool(is_comparable and mine and theirs and theirs[0] <= mine[0] and mine[1] <= theirs[1])

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.case import Case, fed_inputs
-from opdiff.core.dtypes import dtype_name, dtype_of
+from opdiff.core.dtypes import dtype_name, dtype_of, is_float, is_integer
 from opdiff.core.expectation import example_of
-from opdiff.core.trait import READ_AGAIN, THREADED, Trait
-from opdiff.core.values import tensors_in
+from opdiff.core.trait import READ_AGAIN, SUBNORMALS, THREADED, UNNAMED_DIMENSIONS, Trait
+from opdiff.core.values import Array, tensors_in
 from opdiff.operators.patterns import Fact, as_trait, matches
 from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import NEWEST_OPSET, Parameter, Schema, opsets_by_version, schema_of
 from opdiff.operators.step import Step
 from opdiff.traits.helpers import count_traits, rank_traits
-from opdiff.traits.values import value_traits
+from opdiff.traits.values import has_subnormals, value_traits
 
 # Integer attributes that count something. The rest are switches.
 _QUANTITY = re.compile(
@@ -52,6 +52,8 @@ def _generic_traits(case: Case, step: Step) -> Iterator[Fact]:
         yield Trait(name, "set" if name in written else "absent")
         yield from _attribute_traits(name, step.attributes.get(name))
     yield from _operand_traits(step)
+    if any(map(has_subnormals, tensors_in(map(example_of, (*step.inputs, *step.outputs))))):
+        yield SUBNORMALS
     yield from _wiring_traits(case, step)
     yield from session_traits(case)
 
@@ -78,6 +80,7 @@ def _attribute_traits(name: str, value: Any) -> Iterator[Fact]:
         yield Trait(name, "=", int(value))
     elif isinstance(value, int):
         yield from (Trait(name, ">", n) for n in (0, 1) if value > n)
+        yield Trait(name, "counts", value)
     elif isinstance(value, list) and name != "shape":
         yield from _list_traits(name, value)
 
@@ -92,6 +95,7 @@ def _list_traits(name: str, values: list[Any]) -> Iterator[Fact]:
     elif isinstance(values[0], int):
         steps = (0, 1) if "pad" in name else (1, 2)
         yield from (Trait(name, ">", step) for step in steps if max(values) > step)
+        yield Trait(name, "counts", max(values))
         if min(values) < 0:
             yield Trait(name, "negative")
         if name == "pads" and values[: len(values) // 2] != values[len(values) // 2 :]:
@@ -129,6 +133,19 @@ def _operand_traits(step: Step) -> Iterator[Fact]:
             least, most = int(tensor.min()), int(tensor.max())
             yield from [Trait(formal.name, "negative")] if least < 0 else []
             yield from [Trait(formal.name, "extreme")] if max(-least, most) >= _EXTREME else []
+
+
+def data_operands(step: Step) -> Iterator[tuple[int, Array]]:
+    """The slot and value of each tensor of numbers, other than indices and the like."""
+    for slot, value in enumerate(step.inputs):
+        for tensor in tensors_in([value]):
+            is_index = formal_input(step, slot).dtype_set <= _INDEX_TYPES
+            if (
+                tensor.size
+                and not is_index
+                and (is_float(tensor.dtype) or is_integer(tensor.dtype))
+            ):
+                yield slot, tensor
 
 
 def _wiring_traits(case: Case, step: Step) -> Iterator[Fact]:
@@ -175,8 +192,10 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[Fact]:
 
 def session_traits(case: Case) -> Iterator[Fact]:
     shapes = [info.type.tensor_type.shape for info in fed_inputs(case.model.graph)]
-    if any(not dim.HasField("dim_value") for shape in shapes for dim in shape.dim):
+    if free := [dim for shape in shapes for dim in shape.dim if not dim.HasField("dim_value")]:
         yield "symbolic dimensions"
+    if not all(dim.dim_param for dim in free):
+        yield UNNAMED_DIMENSIONS
     if len(case.inputs) > 1:
         yield "second run"
     if len({tuple(getattr(value, "shape", None) for value in run) for run in case.inputs}) > 1:

@@ -10,6 +10,7 @@ from opdiff.core.trait import Trait
 from opdiff.core.values import Array, widened
 
 _REMEMBERED = 32
+USUAL_CONTENTS = ("negatives", "zero", "fractions", "magnitude<0.01")
 
 
 def value_traits(name: str, tensor: Array) -> list[Trait]:
@@ -18,6 +19,14 @@ def value_traits(name: str, tensor: Array) -> list[Trait]:
     tiny = tensor.size <= _REMEMBERED and tensor.dtype != object
     contents = _tiny_contents(tensor.dtype, tensor.tobytes()) if tiny else _contents(tensor)
     return [Trait(name, "has" if isinstance(what, str) else "reaches", what) for what in contents]
+
+
+def has_subnormals(tensor: Array) -> bool:
+    """In a type so small that ordinary numbers are among them, they do not count."""
+    if not is_float(tensor.dtype) or tensor.itemsize < 2:
+        return False
+    sizes = np.abs(widened(tensor))
+    return bool(((sizes < float(float_info(tensor.dtype).smallest_normal)) & (sizes > 0)).any())
 
 
 @lru_cache(maxsize=1024)

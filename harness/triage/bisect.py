@@ -41,7 +41,18 @@ class Timeline:
 
     name: str
     reproducers: list[Reproducer]
-    outcomes: dict[Version, Outcome] = field(default_factory=dict)
+    each: dict[Version, list[Outcome]] = field(default_factory=dict)  # of the reproducers
+
+    @property
+    def outcomes(self) -> dict[Version, Outcome]:
+        return {release: min(own, key=list(Outcome).index) for release, own in self.each.items()}
+
+    def parts(self) -> Iterator["Timeline"]:
+        """That of each reproducer alone."""
+        for place, reproducer in enumerate(self.reproducers):
+            yield Timeline(
+                self.name, [reproducer], {r: [own[place]] for r, own in self.each.items()}
+            )
 
     def spans(self) -> list[tuple[Version, Version, Version | None]]:
         """Each run of releases that have it: its first, its last, and the one after."""
@@ -67,8 +78,7 @@ def bisect(
         runner = start(release)
         with runner.worker:
             for timeline in chosen:
-                outcomes = (_outcome(r, cases, runner) for r in timeline.reproducers)
-                timeline.outcomes[release] = _most_telling(outcomes)
+                timeline.each[release] = [_outcome(r, cases, runner) for r in timeline.reproducers]
 
     coarse = sorted(releases or _minor_releases())
     for release in coarse:
@@ -79,8 +89,10 @@ def bisect(
             attempt(release, changed)
 
 
-def _has(timeline: Timeline, release: Version | None) -> bool:
-    return release is not None and timeline.outcomes[release] is Outcome.HAS
+def _has(timeline: Timeline, release: Version | None) -> list[bool]:
+    return [
+        release is not None and own.outcomes[release] is Outcome.HAS for own in timeline.parts()
+    ]
 
 
 def _minor_releases() -> Iterator[Version]:
@@ -94,13 +106,6 @@ def _patches_before(release: Version) -> Iterator[Version]:
     first = Version(f"{release.major}.{release.minor}")
     while release > first and (older := newest_below(release)) and older >= first:
         yield (release := older)
-
-
-def _most_telling(outcomes: Iterator[Outcome]) -> Outcome:
-    best = Outcome.UNJUDGED
-    while best is not Outcome.HAS and (outcome := next(outcomes, None)):
-        best = min(best, outcome, key=list(Outcome).index)
-    return best
 
 
 def _outcome(reproducer: Reproducer, cases: dict[int, Expected], runner: Runner) -> Outcome:

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.case import ANY
 from opdiff.core.trait import Traits
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
@@ -15,6 +16,8 @@ from opdiff.judge.runner import Runner
 from opdiff.shrink.drift import Limits
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.undo import Undoer
+
+_TRIES_IF_FLAKY = 20
 
 
 class Match(NamedTuple):
@@ -30,25 +33,26 @@ class Cures:
         self._runner, self.known, self._undoer = runner, known, Undoer(runner)
 
     def steady_keys(self, op: str, keys: Iterable[Key]) -> list[Key]:
-        return [*self.known.of(op), *(k for k in keys if k.op == op and k.status != "flaky")]
+        found = (key for key in keys if key.op in (op, ANY) and key.status != "flaky")
+        return [*self.known.of(op), *self.known.of(ANY), *found]
 
     def matching(self, failure: Judgement, keys: Iterable[Key]) -> list[Key]:
         """The findings that may explain a failure, the most specific first."""
-        seen, traits = failure.symptom, failure.expected.traits
+        seen, has = failure.symptom, failure.expected.has
 
         def distance(key: Key) -> tuple[bool, bool, int]:
             own = key.symptom
             return own.verdict is not seen.verdict, own.error != seen.error, -len(key.trigger)
 
         steady = self.steady_keys(failure.expected.op, keys)
-        return sorted((key for key in steady if covers(key, seen, traits)), key=distance)
+        return sorted((key for key in steady if covers(key, seen, has)), key=distance)
 
     def may_hang(self, op: str, keys: Iterable[Key]) -> list[Key]:
         return [key for key in self.steady_keys(op, keys) if key.symptom.verdict is Verdict.HANG]
 
     def judge(self, expected: Expected, keys: Iterable[Key]) -> Judgement:
         """A case with the trigger of a hang is given only a brief wait."""
-        is_doomed = any(k.trigger <= expected.traits for k in self.may_hang(expected.op, keys))
+        is_doomed = any(expected.has(k.trigger) for k in self.may_hang(expected.op, keys))
         return self._runner.judge(expected, wait=self._runner.brief_wait * is_doomed)
 
     def match(self, failure: Judgement, keys: Sequence[Key]) -> Match:
@@ -61,7 +65,14 @@ class Cures:
             for count, key in enumerate(passes, 1):
                 if self._is_cured_without(passes[:count], failure):
                     return Match([*found, key])
-            if not (candidates := [key for key in candidates if not key.symptom.optimizer]):
+            # What was accepted as flaky has no cure but another try, and excuses no steady failure.
+            if (
+                flaky := next((key for key in candidates if key.is_flaky), None)
+            ) and self._passes_at_times(failure):
+                return Match([*found, flaky])
+            if not (
+                candidates := [k for k in candidates if not (k.symptom.optimizer or k.is_flaky)]
+            ):
                 break
             key = next((key for key in candidates if key not in undone), candidates[0])
             # Undoing the widest of nested triggers undoes them all, and changes the least.
@@ -85,12 +96,14 @@ class Cures:
         @cache
         def triggers(op: str, symptom: Symptom) -> list[Traits]:
             steady = self.steady_keys(op, keys)
-            alike = (key for key in steady if shows_as(key.symptom, symptom, key.trigger))
+            alike = (
+                k for k in steady if not k.is_flaky and shows_as(k.symptom, symptom, k.trigger)
+            )
             return [key.trigger for key in (*alike, *self.may_hang(op, keys))]
 
         def avoids(best: Judgement, simpler: Expected) -> bool:
             own = [] if best.expected.is_graph else triggers(best.expected.op, best.symptom)
-            return any(trigger <= simpler.traits for trigger in own)
+            return any(map(simpler.has, own))
 
         is_the_cure = cache(lambda key: self._is_cured_without([key], failure))
 
@@ -102,6 +115,11 @@ class Cures:
             return any(self._is_cured_without([key], simpler) for key in others)
 
         return Limits(avoids, rejects)
+
+    def _passes_at_times(self, failure: Judgement) -> bool:
+        self._runner.worker.refresh()
+        tries = (self._runner.judge(failure.expected) for _ in range(_TRIES_IF_FLAKY))
+        return any(again.verdict is not failure.verdict for again in tries)
 
     def _is_cured_without(self, keys: Sequence[Key], failure: Judgement) -> bool:
         names = self._runner.worker.optimizers_of("+".join(key.symptom.optimizer for key in keys))

@@ -20,6 +20,7 @@ from opdiff.findings.finding import Cells, Evidence, Shown, Status, Variant, in_
 from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
+from opdiff.judge.kernels import same
 from opdiff.judge.runner import Runner
 from opdiff.operators import OpId
 from opdiff.triage.drawings import drawings
@@ -40,7 +41,9 @@ def make_variant(
     blamed: Blame | None = None,
 ) -> Variant:
     expected, worker = failure.expected, runner.worker
-    evidence = _evidence(failure, worker.facts.provider, bool(worker.facts.levels))
+    evidence = evidence_of(failure, worker.facts.provider, bool(worker.facts.levels))
+    if status != "known" and failure.verdict is Verdict.WRONG_VALUE:
+        evidence.varies = status == "flaky" or not same(failure.got, runner.judge(expected).got)
     if status != "flaky":
         blamed = blamed or blame(failure, runner)
         evidence.before, evidence.after = drawings(failure, worker, runner.usual_wait)
@@ -58,13 +61,15 @@ def make_variant(
     rights = [list(map(example_of, run)) for run in expected.outputs]
     files = folder_files(expected.case, rights, history)
     reproducer = expected.case, expected.outputs, expected.slots, failure.symptom
-    files["repro.py"] = repro_script(*reproducer, worker, runner.timeout, history).encode()
+    got = failure.output, failure.got
+    files["repro.py"] = repro_script(*reproducer, got, worker, runner.timeout, history).encode()
     names = blamed.optimizers if blamed and expected.is_graph else []
     families = "+".join(dict.fromkeys(worker.optimizers.get(name, name) for name in names))
     tensors = tensors_in([*(value for step in expected.steps for value in step.inputs), *rights[0]])
     return Variant(
         op=expected.op,
         ops=_operators(expected) if expected.is_graph else [],
+        stage=failure.stage,
         blame=blamed,
         version=0 if expected.is_graph else expected.steps[0].schema.version,
         dtype=next((dtype_name(tensor.dtype) for tensor in tensors), ""),
@@ -93,7 +98,7 @@ def _history_notes(history: History) -> list[str]:
     return [f"to bring it back, one process runs {', and then '.join(parts)}"] * bool(parts)
 
 
-def _evidence(failure: Judgement, provider: str, has_optimizer: bool) -> Evidence:
+def evidence_of(failure: Judgement, provider: str = "", has_optimizer: bool = False) -> Evidence:
     case, outputs = failure.expected.case, failure.expected.outputs[failure.run]
     graph = case.model.graph
     setting = [provider.removesuffix("ExecutionProvider")] if provider else []

@@ -56,7 +56,7 @@ class After(Runner):
 def flaky_like(failure: Judgement, keys: Iterable[Key]) -> Key | None:
     """The flaky finding with this verdict and trigger. The rest of a symptom is chance."""
     alike = (k for k in keys if k.status == "flaky" and k.symptom.verdict is failure.verdict)
-    return next((key for key in alike if key.trigger <= failure.expected.traits), None)
+    return next((key for key in alike if failure.expected.has(key.trigger)), None)
 
 
 def is_steady(failure: Judgement, runner: Runner) -> bool:

@@ -8,7 +8,7 @@ from itertools import islice
 from onnx import NodeProto
 
 from opdiff.backends.client import Stopped
-from opdiff.core.case import Case
+from opdiff.core.case import ANY, Case
 from opdiff.core.verdict import Verdict
 from opdiff.findings.same_bug import shows_as
 from opdiff.judge.judge import Judgement
@@ -20,6 +20,8 @@ from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
 from opdiff.triage.history import After, HistorySearch, flaky_like, is_steady
 from opdiff.triage.outcome import Outcome
+from opdiff.triage.sharing import shared
+from opdiff.triage.thresholds import with_thresholds
 from opdiff.triage.trigger import Trigger, find_trigger
 
 TOO_SLOW = "too large for this backend to finish in time"
@@ -37,11 +39,15 @@ class Investigation:
     def run(self, is_explained: Callable[[Judgement], bool]) -> Judgement | None:
         """Returns another judgement of the case, if what seemed a hang was none."""
         failure, outcome, runner = self._failure, self._outcome, self._runner
-        is_stored = outcome.stored and outcome.stored.op == failure.expected.op
-        if is_stored and outcome.is_about(failure):
-            outcome.add(make_variant(failure, runner, Trigger.of(outcome.stored)))
+        stored = outcome.stored
+        if stored and stored.op in (ANY, failure.expected.op) and outcome.is_about(failure):
+            variant = make_variant(failure, runner, Trigger.of(stored))
+            outcome.add(variant.model_copy(update={"op": stored.op, "ops": stored.ops}))
             return None
-        if failure.verdict is Verdict.HANG and not self._has_waited:
+        is_suspected = failure.verdict is Verdict.HANG and not self._has_waited
+        if is_suspected and runner.may_be_slow(failure.expected):
+            return outcome.revise(self._without_haste())
+        if is_suspected:
             again = runner.judge(failure.expected)
             if again.verdict is not Verdict.HANG and runner.last_seconds < runner.brief_wait:
                 return None if self._report_flaky() else outcome.revise(again)
@@ -60,7 +66,8 @@ class Investigation:
         if alone and is_explained(alone.failure):
             return None
         try:
-            return self._report(*self._with_trigger(shrunk, shrinker))
+            found = self._with_trigger(shrunk, shrinker)
+            return self._report(*with_thresholds(*found, runner, self._out_of_time))
         finally:
             runner.worker.refresh()
 
@@ -68,6 +75,16 @@ class Investigation:
     def _has_waited(self) -> bool:
         """A user's case has had the whole time limit already."""
         return self._outcome.is_users and self._outcome.is_about(self._failure)
+
+    def _without_haste(self) -> Judgement:
+        """For a large case of an operator that has proved slow. A hang will show in small ones too."""
+        late, runner = self._failure, self._runner
+        again = late if runner.is_hurried else runner.judge(late.expected, wait=runner.timeout)
+        return (
+            late.overruled(Verdict.UNSUPPORTED, TOO_SLOW)
+            if again.verdict is Verdict.HANG
+            else again
+        )
 
     def _out_of_time(self) -> bool:
         return self._runner.out_of_time() or time.monotonic() > self._deadline
@@ -118,7 +135,8 @@ class Investigation:
             self._report_flaky()
             return None
         is_shrunk = sure.expected.case is shrunk.expected.case
-        outcome.add(make_variant(sure, runner, trigger if is_shrunk else self._trigger(sure)))
+        variant = make_variant(sure, runner, trigger if is_shrunk else self._trigger(sure))
+        outcome.add(shared(variant, sure, runner))
         return None
 
     def _long_awaited(self, shrunk: Judgement) -> Judgement:
@@ -164,6 +182,7 @@ class Investigation:
         told = history or search.best_guess()
         variant = make_variant(failure, runner, trigger, "flaky", history=told)
         if not history:
+            variant.seen_once = True
             variant.evidence.notes.append("it was seen once, and nothing tried has repeated it")
         outcome.add(variant)
         return True

@@ -10,18 +10,19 @@ from typing import Self
 
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.backends.worker.onnxruntime.errors import unnamed
-from opdiff.core.case import History
+from opdiff.core.case import ANY, Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text
 from opdiff.core.verdict import Blame, Symptom, Verdict
 from opdiff.findings.finding import Key, Known, Variant
-from opdiff.findings.known_file import KnownFinding, KnownVariant, read_known
+from opdiff.findings.got import Got
+from opdiff.findings.known_file import KnownFinding, KnownVariant, is_among, read_known
 from opdiff.findings.report import Fixed
 from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
-from opdiff.triage.evidence import make_variant
+from opdiff.triage.evidence import evidence_of, make_variant
 from opdiff.triage.history import After
 from opdiff.triage.trigger import Trigger
 
@@ -61,12 +62,14 @@ def known_files(folder: Path) -> list[Path]:
 class KnownState:
     live: list[Variant] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
+    changed: list[Case] = field(default_factory=list)  # own reproducers that now fail otherwise
 
     @classmethod
     def joined(cls, states: Iterable[Self]) -> Self:
         parts = list(states)
         live = [variant for part in parts for variant in part.live]
-        return cls(live, [fixed for part in parts for fixed in part.fixed])
+        changed = [case for part in parts for case in part.changed]
+        return cls(live, [fixed for part in parts for fixed in part.fixed], changed)
 
 
 class LiveKnown:
@@ -74,6 +77,7 @@ class LiveKnown:
 
     def __init__(self, known: KnownFindings, runner: Runner) -> None:
         self.fixed: list[Fixed] = []
+        self.changed: dict[str, list[Case]] = {}
         self._known, self._runner = known, runner
         self._variants: dict[str, dict[Key, Variant]] = {}
 
@@ -82,6 +86,7 @@ class LiveKnown:
             state = replay_known(self._known, [op], self._runner)
             self._variants[op] = {variant.key: variant for variant in state.live}
             self.fixed += state.fixed
+            self.changed[op] = state.changed
         return self._variants[op]
 
 
@@ -110,26 +115,37 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
     distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
     for path, finding in findings.items():
         for order, stored in enumerate(finding.variants):
-            distinct.setdefault(stored.content, (path, order, stored))
+            if is_among(facts.version, stored.releases):
+                distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
     judgements = _replay([(path, stored) for path, _, stored in entries], runner)
     state, blames = KnownState(), defaultdict[tuple[str, Symptom], list[Blame]](list)
     for (path, order, stored), judgement in zip(entries, judgements, strict=True):
-        if not _shows(stored, judgement):
-            continue
         finding = findings[path]
+        if not _shows(stored, judgement):
+            if finding.is_own and judgement.verdict.is_finding and not stored.intermittent:
+                state.changed.append(judgement.expected.case)
+            continue
         blamed = _blame(stored, judgement, runner, blames[finding.op, stored.symptom])
         if stored.optimizer and not blamed.optimizers:
             continue  # with no optimizer to turn off, it would explain another's failures
         trigger = Trigger(frozenset(stored.trigger))
         variant = make_variant(judgement, runner, trigger, "known", blamed=blamed)
+        variant.symptom = replace(variant.symptom, makes_nan=stored.makes_nan)
+        variant.ops = [variant.op] if finding.op == ANY else variant.ops
         variant.op, variant.order = finding.op, order
-        reviewed = finding.model_dump(include={"why", "link", "releases"})
-        variant.known = Known(name=path.stem, own=finding.is_own, **reviewed)
+        variant.known = Known(
+            name=path.stem,
+            why=finding.why,
+            link=finding.link,
+            releases=stored.releases or finding.releases,
+            flaky=bool(stored.history),
+            own=finding.is_own,
+        )
         state.live.append(variant)
     verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
     for path, finding in findings.items():
-        own = {verdicts[stored.content] for stored in finding.variants}
+        own = {verdicts[s.content] for s in finding.variants if s.content in verdicts}
         by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
         if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
@@ -152,7 +168,14 @@ def _blame(stored: KnownVariant, failure: Judgement, runner: Runner, alike: list
 
 
 def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
-    return judgement.symptom == replace(stored.symptom, optimizer="", error=unnamed(stored.error))
+    """Whether the reproducer goes wrong just as it did."""
+    seen = judgement.symptom
+    was = replace(
+        stored.symptom, optimizer="", error=unnamed(stored.error), makes_nan=seen.makes_nan
+    )
+    if seen != was or (seen.makes_nan and stored.makes_nan is False):
+        return False
+    return not stored.got or stored.got.is_like(Got.of(seen.verdict, evidence_of(judgement)))
 
 
 def _replay(entries: list[tuple[Path, KnownVariant]], runner: Runner) -> list[Judgement]:
@@ -172,15 +195,15 @@ def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
         expected = runner.expect_any(stored.case())
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
-    if missing := [trait for trait in stored.trigger if trait not in expected.traits]:
+    if missing := [trait for trait in stored.trigger if not expected.has([trait])]:
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0].fields()}")
     return expected
 
 
 def _alone(stored: KnownVariant, expected: Expected, runner: Runner) -> Judgement:
     """A race may hang as often as it shows its symptom, so it is not given the whole time limit."""
-    if stored.tries > 1:
-        return After(runner, History(tries=stored.tries), stored.verdict).judge(expected)
+    if stored.history:
+        return After(runner, stored.history, stored.verdict).judge(expected)
     is_brief = stored.verdict is Verdict.HANG or stored.intermittent
     judge = partial(runner.judge, wait=0 if is_brief else runner.timeout)
     tries = TRIES_IF_INTERMITTENT if stored.intermittent else 1

@@ -51,7 +51,7 @@ class Triage:
     def judge_many(self, cases: Sequence[Expected], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
         hangs = self.cures.may_hang(cases[0].op, keys)
-        safe = list(takewhile(lambda case: not any(k.trigger <= case.traits for k in hangs), cases))
+        safe = list(takewhile(lambda case: not any(case.has(k.trigger) for k in hangs), cases))
         return self.runner.judge_many(safe, GLANCE) if safe else [self.cures.judge(cases[0], keys)]
 
     def settle(self, judgement: Judgement, keys: list[Key]) -> Outcome:

@@ -12,7 +12,7 @@ from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import INPUT, OVERRIDABLE, Net
 from opdiff.core.nodes import nested
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, SUBNORMALS, Trait, Traits
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.same_bug import shows_as
@@ -20,12 +20,14 @@ from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Clock, Runner
 from opdiff.operators import OpId
+from opdiff.operators.patterns import having, matches
 from opdiff.oracles.trace import traced
 from opdiff.shrink.drift import NO_LIMITS, Limits
-from opdiff.strategies.scope import Scope
+from opdiff.strategies.scope import SIGNATURE, Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
 from opdiff.traits.implication import is_declared, strongest
+from opdiff.traits.values import USUAL_CONTENTS
 
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
 _BY_PRODUCTS = {Trait("pads asymmetric")}
@@ -46,20 +48,20 @@ class Trigger(NamedTuple):
         return cls(frozenset(variant.trigger), frozenset(variant.conditions)) if variant else cls()
 
 
-def ordinary_traits(expected: Expected, unfiltered: bool = False) -> Traits:
-    """The traits of the simplest case of its operator and version. A graph has none."""
+def simplest_like(expected: Expected, unfiltered: bool = False) -> Expected | None:
+    """The simplest case of its operator and version. A graph has none."""
     if expected.is_graph:
-        return frozenset()
+        return None
     origin = None if unfiltered else expected.case.origin
     scope: Any = origin.scope if origin else Scope(expected.op)
-    return _simplest_traits(scope, expected.steps[0].schema.version)
+    return _simplest(scope, expected.steps[0].schema.version)
 
 
 @cache
-def _simplest_traits(scope: Scope, version: int) -> Traits:
-    if scope.is_empty:
-        return frozenset()
-    return Expected(scope.build({"version": version}), PrecisionProfile()).traits
+def _simplest(scope: Scope, version: int) -> Expected | None:
+    return (
+        None if scope.is_empty else Expected(scope.build({"version": version}), PrecisionProfile())
+    )
 
 
 def find_trigger(
@@ -74,10 +76,16 @@ def find_trigger(
         return Trigger(_pattern(failure, runner))
     op, origin, traits = failure.expected.op, failure.expected.case.origin, failure.expected.traits
     # A user's filters stay in the trigger, since nothing outside them was tried.
-    unusual = traits - ordinary_traits(failure.expected, unfiltered=True)
+    simplest = simplest_like(failure.expected, unfiltered=True)
+    unusual = traits - simplest.traits if simplest else traits
+    if origin and origin.choices["dtype"].distance:  # in int2, even 1 is the highest value
+        typed = runner.expect(origin.without(origin.choices.keys() - {*SIGNATURE})).traits
+        unusual -= {trait for trait in typed if trait.relation in ("has", "reaches")}
     needs = {trait for trait in unusual if _is_proven(trait, bool(origin))}
     if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
         needs = {trait for trait in needs if trait.relation not in ("has", "reaches")}
+    elif SUBNORMALS in needs:
+        needs = {t for t in needs if not matches(having(*USUAL_CONTENTS, "subnormals"), t)}
     if not origin:
         signature = (t for t in traits if t.subject in ("version", "dtype") and t.relation == "=")
         return Trigger(strongest(op, needs or signature))

@@ -21,7 +21,7 @@ from opdiff.strategies.simpler.nodes import Edit
 from opdiff.strategies.simpler.undoing import UNDOING_EDITS, choice_family
 from opdiff.traits.graph import is_structure
 from opdiff.traits.implication import is_enabling
-from opdiff.triage.trigger import ordinary_traits
+from opdiff.triage.trigger import simplest_like
 
 _TRIES_OF_AN_EDIT = 48
 
@@ -37,7 +37,8 @@ class Undoer:
 
     def undo(self, expected: Expected, trigger: Traits) -> Expected | None:
         """A neighbour without the trigger, or None if there seems to be none."""
-        removable = trigger - ordinary_traits(expected)
+        simplest = simplest_like(expected)
+        removable = frozenset(t for t in trigger if not (simplest and simplest.has([t])))
         if origin := expected.case.origin:
             return self._reset(origin, removable) if removable else self._change(origin, trigger)
         # Taking away what most bugs need would cure most bugs, so that is the last resort.
@@ -45,9 +46,9 @@ class Undoer:
         for traits in (telling, trigger - removable, removable):
             neighbour = expected
             for trait in in_order(traits):
-                if trait in neighbour.traits:
+                if neighbour.has([trait]):
                     neighbour = self._edit(neighbour, trait) or neighbour
-            if not trigger <= neighbour.traits:
+            if not neighbour.has(trigger):
                 return neighbour
         return None
 
@@ -58,13 +59,13 @@ class Undoer:
 
         learnt = self._resets[origin.scope.op, traits]
         for families in learnt:
-            if not traits & (neighbour := without(families)).traits:
+            if not (neighbour := without(families)).has_any(traits):
                 return neighbour
         # Resetting all but the version removes them. Put back all that can be put back.
         candidates = dict.fromkeys(choice_family(n) for n in unsimple(origin) if n != "version")
         families = frozenset(candidates)
         for family in sorted(candidates, key=lambda f: not f.endswith(".size")):
-            if not traits & without(families - {family}).traits:
+            if not without(families - {family}).has_any(traits):
                 families -= {family}
         learnt[:] = sorted([*learnt, families], key=len)[:8]
         return without(families)
@@ -80,7 +81,7 @@ class Undoer:
         for name, value in chain(list(learnt), others) if trigger else ():
             if name in choices and value != choices[name].value:
                 neighbour = self._runner.expect(origin.changed({name: value}))
-                if not trigger <= neighbour.traits:
+                if not neighbour.has(trigger):
                     learnt[name, value] = None
                     return neighbour
         return None
@@ -88,7 +89,7 @@ class Undoer:
     def _edit(self, expected: Expected, trait: Trait) -> Expected | None:
         net, learnt = Net.of(expected.case).pruned(), self._edits.get((expected.op, trait))
         for edit in sorted(UNDOING_EDITS, key=lambda edit: edit is not learnt):
-            lacking = [e for e in self._neighbours(expected, net, edit) if trait not in e.traits]
+            lacking = [e for e in self._neighbours(expected, net, edit) if not e.has([trait])]
             for neighbour in sorted(lacking, key=lambda e: len(e.traits ^ expected.traits)):
                 if is_valid(neighbour.case.model):
                     self._edits[expected.op, trait] = edit

@@ -13,7 +13,7 @@ function applyFilters() {
   for (const finding of findings) {
     const content = finding.textContent.toLowerCase();
     finding.hidden =
-      ["status", "op", "verdict"].some((name) => wanted[name] && !finding.dataset[name].split(" ").includes(wanted[name])) ||
+      ["impact", "status", "op", "verdict"].some((name) => wanted[name] && !finding.dataset[name].split(" ").includes(wanted[name])) ||
       !words.every((word) => content.includes(word));
   }
   for (const operator of document.querySelectorAll(".operator")) {
@@ -42,9 +42,32 @@ for (const button of document.querySelectorAll(".copy")) {
   });
 }
 
+function show(finding, isOpen) {
+  finding.rows[1].hidden = !isOpen;
+  finding.querySelector(".opener").ariaExpanded = String(isOpen);
+}
+for (const finding of findings) {
+  finding.rows[0].addEventListener("click", () => show(finding, finding.rows[1].hidden));
+}
+
+const headings = [...document.querySelectorAll("#causes > thead th")];
+const collator = new Intl.Collator("en", { numeric: true });
+function sortBy(heading) {
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  for (const other of headings) other.removeAttribute("aria-sort");
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  const order = (...pair) => {
+    const [a, b] = pair.map((finding) => finding.rows[0].cells[heading.cellIndex]);
+    const byCell = "key" in a.dataset ? a.dataset.key - b.dataset.key : collator.compare(a.textContent, b.textContent);
+    return sign * byCell || pair[0].dataset.rank - pair[1].dataset.rank;
+  };
+  heading.closest("table").append(...findings.sort(order));
+}
+for (const heading of headings) heading.addEventListener("click", () => sortBy(heading));
+
 function openLinkedFinding() {
   const target = document.getElementById(location.hash.slice(1));
-  if (findings.includes(target)) target.open = true;
+  if (findings.includes(target)) show(target, true);
 }
 addEventListener("hashchange", openLinkedFinding);
 openLinkedFinding();

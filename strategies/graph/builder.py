@@ -17,6 +17,7 @@ from opdiff.operators import OpId
 from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import Schema, make_attribute, schema_of
 from opdiff.oracles.evaluate import TOP_GRAPH, Evaluator, Trace
+from opdiff.strategies.constraints import Constraints
 
 MOST_NODES = 30
 _MOST_ELEMENTS = 4096
@@ -104,8 +105,11 @@ class Call:
 
 
 class Builder:
-    def __init__(self, opset: int, profile: PrecisionProfile, supports: Supports) -> None:
+    def __init__(
+        self, opset: int, profile: PrecisionProfile, supports: Supports, constraints: Constraints
+    ) -> None:
         self.opset, self.profile, self.supports = opset, profile, supports
+        self.constraints = constraints
         self.nodes: list[NodeProto] = []
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take
@@ -182,6 +186,10 @@ class Builder:
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
             if not data and not self._takes(call.op, example_of(results[0])):
+                raise Misfit
+            if not self.constraints.is_free and any(
+                map(self.constraints.distance, self.trace.steps[steps:])
+            ):
                 raise Misfit
         except (InvalidCase, NoOracle, Misfit):
             del self.trace.steps[steps:]

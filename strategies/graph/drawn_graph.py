@@ -19,7 +19,7 @@ from opdiff.oracles.trace import traced, traces_of
 from opdiff.oracles.validity import is_valid
 from opdiff.strategies.drawn_choices import Draws
 from opdiff.strategies.graph.builder import MOST_NODES
-from opdiff.strategies.graph.finish import finished
+from opdiff.strategies.graph.finish import conformed, finished
 from opdiff.strategies.graph.rng import KINDS, Plain, Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.graph.sketch import Sketch
@@ -35,7 +35,7 @@ def drawn_graph(draw: st.DrawFn, scope: GraphScope) -> Case:
     """The details of each piece come from a seed of its own."""
     choose, odds = Draws(draw), scope.opset_odds(scope.ops)
     opset = choose.option(dict(sorted(_likely(odds).items(), key=lambda item: -item[1])))
-    g = Sketch(Rng(0), opset, _PROFILE, lambda op, opset, dtype: True, scope.ops)
+    g = Sketch(Rng(0), opset, _PROFILE, lambda op, opset, dtype: True, scope.ops, scope.constraints)
     g.rng.kind, parts = choose.option(KINDS), _likely(scope.part_odds(scope.ops))
     with np.errstate(all="ignore"):
         for n in range(_MOST_PIECES):
@@ -55,7 +55,7 @@ def drawn_graph(draw: st.DrawFn, scope: GraphScope) -> Case:
     case = finished(
         g, Rng(choose.seed()) if is_varied else Plain(0), one_run=False, respell=respell
     )
-    case = _thinned(choose, case, scope)
+    case = conformed(_thinned(choose, case, scope), g)
     assume(is_valid(case.model))  # ONNX's shape inference is at times the one that is wrong
     return case
 

@@ -20,6 +20,7 @@ from opdiff.core.net import (
 )
 from opdiff.core.nodes import reads
 from opdiff.oracles.trace import traced, traces_of
+from opdiff.strategies.features import SYMBOLIC, UNNAMED, features_of, redeclare
 from opdiff.strategies.graph.builder import MOST_NODES, Tensor, all_of_use
 from opdiff.strategies.graph.respelling import respelled
 from opdiff.strategies.graph.rng import Rng
@@ -28,6 +29,29 @@ from opdiff.strategies.graph.sketch import Sketch
 
 def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> Case:
     """Leaves the sketch as it is, so that it can be written again."""
+    return conformed(_written(g, rng, one_run, respell), g)
+
+
+def conformed(case: Case, g: Sketch) -> Case:
+    """Written and run without the features that are left out. Its nodes have none of them."""
+    without = g.constraints.without
+    if barred := without & features_of(case):
+        net, leaves = Net.of(case), {}
+        for name, leaf in net.leaves.items():
+            source = INPUT if g.constraints.bars(" source", leaf.source) else leaf.source
+            values = leaf.values[:1] if barred & {"reruns", "resized-reruns"} else leaf.values
+            leaves[name] = replace(leaf, values=values, source=source)
+        case = traced(replace(net, leaves=leaves), g.profile)
+        if without & {SYMBOLIC, UNNAMED}:
+            redeclare(case, without, traces_of(case, g.profile))
+        if len(case.inputs) > 1 and without & features_of(
+            case
+        ):  # an output's shape changes with the values
+            return conformed(replace(case, inputs=case.inputs[:1]), g)
+    return case
+
+
+def _written(g: Sketch, rng: Rng, one_run: bool, respell: bool) -> Case:
     read = {name for node in g.nodes for name in reads(node)}
     outputs = []
     for node in g.nodes:
@@ -40,7 +64,10 @@ def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> Case:
     values = {n: v for n, v in g.trace.values.items() if n in read or n not in g.leaves}
     trace = replace(g.trace, values=values)
     if respell:
-        net, trace = respelled(net, trace, rng)
+        again = respelled(net, trace, rng)
+        # Swapping two operands makes the other one the data.
+        if g.constraints.is_free or not any(map(g.constraints.distance, again[1].steps)):
+            net, trace = again
     leaves = _as_nodes(g, net.leaves) if rng.chance(12) else net.leaves
     is_symbolic = rng.chance(20)
     leaves = _symbolic(g, rng, leaves) if is_symbolic else leaves
@@ -49,7 +76,8 @@ def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> Case:
     if rng.chance(25 if is_symbolic else 2) and not one_run:
         with contextlib.suppress(InvalidCase, NoOracle):
             case = traced(_with_second_run(g.leaves, rng, net), g.profile, first=trace)
-            if all(all_of_use(step.outputs) for step in traces_of(case, g.profile)[-1].steps):
+            steps = traces_of(case, g.profile)[-1].steps
+            if all(all_of_use(s.outputs) and not g.constraints.distance(s) for s in steps):
                 return case
     return traced(net, g.profile, first=trace)
 

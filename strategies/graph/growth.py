@@ -19,7 +19,7 @@ from opdiff.strategies.graph.sketch import Sketch
 
 def grow(g: Sketch, op: str, *, insist: bool = False) -> None:
     """Adds a node on a value of the graph. One that is insisted on may take new inputs instead."""
-    recent = g.made[-6:] or [g.input(g.rng.shape(g.pick((1, 2, 2, 3, 4))))]
+    recent = g.made[-6:] or [g.input(g.shape(g.pick((1, 2, 2, 3, 4))))]
     try:
         recent = [x for x in recent if x.dtype in g.schema(op).data.dtypes]
     except Misfit:

@@ -3,21 +3,24 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from opdiff.core.case import GRAPH
 from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name
+from opdiff.core.errors import unknown_name
 from opdiff.operators.registry import operator_names, operator_of
-from opdiff.operators.schemas import NEWEST_OPSET
+from opdiff.operators.schemas import NEWEST_OPSET, schema_of
+from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
+from opdiff.strategies.features import with_dependents
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
 from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import HABITS, Sketch
-from opdiff.strategies.scope import scopes
+from opdiff.strategies.scope import Scope, scopes
 
 # Optimizers list the versions that they know, so each opset is a case of its own.
 _OPSETS = dict.fromkeys(range(7, NEWEST_OPSET + 1), 1.0)
@@ -35,13 +38,43 @@ class GraphScope:
     ops: frozenset[str] = frozenset()  # each graph has one or more of these; empty for any
     dtypes: frozenset[str] = frozenset()
     opsets: frozenset[int] = frozenset()
+    constraints: Constraints = UNCONSTRAINED
     op = GRAPH
 
     @classmethod
-    def of(cls, ops: Iterable[str], dtypes: Iterable[str], opsets: Iterable[int]) -> "GraphScope":
+    def of(
+        cls,
+        ops: Iterable[str],
+        dtypes: Iterable[str],
+        opsets: Iterable[int],
+        constraints: Constraints = UNCONSTRAINED,
+    ) -> "GraphScope":
         """Raises OpdiffError for an unknown name, or if the filters leave nothing."""
-        found = scopes(ops := list(ops), dtypes, opsets)
-        return cls(frozenset(scope.op for scope in found if ops), found[0].dtypes, found[0].opsets)
+        ops = list(ops)
+        # An attribute binds only the operators that have it.
+        found = scopes(
+            ops, dtypes, opsets, replace(constraints, attributes=()) if ops else UNCONSTRAINED
+        )
+        named = (
+            {
+                name
+                for op in operator_names()
+                for v in operator_of(op).versions
+                for name in schema_of(op, v).attributes
+            }
+            if constraints.attributes
+            else set()
+        )
+        if unknown := constraints.allowed.keys() - named:
+            raise unknown_name("attribute", min(unknown), sorted(named))
+        wanted = frozenset(scope.op for scope in found if ops)
+        return cls(wanted, found[0].dtypes, found[0].opsets, constraints)
+
+    def without(self, features: Iterable[str]) -> "GraphScope":
+        """Leaves these out too, but for any that none of its operators can do without."""
+        own = [Scope(op).without(features).constraints.without for op in self.ops]
+        without = with_dependents(self.constraints.without.union(*own or [frozenset(features)]))
+        return replace(self, constraints=replace(self.constraints, without=without))
 
     @cached_property
     def _pool(self) -> list[str]:
@@ -67,7 +100,7 @@ class GraphScope:
             # A backend that lacks the operators still has to be asked, so that the report says so.
             allowed = supports if supports and attempt < 2 else lambda op, opset, dtype: True
             opset = self._opset(rng, wanted, allowed)
-            g = Sketch(rng, opset, profile, allowed, frozenset(wanted))
+            g = Sketch(rng, opset, profile, allowed, frozenset(wanted), self.constraints)
             with np.errstate(all="ignore"):
                 self._fill(g, size)
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
@@ -82,6 +115,7 @@ class GraphScope:
 
     def way_odds(self, g: Sketch) -> dict[str, int]:
         ways = _WAYS | {"repeated": _WAYS["repeated"] * bool(g.made)}
+        ways = {way: 0 if self.constraints.bars("inside", way) else w for way, w in ways.items()}
         return {way: weight * (15 if way in g.wanted else 1) for way, weight in ways.items()}
 
     def part_odds(self, wanted: frozenset[str]) -> dict[str | Motif, float]:

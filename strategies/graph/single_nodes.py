@@ -58,7 +58,9 @@ def drawn_call(
     if dtype in schema.data.dtypes:
         given["dtype"] = dtype_name(dtype)
     try:
-        draft = _scope(op).draft(Choices(given, rng.below), handed, small=True)
+        drawn = Choices(given, rng.below)
+        drawn.constraints = None if g.constraints.is_free else g.constraints
+        draft = _scope(op).draft(drawn, handed, small=True)
     except Unfit:
         raise Misfit from None
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile
 from opdiff.core.net import INITIALIZER, INPUT
+from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
 from opdiff.strategies.graph.misses import MISSES
 from opdiff.strategies.graph.rng import Rng
@@ -32,8 +33,9 @@ class Sketch(Builder):
         profile: PrecisionProfile,
         supports: Supports,
         wanted: frozenset[str],
+        constraints: Constraints,
     ) -> None:
-        super().__init__(opset, profile, supports)
+        super().__init__(opset, profile, supports, constraints)
         self.rng, self.wanted = rng, wanted
         self.chance, self.pick = rng.chance, rng.pick
         self.dtype: DType = DTYPES["float32"]  # of the motif in hand
@@ -107,7 +109,13 @@ class Sketch(Builder):
                 return x
             if (rank := self.pick(ranks)) and self.chance(60):
                 return self.place(self.call("Reshape", x, self.factors(x.value.size, rank)))[0]
-        return self.input(self.rng.shape(self.pick(ranks), empty_percent))
+        return self.input(self.shape(self.pick(ranks), empty_percent))
+
+    def shape(self, rank: int, empty_percent: float = 0) -> Shape:
+        """Of about this rank, within the constraints."""
+        least, most = self.constraints.dims
+        drawn = self.rng.shape(int(min(max(rank, least), most)), empty_percent)
+        return tuple(length and self.constraints.length(length) for length in drawn)
 
     def factors(self, size: int, rank: int) -> list[int]:
         """Lengths that multiply to `size`."""

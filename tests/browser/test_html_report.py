@@ -60,14 +60,19 @@ def show(browser, reports, tmp_path):
     assert trouble == []
 
 
-def test_new_findings_come_first_and_worst_first_with_their_differing_cells(show, reports):
+def opened(finding):
+    finding.locator(".row").click()
+    return finding.locator(".detail")
+
+
+def test_findings_come_in_the_order_that_they_matter_in_with_their_differing_cells(show, reports):
     page = show("planted")
     findings = read_json(reports / "planted")["findings"]
     assert page.locator(".finding").evaluate_all("all => all.map(f => f.id)") == [
         f["id"] for f in findings
     ]
-    assert findings[0]["verdict"] == "crash"
-    tail = page.locator(".finding", has_text="slice size>=32")
+    assert (findings[0]["impact"], findings[-1]["impact"]) == ("ordinary", "edge")
+    tail = opened(page.locator(".finding", has_text="slice size>32"))
     tables = tail.locator("> .beside .cells")
     assert [table.locator("mark").all_inner_texts() for table in tables.all()] == [["33"], ["1"]]
     expected, got = (table.bounding_box() for table in tables.all())
@@ -89,6 +94,44 @@ def test_a_large_output_gets_a_heat_map(show, reports):
     expect(page.locator(".heat .hot")).to_have_count(128)
 
 
+def test_three_hundred_findings_are_one_table_that_sorts_and_filters(show, reports):
+    report = read_report(reports / "planted")
+    samples, report.findings = report.findings, []
+    for number in range(300):
+        finding = samples[number % len(samples)].model_copy(deep=True)
+        finding.id, finding.path = f"f{number}", f"findings/f{number}"
+        finding.ops, finding.cases = [f"Op{number % 30}", "Shared"], number * 7 % 300 + 990
+        report.findings.append(finding)
+    with ReportFolder(reports / "many") as folder:
+        folder.write(report)
+    page = show("many")
+    rows = page.locator("#causes .row:visible")
+
+    def column(place):
+        return rows.locator(f"td:nth-child({place})").all_inner_texts()
+
+    expect(rows).to_have_count(300)
+    expect(page.locator(".detail:visible")).to_have_count(0)
+    expect(rows.nth(4)).to_be_in_viewport()
+    counts = [f"{count:,}" for count in range(990, 1290)]
+    for order in (counts, counts[::-1]):
+        page.get_by_role("button", name="Cases").click()
+        assert column(6) == order
+    page.get_by_role("button", name="Operators").click()
+    assert column(3)[::10] == [f"Op{number}, Shared" for number in range(30)]
+    page.get_by_role("button", name="Impact").click()
+    assert column(1) == sorted(column(1), reverse=True)
+    page.select_option("[name=impact]", "edge")
+    expect(rows).to_have_count(sum(finding.impact == "edge" for finding in report.findings))
+    page.select_option("[name=impact]", "")
+    page.select_option("[name=op]", "Op7")
+    expect(rows).to_have_count(10)
+    rows.first.locator(".opener").press("Enter")
+    expect(page.locator(".detail:visible")).to_contain_text("opdiff replay many/findings/f7")
+    page.evaluate("location.hash = 'f37'")
+    expect(page.locator(".detail:visible")).to_have_count(2)
+
+
 def test_filters(show):
     page = show("planted")
     visible = page.locator(".finding:visible")
@@ -99,7 +142,7 @@ def test_filters(show):
     expect(page.locator(".operator:visible")).to_have_count(1)
     page.select_option("[name=verdict]", "")
     page.select_option("[name=op]", "")
-    page.fill("[name=text]", "SLICE size>=32")
+    page.fill("[name=text]", "SLICE size>32")
     expect(visible).to_have_count(1)
 
 
@@ -111,7 +154,7 @@ def test_the_grid_tells_agreed_failed_unsupported_and_never_tried(show):
         "19, float16": "untried",
     }.items():
         expect(page.locator(f"td[title^='AveragePool-{cell}']")).to_have_class(state)
-    expect(page.locator(".finding[open]")).to_have_count(0)
+    expect(page.locator(".detail:visible")).to_have_count(0)
     assert show("planted").locator("td.agreed").count() > 10
 
 
@@ -133,13 +176,15 @@ def test_light_dark_and_narrow(show):
 
 def test_text_from_a_runtime_stays_text(show):
     page = show("hostile")
+    for row in page.locator(".row").all():
+        row.click()
     expect(page.locator(".note", has_text="<script>window.hacked=1</script>").first).to_be_visible()
     assert page.evaluate("[window.hacked ?? 0, document.images.length]") == [0, 0]
 
 
 def test_a_graph_is_drawn_before_and_after_optimization(show):
     page = show("graphs")
-    finding = page.locator("[id^=matmultransposefusion-wrong-value]")
+    finding = opened(page.locator("[id^=matmultransposefusion-wrong-value]"))
     before, after = finding.locator("> .beside .drawing").all()
     assert before.locator(".changed text").all_text_contents() == ["Transpose", "MatMul"]
     assert after.locator(".node text").all_text_contents() == ["FusedMatMul"]

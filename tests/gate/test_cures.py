@@ -102,4 +102,4 @@ def test_each_wrong_node_of_a_replayed_graph_is_reported(opdiff):
     save_case(graph_case(graph, 19, floats([[[1, 2, 3]]])), Path("case"))
     assert opdiff("replay", "case", "--no-known", "--out", "out").status == 1
     found = sorted(finding["ops"] for finding in read_json("out")["findings"])
-    assert found == [["AveragePool"], ["MaxPool"]]
+    assert found == [["AveragePool", "MaxPool"]]

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import onnx
@@ -152,8 +151,8 @@ def test_filters_hold_for_all_that_the_backend_is_given(opdiff):
         *filters,
         *QUICK,
     )
-    (log,) = Path().glob("seen-*.txt")
-    assert set(Counter(tuple(line.split()[:2]) for line in log.read_text().splitlines())) == {
+    lines = [line for log in Path().glob("seen-*.txt") for line in log.read_text().splitlines()]
+    assert {tuple(line.split()[:2]) for line in lines} == {
         (version, dtype) for version in ("13", "19") for dtype in ("float16", "float64")
     }
 

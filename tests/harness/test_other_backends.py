@@ -174,6 +174,6 @@ def test_the_scoreboard_leads_from_each_cell_to_its_findings(opdiff):
 def test_a_bug_that_comes_back_has_a_span_for_each_time():
     outcomes = ["UNJUDGED", "HAS", "UNJUDGED", "HAS", "PASSES", "OTHER", "HAS"]
     timeline = Timeline(
-        "", [], {Version(f"1.{16 + n}"): Outcome[o] for n, o in enumerate(outcomes)}
+        "", [], {Version(f"1.{16 + n}"): [Outcome[o]] for n, o in enumerate(outcomes)}
     )
     assert timeline.ranges() == [">=1.17,<1.20", ">=1.22"]

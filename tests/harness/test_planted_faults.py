@@ -46,7 +46,7 @@ SHRUNK = [
     ),
     ("pool_counts_pads_by_default", "wrong-value", {"count_include_pad absent"}, None, 1),
     ("pool_10_never_counts_pads", "wrong-value", {"count_include_pad=1", "version=10"}, None, 2),
-    ("pool_drops_tail", "wrong-value", {"size>=16"}, "y = AveragePool<kernel_shape=[1]>(x)", 17),
+    ("pool_drops_tail", "wrong-value", {"size>16"}, "y = AveragePool<kernel_shape=[1]>(x)", 17),
     (
         "pool_doubles_in_float",
         "wrong-value",
@@ -73,7 +73,7 @@ SHRUNK = [
     ("norm_aborts_on_rank_1", "crash", {"rank<2"}, None, 1),
     ("gather_clamps_negative_indices", "wrong-value", {"negative index"}, None, 2),
     ("gather_int64_through_double", "wrong-value", {"data has magnitude>=2^53"}, None, 1),
-    ("gather_drops_slice_tail", "wrong-value", {"slice size>=32"}, None, 33),
+    ("gather_drops_slice_tail", "wrong-value", {"slice size>32"}, None, 33),
     ("reshape_ignores_allowzero", "rejected", {"allowzero=1", "shape has 0"}, None, 2),
     ("reshape_13_column_major", "wrong-value", {"version=13"}, "y = Reshape(data, shape)", 4),
     ("reshape_crashes_on_both_markers", "crash", {"constant shape", "shape has -1"}, None, 2),
@@ -119,5 +119,5 @@ def test_no_fault_hides_another():
     triggers = [
         words(finding.variants[0].trigger) for finding in search(names, "ScatterND", enough=3)
     ]
-    for trait in ("reduction absent", "reduction=min", "index tuples>=8"):
+    for trait in ("reduction absent", "reduction=min", "index tuples>8"):
         assert sum(trait in trigger for trigger in triggers) == 1

@@ -96,7 +96,8 @@ def test_a_crash_that_needs_earlier_runs_is_flaky_and_is_replayed_with_them(opdi
     assert verdicts() == [("crash", "flaky")]
     (folder,) = Path("opdiff-report/findings").iterdir()
     assert opdiff("replay", folder, "--backend", "unruly:crashes_when_worn").status == 1
-    assert "is flaky" in opdiff("accept", folder, "--why", "because").err
+    assert opdiff("accept", folder).status == 0
+    assert opdiff("replay", folder, "--backend", "unruly:crashes_when_worn").status == 0
 
 
 def test_an_earlier_output_overwritten_is_a_finding(opdiff):
@@ -208,7 +209,7 @@ def test_a_half_shrunk_copy_of_another_job_s_finding_is_left_for_a_resumed_run(
     half = whole.model_copy(update={"trigger": typed("dtype=int4", "rank>=3")})
     results = [UnitResult(1, new=[whole]), UnitResult(1, new=[half], is_cut_short=True)]
     report.findings, report.progress = [], {}
-    campaign = Campaign(report, KnownState(), time.monotonic())
+    campaign = Campaign(report, KnownState(), [], time.monotonic())
 
     def submit(unit):
         campaign.interrupted = True

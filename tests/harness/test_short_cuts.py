@@ -111,13 +111,13 @@ def test_only_a_crash_that_needs_threads_explains_another_signal(trait, explains
         "Neg", Symptom(Verdict.CRASH, error="killed by SIGSEGV"), frozenset(typed(trait)), "known"
     )
     other = Symptom(Verdict.CRASH, error="killed by SIGFPE")
-    assert covers(key, other, expected(case).traits) is explains
+    assert covers(key, other, expected(case).has) is explains
 
 
 def test_a_known_race_that_hangs_is_given_up_after_a_few_tries(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case = node_case("y = Reshape(a, b)", 14, floats([1]), np.array([1]))
-    crash = KnownVariant.of(Symptom(Verdict.CRASH), ["dtype=float32"], case)
+    crash = KnownVariant.of(case, verdict=Verdict.CRASH, trigger=["dtype=float32"])
     crash.intermittent = True
     with Worker(BackendSpec("unruly:hangs_and_counts")) as worker:
         name = worker.facts.name

@@ -9,7 +9,7 @@ from opdiff import Case
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Unspecified, example_of, unspecified_elements
 from opdiff.core.folder import folder_files, read_case
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.verdict import Verdict
 from opdiff.findings.known_file import KnownVariant
 
 A, B, C = floats([1]), floats([2, 3]), floats([4])
@@ -114,7 +114,7 @@ def test_sequences_and_optionals_survive_folders_and_known_findings(value, tmp_p
     for name, content in folder_files(case, [expectations(case)]).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    stored = KnownVariant.of(Symptom(Verdict.CRASH), ["second run"], case).model_dump_json()
+    stored = KnownVariant.of(case, verdict=Verdict.CRASH, trigger=["second run"]).model_dump_json()
     for again in (read_case(tmp_path), KnownVariant.model_validate_json(stored).case()):
         assert repr(again.inputs) == repr(case.inputs)
         assert lists(again) == [value is not None]

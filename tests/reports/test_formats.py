@@ -52,7 +52,8 @@ def test_a_finding_of_format_1_is_replayed_and_accepted(opdiff):
     assert opdiff("accept", folder, "--why", "It is wrong.").status == 0
     (path,) = Path("opdiff-known").iterdir()
     assert path.read_text() == (FORMATS / "2/known.toml").read_text()
-    assert read_known(FORMAT_1 / "known.toml").variants == read_known(path).variants
+    variants = [variant.model_copy(update={"got": None}) for variant in read_known(path).variants]
+    assert read_known(FORMAT_1 / "known.toml").variants == variants
 
 
 def test_a_known_file_of_format_1_is_added_to(opdiff):

@@ -20,6 +20,7 @@ from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites
 from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
+from opdiff.strategies.constraints import UNCONSTRAINED
 from opdiff.strategies.graph.builder import Misfit
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.motifs import MOTIFS
@@ -138,7 +139,7 @@ def test_a_motif_with_no_near_miss_is_rewritten(name, rewrite, worker):
     (motif,) = (motif for motif in MOTIFS if motif.draw.__name__ == name)
 
     def seen(seed):
-        g = Sketch(Rng(seed), 17, PROFILE, lambda *node: True, frozenset())
+        g = Sketch(Rng(seed), 17, PROFILE, lambda *node: True, frozenset(), UNCONSTRAINED)
         g.is_enclosed = True
         with contextlib.suppress(Misfit), np.errstate(all="ignore"):
             motif.draw(g)

@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,64 @@ def trips_over_the_converter(model):
 
 def refuses_on_purpose(model):
     refuse("not this one")
+
+
+class Young(Runtime):
+    """Has eight kernels. The words in the file `faults`, in the current folder, say what is wrong."""
+
+    def is_compatible(self, model):
+        return True
+
+    def prepare(self, model):
+        faults = set(Path("faults").read_text().split())
+        dims = [dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim]
+        outputs = [dim for info in model.graph.output for dim in info.type.tensor_type.shape.dim]
+        if "functions" in faults and model.functions:
+            raise KeyError(model.functions[0].domain)
+        if "lacks-functions" in faults and model.functions:
+            refuse("no functions")
+        if "unnamed-dims" in faults and not all(dim.WhichOneof("value") for dim in dims):
+            raise TypeError("a dimension has no length and no name")
+        if "open-dims" in faults and not all(d.HasField("dim_value") for d in (*dims, *outputs)):
+            raise TypeError("every length must be known")
+        if "scalars" in faults and any(
+            not i.type.tensor_type.shape.dim for i in model.graph.input if i.name != "take_then"
+        ):
+            raise ValueError("cannot allocate a tensor of rank 0")
+        if "slow" in faults:
+            time.sleep(0.6)
+        return Young(partial(_young_kernel, faults), model)
+
+
+def _young_kernel(faults, call):
+    x = call.inputs[0]
+    kernels = {
+        **KERNELS,
+        "Ceil": np.ceil,
+        "Mul": np.multiply,
+        "Sub": np.subtract,
+        "Relu": lambda x: np.maximum(x, x.dtype.type(0)),
+    }
+    spoilt = {
+        "relu6": ("Relu", lambda x: np.clip(x, 0, 6)),
+        "trunc": ("Floor", np.trunc),
+        "floor-nan": ("Floor", lambda x: np.where(np.trunc(x) == np.floor(x), np.floor(x), np.nan)),
+        "floor-nan-far": ("Floor", lambda x: np.where((x < -3) & (x % 1 > 0), np.nan, np.trunc(x))),
+        "floor-42": ("Floor", lambda x: np.where(np.trunc(x) == np.floor(x), np.floor(x), 42)),
+        "neg-plus-1": ("Neg", lambda x: 1 - x),
+        "neg-plus-2": ("Neg", lambda x: 2 - x),
+        "abs-saturates": ("Abs", lambda x: np.minimum(np.abs(x), 100)),
+        "neg-below": ("Neg", lambda x: np.where(x <= -20, 0, -x)),
+        "neg-flushes": ("Neg", lambda x: np.where((np.abs(x) < 1e-3) & (x != 0), 0, -x)),
+        "abs-tail": ("Abs", lambda x: np.abs(x) * (np.arange(x.size) < 21).reshape(x.shape)),
+        "add-is-max": ("Add", lambda a, b: np.where(a > b, a, a + b)),
+    }
+    kernels |= dict(spoilt[name] for name in faults & spoilt.keys())
+    has_type = x.dtype.name in {"float32", "float64", "int32"} - faults
+    if call.op not in kernels.keys() - faults or not has_type:
+        refuse("no kernel")
+    with np.errstate(all="ignore"):
+        return [np.asarray(kernels[call.op](*call.inputs), x.dtype)]
+
+
+young = Young()

@@ -56,7 +56,7 @@ def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: b
 
 
 def _answer(adapter: Adapter, how: Optimization, request: Message) -> Message:
-    model, folder = request["model"], request.get("folder")
+    model, folder, request["stage"] = request["model"], request.get("folder"), "load"
     try:
         if request["ask"] != "run":
             answer = getattr(adapter, request["ask"])(model, how)
@@ -75,7 +75,7 @@ def _answer(adapter: Adapter, how: Optimization, request: Message) -> Message:
             path = rf"{re.escape(folder)}/\w+\.onnx"
             text = re.sub(f"(Load model from )?{path}( failed:)?", "", text)
         if (limit := adapter.limit_behind(error)) is None:
-            return {"status": "error", "cause": text}
+            return {"status": "error", "cause": text, "stage": request["stage"]}
         return {"status": "unsupported", "cause": limit, "detail": text}
 
 
@@ -83,6 +83,7 @@ def _run(adapter: Adapter, how: Optimization, model: bytes | str, request: Messa
     """The session is freed on return, so that a crash in freeing it is laid to this case."""
     names = request["names"]
     run = adapter.load(model, how, request["threads"], names)
+    request["stage"] = "run"
     held: list[list[Any]] = []
     results: list[list[Message]] = []
     answer: dict[str, Any] = {"status": "ran", "outputs": results}

@@ -181,6 +181,7 @@ def _batched_scan(
     ],
     implies=[(that("in use"), that("set"))],
     replaces=[contents(), about("num_scan_inputs"), that("empty")],
+    edge=["body's condition to be ignored", "body returns its input"],
 )
 def control_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
     bodies = [value for value in attributes.values() if isinstance(value, GraphProto)]

@@ -127,7 +127,7 @@ def position_traits(step: Step, *inputs: Any) -> Iterator[Fact]:
         yield from ["position at the end"] * (position == length)
 
 
-@traits("SplitToSequence")
+@traits("SplitToSequence", edge="part of length 0")
 def split_traits(step: Step, x: Array, split: Array | None = None, **given: int) -> Iterator[Fact]:
     if split is not None:
         yield from ["list of parts"] * split.ndim

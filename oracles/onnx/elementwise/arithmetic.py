@@ -170,14 +170,28 @@ def operand_traits(**operands: Array) -> Iterator[Fact]:
 BROADCASTING: dict[str, Any] = {"replaces": compared("size")}
 
 
-@traits("Add", "Sub", "Mul", "Div", "Mod", implies=[("lowest by -1", contents())], **BROADCASTING)
+@traits(
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Mod",
+    implies=[("lowest by -1", contents())],
+    **BROADCASTING,
+    edge="lowest by -1",
+)
 def arithmetic_traits(step: Step, a: Array, b: Array, **attributes: Any) -> Iterator[Fact]:
     yield from operand_traits(A=a, B=b)
     if step.op == "Mod" and _lowest_by_minus_one(a, b):
         yield "lowest by -1"
 
 
-@traits("Pow", implies=[([more("power"), "long odd exponent"], contents())], **BROADCASTING)
+@traits(
+    "Pow",
+    implies=[([more("power"), "long odd exponent"], contents())],
+    **BROADCASTING,
+    edge=["long odd exponent", more("power")],
+)
 def power_traits(step: Step, x: Array, y: Array) -> Iterator[Fact]:
     yield from operand_traits(X=x, Y=y)
     if y.size and (y == y.flat[0]).all() and float(y.flat[0]) in SPECIAL_EXPONENTS:

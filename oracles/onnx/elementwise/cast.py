@@ -24,7 +24,7 @@ from opdiff.core.values import Array, widened
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.onnx.elementwise.numerals import parsed, written
-from opdiff.traits import Fact, Facts, Trait, about, contents, that
+from opdiff.traits import Fact, Facts, Pattern, Trait, about, contents, that
 
 E8M0 = DTYPES["float8_e8m0fnu"]
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
@@ -153,6 +153,16 @@ def type_kind(dtype: DType) -> str:
     return "text" if dtype == STRING else "bool"
 
 
+_RARE_KINDS = (
+    "an exponent",
+    "an 8-bit float",
+    "a 6-bit float",
+    "a 4-bit float",
+    "a packed integer",
+)
+RARE_CASTS: Pattern = [Trait(end, "kind", kind) for end in ("from", "to") for kind in _RARE_KINDS]
+
+
 @traits(
     "Cast",
     "CastLike",
@@ -168,6 +178,14 @@ def type_kind(dtype: DType) -> str:
     ],
     same=[
         (Trait("round_mode", "=", mode), Trait("round_mode", "set")) for mode in ("down", "nearest")
+    ],
+    edge=[
+        *(Trait("casts", "kind", what) for what in ("infinity", "out of range", "to a subnormal")),
+        "spells a subnormal float64",
+        "idle round_mode",
+        "idle saturate",
+        "two roundings differ from one",
+        RARE_CASTS,
     ],
 )
 def cast_traits(

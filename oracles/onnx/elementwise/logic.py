@@ -80,7 +80,12 @@ def binary_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
         yield "tie"
 
 
-@traits("BitShift", implies=[("shift by the width or more", contents("Y"))], **BROADCASTING)
+@traits(
+    "BitShift",
+    implies=[("shift by the width or more", contents("Y"))],
+    **BROADCASTING,
+    edge="shift by the width or more",
+)
 def bit_shift_traits(step: Step, x: Array, y: Array, **attributes: Any) -> Iterator[Fact]:
     yield from operand_traits(X=x, Y=y)
     if (y >= bit_width(x.dtype)).any():

@@ -132,7 +132,12 @@ def prelu_traits(step: Step, x: Array, slope: Array) -> Iterator[Fact]:
     yield from operand_traits(X=x, slope=slope)
 
 
-@traits("ThresholdedRelu", "Shrink", implies=[("finer than float32", [contents(), about("bias")])])
+@traits(
+    "ThresholdedRelu",
+    "Shrink",
+    implies=[("finer than float32", [contents(), about("bias")])],
+    edge="finer than float32",
+)
 def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[Fact]:
     limit = attributes.get("lambd", attributes.get("alpha", 0))
     if (np.abs(x.astype(float)) == abs(limit)).any():
@@ -145,7 +150,7 @@ def threshold_traits(step: Step, x: Array, **attributes: float) -> Iterator[Fact
         yield "finer than float32"
 
 
-@traits("Clip")
+@traits("Clip", edge="min above max")
 def clip_traits(step: Step, x: Array, *inputs: Any, **attributes: float) -> Iterator[Fact]:
     if _crossed(*_limits(x, inputs, attributes)):
         yield "min above max"

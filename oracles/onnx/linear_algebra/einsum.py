@@ -143,6 +143,7 @@ _FORM: Pattern = [
         ("sum within an operand", [about("rank"), "scalar output"]),
         (["an empty operand", OVERFLOW_ON_THE_WAY], _FORM),
     ],
+    edge=["ellipsis summed", "upper case"],
 )
 def einsum_traits(step: Step, *operands: Array, equation: str) -> Iterator[Fact]:
     formula = Equation(equation, operands)

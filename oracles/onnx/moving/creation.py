@@ -117,7 +117,7 @@ def range_traits(step: Step, *bounds: Array, **attributes: Any) -> Iterator[Fact
     yield from ["limit between steps"] * bool((limit - start) % delta)
 
 
-@traits("EyeLike", replaces=contents("input"))
+@traits("EyeLike", replaces=contents("input"), edge="diagonal outside")
 def eye_traits(step: Step, x: Array, *, k: int, **attributes: Any) -> Iterator[Fact]:
     rows, columns = x.shape
     yield from ["taller than wide"] * (rows > columns) + ["wider than tall"] * (rows < columns)

@@ -99,6 +99,7 @@ def one_hot(ctx: Context, indices: Array, depth: Array, values: Array, *, axis: 
         ("index below the range", Trait("index", "negative")),
         ("index above the range", Trait("index", ">", 0)),
     ],
+    edge=["fractional depth", "index above the range", "index below the range"],
 )
 def one_hot_traits(
     step: Step, indices: Array, depth: Array, values: Array, *, axis: int

@@ -163,6 +163,14 @@ _CROPS: list[Pattern] = ["crop at begin", "crop at end"]
         ("pad and crop on one axis", ["crops", Trait("pads", ">", 0)]),
     ],
     same=[(_CROPS, "crops")],
+    edge=[
+        "axis cropped away",
+        "no axis listed",
+        "no cell left to copy",
+        "pad and crop on one axis",
+        "pad as wide as axis",
+        "pad wider than axis",
+    ],
 )
 def margin_traits(step: Step, data: Array, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
     if step.op == "CenterCropPad":

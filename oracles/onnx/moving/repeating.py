@@ -37,6 +37,7 @@ _ONE_AXIS = ["last axis repeated", "outer axis repeated"]
     replaces=that("empty", "shape", "repeats"),
     implies=[(["several axes repeated", *_ONE_AXIS], several("repeats"))],
     same=[(_ONE_AXIS, "repeated")],
+    edge="zero repeats",
 )
 def repeat_traits(step: Step, data: Array, counts: Array) -> Iterator[Fact]:
     repeats = counts.tolist()

@@ -73,6 +73,7 @@ def tensor_scatter(
             more("write index"),
         ),
     ],
+    edge="write index past the cache",
 )
 def cache_traits(
     step: Step, cache: Array, update: Array, starts: Array | None = None, *, axis: int, mode: str

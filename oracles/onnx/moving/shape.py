@@ -54,7 +54,7 @@ def shape_of(ctx: Context, data: Array, *, start: int = 0, end: int | None = Non
     return np.array(data.shape[start:end], np.int64)  # Python clamps as the text does
 
 
-@traits("Shape")
+@traits("Shape", edge=["end out of range", "start after end", "start out of range"])
 def shape_traits(
     step: Step, data: Array, *, start: int = 0, end: int | None = None
 ) -> Iterator[Fact]:

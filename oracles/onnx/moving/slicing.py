@@ -98,8 +98,9 @@ def slice_(
         ("start past the axis", more("start")),
         ("cuts the last axis", "cuts"),
         ("axes out of order", "several axes"),
+        ("backward to INT_MAX", "backward to an extreme end"),
         (
-            "backward to an extreme end",
+            ["backward to an extreme end", "backward to INT_MAX"],
             [
                 Trait("step", "negative"),
                 Trait("end", "extreme"),
@@ -107,6 +108,13 @@ def slice_(
                 Trait("output", "empty"),
             ],
         ),
+    ],
+    edge=[
+        "no axis listed",
+        "start before the axis",
+        "start past the axis",
+        "backward to an extreme end",
+        "backward to INT_MAX",
     ],
 )
 def slice_traits(
@@ -126,6 +134,7 @@ def slice_traits(
             Trait("start", ">", 0): cut.start > 0,
             Trait("|step|", ">", 1): abs(cut.step) > 1,
             "backward to an extreme end": cut.step < 0 and cut.end >= 2**31 - 1,
+            "backward to INT_MAX": cut.step < 0 and cut.end in (2**31 - 1, 2**63 - 1),
             Trait("output", "empty"): cut.length and not taken,
             "cuts": 0 < taken < cut.length,
             "cuts the last axis": 0 < taken < cut.length and axis == data.ndim - 1 > 0,

@@ -142,6 +142,7 @@ def _reshaped(
     replaces=that("wanted"),
     implies=[("training", [Trait("training_mode", "=", 1), Trait("training_mode", "set")])],
     same=[(Trait("training_mode", "=", 1), "training")],
+    edge="training",
 )
 def batch_normalization_traits(
     step: Step, x: Array, *_: Array, **attributes: Any

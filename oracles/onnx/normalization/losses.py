@@ -103,7 +103,12 @@ def _loss(
     return loss.stored(dtype, unstable=tuple(unstable))
 
 
-@traits("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", replaces=compared("ignore_index"))
+@traits(
+    "NegativeLogLikelihoodLoss",
+    "SoftmaxCrossEntropyLoss",
+    replaces=compared("ignore_index"),
+    edge="all samples ignored",
+)
 def loss_traits(
     step: Step,
     x: Array,

@@ -37,6 +37,7 @@ def lp_normalization(ctx: Context, x: Array, *, axis: int, p: int) -> Within:
     "LpNormalization",
     enabling=several("row", "rows"),
     implies=[(more("row", "rows"), more("size"))],
+    edge="norm out of range",
 )
 def lp_traits(step: Step, x: Array, *, axis: int, p: int) -> Iterator[Fact]:
     yield from count_traits("row", x.shape[axis])
@@ -79,7 +80,7 @@ def lrn(ctx: Context, x: Array, *, size: int, alpha: float, beta: float, bias: f
     return (data / divisor).stored(x.dtype, allowed=(data * factor,))
 
 
-@traits("LRN", replaces=that(">", "size"))
+@traits("LRN", replaces=that(">", "size"), edge=["even window", "window wider than channels"])
 def lrn_traits(
     step: Step, x: Array, *, size: int, alpha: float, beta: float, bias: float
 ) -> Iterator[Fact]:

@@ -82,6 +82,7 @@ def hardmax(ctx: Context, x: Array, *, axis: int) -> Within:
     "Hardmax",
     enabling=several("row", "rows"),
     implies=[(more("row", "rows"), more("size"))],
+    edge="row of -inf",
 )
 def softmax_traits(step: Step, x: Array, *, axis: int) -> Iterator[Fact]:
     rows = _as_rows(x, axis, step.schema.version).astype(np.float64)

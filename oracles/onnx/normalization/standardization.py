@@ -198,7 +198,12 @@ _ROWS: dict[str, Any] = {
 }
 
 
-@traits("LayerNormalization", "RMSNormalization", **_ROWS)
+@traits(
+    "LayerNormalization",
+    "RMSNormalization",
+    **_ROWS,
+    edge=["bias differs between rows", "scale differs between rows"],
+)
 def layer_traits(
     step: Step, x: Array, scale: Array, bias: Array | None = None, *, axis: int, **attributes: Any
 ) -> Iterator[Fact]:

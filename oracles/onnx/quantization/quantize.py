@@ -10,7 +10,7 @@ from opdiff.core.expectation import Expectation, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
-from opdiff.oracles.onnx.elementwise.cast import to_float, type_kind
+from opdiff.oracles.onnx.elementwise.cast import RARE_CASTS, to_float, type_kind
 from opdiff.oracles.onnx.quantization.requantize import (
     centred,
     exact_where,
@@ -171,6 +171,7 @@ _IMPLIES: Pairs = [
     enabling=_ENABLING,
     replaces=[more("block_size"), about("y_zero_point dtype", "output dtype")],
     implies=_IMPLIES,
+    edge=["one block of a vector", "quotient beyond int32", RARE_CASTS],
 )
 def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     axis, block_size = given.get("axis", 1), given.get("block_size", 0)
@@ -188,7 +189,13 @@ def quantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **give
         yield "saturates"
 
 
-@traits("DequantizeLinear", enabling=_ENABLING, replaces=more("block_size"), implies=_IMPLIES)
+@traits(
+    "DequantizeLinear",
+    enabling=_ENABLING,
+    replaces=more("block_size"),
+    implies=_IMPLIES,
+    edge=["one block of a vector", RARE_CASTS],
+)
 def dequantize_traits(step: Step, x: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
     yield from _granularity_traits(x, scale, given.get("axis", 1), given.get("block_size", 0))
     yield Trait("from", "kind", type_kind(x.dtype))

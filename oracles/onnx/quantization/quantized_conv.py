@@ -18,7 +18,7 @@ from opdiff.oracles.onnx.windows.convolution import (
     filters,
     grouped,
 )
-from opdiff.oracles.onnx.windows.layout import Layout, cell_numbers, picked
+from opdiff.oracles.onnx.windows.layout import ODD_WINDOWS, Layout, cell_numbers, picked
 from opdiff.traits import Fact, Trait, about, contents, several, that
 
 
@@ -99,6 +99,7 @@ def qlinear_conv(ctx: Context, *inputs: Array, **attributes: Any) -> OneOf:
         about("x_zero_point dtype", "w_zero_point dtype"),
         that("empty", "w_scale", "w_zero_point"),
     ],
+    edge=ODD_WINDOWS,
 )
 def quantized_conv_traits(step: Step, *inputs: Any, **attributes: Any) -> Iterator[Fact]:
     slots = (0, 1, 2, 3) if step.op == "ConvInteger" else (0, 3, 2, 5, 7)

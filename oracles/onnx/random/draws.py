@@ -220,6 +220,7 @@ def dropout(
     "Dropout",
     replaces=contents("training_mode", "ratio"),
     implies=[("in training", about("training_mode"))],
+    edge="in training",
 )
 def dropout_traits(
     step: Step, x: Array, share: Array | None = None, training_mode: Array | None = None, **_: Any

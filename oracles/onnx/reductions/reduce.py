@@ -239,6 +239,7 @@ LAYOUT_IMPLIES: Pairs = [
             [contents("data"), more("terms", "size")],
         ),
     ],
+    edge=["infinite maximum", "smaller terms carry the result past an integer", more("total")],
 )
 def reduce_traits(
     step: Step, data: Array, axes: Axes = None, *, noop_with_empty_axes: int = 0, **_: Any

@@ -220,6 +220,7 @@ def _weights(scores: Approx, bias: Array, overflow_before: Any) -> Approx:
     ],
     enabling=several("keys"),
     implies=[("no new keys", [that("empty", "K", "V"), "more queries than new keys"])],
+    edge=["no new keys", "half a cache", "mask shorter than keys", "mask broadcast over keys"],
 )
 def attention_traits(
     step: Step,

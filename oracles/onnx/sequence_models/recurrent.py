@@ -233,6 +233,7 @@ def _swapped(array: Array) -> Array:
             for name in PARAMETERS
         ),
     ],
+    edge="hidden_size left out",
 )
 def recurrent_traits(
     step: Step, x: Array, w: Array, r: Array, *rest: Array | None, **attributes: Any

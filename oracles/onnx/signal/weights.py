@@ -105,6 +105,7 @@ def mel_weight_matrix(ctx: Context, *inputs: Array, output_datatype: int) -> Exp
     "MelWeightMatrix",
     enabling=several("bands", "dft_length"),
     replaces=[compared("size", "rank"), contents("lower_edge_hertz", "upper_edge_hertz")],
+    edge="odd dft_length",
 )
 def mel_traits(step: Step, *inputs: Array, **_: Any) -> Iterator[Fact]:
     bands, dft_length, rate, lower, upper = (value.item() for value in inputs)

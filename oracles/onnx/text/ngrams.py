@@ -81,6 +81,7 @@ def _ngrams(row: list[Any], lengths: range, most_skipped: int) -> Iterator[tuple
         Trait("X", "has", "zero"),
         Trait("X", "has", "negatives"),
     ],
+    edge="max_gram_length beyond the pool",
 )
 def tf_idf_vectorizer_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     indexes, starts = attributes["ngram_indexes"], attributes["ngram_counts"]

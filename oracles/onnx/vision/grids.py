@@ -161,6 +161,7 @@ def _nearest(x: Array, axes: list[_Axis], at: list[Approx], free: Array) -> With
         compared("mode"),
     ],
     implies=[("location outside", "cell outside"), ("location far outside", "location outside")],
+    edge="location far outside",
 )
 def grid_sample_traits(step: Step, x: Array, grid: Array, **attributes: Any) -> Iterator[Fact]:
     yield Trait("mode", "=", attributes["mode"].removeprefix("bi"))

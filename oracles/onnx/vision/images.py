@@ -99,7 +99,9 @@ def _lossy_error(image: Any, stream: Array, rgb: Array) -> Any:
     return _COLOUR_ERROR + np.ceil(2 * contrast)
 
 
-@traits("ImageDecoder", replaces=[contents("encoded_stream"), compared("size")])
+@traits(
+    "ImageDecoder", replaces=[contents("encoded_stream"), compared("size")], edge="not an image"
+)
 def image_traits(step: Step, stream: Array, **_: Any) -> Iterator[Fact]:
     if (image := _opened(stream)) is None:
         yield "not an image"

@@ -230,6 +230,7 @@ def _round_away(number: float) -> int:
     enabling=[about("bins", "bins not square"), "fractional corners"],
     replaces=[contents("rois"), that("=", "output_height", "output_width", "sampling_ratio")],
     implies=[("region of no extent", "region under a cell wide")],
+    edge=["region inside out", "region of no extent"],
 )
 def region_traits(step: Step, x: Array, rois: Array, *more: Array, **given: Any) -> Iterator[Fact]:
     corners = rois.astype(np.float64)[:, -4:] * given["spatial_scale"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from opdiff.core.dtypes import STRING, integer_range, is_integer
 from opdiff.core.errors import NoOracle
-from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
+from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, example_of
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, Precision, exactly
@@ -240,6 +240,7 @@ _HOW = ["upsampled", "downsampled", "fractional scale", "fractional length", "re
                 "cropped",
                 about("coordinate_transformation_mode"),
                 "same shape",
+                "same shape, other values",
                 "moved at the same length",
                 "tie",
                 "tie that rounding can miss",
@@ -248,6 +249,7 @@ _HOW = ["upsampled", "downsampled", "fractional scale", "fractional length", "re
             ],
         ),
         ("same shape", "moved at the same length"),
+        ("same shape, other values", ["same shape", "moved at the same length", "resized"]),
         (
             "aspect ratio kept",
             [
@@ -260,6 +262,13 @@ _HOW = ["upsampled", "downsampled", "fractional scale", "fractional length", "re
             [Trait("mode", "=", "linear"), Trait("mode", "=", "cubic"), "integers interpolated"],
             "interpolated",
         ),
+    ],
+    edge=[
+        "axis 0 resized",
+        "axis 1 resized",
+        "cropped at scale 1",
+        "moved at the same length",
+        "roi changes the length",
     ],
 )
 def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any) -> Iterator[Fact]:
@@ -280,8 +289,17 @@ def resize_traits(step: Step, x: Array, *inputs: Array | None, **attributes: Any
         yield from ["length rounds"] * (len({tuple(a.length for a in e) for e in accepted}) > 1)
         if x.size and all(axis.length for axis in layout):
             yield from _layout_traits(layout, how.mode)
+            yield from ["same shape, other values"] * _moves_values(step, x)
         else:
             yield Trait("output", "empty")
+
+
+def _moves_values(step: Step, x: Array) -> bool:
+    """Whether some reading gives the input's shape, and yet a copy of the input would be wrong."""
+    y = step.outputs[0]
+    readings = [*y.accepted, *y.disputed] if isinstance(y, OneOf) else [y]
+    values = (value for value in map(example_of, readings) if isinstance(value, np.ndarray))
+    return any(value.shape == x.shape and not np.array_equal(value, x) for value in values)
 
 
 def _layout_traits(layout: Layout, mode: str) -> Iterator[Fact]:

@@ -137,6 +137,7 @@ def _selections(
         Trait("boxes", "has", "magnitude<0.01"),
         contents("iou_threshold", "score_threshold"),
     ],
+    edge="box of no area",
 )
 def suppression_traits(
     step: Step, boxes: Array, scores: Array, *options: Array | None, center_point_box: int

@@ -93,7 +93,12 @@ def _transposed_layouts(
     return Layouts(list(accepted), disputed, may_refuse or 0 in (*sizes, *x.shape[2:]))
 
 
-@traits("ConvTranspose", implies=IMPLIES, enabling=several("filters"))
+@traits(
+    "ConvTranspose",
+    implies=IMPLIES,
+    enabling=several("filters"),
+    edge=["output_padding reaches the stride", "negative padding"],
+)
 def conv_transpose_traits(
     step: Step, x: Array, w: Array, *_: Any, **attributes: Any
 ) -> Iterator[Fact]:

@@ -13,6 +13,7 @@ from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, working_precision
 from opdiff.oracles.elementary import sigmoid
 from opdiff.oracles.onnx.windows.layout import (
+    ODD_WINDOWS,
     Axis,
     Layout,
     Layouts,
@@ -129,7 +130,7 @@ def filter_traits(x: Array, w: Array, group: int, filters: int) -> Iterator[Fact
         yield "depthwise"
 
 
-@traits("Conv", implies=IMPLIES, enabling=several("filters"))
+@traits("Conv", implies=IMPLIES, enabling=several("filters"), edge=ODD_WINDOWS)
 def conv_traits(step: Step, x: Array, w: Array, *_: Any, **attributes: Any) -> Iterator[Fact]:
     yield from filter_traits(x, w, attributes["group"], len(w))
     layout = conv_layouts(x, w, **attributes).accepted[0]

@@ -12,7 +12,7 @@ from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.windows.convolution import IMPLIES, conv_layouts, conv_traits, weighted
-from opdiff.oracles.onnx.windows.layout import Layout, by_axis, merged
+from opdiff.oracles.onnx.windows.layout import ODD_WINDOWS, Layout, by_axis, merged
 from opdiff.traits import Fact, several
 
 
@@ -102,7 +102,7 @@ def _interpolated(planes: Approx, layout: Layout, places: list[Array]) -> Approx
     return blended.unknown_where(unknown | np.isinf(blended.value))
 
 
-@traits("DeformConv", implies=IMPLIES, enabling=several("filters"))
+@traits("DeformConv", implies=IMPLIES, enabling=several("filters"), edge=ODD_WINDOWS)
 def deform_conv_traits(
     step: Step, x: Array, w: Array, offset: Array, *_: Any, offset_group: int, **attributes: Any
 ) -> Iterator[Fact]:

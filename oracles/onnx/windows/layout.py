@@ -21,6 +21,8 @@ _MOST_READINGS = 32
 # The first version of the pools whose text and shape inference drop a window in the end padding.
 _DROPS_WINDOWS = 22
 
+ODD_WINDOWS = ["kernel longer than input", "negative SAME padding", "window starts past the input"]
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -14,6 +14,7 @@ from opdiff.operators import Context, Step, oracle, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
 from opdiff.oracles.elementary import ULPS, elementary
 from opdiff.oracles.onnx.windows.layout import (
+    ODD_WINDOWS,
     Layout,
     Layouts,
     cell_numbers,
@@ -131,7 +132,7 @@ def _several(x: Array) -> Iterator[Fact]:
     )
 
 
-@traits("AveragePool", "LpPool", implies=_IMPLIES)
+@traits("AveragePool", "LpPool", implies=_IMPLIES, edge=ODD_WINDOWS)
 def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     for name in ("count_include_pad", "p", "storage_order"):
         attributes.pop(name, None)
@@ -140,7 +141,7 @@ def pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     yield from window_traits(layout, attributes["auto_pad"], bool(attributes.get("ceil_mode")))
 
 
-@traits("MaxPool", implies=_IMPLIES)
+@traits("MaxPool", implies=_IMPLIES, edge=ODD_WINDOWS)
 def max_pool_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
     yield from pool_traits(step, x, **attributes)
     if list(x.shape[2:]) == attributes["kernel_shape"]:

@@ -88,7 +88,7 @@ def col2im(ctx: Context, x: Array, image: Array, block: Array, **geometry: Any) 
     return OneOf([y], may_refuse=len(layout) == 1)
 
 
-@traits("MaxUnpool")
+@traits("MaxUnpool", edge="output_shape shorter than implied")
 def max_unpool_traits(
     step: Step, x: Array, indices: Array, output_shape: Array | None = None, **geometry: Any
 ) -> Iterator[Fact]:
