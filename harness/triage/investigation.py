@@ -21,7 +21,7 @@ from opdiff.triage.evidence import make_variant
 from opdiff.triage.history import After, HistorySearch, flaky_like, is_steady
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.sharing import shared
-from opdiff.triage.thresholds import with_thresholds
+from opdiff.triage.thresholds import with_size_thresholds, with_value_thresholds
 from opdiff.triage.trigger import Trigger, find_trigger
 
 TOO_SLOW = "too large for this backend to finish in time"
@@ -67,7 +67,7 @@ class Investigation:
             return None
         try:
             found = self._with_trigger(shrunk, shrinker)
-            return self._report(*with_thresholds(*found, runner, self._out_of_time))
+            return self._report(*with_value_thresholds(*found, runner, self._out_of_time))
         finally:
             runner.worker.refresh()
 
@@ -95,13 +95,16 @@ class Investigation:
     def _with_trigger(self, shrunk: Judgement, shrinker: Shrinker) -> tuple[Judgement, Trigger]:
         """Only a generated case can show which of a node's traits matter."""
         if generated := next((f for f in shrinker.failures if f.expected.case.origin), None):
-            trigger = self._trigger(generated)
-            smallest = next(f for f in shrinker.failures if trigger.traits <= f.expected.traits)
-            return smallest, trigger
+            first, trigger = with_size_thresholds(
+                generated, self._trigger(generated), self._runner, self._out_of_time
+            )
+            edited = shrinker.failures[: shrinker.failures.index(generated)]
+            fitting = (f for f in (*edited, first) if f.expected.has(trigger.traits))
+            return min(fitting, key=lambda f: f.expected.size, default=first), trigger
         if alike := self._generated_alike(shrunk):
             shrinker = Shrinker(alike, self._runner, self._out_of_time, self._limits)
             small, trigger = self._with_trigger(shrinker.shrink() or alike, shrinker)
-            is_same_bug = trigger.traits and trigger.traits <= shrunk.expected.traits
+            is_same_bug = trigger.traits and shrunk.expected.has(trigger.traits)
             if is_same_bug and small.symptom == shrunk.symptom and not self._out_of_time():
                 return small, trigger
         return shrunk, self._trigger(shrunk)

@@ -19,17 +19,25 @@ from opdiff.triage.levels import Found, Levels, is_again
 from opdiff.triage.trigger import Trigger
 
 
-def with_thresholds(
+def with_size_thresholds(
+    failure: Judgement, trigger: Trigger, runner: Runner, out_of_time: Clock
+) -> Found:
+    """For a generated case. Also returns a smaller one, if a threshold shows one."""
+    found, origin = (failure, trigger), failure.expected.case.origin
+    for name, choice in origin.choices.items() if origin and _may_have_one(failure) else ():
+        if choice.role in (Role.SIZE, Role.NUMBER) and choice.distance and not out_of_time():
+            found = _by_size(name, *found, runner) or found
+    return found
+
+
+def with_value_thresholds(
     failure: Judgement, trigger: Trigger, runner: Runner, out_of_time: Clock
 ) -> Found:
     """Also returns a plainer reproducer, if a threshold shows one."""
     found = failure, trigger
-    if failure.expected.is_graph or failure.verdict is Verdict.HANG:
+    if not _may_have_one(failure):
         return found
-    origin, step = failure.expected.case.origin, failure.expected.steps[0]
-    for name, choice in origin.choices.items() if origin else ():
-        if choice.role in (Role.SIZE, Role.NUMBER) and choice.distance and not out_of_time():
-            found = _by_size(name, *found, runner) or found
+    step = failure.expected.steps[0]
     # These say better than any level why the values matter.
     causes: Pattern = [
         OVERFLOW_ON_THE_WAY,
@@ -41,6 +49,10 @@ def with_thresholds(
         if not out_of_time():
             found = Levels(name, subject, *found, runner).threshold() or found
     return found
+
+
+def _may_have_one(failure: Judgement) -> bool:
+    return not failure.expected.is_graph and failure.verdict is not Verdict.HANG
 
 
 def _by_size(name: str, failure: Judgement, trigger: Trigger, runner: Runner) -> Found | None:

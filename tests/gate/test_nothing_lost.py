@@ -96,7 +96,7 @@ def test_a_finding_under_pytest_is_not_written_over_an_edited_one(tmp_path, monk
 
 
 def test_accept_keeps_the_comments_of_the_file_that_it_adds_to(opdiff):
-    opdiff("fuzz", *on("half_and_int8_zeros", "Abs", 200), "--dtype", "float32,float16,int8")
+    opdiff("fuzz", *on("abs_zeros_in_two_types", "Abs", 200), "--dtype", "float32,float16,int8")
     (folder,) = (OUT / "findings").iterdir()
     assert opdiff("accept", folder, "--why", "Not zero.").status == 0
     (path,) = Path("opdiff-known").iterdir()
@@ -110,5 +110,5 @@ def test_accept_keeps_the_comments_of_the_file_that_it_adds_to(opdiff):
         word for word in ("top", "above", "beside", "end", "why") if f"# {word}" not in text
     ] == []
     assert (text.count("[[variants]]"), path.stat().st_mode & 0o777) == (2, 0o640)
-    options = ("--known", path, "--backend", "mocks:half_and_int8_zeros")
+    options = ("--known", path, "--backend", "mocks:abs_zeros_in_two_types")
     assert opdiff("replay", OUT, *options).status == 0

@@ -27,9 +27,7 @@ def triggers(report, op):
 
 def test_the_tutorial_works_as_written(opdiff):
     page = (Path(__file__).parents[2] / "docs/your-runtime.md").read_text()
-    source, command = (
-        textwrap.dedent(text) for text in re.findall(r"```\w+\n(.*?)   ```", page, re.S)
-    )
+    source, command = map(textwrap.dedent, re.findall(r"   ```\w+\n(.*?)   ```", page, re.S))
     assert len(source.splitlines()) < 25
     Path("my_runtime.py").write_text(source)
     ran = opdiff(*shlex.split(command)[1:])

@@ -89,6 +89,9 @@ def _two_places_off(y):
 half_imprecise = mock(lambda call, y: _two_places_off(y) if y.dtype == np.float16 else y)
 half_zeros = mock(lambda call, y: np.zeros_like(y) if y.dtype == np.float16 else y)
 half_and_int8_zeros = mock(lambda call, y: y * 0 if y.dtype in (np.float16, np.int8) else y)
+abs_zeros_in_two_types = mock(
+    lambda call, y: y * 0 if call.op == "Abs" and y.dtype in (np.float16, np.int8) else y
+)
 truncates = mock(lambda call, y: np.trunc(call.inputs[0]) if call.op == "Floor" else y)
 truncates_float32 = mock(lambda call, y: np.trunc(call.inputs[0]) if y.dtype == np.float32 else y)
 without_neg = mock(lambda call, y: refuse("no Neg yet") if call.op == "Neg" else y)
