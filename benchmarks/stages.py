@@ -19,7 +19,7 @@ from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.job import Setup, UnitRunner
 from opdiff.campaign.search import Search
-from opdiff.campaign.unit import Unit
+from opdiff.campaign.unit import Series, Unit
 from opdiff.cli.head_start import tune_memory
 from opdiff.judge.runner import Runner
 from opdiff.triage.known import load_known, replay_known
@@ -96,7 +96,9 @@ class Rig:
     def run_block(self, scope, block, keys):
         reached = 0
         while reached < _BLOCK:
-            result = self._runner.run(Unit(scope, block, reached, _BLOCK, keys, math.inf, 0.5))
+            result = self._runner.run(
+                Unit(scope, Series(scope.op, scope.op), block, reached, _BLOCK, keys, math.inf, 0.5)
+            )
             assert not result.faults, result.faults[0].traceback
             reached = result.reached
             keys += [new.key for new in result.new]

@@ -10,6 +10,7 @@ import math
 import queue
 import statistics
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -79,9 +80,11 @@ def first_found(options, core, is_wanted):
             read.update(variant.key for variant in fresh)
             return filter(is_wanted, sorted(fresh, key=lambda variant: variant.found_after))
 
-        # A variant is on disk by the time that its line is printed.
-        for _ in (line for line in process.stdout if "] found " in line):
-            if variant := next(news(), None):
+        record, written = Path(out, "report.json"), 0
+        while process.poll() is None:
+            time.sleep(0.2)
+            is_newer = record.exists() and written < (written := record.stat().st_mtime_ns)
+            if is_newer and (variant := next(news(), None)):
                 process.terminate()
                 return variant
         return next(news(), None)

@@ -54,7 +54,7 @@ class Checker:
     """The cases of one test, and all that they find."""
 
     def __init__(self, suite: Suite, op: str, title: str, to_an_example: int) -> None:
-        """Drawing from Hypothesis costs more than judging, so each example seeds some more cases."""
+        """Drawing from Hypothesis costs more than judging, so each example seeds more cases."""
         self._suite, self._found, self._failure = suite, dict[Key, Variant](), ""
         examples = suite_settings().max_examples
         self._left = suite.settings.examples or examples * to_an_example
@@ -95,7 +95,7 @@ class Checker:
     def run(
         self, example: Case, seeded: Callable[[int], Case], after: Callable[[], None] = lambda: None
     ) -> None:
-        """Hypothesis stops at an example that fails, so that one seeds all the cases that are left."""
+        """Hypothesis stops at an example that fails, so that one seeds all the cases left."""
         for number in count():
             has_failed = self._found or self.lost or self._reasons
             if (

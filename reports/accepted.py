@@ -41,7 +41,8 @@ def support_lines(report: Report, support: Support) -> Iterator[str]:
     )
     if cells or support.features:
         yield (
-            f"recorded as supported in {SUPPORT_FILE}: {operators} in {cells:,} pairs of version and type, "
+            f"recorded as supported in {SUPPORT_FILE}: {operators} "
+            f"in {cells:,} pairs of version and type, "
             f"and {features}. Losing one now fails"
         )
     else:

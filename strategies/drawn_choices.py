@@ -1,13 +1,11 @@
-"""A generator's choices as draws that Hypothesis can vary and shrink one by one."""
+"""A generator's choices as one draw each, with flatter odds than its own."""
 
 import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import TypeVar
-
-from hypothesis import strategies as st
+from typing import Any, TypeVar
 
 from opdiff.strategies.choices import Choices
 
@@ -23,9 +21,6 @@ _SEEDS = range(4096)
 class Draws:
     """Each shrinks to its first option. The odds are flatter, as a test has few examples."""
 
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw, self._count = draw, 0
-
     def option(self, weights: Mapping[T, float]) -> T:
         return list(weights)[self.ticket(_tickets(tuple(weights.values())))]
 
@@ -33,9 +28,20 @@ class Draws:
         return self.ticket(_SEEDS)
 
     def ticket(self, tickets: Sequence[int]) -> int:
-        self._count += 1
-        drawn = self._draw(_tagged(tickets, self._count))
-        return drawn if isinstance(drawn, int) else tickets[-1]
+        raise NotImplementedError
+
+
+class RandomDraws(Draws):
+    """As Hypothesis's early examples are: many choices at their simplest, and the rest far out."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self._rng, self._share = rng, rng.choice((0.3, 0.6, 1))
+
+    def seed(self) -> int:
+        return self._rng.choice(_SEEDS)
+
+    def ticket(self, tickets: Sequence[int]) -> int:
+        return self._rng.choice(tickets) if self._rng.random() < self._share else tickets[0]
 
 
 class DrawnChoices(Choices):
@@ -46,11 +52,11 @@ class DrawnChoices(Choices):
     drawn even in a case that has no use for them.
     """
 
-    def __init__(self, draw: st.DrawFn, always: Iterable[str]) -> None:
-        self._draws, self._to_come = Draws(draw), list(always)
+    def __init__(self, draws: Draws, given: Mapping[str, Any], always: Iterable[str] = ()) -> None:
+        self._draws, self._to_come = draws, list(always)
         # Not the first draw: Hypothesis starts with examples that differ only in that one.
         biases = cache(lambda: random.Random(self._draws.seed()))
-        super().__init__({}, lambda limit: biases().randrange(limit))
+        super().__init__(given, lambda limit: biases().randrange(limit))
 
     def bias(self, weights: Mapping[T, int], name: str = "") -> T:
         return super().bias({option: math.isqrt(weight) for option, weight in weights.items()})
@@ -93,14 +99,3 @@ def _flag_tickets(percent: int) -> tuple[int, ...]:
     """Its own odds, since a flag such as "is a scalar" leaves few models to choose from."""
     ones = min(math.ceil(percent / 5), 19)
     return (0,) * (20 - ones) + (1,) * ones
-
-
-@lru_cache(maxsize=4096)
-def _tagged(tickets: Sequence[int], number: int) -> st.SearchStrategy[object]:
-    """Picks a ticket. The last one is a dummy strategy, which gives each draw a label of its own.
-
-    Hypothesis makes most new examples by copying one draw over another with the same label, and
-    that would mostly give the same model again.
-    """
-    tag = st.tuples(*(st.tuples() if bit == "1" else st.none() for bit in f"{number:b}"))
-    return st.sampled_from([*(tickets[:-1] or tickets), tag])

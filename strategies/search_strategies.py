@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from opdiff.core.case import Case
 from opdiff.strategies.constraints import Constraints
+from opdiff.strategies.drawn_choices import DrawnChoices
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.scope import Scope, scopes
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Asked(TypedDict, total=False):
-    """Constraints. Ranks and sides are those of a node's data, its first input with a choice of types."""
+    """Ranks and sides are those of a node's data, its first input with a choice of types."""
 
     min_dims: int
     max_dims: int | None
@@ -43,14 +44,14 @@ def cases(
 def cases_of(scope: Scope) -> "SearchStrategy[Case]":
     from hypothesis import strategies as st  # slow to import, and a campaign does without it
 
-    from opdiff.strategies.drawn_choices import DrawnChoices
+    from opdiff.strategies.hypothesis_draws import HypothesisDraws
 
     simplest = scope.build({}).origin
     assert simplest
 
     @st.composite
     def generated(draw: st.DrawFn) -> Case:
-        return scope.build_from(DrawnChoices(draw, simplest.choices))
+        return scope.build_from(DrawnChoices(HypothesisDraws(draw), {}, simplest.choices))
 
     return generated()
 

@@ -194,6 +194,7 @@ def _value(value: Value) -> str:
         elements = list(map(ascii, widened(value).ravel().tolist()))
     kind = f'"{value.dtype.name}"'
     if value.dtype.isbuiltin == 2:  # NumPy lacks it
-        kind = f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{TensorProto.DataType.Name(onnx_code(value.dtype))})"
+        name = TensorProto.DataType.Name(onnx_code(value.dtype))
+        kind = f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{name})"
     reshaped = f".reshape({list(value.shape)})" * (value.ndim != 1)
     return f"np.array([{', '.join(elements)}], {kind}){reshaped}"

@@ -10,7 +10,7 @@ from itertools import product
 from opdiff.campaign.job import GRACE_SECONDS
 from opdiff.campaign.pool import Pool, result_of
 from opdiff.campaign.schedule import Schedule
-from opdiff.campaign.unit import Probes, Unit, UnitResult
+from opdiff.campaign.unit import Probes, Series, Unit, UnitResult
 from opdiff.core.case import ANY, GRAPH
 from opdiff.core.dtypes import dtype_name
 from opdiff.core.verdict import Verdict
@@ -44,7 +44,7 @@ class Campaign:
         self._scopes = {
             scope.op: scope for scope in (s.without(report.left_out) for s in scopes_of(plan))
         }
-        self._schedule = Schedule(plan, list(self._scopes), report.progress)
+        self._schedule = Schedule(plan, [Series(op, op) for op in self._scopes], report.progress)
         self._origin = started - report.seconds
         self._variants: dict[Key, Variant] = {}
         earlier = [variant for finding in report.findings for variant in finding.variants]
@@ -116,13 +116,12 @@ class Campaign:
         taken = self._schedule.take()
         if taken is None:
             return None
-        op, block, start = taken
-        stop = self._schedule.stop_of(block)
+        op = taken.series.op
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
         keys, turn = self._keys_for(op), min(share, _LONGEST_TURN)
         probes = dict(self._probes[op])
-        return Unit(self._scopes[op], block, start, stop, keys, seconds_left, turn, probes)
+        return Unit(self._scopes[op], *taken, keys, seconds_left, turn, probes)
 
     def _absorb(self, unit: Unit, result: UnitResult) -> list[Variant]:
         op = unit.scope.op

@@ -100,7 +100,7 @@ class UnitRunner:
         return result
 
     def _name(self, unit: Unit, place: int) -> str:
-        return f"{self._setup.seed}/{unit.scope.op}/{unit.block}/{place}"
+        return f"{self._setup.seed}/{unit.series.name}/{unit.block}/{place}"
 
     def _run_batch(self, unit: Unit, result: UnitResult, ahead: list[Expected], size: int) -> None:
         """One stage at a time for all the cases, which keeps each stage's code in the caches."""

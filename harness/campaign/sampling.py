@@ -12,7 +12,8 @@ from opdiff.core.dtypes import DType, dtype_name
 from opdiff.judge.judge import Judgement, judge
 from opdiff.judge.runner import Runner
 from opdiff.operators.schemas import schema_of
-from opdiff.strategies.choices import Choices
+from opdiff.strategies.choices import Choices, Source
+from opdiff.strategies.drawn_choices import DrawnChoices, RandomDraws
 from opdiff.strategies.features import SYMBOLIC, UNNAMED
 from opdiff.strategies.graph.builder import schema_at
 from opdiff.strategies.graph.finish import finished
@@ -24,6 +25,7 @@ from opdiff.strategies.scope import IN_EVERY_OPSET, PLAIN, Scope, Values
 _SHARE_UNPROBED = 0.08
 _MOST_REDRAWS = 30
 _PROBES = 4
+_SHARE_OF_A_LEAD = 0.8
 
 
 class Sampler:
@@ -40,6 +42,17 @@ class Sampler:
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> Case:
         """The case of this name: it depends on nothing else but what the backend supports."""
+        signature, source = self._signature(scope, name)
+        return scope.build({**signature, **fixed}, source)
+
+    def draw_evenly(self, scope: Scope, name: str, fixed: Values, lead: Values) -> Case:
+        """With the odds of Hypothesis's examples, and with most of the choices of `lead`."""
+        rng = random.Random(f"{name}/evenly")
+        kept = {key: value for key, value in lead.items() if rng.random() < _SHARE_OF_A_LEAD}
+        given = {**self._signature(scope, name)[0], **kept, **fixed}
+        return scope.build_from(DrawnChoices(RandomDraws(rng), given))
+
+    def _signature(self, scope: Scope, name: str) -> tuple[Values, Source]:
         uniform, has_kernel = random.Random(name).random, self._kernels[scope]
 
         def source(limit: int) -> int:
@@ -52,7 +65,7 @@ class Sampler:
             if has_kernel[key]:
                 break
             signature = scope.signature(Choices({}, source))
-        return scope.build({**signature, **fixed}, source)
+        return signature, source
 
     def failed_probes(self, scope: Scope | GraphScope) -> Iterator[Judgement]:
         """Yields each once. A probe is not counted as a case, but its failure is a finding."""

@@ -1,9 +1,11 @@
 """Which cases to run next."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from opdiff.campaign.unit import Unit, UnitResult
+from opdiff.campaign.unit import Kind, Series, Unit, UnitResult
 from opdiff.core.trait import Trait
 from opdiff.findings.report import Plan, Progress
 
@@ -12,6 +14,8 @@ _MOST_FAVOUR = 4
 _HALF_LIFE_SECONDS = 3
 # One that the backend does not seem to have is tried again, but seldom.
 _UNJUDGED_PRICE = 50
+_SHARE_OF_TIME = {Kind.NEAR: 0.15}  # while there are usual cases left
+_CASES_NEAR_A_LEAD = 40
 
 
 def block_size(examples: int | None) -> int:
@@ -19,9 +23,21 @@ def block_size(examples: int | None) -> int:
     return 100 if examples is None else max(2, min(100, examples // 10))
 
 
+class Turn(NamedTuple):
+    series: Series
+    block: int
+    start: int
+    stop: int
+
+
 @dataclass
 class _Share:
-    progress: Progress
+    series: Series
+    examples: int | None
+    progress: Progress = field(default_factory=Progress)
+    # This run does every `step`th block.
+    first: int = 0
+    step: int = 1
     running: set[tuple[int, int]] = field(default_factory=set)
     traits: set[Trait] = field(default_factory=set)
     interest: float = 1  # 1 after news, fading to 0
@@ -29,45 +45,55 @@ class _Share:
 
 
 class Schedule:
-    """Hands out an operator's blocks in order. Their content never depends on the schedule."""
+    """Hands out each series' blocks in order. Their content never depends on the schedule."""
 
-    def __init__(self, plan: Plan, ops: Sequence[str], progress: dict[str, Progress]) -> None:
-        self._plan = plan
-        self._shares = {op: _Share(progress.setdefault(op, Progress())) for op in ops}
-        self._offsets = {op: offset for offset, op in enumerate(sorted(ops))}
+    def __init__(self, plan: Plan, series: Sequence[Series], progress: dict[str, Progress]) -> None:
+        self._plan, self._shares = plan, dict[str, _Share]()
+        self._spent: dict[Kind, float] = defaultdict(float)
+        index, count = plan.shard
+        # Operators begin at different shards, so that a small run is spread too.
+        offsets = {name: offset for offset, name in enumerate(sorted(s.name for s in series))}
+        for each in series:
+            own = progress.setdefault(each.name, Progress())
+            first = index - 1 - offsets[each.name]
+            self._shares[each.name] = _Share(each, plan.examples, own, first, count)
 
-    def stop_of(self, block: int) -> int:
-        examples, size = self._plan.examples, self._plan.block
-        return size if examples is None else min(size, examples - block * size)
+    def take(self) -> Turn | None:
+        """None if all that is left is running."""
+        total = sum(self._spent.values())
+        is_behind = {k: self._spent[k] < share * total for k, share in _SHARE_OF_TIME.items()}
+        ranks = {Kind.USUAL: 1} | {kind: 0 if is_so else 2 for kind, is_so in is_behind.items()}
 
-    def take(self) -> tuple[str, int, int] | None:
-        """An operator, a block and a place in it; None if all that is left is running."""
-        # Jobs spread over the operators, so that two seldom shrink the same bug at once.
-        order = sorted(self._shares.items(), key=lambda s: s[1].charged + 0.2 * len(s[1].running))
-        for op, share in order:
-            if place := self._next_place(op, share):
+        def order(share: _Share) -> tuple[int, float]:
+            """Jobs spread over the operators, so that two seldom shrink the same bug at once."""
+            return ranks[share.series.kind], share.charged + 0.2 * len(share.running)
+
+        for share in sorted(self._shares.values(), key=order):
+            if place := self._next_place(share):
                 share.running.add(place)
-                return op, *place
+                return Turn(share.series, *place, self._stop_of(share, place[0]))
         return None
 
-    def _next_place(self, op: str, share: _Share) -> tuple[int, int] | None:
+    def _stop_of(self, share: _Share, block: int) -> int:
+        size = self._plan.block
+        return size if share.examples is None else min(size, share.examples - block * size)
+
+    def _next_place(self, share: _Share) -> tuple[int, int] | None:
         progress = share.progress
         for place in progress.unfinished:
-            if place not in share.running and place[1] < self.stop_of(place[0]):
+            if place not in share.running and place[1] < self._stop_of(share, place[0]):
                 return place
-        index, count = self._plan.shard
-        # Operators begin at different shards, so that a small run is spread too.
-        offset = self._offsets[op]
-        block = progress.next_block + (index - 1 - offset - progress.next_block) % count
-        if self.stop_of(block) <= 0:
+        block = progress.next_block + (share.first - progress.next_block) % share.step
+        if self._stop_of(share, block) <= 0:
             return None
         progress.next_block = block + 1
         progress.unfinished.append((block, 0))
         return block, 0
 
     def record(self, unit: Unit, result: UnitResult, found: bool, unjudged: bool) -> None:
-        share, place = self._shares[unit.scope.op], (unit.block, unit.start)
+        share, place = self._shares[unit.series.name], (unit.block, unit.start)
         seconds, traits = result.tally.seconds, result.traits
+        self._spent[unit.series.kind] += seconds
         share.running.remove(place)
         share.progress.unfinished.remove(place)
         if result.reached < self._plan.block:  # a resumed run may ask for more examples
@@ -79,3 +105,7 @@ class Schedule:
         if found or not traits <= share.traits:
             share.interest = 1.0 if found else max(share.interest, 0.5)
         share.traits |= traits
+        count = min(_CASES_NEAR_A_LEAD, self._plan.examples or _CASES_NEAR_A_LEAD)
+        for lead in result.leads if found else ():
+            near = Series(f"{unit.series.op} near {lead}", unit.series.op, Kind.NEAR, lead)
+            self._shares.setdefault(near.name, _Share(near, count))

@@ -1,12 +1,14 @@
 """How a campaign draws its cases, and counts what comes of them."""
 
 import math
+import zlib
 
 from opdiff.campaign.sampling import Sampler
-from opdiff.campaign.unit import Unit, UnitResult
+from opdiff.campaign.unit import Kind, Unit, UnitResult
 from opdiff.core.case import GRAPH, Case, Origin
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import GraphTally, Tally
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.rewrites import rewrites
 from opdiff.judge.runner import ALWAYS_QUICK, Runner
@@ -20,6 +22,8 @@ from opdiff.triage.outcome import Outcome
 from opdiff.triage.triage import Triage
 
 _SLOW_SECONDS = 0.25
+# One case in this many has the odds of pytest's examples, which favour rare choices together.
+_EVENLY_DRAWN = 5
 # Traits steer the schedule, and cost half as much as all the rest. So one case in this many has
 # them read: in the first block, and after it.
 _TRAIT_SAMPLES = (10, 50)
@@ -38,20 +42,31 @@ class Search:
         if not isinstance(scope := unit.scope, Scope):
             series, _, place = name.rpartition("/")
             return self.sampler.draw_graph(scope, series, int(place), one_run)
-        case = self.sampler.draw(scope, name, {"second run": None} if one_run else {})
-        # A backend that is slow at one operator is taken to be so at the next, until it shows otherwise.
+        fixed = {"second run": None} if one_run else {}
+        if unit.series.kind is Kind.NEAR or zlib.crc32(name.encode()) % _EVENLY_DRAWN == 0:
+            case = self.sampler.draw_evenly(scope, name, fixed, unit.series.lead)
+        else:
+            case = self.sampler.draw(scope, name, fixed)
+        # One that is slow at one operator is taken to be so at the next, until it shows otherwise.
         limit = self._slow_sizes.get(scope.op) or min(self._slow_sizes.values(), default=math.inf)
         if case.origin and sum(case.origin.sizes) >= limit and self._runner.is_hurried:
-            self._slow_sizes[scope.op] = (
-                1.02 * limit
-            )  # one slow moment must not shut them out for good
+            # One slow moment must not shut them out for good.
+            self._slow_sizes[scope.op] = 1.02 * limit
             return self.draw(unit, name + "'", one_run)
         return case
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> None:
         """Settles a first verdict, and counts it."""
         outcome = self.triage.settle(first, unit.keys)
-        judgement, expected = outcome.judgement, first.expected
+        if unit.series.kind is not Kind.NEAR:
+            self._count(outcome, first.expected, unit, result)
+        result.new += outcome.found.values()
+        result.leads += outcome.leads
+        result.stalls += outcome.stalled
+        result.reached += len(outcome.judgement.verdicts)
+
+    def _count(self, outcome: Outcome, expected: Expected, unit: Unit, result: UnitResult) -> None:
+        judgement = outcome.judgement
         for key in outcome.keys[:1]:
             failures = sum(verdict.is_finding for verdict in judgement.verdicts)
             result.explained[key] += failures
@@ -65,9 +80,6 @@ class Search:
             dtypes = unit.scope.dtypes & {*drawn, *map(data_type, expected.steps)}
             opsets = unit.scope.opsets & {opsets_of(expected.case.model)[""]}
             result.judged_by_filter.update([*dtypes, *(f"opset {n}" for n in opsets)])
-        result.new += outcome.found.values()
-        result.stalls += outcome.stalled
-        result.reached += len(judgement.verdicts)
 
     def _count_node(
         self, origin: Origin, judgement: Judgement, unit: Unit, result: UnitResult

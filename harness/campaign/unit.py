@@ -2,20 +2,38 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from opdiff.core.trait import Trait
 from opdiff.findings.finding import Key, Variant
 from opdiff.findings.report import Fault, Tally
 from opdiff.strategies.graph.scope import GraphScope
-from opdiff.strategies.scope import Scope
+from opdiff.strategies.scope import Scope, Values
 
 # By version, dtype and opset: the number of the first probe that ran, or None.
 Probes = dict[tuple[int, str, int], int | None]
 
 
+class Kind(Enum):
+    USUAL = auto()
+    # Drawn around a new finding, to meet its other variants. They are not counted as cases.
+    NEAR = auto()
+
+
+@dataclass(frozen=True)
+class Series:
+    """Some of an operator's cases, which are numbered apart from its others."""
+
+    name: str
+    op: str
+    kind: Kind = Kind.USUAL
+    lead: Values = field(default_factory=dict)  # the choices that a finding's reproducer needs
+
+
 @dataclass(frozen=True)
 class Unit:
     scope: Scope | GraphScope
+    series: Series
     block: int
     start: int
     stop: int
@@ -36,6 +54,7 @@ class UnitResult:
     new: list[Variant] = field(default_factory=list)
     is_cut_short: bool = False  # the run ended while `new` was being shrunk
     unsettled: str = ""  # the run ended before a failure could be called new or known
+    leads: list[Values] = field(default_factory=list)  # of `new`
     stalls: int = 0
     traits: set[Trait] = field(default_factory=set)
     probes: Probes = field(default_factory=dict)

@@ -54,7 +54,7 @@ def run(
 
 
 def _write(timeline: Timeline) -> None:
-    """A variant gets a range of its own if some release runs it and lacks the bug that others show."""
+    """A variant gets its own range if some release runs it and lacks the bug that others show."""
     document = tomlkit.parse(read_text(Path(timeline.name)))  # which keeps its comments
     document["releases"] = timeline.ranges()
     for table, own in zip(document["variants"], timeline.parts(), strict=True):

@@ -32,7 +32,7 @@ class Accepted(NamedTuple):
 
 
 def known_findings(finding: Accepted, why: str, link: str) -> Iterator[tuple[str, KnownFinding]]:
-    """One for each operator, with its name, so that each is replayed and reported as fixed alone."""
+    """One for each operator, with its name, so that each can be reported as fixed alone."""
     ops = dict.fromkeys(variant.op for variant in finding.variants.values())
     backend, stem = finding.backend, Path(finding.id).name
     for op in ops:

@@ -152,7 +152,8 @@ class KnownVariant(StoredCase):
     def _check(self) -> Self:
         if not (self.trigger or self.whole_operator):
             raise ValueError(
-                "the trigger is empty, so it would cover the whole operator; set whole_operator = true if that is meant"
+                "the trigger is empty, so it would cover the whole operator; "
+                "set whole_operator = true if that is meant"
             )
         if not self.verdict.is_finding:
             raise ValueError(f"{self.verdict} is not the verdict of a finding")

@@ -116,9 +116,9 @@ class Runner:
             self._slow[expected.op] = max(self._slow.get(expected.op, 0), seconds / size**_GROWTH)
 
     def may_be_slow(self, expected: Expected) -> bool:
-        """Whether its operator has been so slow on other cases that this one could well outlast a wait."""
+        """Whether its operator has been so slow on other cases that this may outlast a wait."""
         size = expected.size[1]
-        # A backend that is slow on small cases too is an interpreter, and so is slow at any operator.
+        # A backend that is slow on small cases too is an interpreter, and slow at any operator.
         usual = max(self._slow.values(), default=0) * (self._median > _INTERPRETED_SECONDS)
         likely = self._slow.get(expected.op, usual) * size**_GROWTH
         return size > ALWAYS_QUICK and _SPREAD * likely > min(self._short_wait, self.timeout)

@@ -16,6 +16,7 @@ from opdiff.judge.kernels import lone_failure
 from opdiff.judge.runner import ALWAYS_QUICK, Runner
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.strategies.simpler.alike import most_alike
+from opdiff.strategies.simpler.choices import unsimple
 from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
 from opdiff.triage.history import After, HistorySearch, flaky_like, is_steady
@@ -67,9 +68,16 @@ class Investigation:
             return None
         try:
             found = self._with_trigger(shrunk, shrinker)
+            self._note_lead(shrinker)
             return self._report(*with_value_thresholds(*found, runner, self._out_of_time))
         finally:
             runner.worker.refresh()
+
+    def _note_lead(self, shrinker: Shrinker) -> None:
+        origins = (failure.expected.case.origin for failure in shrinker.failures)
+        origin = next(filter(None, origins), None)
+        if origin and self._failure.verdict is not Verdict.HANG:  # each would cost a wait
+            self._outcome.leads.append({name: origin.values[name] for name in unsimple(origin)})
 
     @property
     def _has_waited(self) -> bool:
@@ -77,7 +85,7 @@ class Investigation:
         return self._outcome.is_users and self._outcome.is_about(self._failure)
 
     def _without_haste(self) -> Judgement:
-        """For a large case of an operator that has proved slow. A hang will show in small ones too."""
+        """For a large case of an operator that proved slow. A hang will show in small ones too."""
         late, runner = self._failure, self._runner
         again = late if runner.is_hurried else runner.judge(late.expected, wait=runner.timeout)
         return (

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from opdiff.findings.finding import Key, Variant
 from opdiff.judge.judge import Judgement
+from opdiff.strategies.scope import Values
 
 
 @dataclass(eq=False)
@@ -16,6 +17,7 @@ class Outcome:
     keys: list[Key] = field(default_factory=list)
     untested: set[Key] = field(default_factory=set)  # those of them whose cure could not be tried
     found: dict[Key, Variant] = field(default_factory=dict)  # and those that are not `earlier`
+    leads: list[Values] = field(default_factory=list)  # the choices that their reproducers need
     stalled: bool = False  # it seemed to hang, but only that once
 
     @property

@@ -23,6 +23,7 @@ from opdiff.strategies.graph.finish import conformed, finished
 from opdiff.strategies.graph.rng import KINDS, Plain, Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.graph.sketch import Sketch
+from opdiff.strategies.hypothesis_draws import HypothesisDraws
 from opdiff.strategies.simpler.nodes import left_out
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ _STAYS = (0, *[1] * 60)  # a node that goes cuts a pattern in two
 
 def drawn_graph(draw: st.DrawFn, scope: GraphScope) -> Case:
     """The details of each piece come from a seed of its own."""
-    choose, odds = Draws(draw), scope.opset_odds(scope.ops)
+    choose, odds = HypothesisDraws(draw), scope.opset_odds(scope.ops)
     opset = choose.option(dict(sorted(_likely(odds).items(), key=lambda item: -item[1])))
     g = Sketch(Rng(0), opset, _PROFILE, lambda op, opset, dtype: True, scope.ops, scope.constraints)
     g.rng.kind, parts = choose.option(KINDS), _likely(scope.part_odds(scope.ops))

@@ -12,7 +12,7 @@ from helpers import read_json, typed
 from markdown_it import MarkdownIt
 
 from opdiff.campaign.schedule import Schedule
-from opdiff.campaign.unit import Unit, UnitResult
+from opdiff.campaign.unit import Series, Unit, UnitResult
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.grouping import group
@@ -136,15 +136,20 @@ def test_variants_of_one_bug_are_one_finding(one, other, findings):
     assert [f.id for f in group([one, other])] == [f.id for f in group([other, one])]
 
 
+def series_of(*ops):
+    return [Series(op, op) for op in ops]
+
+
 def run_a_block(schedule, lively=None, absent=None):
-    op, block, start = schedule.take()
-    unit = Unit(Scope(op), block, start, 100, [], 60, 1)
+    turn = schedule.take()
+    op = turn.series.op
+    unit = Unit(Scope(op), *turn, [], 60, 1)
     schedule.record(unit, UnitResult(100, Tally(seconds=1)), op == lively, op == absent)
     return op
 
 
 def test_time_goes_where_news_turns_up_and_no_operator_starves():
-    schedule = Schedule(Plan(ops=[]), ["Quiet", "Lively"], {})
+    schedule = Schedule(Plan(ops=[]), series_of("Quiet", "Lively"), {})
     seconds = {"Quiet": 0, "Lively": 0}
     for _ in range(500):
         seconds[run_a_block(schedule, lively="Lively")] += 1
@@ -152,7 +157,7 @@ def test_time_goes_where_news_turns_up_and_no_operator_starves():
 
 
 def test_an_operator_that_the_backend_lacks_gets_little_time():
-    schedule, turns = Schedule(Plan(ops=["Absent", "There"]), ["Absent", "There"], {}), []
+    schedule, turns = Schedule(Plan(ops=[]), series_of("Absent", "There"), {}), []
     for _ in range(200):
         turns.append(run_a_block(schedule, absent="Absent"))
     assert 1 < turns.count("Absent") < 10

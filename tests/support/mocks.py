@@ -142,7 +142,7 @@ def refuses_on_purpose(model):
 
 
 class Young(Runtime):
-    """Has eight kernels. The words in the file `faults`, in the current folder, say what is wrong."""
+    """Has eight kernels. The words in the file `faults`, in the current folder, spoil some."""
 
     def is_compatible(self, model):
         return True
