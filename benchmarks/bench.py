@@ -25,7 +25,7 @@ def main():
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default all")
-    parser.add_argument("--bug", nargs="+", default=[], help="only these faults and real bugs")
+    parser.add_argument("--bug", nargs="+", default=[], help="only these bugs, or all `tuned`")
     parser.add_argument("--seeds", type=int, default=5, help="for each of them")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):

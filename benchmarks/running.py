@@ -16,10 +16,21 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SUPPORT), os.getenv
 from faults import FAULTS  # noqa: E402
 from models import POOL, TRANSPOSED, long_model, save  # noqa: E402
 from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
+from tuned_faults import TUNED  # noqa: E402
 
 from opdiff.backends.spec import BackendSpec  # noqa: E402
 
-__all__ = ["FAULTS", "FOLDER", "GRAPHS", "POOL", "TRANSPOSED", "long_model", "real_bugs", "save"]
+__all__ = [
+    "FAULTS",
+    "FOLDER",
+    "GRAPHS",
+    "POOL",
+    "TRANSPOSED",
+    "TUNED",
+    "long_model",
+    "real_bugs",
+    "save",
+]
 
 CORES = sorted(os.sched_getaffinity(0))
 FIRST_FIVE = ["AveragePool", "BatchNormalization", "GatherND", "Reshape", "ScatterND"]

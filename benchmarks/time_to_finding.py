@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
-from running import CORES, FAULTS, FOLDER, GRAPHS, on_release, real_bugs, start_fuzz, table
+from running import CORES, FAULTS, FOLDER, GRAPHS, TUNED, on_release, real_bugs, start_fuzz, table
 
 from opdiff import OpdiffError
 from opdiff.backends.client import Worker
@@ -62,9 +62,10 @@ def is_this_bug(bug, variant):
 
 
 def variants_in(folder):
-    while True:
+    while Path(folder, "report.json").exists():
         with contextlib.suppress(OpdiffError):  # the run may move a reproducer as it is read
             return [v for finding in read_report(folder).findings for v in finding.variants]
+    raise SystemExit("opdiff fuzz wrote no report")
 
 
 def first_found(options, core, is_wanted):
@@ -92,6 +93,11 @@ def first_found(options, core, is_wanted):
 
 def planted(name):
     options = ["--backend", f"planted:{name}", "--op", FAULTS[name].op, "--time", "20"]
+    return name, options, lambda variant: variant.symptom.verdict.fails(strict=False)
+
+
+def tuned(name):
+    options = ["--backend", f"tuned:{name}", "--op", TUNED[name].op, "--time", "15"]
     return name, options, lambda variant: variant.symptom.verdict.fails(strict=False)
 
 
@@ -140,10 +146,11 @@ def measure(title, searches, seeds):
 
 def main(names, seed_count):
     def chosen(name):
-        return name in names or not names
+        return name in names or not names or ("tuned" in names and name in TUNED)
 
     kinds = {
         "Planted fault": [planted(name) for name in FAULTS if chosen(name)],
+        "Fault of a tuned kernel": [tuned(name) for name in TUNED if chosen(name)],
         "Real bug": [real(bug, "--time", "20") for bug in real_bugs(FOLDER) if chosen(bug.name)],
         "Real bug of a graph": [
             real(bug, "--graphs", "--time", "40") for bug in real_bugs(GRAPHS) if chosen(bug.name)

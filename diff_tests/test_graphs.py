@@ -38,7 +38,8 @@ def checker(request: pytest.FixtureRequest, theme: str, suite: Suite) -> Checker
 def test_graphs_agree(
     scope: GraphScope, suite: Suite, checker: Checker, data: st.DataObject
 ) -> None:
+    salt = data.draw(st.binary(min_size=8, max_size=8))  # simple examples come up under every seed
     example, sampler = data.draw(graphs_of(scope)), suite.session.sampler
     # Those that it seeds are drawn where the backend has kernels.
-    seed = zlib.crc32(example.model.SerializeToString())
+    seed = zlib.crc32(salt + example.model.SerializeToString())
     checker.run(example, lambda n: sampler.draw_graph(scope, str(seed), n - 1, one_run=False))

@@ -1,5 +1,6 @@
 """One test for each operator: does the backend compute it as the specification says?"""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opdiff.campaign.losses import lost_among, lost_at_a_glance
+from opdiff.campaign.sampling import CASES_TO_A_LAYER, has_layers
+from opdiff.core.case import Case
 from opdiff.core.errors import OpdiffError
 from opdiff.diff_tests.checking import Checker, collected, stop_run, suite_settings
 from opdiff.diff_tests.suite import Suite
@@ -46,9 +49,11 @@ def checker(request: pytest.FixtureRequest, scope: Scope, suite: Suite, seeded: 
 @suite_settings()
 @given(data=st.data())
 def test_agrees(scope: Scope, suite: Suite, checker: Checker, data: st.DataObject) -> None:
+    # Simple examples come up under every seed, so they cannot name the other cases by themselves.
+    salt = data.draw(st.binary(min_size=8, max_size=8)).hex()
     example, sampler = data.draw(cases_of(scope)), suite.session.sampler
     assert example.origin
-    name = example.origin.values
+    name = f"{salt}/{example.origin.values}"
 
     def take_probes() -> None:
         for probe in sampler.failed_probes(scope):
@@ -57,4 +62,9 @@ def test_agrees(scope: Scope, suite: Suite, checker: Checker, data: st.DataObjec
             cells = sampler.without_kernel(scope)
             checker.lost += lost_among(cells, scope, suite.support, suite.session.runner)
 
-    checker.run(example, lambda number: sampler.draw(scope, f"{name}/{number}", {}), take_probes)
+    def seeded_case(number: int) -> Case:
+        own = f"{name}/{number}"
+        is_layer = has_layers(scope) and not random.Random(own).randrange(CASES_TO_A_LAYER)
+        return (sampler.draw_layer if is_layer else sampler.draw)(scope, own, {})
+
+    checker.run(example, seeded_case, take_probes)

@@ -80,6 +80,7 @@ class Settings(BaseModel):
     plugin: Annotated[list[str], BeforeValidator(_words)] = []
     op: Annotated[list[str], BeforeValidator(_words)] = []
     graphs: bool = False
+    like: Path | None = None
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
     opset: Annotated[list[int], BeforeValidator(_words)] = []
     without: Annotated[list[str], BeforeValidator(_words)] = []
@@ -183,6 +184,8 @@ def _stored() -> dict[str, Any]:
         named = (folder / known.expanduser() for known in settings.known)
         # The first run comes before the first `accept`.
         table["known"] = [k for k in named if k.exists() or k != folder / DEFAULT_KNOWN]
+    if settings.like:
+        table["like"] = folder / settings.like.expanduser()
     if "out" in table:
         table["out"] = folder / settings.out.expanduser()
     if settings.python and "/" in settings.python:

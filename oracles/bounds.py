@@ -1,4 +1,4 @@
-"""Error bounds: arithmetic that carries the worst error a sound implementation could have.
+"""Error bounds: arithmetic that carries the most error that a sound implementation would have.
 
 An oracle writes its formula on `Approx` values. Each operation computes in float64 and adds what
 one rounding in the backend's working type could cost, so the bound is derived, not chosen.
@@ -6,19 +6,22 @@ one rounding in the backend's working type could cost, so the bound is derived, 
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
-from functools import cache, reduce
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, reduce
 from typing import Any, Self
 
 import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name, float_info
-from opdiff.core.expectation import Within
+from opdiff.core.expectation import Overflow, Within
 from opdiff.core.values import Array
 from opdiff.core.verdict import IMPRECISE_MULTIPLE
+from opdiff.oracles import sums
 
 # Stands for "no error" where the sign of a zero is free; a bound of 0 would fix the sign too.
 ANY_ZERO = float(np.finfo(np.float64).smallest_subnormal)
+_ANY_NUMBER = 1e300  # as an error: any but that of NaN or infinity
+ORDINARY = 2**14  # the largest magnitude of an ordinary input
 _FLOAT32_UNIT = 2.0**-24
 _FLOAT64_UNIT = 2.0**-53
 _MOST_FOR_BLAS = 4096  # beyond this it may start threads, which costs more than it saves
@@ -35,6 +38,16 @@ class Precision:
     whole: float  # integers up to here are exact
     calm: float  # numbers whose squares add up to less are far from overflow
     first_look: bool  # see PrecisionProfile
+    stretch: float = 1  # after a long sum, how many times its likely error the worst one is
+
+
+@lru_cache(maxsize=256)
+def _after(precision: Precision, *stretches: float) -> Precision:
+    return replace(precision, stretch=max(precision.stretch, *stretches))
+
+
+def _common(one: Precision, other: Precision) -> Precision:
+    return one if other.stretch <= one.stretch else _after(one, other.stretch)
 
 
 @cache
@@ -71,14 +84,7 @@ def _is_zero(error: Any) -> bool:
     return type(error) is float and not error
 
 
-def _compounded(growth: Any) -> Any:
-    """The relative error of roundings, each on the last, whose units add up to `growth`."""
-    if isinstance(growth, float):
-        return growth / (1 - growth) if growth < 1 else np.inf
-    return np.where(growth < 1, growth / (1 - growth), np.inf)
-
-
-def _stretched(field: Any, shape: tuple[int, ...]) -> Any:
+def _broadcast(field: Any, shape: tuple[int, ...]) -> Any:
     return field if np.shape(field) == shape else np.broadcast_to(field, shape)
 
 
@@ -155,12 +161,13 @@ class Approx:
             fields = [getattr(part, field) for part in parts]
             if all(each is unset or (np.ndim(each) == 0 and not each) for each in fields):
                 return unset
-            return join(*(_stretched(f, p.shape) for f, p in zip(fields, parts, strict=True)))
+            return join(*(_broadcast(f, p.shape) for f, p in zip(fields, parts, strict=True)))
 
         value = join(*(np.asarray(part.value) for part in parts))
         overflow = of("overflow", False)
         overflow = overflow if overflow is False else overflow != 0
-        return Approx(value, of("error", 0.0), parts[0].precision, overflow)
+        precision = reduce(_common, (part.precision for part in parts))
+        return Approx(value, of("error", 0.0), precision, overflow)
 
     def where(self, condition: Any, other: "Approx") -> "Approx":
         """This where the condition holds, and the other elsewhere."""
@@ -221,38 +228,58 @@ class Approx:
         error = np.where(self.special, self.error, error + 2 * self.precision.unit * root)
         return self._rounded(self, np.sqrt(self.value), error)
 
-    def sum(self, total: Total, terms: Any) -> "Approx":
-        """Sums of at most `terms` elements in any order. `total` adds the elements up."""
-        precision, size = self.precision, total(self.size)
+    def sum(self, total: Total, terms: Any, *, at_worst: bool = False) -> "Approx":
+        """Sums of at most `terms` elements in any order. `total` adds the elements up.
+
+        `at_worst` is for a sum whose every step the specification rounds, however long it is.
+        """
+        precision, size, value = self.precision, total(self.size), total(self.value)
         steps = max(terms - 1, 0) if type(terms) is int else np.maximum(terms, 1) - 1
         growth = steps * precision.unit
-        error = size * _compounded(growth)
+        if at_worst or not sums.is_long(steps):
+            error = size * sums.compounded(growth)
+        else:
+            if (live := sums.nonzero(self.size, self.error)) is not None:
+                steps = np.maximum(steps - total(1.0 - live.astype(np.float64)), 0)
+            error, stretch = sums.long_rounding(steps, precision.unit, size, value)
+            precision = _after(precision, stretch)
         overflow = _overflows(size, precision)
         if _any(self.error):
-            error = error + total(_stretched(self.error, self.size.shape)) * (1 + growth)
+            error = error + total(_broadcast(self.error, self.size.shape)) * (1 + growth)
         if _any(self.overflow):
-            overflow = overflow | (total(_stretched(self.overflow, self.size.shape) * 1.0) > 0)
-        return Approx(total(self.value), error, precision, overflow)
+            overflow = overflow | (total(_broadcast(self.overflow, self.size.shape) * 1.0) > 0)
+        return Approx(value, error, precision, overflow)
 
     def mean(self, total: Total, terms: int, count: Any) -> "Approx":
         """Such sums over `count`, whether the sum is divided or each term is."""
         added = self.sum(total, terms + 2)
         mean = added / Approx(np.asarray(count, np.float64), 0.0, self.precision)
         error = mean.error + terms * self.precision.underflow
-        return Approx(mean.value, error, self.precision, mean.overflow)
+        return Approx(mean.value, error, mean.precision, mean.overflow)
 
-    def dot(self, other: "Approx", products: Products, terms: Any) -> "Approx":
-        """Sums of at most `terms` products in any order. `products` is np.matmul, or the like."""
-        precision, size = self.precision, products(self.size, other.size)
+    def dot(self, other: "Approx", products: Products, terms: Any, alone: bool = False) -> "Approx":
+        """Sums of at most `terms` products in any order. `products` is np.matmul, or the like.
+
+        They are `alone` if no fraction from elsewhere is among the terms.
+        """
+        precision = _common(self.precision, other.precision)
+        size, value = products(self.size, other.size), products(self.value, other.value)
         growth = terms * precision.unit
-        error = size * _compounded(growth)
+        if sums.is_long(terms):
+            steps = terms - self._zero_products(other) if products is np.matmul else terms
+            if alone and self._is_whole() and other._is_whole():
+                steps = np.where(size <= precision.whole, 0, steps)
+            error, stretch = sums.long_rounding(steps, precision.unit, size, value)
+            precision = _after(precision, stretch)
+        else:
+            error = size * sums.compounded(growth)
         error = error + terms * precision.underflow
         overflow = _overflows(size, precision)
         if _any(self.error):
-            mine = _stretched(self.error, self.shape)
+            mine = _broadcast(self.error, self.shape)
             error = error + products(mine, other.size + other.error) * (1 + growth)
         if _any(other.error):
-            theirs = _stretched(other.error, other.shape)
+            theirs = _broadcast(other.error, other.shape)
             error = error + products(self.size, theirs) * (1 + growth)
 
         def touched(left: Any, right: Any) -> Any:
@@ -266,15 +293,29 @@ class Approx:
             # What infinity is multiplied by must have a sign.
             unsigned = touched(self.special, other._may_be_zero())
             error = np.where(unsigned | touched(self._may_be_zero(), other.special), np.inf, error)
-        return Approx(products(self.value, other.value), error, precision, overflow)
+        return Approx(value, error, precision, overflow)
+
+    def _zero_products(self, other: "Approx") -> Any:
+        """How many terms of each element of the matrix product are certainly 0."""
+        left, right = (sums.nonzero(side.size, side.error) for side in (self, other))
+        if left is None and right is None:
+            return 0
+        if left is None:
+            left = np.ones((*np.minimum(self.shape[:-1], 1), self.shape[-1]), np.float32)
+        if right is None:
+            right = np.ones((self.shape[-1], 1)[: len(other.shape)], np.float32)
+        return self.shape[-1] - (left @ right).astype(np.float64)
+
+    def _is_whole(self) -> bool:
+        return not _any(self.error) and sums.is_whole(self.size)
 
     def __matmul__(self, other: "Approx") -> "Approx":
-        return self.dot(other, np.matmul, self.shape[-1])
+        return self.dot(other, np.matmul, self.shape[-1], alone=True)
 
     def _rounded(
         self, other: "Approx", value: Any, error: Any, signs_matter: bool = False
     ) -> "Approx":
-        precision, size = self.precision, np.abs(value)
+        precision, size = _common(self.precision, other.precision), np.abs(value)
         reach = size + error
         rounding = reach * precision.unit + precision.underflow
         if self.special is False and other.special is False:
@@ -303,11 +344,18 @@ class Approx:
         *,
         allowed: tuple["Approx", ...] = (),
         unstable: tuple["Approx", ...] = (),
+        overflowed: Array | None = None,
+        spoilt: Any = None,
+        excused: bool = True,
     ) -> Within:
         """The result as an output of this type.
 
         `allowed` are other forms of the formula that are as good. `unstable` forms are right on
-        paper but lose digits, so their errors count as imprecise, as does any overflow on the way.
+        paper but lose digits, so their errors count as imprecise, though NaN and infinity do not.
+
+        An overflow on the way excuses NaN, infinity and 0, and the value that the rest of the
+        formula makes of those, `overflowed`. Where that may be any, `spoilt` is the most it can be.
+        An overflow that ordinary inputs bring about in a naive formula is not `excused`.
         """
         value = np.asarray(self.value)
         error = self._worst_error(allowed)
@@ -321,19 +369,26 @@ class Approx:
             reach = [np.where(end == centre, 0, np.abs(end - centre)) for end in (high, low)]
             bound = np.where(np.isnan(value), 0, np.maximum(*reach))
             bound = np.where(np.isnan(bound) | np.isinf(error), np.inf, np.maximum(bound, ANY_ZERO))
+        stretch = max(form.precision.stretch for form in (self, *allowed))
+        multiple = max(IMPRECISE_MULTIPLE / stretch, 1)
         if self.precision.first_look:
-            return Within(nearest, bound, bound)
+            return Within(nearest, bound, bound, multiple=multiple)
 
         output = precision_of(dtype)
         last_place = 2 * output.unit * self.size + output.underflow
-        loose = np.maximum(
-            IMPRECISE_MULTIPLE * last_place, self._worst_error(unstable) + last_place
-        )
+        worst = self._worst_error(unstable) * stretch + last_place
+        loose = np.maximum(IMPRECISE_MULTIPLE * last_place, worst)
+        loose = np.where(np.isfinite(value), np.minimum(loose, _ANY_NUMBER), loose)
         loose = np.where(error == 0, 0, loose)  # nothing rounds, so nothing is merely imprecise
         overflows = [f.overflow for f in (self, *allowed, *unstable) if f.overflow is not False]
         if not overflows or not _any(overflow := reduce(np.logical_or, overflows)):
-            return Within(nearest, bound, loose, in_range=True)
-        return Within(nearest, bound, np.where(overflow, np.inf, loose))
+            return Within(nearest, bound, loose, multiple=multiple)
+        if spoilt is not None and excused:
+            loose = np.where(overflow, np.fmax(loose, self.size + spoilt), loose)
+        after = np.zeros((), dtype) if overflowed is None else overflowed.astype(dtype)
+        where, after = (np.broadcast_to(part, value.shape) for part in (overflow, after))
+        excuse = Overflow(where, after, excused)
+        return Within(nearest, bound, loose, multiple=multiple, overflow=excuse)
 
     def _worst_error(self, forms: tuple["Approx", ...]) -> Any:
         error = self.error
@@ -348,3 +403,8 @@ class Approx:
 
 def exactly(value: Array, unspecified: Any = False) -> Within:
     return Within(value, np.where(unspecified, np.inf, np.zeros(value.shape)))
+
+
+def is_ordinary(*operands: Array | None) -> bool:
+    """Whether none is so large, or so far from finite, that a naive formula may be excused."""
+    return all((np.abs(x.astype(np.float64)) <= ORDINARY).all() for x in operands if x is not None)

@@ -33,6 +33,7 @@ from opdiff.operators.schemas import Schema
 from opdiff.oracles.bounds import ANY_ZERO, precision_of, working_precision
 from opdiff.oracles.evaluate import Evaluator, Trace
 
+_LOST = 1e299  # an error that leaves nothing of a value
 _MARGIN = 3  # times the spread
 _AMPLITUDES = (1, 4, 2)  # times a node's bound, for each pair of samples in turn
 _RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
@@ -107,18 +108,25 @@ class Spread:
             bound = np.maximum(strayed, within.bound)
             loose = 2 * self._coarse.get(name, np.zeros(()))
         loose = loose if within.loose is None else np.maximum(loose, within.loose)
-        return Within(value, bound, loose, within.also)
+        return replace(within, value=value, bound=bound, loose=loose, by_nan=None)
 
 
 def _any_zero(reading: Within) -> Within:
-    return replace(reading, bound=np.maximum(reading.bound, ANY_ZERO))
+    return replace(reading, bound=np.maximum(reading.bound, ANY_ZERO), by_nan=None)
 
 
 def framed(expectation: Expectation) -> Expectation:
-    """A predicate is about one node's outputs, so of a graph's only the type and shape are held."""
+    """A predicate is about one node's outputs, so of a graph's only the type and shape are held.
+
+    What one kernel makes of NaN is no matter for a graph either.
+    """
     if isinstance(expectation, Satisfies):
         return Within(expectation.example, np.array(np.inf))
-    return expectation
+    if isinstance(expectation, OneOf):
+        return replace(
+            expectation, accepted=[replace(r, by_nan=None) for r in expectation.accepted]
+        )
+    return replace(expectation, by_nan=None) if isinstance(expectation, Within) else expectation
 
 
 def _distance(nominal: Value, other: Value) -> Array | None:
@@ -245,7 +253,8 @@ class _Sample(Evaluator):
         value, loose = result.value, result.loose
         if not is_float(value.dtype):
             return result
-        reach = loose / IMPRECISE_MULTIPLE
+        reach = np.where(loose < _LOST, loose / IMPRECISE_MULTIPLE, np.inf)
+        reach = np.where(result.overflow.where, np.inf, reach) if result.overflow else reach
         if op in _RING and not any(isinstance(_if_exact(x), Inexact) for x in inputs):
             a, b = (widened(np.asarray(example_of(x))).astype(np.longdouble) for x in inputs)
             exact = _RING[op](a, b) == widened(value)

@@ -16,8 +16,8 @@ _MEANING = {
     Verdict.WRONG_TYPE: "The output's type is not what the model declares.",
     Verdict.REJECTED: "A valid model, whose result the ONNX specification gives, is refused.",
     Verdict.IMPRECISE: "The type can hold the result, but digits or range are lost on the way.",
-    Verdict.DISPUTED: "The result goes against the text of the ONNX specification, "
-    "though it agrees with ONNX's own shape inference.",
+    Verdict.DISPUTED: "The result goes against the text of the ONNX specification, though not "
+    "against the rest of ONNX; or the text is silent, and the runtime is not consistent.",
 }
 _SPECIFICATION = "<https://onnx.ai/onnx/operators/onnx__{}.html>"
 _MOST_LINES = 60

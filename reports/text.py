@@ -1,7 +1,7 @@
 """Findings as plain text, the same in pytest and on the command line."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import PurePath
 
@@ -11,7 +11,7 @@ from opdiff.core.errors import one_line
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.gate import gate
-from opdiff.findings.report import Fixed, GraphTally, Lost, Report
+from opdiff.findings.report import Fixed, GraphTally, Lost, Plan, Report
 from opdiff.reports.wording import trigger_words
 
 UNTESTED = "; its cure could not be tested"
@@ -189,3 +189,13 @@ def caveat_lines(report: Report) -> list[str]:
     if limit := report.raised_timeout:
         lines.append(f"the backend is slow even on the plainest case, so each had {limit:.0f} s")
     return lines
+
+
+def like_note(plan: Plan, kinds: Mapping[str, int], unknown: Sequence[str]) -> str:
+    """What `--like` found in a model. `kinds` counts each operator's distinct nodes."""
+    parts = [f"like {plan.like}: {sum(kinds.get(op, 0) for op in plan.ops):,} distinct nodes"]
+    if unmet := [op for op in plan.ops if op not in kinds]:
+        parts.append(f"any cases of {', '.join(unmet)}, whose nodes could not be followed")
+    if unknown:
+        parts.append(f"none of {', '.join(unknown)}, which opdiff has no oracle for")
+    return "; ".join(parts)

@@ -60,6 +60,10 @@ class Choices:
         self.made[name] = _choice((value, (False, True), _OPTION))
         return value
 
+    def asked(self, name: str) -> bool:
+        """A flag that is never drawn, but only given."""
+        return name in self._given and self.flag(name, 0)
+
     def integer(
         self,
         name: str,

@@ -20,17 +20,18 @@ from opdiff.strategies.values import KINDS, MIXED, PLACES, Recipe, fill, seeded,
 T = TypeVar("T")
 _SWEEP_PART = 8192
 _BLENDING = ("Col2Im", "GridSample", "Resize", "Upsample")
-_PLACE_ODDS = dict.fromkeys(PLACES, 1)
-_MIXED_PLACE_ODDS = _PLACE_ODDS | {"all": 3, "scattered": 3}
+# A running maximum or sum starts from the first element, and may never get over it.
+_PLACE_ODDS = dict.fromkeys(PLACES, 1) | {"first": 2}
+_MIXED_PLACE_ODDS = _PLACE_ODDS | {"first": 1, "all": 3, "scattered": 3}
 
 # Odds of each of KINDS. A node's operands lean the same way, so that small integers stay exact.
 _THEMES = {
-    (90, 0, 4, 4, 1, 1, 0, 0, 0, 0): 9,
-    (30, 70, 0, 0, 0, 0, 0, 0, 0, 0): 5,  # weights as they are before training
-    (4, 0, 0, 0, 0, 0, 96, 0, 0, 0): 20,
-    (2, 0, 0, 2, 0, 0, 4, 92, 0, 0): 32,
-    (0, 0, 0, 0, 10, 5, 0, 25, 20, 40): 15,
-    (10, 2, 11, 11, 11, 11, 11, 11, 11, 11): 19,
+    (90, 0, 4, 4, 1, 1, 0, 0, 0, 0, 0, 0): 9,
+    (30, 70, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0): 5,  # weights as they are before training
+    (4, 0, 0, 0, 0, 0, 76, 0, 0, 0, 20, 0): 20,
+    (2, 0, 0, 2, 0, 0, 4, 87, 0, 0, 0, 5): 32,
+    (0, 0, 0, 0, 10, 5, 0, 25, 20, 40, 0, 0): 15,
+    (10, 2, 11, 11, 11, 11, 11, 11, 11, 11, 0, 0): 19,
 }
 _KIND_ODDS = {theme: dict(zip(KINDS, theme, strict=True)) for theme in _THEMES}
 
@@ -50,7 +51,8 @@ def _special_odds(dtype: DType, edgy: bool, moves: bool) -> dict[str | None, int
     edges = list(specials(dtype))
     weights: dict[str | None, int] = {None: len(edges)}
     mixed = 2 * len(edges) if moves else len(edges) // 2
-    return weights | dict.fromkeys(edges, int(edgy)) | {MIXED: mixed * edgy}
+    odds = {edge: edgy * (2 if edge.endswith("infinity") else 1) for edge in edges}
+    return weights | odds | {MIXED: mixed * edgy}
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +63,7 @@ class Operand:
     freedom: str = "any"
     declared: TypeProto | None = None  # for what must be an input, such as a sequence
     known_shape: bool = False  # never declared with symbolic lengths
+    is_weight: bool | None = None  # whether a real model has it as a constant, if that is known
     captured: bool = False  # read by the node's subgraph, and not one of its inputs
 
     @property

@@ -73,6 +73,8 @@ class Encoding:
         if operand.declared:
             return INPUT
         is_weight = style in ("weights", "exported") and operand is not self._operands[0]
+        if operand.is_weight is not None and style != "anyhow":
+            is_weight = operand.is_weight
         weights = _ANYHOW if style == "anyhow" else _WEIGHTS if is_weight else _ALL_INPUTS
         if operand.value.dtype not in schema_of("Constant", self._opset).outputs[0].dtype_set:
             weights = {source: weight for source, weight in weights.items() if source != CONSTANT}

@@ -29,11 +29,14 @@ from opdiff.strategies.features import (
     with_dependents,
 )
 from opdiff.strategies.fitting import Attempt, find_anchor, fitted
+from opdiff.strategies.like.examples import Example
+from opdiff.strategies.like.neighbours import draw_like, like_odds
 
 Values = Mapping[str, Any]
 SIGNATURE = ("version", "dtype", "opset")
 # The choices of a case that is one bare node, run once.
 PLAIN = {"inside": None, "second run": None, "threads": 1}
+MOST_RUNS, _MORE_RUNS = 5, (0, 0, 0, 0, 1, 2, 3, 3)
 IN_EVERY_OPSET = "Relu"
 _QUICK = PrecisionProfile(first_look=True)
 
@@ -44,6 +47,7 @@ class Scope:
     dtypes: frozenset[str] = frozenset()  # empty for all
     opsets: frozenset[int] = frozenset()
     constraints: Constraints = UNCONSTRAINED
+    like: tuple[Example, ...] = ()  # a model's nodes, which most cases are drawn around
 
     @property
     def operator(self) -> Operator:
@@ -61,10 +65,13 @@ class Scope:
             if dtypes and opsets:
                 telling = {opsets[0], *schema_of(self.op, version).body_opsets}
                 menus[version] = dtypes, {o: len(opsets) if o in telling else 1 for o in opsets}
+                menus[version] = like_odds(self.like, *menus[version])
         return menus
 
     @cached_property
     def _version_odds(self) -> dict[int, int]:
+        if own := {node.version for node in self.like} & self._menus.keys():
+            return {version: int(version in own) for version in self._menus}
         newest = sorted(self._menus)[-2:]  # these have the most attributes to get wrong
         common = [v for v, menu in self._menus.items() if max(menu[1]) >= FIRST_COMMON_OPSET]
         return {v: 5 if v in newest else 2 if v in common else 1 for v in self._menus}
@@ -125,7 +132,8 @@ class Scope:
         generate = self.operator.generate
         assert generate
         with np.errstate(all="ignore"):
-            generate(draft)
+            if not (self.like and draw_like(draft, self.like, signature["opset"])):
+                generate(draft)
         while draft.operands and draft.operands[-1] is None:
             draft.operands.pop()
         return draft
@@ -159,13 +167,13 @@ class Scope:
     def _written(self, choices: Choices) -> Case:
         draft = self.draft(choices)
         encoding = Encoding(self.operator.id, draft, choices.made["opset"].value)
-        drafts, second_run = [draft], {}
-        for changes in _second_runs(choices) if encoding.has_inputs else ():
-            values = {name: choice.value for name, choice in choices.made.items()}
-            again = self.draft(Choices(values | changes))
-            if encoding.can_run(again):
-                drafts, second_run = [draft, again], changes
-                break
+        drafts, second_run = [draft], dict[str, Any]()
+        values = {name: choice.value for name, choice in choices.made.items()}
+        for options in _later_runs(choices) if encoding.has_inputs else ():
+            for changes in options:
+                if encoding.can_run(again := self.draft(Choices(values | changes))):
+                    drafts, second_run = [*drafts, again], second_run or changes
+                    break
         sizes = tuple([o.size for run in drafts for o in run.operands if o]) or (0,)
         large = max(sizes) >= 1024
         threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
@@ -183,18 +191,24 @@ def _unusual_last(opset: int) -> int:
     return opset if opset >= FIRST_COMMON_OPSET else 1000 - opset
 
 
-def _second_runs(choices: Choices) -> list[dict[str, Any]]:
-    """How a second run on the same session should differ, in order of preference."""
+def _later_runs(choices: Choices) -> list[list[dict[str, Any]]]:
+    """For each further run on the same session, how it should differ, in order of preference."""
     rerun = choices.pick("second run", {None: 86, "new values": 6, "longer": 5, "shorter": 3})
     if rerun is None:
         return []
-    new_values = {"seed": choices.made["seed"].value ^ 1}
+    seed = choices.made["seed"].value
     sizes = [name for name, choice in choices.made.items() if choice.role is Role.SIZE]
-    if rerun == "new values" or not sizes:
-        return [new_values]
-    resized = choices.pick("second run axis", dict.fromkeys(sizes, 1))
-    length = choices.made[resized].value
-    return [{resized: length + 1 if rerun == "longer" else length // 2}, new_values]
+    resizings: list[dict[str, Any]] = [{}] * (MOST_RUNS - 1)
+    if rerun != "new values" and sizes:
+        resized = choices.pick("second run axis", dict.fromkeys(sizes, 1))
+        length = choices.made[resized].value
+        longer, shorter = length + 1, length // 2
+        # It comes back to a shape that the session has seen, and then outgrows all its buffers.
+        first, other = (longer, shorter) if rerun == "longer" else (shorter, longer)
+        resizings = [{resized: n} for n in (first, length, length + 5, other)]
+    count = 1 + choices.integer("runs after the second", 0, MOST_RUNS - 2, _MORE_RUNS)
+    seeds = ({"seed": seed ^ run} for run in range(1, count + 1))
+    return [[new | resizing, new] for new, resizing in zip(seeds, resizings, strict=False)]
 
 
 def _require_whole(operator: Operator) -> None:

@@ -10,7 +10,8 @@ from opdiff.strategies.choices import Choices, odds
 
 Shape = tuple[int, ...]
 
-MOST_ELEMENTS = 1 << 16
+MOST_ELEMENTS, MOST_IN_A_LAYER = 1 << 16, 1 << 24
+LAYER = "layer"  # the choice that raises every limit on a case's size
 SMALL = odds({1: 30, 2: 32, 3: 22, 4: 10, 5: 4, 6: 1, 7: 1})
 # Tuned kernels change at these lengths, and go wrong in what is left over.
 TILES = odds(
@@ -19,7 +20,11 @@ TILES = odds(
 )
 # Long enough to be split across threads.
 HUGE = odds({511: 1, 1024: 1, 1031: 1, 4096: 1, 4099: 1, 16_385: 1, 40_001: 1})
+# Coordinates so far outside an image that they pass int16, int32 and int64.
+FAR = (4e4, 3e9, 2e19)
 RANKS = {0: 5, 1: 22, 2: 27, 3: 22, 4: 13, 5: 6, 6: 3, 7: 2}
+# With axes of "equal" length, a kernel that mixes them up still gives the right shape.
+_SCALES = {"small": 59, "equal": 7, "tiled": 32, "huge": 2}
 WITH_AXES = {rank: weight for rank, weight in RANKS.items() if rank}
 
 
@@ -41,7 +46,15 @@ class Shapes:
         self.choices = choices
         self.dtype = dtype
         self._handed = handed
-        self._scale = "small" if small else choices.bias({"small": 66, "tiled": 32, "huge": 2})
+        self.room = MOST_IN_A_LAYER // MOST_ELEMENTS if choices.asked(LAYER) else 1
+        self._scale = "small" if small else choices.bias(_SCALES)
+        self._equal: tuple[int, ...] = ()
+        if self._scale == "equal":
+            self._scale, self._equal = "small", (choices.bias({2: 4, 3: 4, 4: 2, 8: 1}),)
+
+    def room_beside(self, *lengths: int, limit: int = MOST_ELEMENTS) -> int:
+        """For a length that a layer may have far more of."""
+        return room_beside(*lengths, limit=limit * self.room)
 
     def shape(
         self,
@@ -51,10 +64,14 @@ class Shapes:
         simplest_rank: int = 1,
         usual: Callable[[int], Sequence[int]] = lambda axis: SMALL,
         limit: int = MOST_ELEMENTS,
+        most: int | None = None,
         empty_percent: int = 8,
         may_be_empty: Callable[[int], bool] = lambda axis: True,
     ) -> Shape:
-        """A shape of at most `limit` elements, or that of the operand handed over as `name`."""
+        """A shape of at most `limit` elements, or that of the operand handed over as `name`.
+
+        A layer may pass that. `most` is for a limit that even a layer must keep to.
+        """
         if name in self._handed:
             shape = self._handed[name].shape
             if len(shape) not in ranks or any(
@@ -64,12 +81,13 @@ class Shapes:
             return shape
         choose = self.choices
         rank = self.rank(name, ranks, simplest_rank)
+        limit = limit * self.room if most is None else most
         limit = min(limit, 4096) if self.dtype == STRING else limit
         long_axes = self._long_axes(rank)
         empty = choose.sometimes(empty_percent)
         lengths = [1] * rank
         for axis in range(rank):
-            likely = long_axes.get(axis) or usual(axis)
+            likely = long_axes.get(axis) or self._equal or usual(axis)
             # Leave room for the long axes still to come.
             room = limit // 16 if long_axes and max(long_axes) > axis else limit
             length = choose.integer(
@@ -95,7 +113,7 @@ class Shapes:
     ) -> int:
         """A length that no shape so far decides, such as the number of filters."""
         long = self._scale != "small" and self.choices.sometimes(30)
-        likely = TILES if long and most >= TILES[0] else usual
+        likely = TILES if long and most >= TILES[0] else self._equal or usual
         length = self.choices.integer(f"{name}.size", 1, max(most, 1), likely, role=Role.SIZE)
         return 0 if empty_percent and self.choices.flag(f"{name}.empty", empty_percent) else length
 
@@ -112,7 +130,7 @@ class Shapes:
         choose = self.choices
         style = choose.bias({"same": 35, "one element": 12, "mixed": 53})
         percent = {"same": 0, "one element": 100, "mixed": 40}[style]
-        room = limit // math.prod(max(length, 1) for length in shape)
+        room = limit * self.room // math.prod(max(length, 1) for length in shape)
         lengths = []
         for axis, length in enumerate(shape):
             if length != 1:

@@ -31,10 +31,13 @@ KINDS = (
     "ordinary",
     "offset",
     "wide",
+    "ties",
+    "sparse",
 )
 _SCALES = {"counting": 1.0, "negative": -1.0, "fractions": 1.1}
 PLACES = ("last", "first", "all", "scattered")
 MIXED = "mixed"
+_MOST_DRAWN = 2**16
 _RANDOM_KINDS = frozenset(KINDS[6:])
 
 
@@ -106,7 +109,9 @@ def fill(
     """NumPy's warnings must be off. `reseed` is called only if the recipe has chance in it."""
     size = math.prod(shape)
     rng = reseed() if recipe.special or recipe.kind in _RANDOM_KINDS else _RANDOM.generator
-    if is_float(dtype):
+    if recipe.kind == "sparse" and is_float(dtype) and dtype.itemsize > 1:
+        flat = sparse(shape, rng).astype(dtype).ravel()
+    elif is_float(dtype):
         flat = _floats(recipe, size, rng, dtype).astype(dtype, copy=False)
     elif dtype == STRING:
         numbers = _integers(recipe, size, rng, -99_999, 99_999)
@@ -121,6 +126,18 @@ def fill(
     if recipe.special and size:
         _place_specials(flat, recipe, rng)
     return (np.abs(flat) if recipe.nonnegative else flat).reshape(shape)
+
+
+def sparse(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Zeros but for a few in each row, often the last, which use every digit of any type."""
+    numbers = np.zeros(shape or 1)
+    if numbers.size:
+        rows = numbers.reshape(-1, numbers.shape[-1])
+        # A long axis before the last may be the one that is summed over.
+        count = min(3 * len(rows), max(numbers.size // 16, 1))
+        numbers.flat[rng.integers(numbers.size, size=count)] = rng.uniform(1, 2, count)
+        rows[:: -min(8, len(rows)), -1] = rng.uniform(1, 2, len(rows[:: -min(8, len(rows))]))
+    return numbers.reshape(shape)
 
 
 def _counting(start: int, size: int, most: int) -> Array:
@@ -142,8 +159,10 @@ def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -
     largest, whole = _float_range(dtype)
     numbers: Array
     match recipe.kind:
-        case "ordinary":
-            numbers = rng.standard_normal(size)
+        case "ordinary" | "sparse":
+            numbers = _normal(size, rng, dtype)
+        case "ties":  # with each other, and between two integers
+            numbers = rng.choice(rng.integers(-3, 3, 3) + 0.5, size)
         case "small integers":
             numbers = rng.integers(-4, 5, size).astype(np.float64)
         case "offset":
@@ -164,6 +183,14 @@ def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -
     return numbers if largest > 1e30 else np.maximum(np.minimum(numbers, largest), -largest)
 
 
+def _normal(size: int, rng: np.random.Generator, dtype: DType) -> Array:
+    """For a layer's weights, drawing each from the bell would cost more than the layer does."""
+    if size <= _MOST_DRAWN:
+        return rng.standard_normal(size)
+    pool = rng.standard_normal(_MOST_DRAWN).astype(np.float32 if dtype.itemsize <= 4 else float)
+    return pool.take(rng.integers(_MOST_DRAWN, size=size, dtype=np.uint16))
+
+
 def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, high: int) -> Array:
     match recipe.kind:
         case "ones":
@@ -173,7 +200,9 @@ def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, hig
         case "large" | "offset":
             halves = _counting(recipe.start, size, high) // 2
             return np.array(high, np.uint64) // 2 + halves.astype(np.uint64)
-        case "small integers":
+        case "ties":
+            return rng.choice(rng.integers(max(low, -4), min(high, 4), 3, endpoint=True), size)
+        case "small integers" | "sparse":
             return rng.integers(max(low, -4), min(high, 4), size, endpoint=True)
         case "ordinary":
             return rng.integers(max(low, -1000), min(high, 1000), size, endpoint=True)

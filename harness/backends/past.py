@@ -8,7 +8,7 @@ from opdiff.backends.worker import values
 from opdiff.core.case import Case
 
 Request = dict[str, Any]
-_MOST_BYTES = 1 << 23
+_MOST_BYTES, _LEAST_KEPT = 1 << 23, 2
 
 
 class Past(NamedTuple):
@@ -44,7 +44,7 @@ class Recorder:
         pasts = [Past(self._requests, start + n, self._forgotten) for n in range(len(requests))]
         self._bytes += size
         if self._bytes > _MOST_BYTES:
-            dropped = (len(self._requests) + 1) // 2
+            dropped = min(len(self._requests) // 2, max(len(self._requests) - _LEAST_KEPT, 0))
             self._requests, self._bytes = self._requests[dropped:], self._bytes // 2
             self._forgotten += dropped
         return pasts

@@ -13,11 +13,13 @@ from onnx import TensorProto
 
 from opdiff.backends.client import Worker, junk_for
 from opdiff.backends.worker.module_adapter import keywords
+from opdiff.backends.worker.onnxruntime.defaults import default_options
 from opdiff.backends.worker.runtimes import RUNTIMES
 from opdiff.core.case import Case, History
 from opdiff.core.dtypes import is_complex, is_float, onnx_code
 from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core.model_text import compact, parsable_text
+from opdiff.core.packing import MOST_MODEL_BYTES, is_long, packed
 from opdiff.core.values import Array, Value, element_texts, widened
 from opdiff.core.verdict import Symptom, Verdict
 
@@ -28,6 +30,7 @@ _MODULES = (
     "ctypes",
     "faulthandler",
     "importlib",
+    "lzma",
     "math",
     "operator",
     "os",
@@ -59,7 +62,8 @@ def repro_script(
 
     All text from the model or the runtime goes in as a Python literal, never as code.
     """
-    spec, facts, text = worker.spec, worker.facts, parsable_text(case.model)
+    spec, facts = worker.spec, worker.facts
+    text = None if case.model.ByteSize() > MOST_MODEL_BYTES else parsable_text(case.model)
     if text and (not text.isascii() or "\\" in text or "'''" in text or "\r" in text):
         text = None
     runs = [
@@ -67,7 +71,7 @@ def repro_script(
         for inputs, outputs in zip(case.inputs, expectations, strict=True)
     ]
     rules = [[o for o in outputs if isinstance(o, Satisfies)] for outputs in expectations]
-    before = [(_base64(c), [_value(list(run)) for run in c.inputs]) for c in history.before]
+    before = [(_model_bytes(c), [_value(list(run)) for run in c.inputs]) for c in history.before]
     # opdiff runs a case once in each configuration, and the script in one alone.
     tries = history.tries * (2 if facts.levels and history.tries > 1 else 1)
     values = [*case.inputs[0], *expectations[0], *(v for c in history.before for v in c.inputs[0])]
@@ -78,7 +82,7 @@ def repro_script(
     script = partial(
         _template().render,
         model_text=text and compact(text),
-        model_base64=_base64(case).decode(),
+        model_bytes="" if text else _model_bytes(case),
         before=before,
         tries=tries,
         runs=runs,
@@ -96,12 +100,14 @@ def repro_script(
         is_transform=bool(spec.transform),
         runtime=RUNTIMES.get(spec.name),
         source=inspect.getsource,
-        options=dict(spec.options),
+        options=default_options(facts.provider, facts.version) | dict(spec.options),
         keywords=keywords(dict(spec.options)),
         library=spec.provider_library,
         raw_types=is_raw,
     )
-    words = set(re.findall(r"\w+", script(modules=(), numbers=False)))
+    script = partial(script, unpacks="unpacked('" in script(modules=(), numbers=0, unpacks=0))
+    code = re.sub(r"unpacked\('[^']*'", "", script(modules=(), numbers=False))
+    words = set(re.findall(r"\w+", code))
     return script(
         modules=[name for name in _MODULES if name in words], numbers=words & {"inf", "nan"}
     )
@@ -138,8 +144,10 @@ def _is_plain(outputs: Sequence[Expectation], symptom: Symptom, place: int, got:
     return True
 
 
-def _base64(case: Case) -> bytes:
-    return base64.b64encode(case.model.SerializeToString())
+def _model_bytes(case: Case) -> str:
+    if len(data := case.model.SerializeToString()) > MOST_MODEL_BYTES:
+        return f'unpacked({packed(np.frombuffer(data, np.uint8))!a}, "uint8").tobytes()'
+    return f"base64.b64decode({base64.b64encode(data).decode()!a})"
 
 
 def _readings(expectation: Expectation) -> str:
@@ -176,7 +184,13 @@ def _rule(rule: Satisfies) -> str:
 
 
 def _bound(bound: Array) -> str:
-    return repr(bound.ravel().tolist()) if bound.any() else "0"
+    if not bound.any():
+        return "0"
+    if not is_long(bound):
+        return repr(bound.ravel().tolist())
+    # Rounded up to three bits, by a quarter at most, since its last digits would not compress.
+    fractions, exponents = np.frexp(bound.ravel().astype(np.float64))
+    return _value(np.ldexp(np.ceil(fractions * 8) / 8, exponents))
 
 
 def _value(value: Value) -> str:
@@ -186,15 +200,17 @@ def _value(value: Value) -> str:
         return f"{{{', '.join(f'{key!a}: {_value(item)}' for key, item in value.items())}}}"
     if value is None:
         return "None"
+    kind = f'"{value.dtype.name}"'
+    if value.dtype.isbuiltin == 2:  # NumPy lacks it
+        name = TensorProto.DataType.Name(onnx_code(value.dtype))
+        kind = f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{name})"
+    reshaped = f".reshape({list(value.shape)})" * (value.ndim != 1)
+    if is_long(value):
+        return f"unpacked({packed(value)!a}, {kind}){reshaped}"
     if is_complex(value.dtype):
         elements = [f"complex({z.real!r}, {z.imag!r})" for z in widened(value).ravel().tolist()]
     elif is_float(value.dtype):
         elements = [re.sub(r"^-?\d+$", r"\g<0>.0", text) for text in element_texts(value)]
     else:
         elements = list(map(ascii, widened(value).ravel().tolist()))
-    kind = f'"{value.dtype.name}"'
-    if value.dtype.isbuiltin == 2:  # NumPy lacks it
-        name = TensorProto.DataType.Name(onnx_code(value.dtype))
-        kind = f"onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.{name})"
-    reshaped = f".reshape({list(value.shape)})" * (value.ndim != 1)
     return f"np.array([{', '.join(elements)}], {kind}){reshaped}"

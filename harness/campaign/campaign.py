@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from itertools import product
 
 from opdiff.campaign.job import GRACE_SECONDS
 from opdiff.campaign.pool import Pool, result_of
+from opdiff.campaign.sampling import has_layers
 from opdiff.campaign.schedule import Schedule
-from opdiff.campaign.unit import Probes, Series, Unit, UnitResult
+from opdiff.campaign.unit import Kind, Probes, Series, Unit, UnitResult
 from opdiff.core.case import ANY, GRAPH
 from opdiff.core.dtypes import dtype_name
 from opdiff.core.verdict import Verdict
@@ -21,6 +22,8 @@ from opdiff.findings.report import GraphTally, Plan, Report, Tally
 from opdiff.findings.same_bug import shows_as
 from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.layers.families import HEAVY
+from opdiff.strategies.like.examples import Example
 from opdiff.strategies.scope import Scope, scopes
 from opdiff.triage.investigation import TOO_SLOW
 from opdiff.triage.known import KnownState
@@ -36,15 +39,22 @@ class Campaign:
     """Carries on from whatever `report` already holds."""
 
     def __init__(
-        self, report: Report, known: KnownState, probed: list[Variant], started: float
+        self,
+        report: Report,
+        known: KnownState,
+        probed: list[Variant],
+        started: float,
+        like: Mapping[str, tuple[Example, ...]],
     ) -> None:
         self.report = report
         self.interrupted = False
         plan = report.plan
-        self._scopes = {
-            scope.op: scope for scope in (s.without(report.left_out) for s in scopes_of(plan))
-        }
-        self._schedule = Schedule(plan, [Series(op, op) for op in self._scopes], report.progress)
+        own = (
+            replace(s, like=like[s.op]) if isinstance(s, Scope) and s.op in like else s
+            for s in scopes_of(plan)
+        )
+        self._scopes = {scope.op: scope.without(report.left_out) for scope in own}
+        self._schedule = Schedule(plan, list(_series(self._scopes.values())), report.progress)
         self._origin = started - report.seconds
         self._variants: dict[Key, Variant] = {}
         earlier = [variant for finding in report.findings for variant in finding.variants]
@@ -149,6 +159,13 @@ class Campaign:
         is_lacking = not (tally.judged or TOO_SLOW in tally.reasons.get(Verdict.UNSUPPORTED, ()))
         self._schedule.record(unit, result, found=bool(news), unjudged=is_lacking)
         return news
+
+
+def _series(scopes: Iterable[Scope | GraphScope]) -> Iterator[Series]:
+    for scope in scopes:
+        yield Series(scope.op, scope.op)
+        if has_layers(scope):
+            yield Series(f"{scope.op} layers", scope.op, Kind.LAYERS, 4 if scope.op in HEAVY else 1)
 
 
 def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from opdiff.backends.client import Stopped, Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.search import Search
-from opdiff.campaign.unit import Unit, UnitResult
+from opdiff.campaign.unit import Kind, Unit, UnitResult
 from opdiff.core.case import Case
 from opdiff.core.errors import (
     OracleFault,
@@ -68,11 +68,16 @@ class UnitRunner:
         if isinstance(scope, Scope):
             sampler.probes[scope] |= unit.probes
         ahead: list[Expected] = []  # the next cases, drawn but not yet run
+        is_heavy = unit.series.kind is Kind.LAYERS or (
+            isinstance(scope, Scope) and bool(scope.like)
+        )
         singly = False  # after a fault of ours, so that it is laid to the right case
         while result.reached < unit.stop and not result.new and seconds_left() > GRACE_SECONDS:
             place = result.reached
             try:
-                self._run_batch(unit, result, ahead, 1 if singly else self._runner.batch_size)
+                self._run_batch(
+                    unit, result, ahead, 1 if singly or is_heavy else self._runner.batch_size
+                )
             except Unsettled as failure:
                 result.unsettled = f"time ran out while a {failure} of {scope.op} was looked into"
                 break
@@ -108,8 +113,7 @@ class UnitRunner:
             cases, place = list[Case](), result.reached
             pause = time.monotonic() + min(unit.slice_seconds / 3, unit.seconds_left)
             while place < unit.stop and len(cases) < size:
-                name, is_last = self._name(unit, place), place + 1 == unit.stop
-                cases.append(self._search.draw(unit, name, one_run=is_last))
+                cases.append(self._search.draw(unit, self._name(unit, place), unit.stop - place))
                 place += len(cases[-1].inputs)
                 if time.monotonic() > pause:
                     break

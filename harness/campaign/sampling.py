@@ -8,6 +8,7 @@ from functools import lru_cache
 from opdiff.backends.worker.adapter import OFF
 from opdiff.campaign.unit import Probes
 from opdiff.core.case import Case
+from opdiff.core.choice import Role
 from opdiff.core.dtypes import DType, dtype_name
 from opdiff.judge.judge import Judgement, judge
 from opdiff.judge.runner import Runner
@@ -19,13 +20,26 @@ from opdiff.strategies.graph.builder import schema_at
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.layers.blocks import has_blocks
+from opdiff.strategies.layers.drawing import layer_case
+from opdiff.strategies.layers.families import FAMILIES
 from opdiff.strategies.scope import IN_EVERY_OPSET, PLAIN, Scope, Values
+from opdiff.strategies.simpler.choices import unsimple
 
 # A probe can be wrong, and the report should show what is unsupported, so some cases ignore it.
 _SHARE_UNPROBED = 0.08
 _MOST_REDRAWS = 30
 _PROBES = 4
-_SHARE_OF_A_LEAD = 0.8
+CASES_TO_A_LAYER = 50  # where cases are counted, and not timed
+_LAYER_SIGNATURES, _LAYER_DTYPES = 6, {"float32": 6, "float16": 2, "int8": 1, "uint8": 1}
+_SHARE_OF_A_LEAD, _MOST_OPTIONS = 0.8, 24
+_IDLE = ("opset", " place", " values")  # other options of these seldom make another variant
+
+
+def has_layers(scope: Scope | GraphScope) -> bool:
+    if isinstance(scope, GraphScope):
+        return has_blocks(scope)
+    return scope.op in FAMILIES and not scope.like and "large" not in scope.constraints.without
 
 
 class Sampler:
@@ -51,6 +65,29 @@ class Sampler:
         kept = {key: value for key, value in lead.items() if rng.random() < _SHARE_OF_A_LEAD}
         given = {**self._signature(scope, name)[0], **kept, **fixed}
         return scope.build_from(DrawnChoices(RandomDraws(rng), given))
+
+    def draw_near(self, scope: Scope, name: str, fixed: Values, lead: Values) -> Case:
+        """First the lead with each other option of one of its choices, and then any like it."""
+        origin, place = scope.build(lead).origin, name.rpartition("/")[2]
+        assert origin
+        others = [
+            {key: option}
+            for key in unsimple(origin, Role.OPTION)
+            for option in origin.choices[key].options[1:]
+            if option != origin.values[key] and not key.endswith(_IDLE)
+        ]
+        if place.isdigit() and int(place) < min(len(others), _MOST_OPTIONS):
+            return origin.changed({**others[int(place)], **fixed})
+        return self.draw_evenly(scope, name, fixed, lead)
+
+    def draw_layer(self, scope: Scope, name: str, fixed: Values) -> Case:
+        """Mostly in the types that models are deployed in."""
+        rng = random.Random(name)
+        signatures = [self._signature(scope, f"{name}/{n}")[0] for n in range(_LAYER_SIGNATURES)]
+        odds = [_LAYER_DTYPES.get(each["dtype"], 0.05) * each["version"] for each in signatures]
+        return layer_case(
+            scope, FAMILIES[scope.op], {**rng.choices(signatures, odds)[0], **fixed}, rng
+        )
 
     def _signature(self, scope: Scope, name: str) -> tuple[Values, Source]:
         uniform, has_kernel = random.Random(name).random, self._kernels[scope]

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from opdiff.campaign.sampling import CASES_TO_A_LAYER
 from opdiff.campaign.unit import Kind, Series, Unit, UnitResult
 from opdiff.core.trait import Trait
+from opdiff.core.verdict import Verdict
 from opdiff.findings.report import Plan, Progress
+from opdiff.triage.investigation import TOO_SLOW
 
 # An operator that keeps turning up news gets up to this many times the time of one that does not.
 _MOST_FAVOUR = 4
 _HALF_LIFE_SECONDS = 3
 # One that the backend does not seem to have is tried again, but seldom.
 _UNJUDGED_PRICE = 50
-_SHARE_OF_TIME = {Kind.NEAR: 0.15}  # while there are usual cases left
+_TOO_SLOW_PRICE = 8
+_SHARE_OF_TIME = {Kind.LAYERS: 0.29, Kind.NEAR: 0.15}  # while there are usual cases left
 _CASES_NEAR_A_LEAD = 40
 
 
@@ -52,11 +56,17 @@ class Schedule:
         self._spent: dict[Kind, float] = defaultdict(float)
         index, count = plan.shard
         # Operators begin at different shards, so that a small run is spread too.
-        offsets = {name: offset for offset, name in enumerate(sorted(s.name for s in series))}
+        offsets = {op: offset for offset, op in enumerate(sorted({each.op for each in series}))}
+        layered = {each.op for each in series if each.kind is Kind.LAYERS}
         for each in series:
             own = progress.setdefault(each.name, Progress())
-            first = index - 1 - offsets[each.name]
-            self._shares[each.name] = _Share(each, plan.examples, own, first, count)
+            examples = plan.examples
+            if examples and each.op in layered:
+                layers = examples // CASES_TO_A_LAYER
+                examples = layers if each.kind is Kind.LAYERS else examples - layers
+            self._shares[each.name] = _Share(
+                each, examples, own, index - 1 - offsets[each.op], count
+            )
 
     def take(self) -> Turn | None:
         """None if all that is left is running."""
@@ -93,19 +103,23 @@ class Schedule:
     def record(self, unit: Unit, result: UnitResult, found: bool, unjudged: bool) -> None:
         share, place = self._shares[unit.series.name], (unit.block, unit.start)
         seconds, traits = result.tally.seconds, result.traits
-        self._spent[unit.series.kind] += seconds
+        # Layers that the backend is too slow for must not use up all of their share.
+        is_in_vain = unit.series.kind is Kind.LAYERS and TOO_SLOW in result.tally.reasons.get(
+            Verdict.UNSUPPORTED, ()
+        )
+        self._spent[unit.series.kind] += seconds * (_TOO_SLOW_PRICE if is_in_vain else 1)
         share.running.remove(place)
         share.progress.unfinished.remove(place)
         if result.reached < self._plan.block:  # a resumed run may ask for more examples
             share.progress.unfinished.append((unit.block, result.reached))
         if unjudged and not found:
             share.charged += seconds * _UNJUDGED_PRICE
-        share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest)
+        share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest) / share.series.weight
         share.interest *= 0.5 ** (seconds / _HALF_LIFE_SECONDS)
         if found or not traits <= share.traits:
             share.interest = 1.0 if found else max(share.interest, 0.5)
         share.traits |= traits
         count = min(_CASES_NEAR_A_LEAD, self._plan.examples or _CASES_NEAR_A_LEAD)
         for lead in result.leads if found else ():
-            near = Series(f"{unit.series.op} near {lead}", unit.series.op, Kind.NEAR, lead)
+            near = Series(f"{unit.series.op} near {lead}", unit.series.op, Kind.NEAR, lead=lead)
             self._shares.setdefault(near.name, _Share(near, count))

@@ -1,11 +1,12 @@
 """How a campaign draws its cases, and counts what comes of them."""
 
 import math
-import zlib
+import random
 
 from opdiff.campaign.sampling import Sampler
-from opdiff.campaign.unit import Kind, Unit, UnitResult
+from opdiff.campaign.unit import Kind, Series, Unit, UnitResult
 from opdiff.core.case import GRAPH, Case, Origin
+from opdiff.core.net import INITIALIZER
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import GraphTally, Tally
 from opdiff.judge.expected import Expected
@@ -14,7 +15,8 @@ from opdiff.judge.rewrites import rewrites
 from opdiff.judge.runner import ALWAYS_QUICK, Runner
 from opdiff.operators.step import data_type
 from opdiff.oracles.evaluate import opsets_of
-from opdiff.strategies.scope import Scope
+from opdiff.strategies.layers.blocks import block_case
+from opdiff.strategies.scope import MOST_RUNS, Scope
 from opdiff.traits.graph import operators_in
 from opdiff.triage.investigation import TOO_SLOW
 from opdiff.triage.known import LiveKnown
@@ -24,6 +26,7 @@ from opdiff.triage.triage import Triage
 _SLOW_SECONDS = 0.25
 # One case in this many has the odds of pytest's examples, which favour rare choices together.
 _EVENLY_DRAWN = 5
+_PAIRS_TO_SISTERS = {Kind.USUAL: 30, Kind.LAYERS: 8}
 # Traits steer the schedule, and cost half as much as all the rest. So one case in this many has
 # them read: in the first block, and after it.
 _TRAIT_SAMPLES = (10, 50)
@@ -37,23 +40,40 @@ class Search:
         self._runner, self.sampler, self.triage = runner, Sampler(runner), Triage(runner, known)
         self._slow_sizes: dict[str, float] = {}
 
-    def draw(self, unit: Unit, name: str, one_run: bool) -> Case:
+    def draw(self, unit: Unit, name: str, most_runs: int) -> Case:
         """The case of this name. Against the clock, sizes that proved slow are drawn seldom."""
-        if not isinstance(scope := unit.scope, Scope):
-            series, _, place = name.rpartition("/")
-            return self.sampler.draw_graph(scope, series, int(place), one_run)
-        fixed = {"second run": None} if one_run else {}
-        if unit.series.kind is Kind.NEAR or zlib.crc32(name.encode()) % _EVENLY_DRAWN == 0:
-            case = self.sampler.draw_evenly(scope, name, fixed, unit.series.lead)
+        series, _, place = name.rpartition("/")
+        scope, kind = unit.scope, unit.series.kind
+        if not isinstance(scope, Scope):
+            if kind is Kind.LAYERS:
+                return block_case(scope, self._runner.profile, name)
+            return self.sampler.draw_graph(scope, series, int(place), most_runs == 1)
+        pair, is_second = divmod(int(place.rstrip("'")), 2)
+        odds = _PAIRS_TO_SISTERS.get(kind)
+        if odds and place.isdigit() and _one_in(odds, f"{series}/{pair} pair"):
+            first = self._draw_node(scope, unit.series, f"{series}/{2 * pair}", 1)
+            case = _sister(first, is_second)
         else:
-            case = self.sampler.draw(scope, name, fixed)
+            case = self._draw_node(scope, unit.series, name, most_runs)
         # One that is slow at one operator is taken to be so at the next, until it shows otherwise.
         limit = self._slow_sizes.get(scope.op) or min(self._slow_sizes.values(), default=math.inf)
-        if case.origin and sum(case.origin.sizes) >= limit and self._runner.is_hurried:
+        is_slow = kind is not Kind.LAYERS and case.origin and sum(case.origin.sizes) >= limit
+        if is_slow and self._runner.is_hurried:
             # One slow moment must not shut them out for good.
             self._slow_sizes[scope.op] = 1.02 * limit
-            return self.draw(unit, name + "'", one_run)
+            return self.draw(unit, name + "'", most_runs)
         return case
+
+    def _draw_node(self, scope: Scope, series: Series, name: str, most_runs: int) -> Case:
+        fixed: dict[str, object] = {"runs after the second": 0} if most_runs < MOST_RUNS else {}
+        fixed |= {"second run": None} if most_runs == 1 else {}
+        if series.kind is Kind.LAYERS:
+            return self.sampler.draw_layer(scope, name, fixed)
+        if series.kind is Kind.NEAR:
+            return self.sampler.draw_near(scope, name, fixed, series.lead)
+        if _one_in(_EVENLY_DRAWN, name):
+            return self.sampler.draw_evenly(scope, name, fixed, {})
+        return self.sampler.draw(scope, name, fixed)
 
     def record(self, first: Judgement, unit: Unit, result: UnitResult) -> None:
         """Settles a first verdict, and counts it."""
@@ -90,7 +110,8 @@ class Search:
         if result.reached % _TRAIT_SAMPLES[bool(unit.block)] == 0 and judgement.verdict.is_judged:
             result.traits |= judgement.expected.traits
         is_slow = self._runner.last_seconds > _SLOW_SECONDS and judgement.verdict is Verdict.AGREE
-        if (is_slow or judgement.message == TOO_SLOW) and sum(origin.sizes) > ALWAYS_QUICK:
+        is_slow |= judgement.message == TOO_SLOW
+        if is_slow and unit.series.kind is not Kind.LAYERS and sum(origin.sizes) > ALWAYS_QUICK:
             self._slow_sizes[unit.scope.op] = max(sum(origin.sizes) / 2, ALWAYS_QUICK)
 
     def _count_graph(self, outcome: Outcome, unit: Unit, result: UnitResult) -> None:
@@ -112,6 +133,19 @@ class Search:
             tally.inspected += seen is not None
             tally.rewritten += bool(seen)
             tally.rewrites |= {words: tally.rewrites.get(words, 0) + 1 for words in seen or ()}
+
+
+def _one_in(count: int, name: str) -> bool:
+    return random.Random(f"{name} of {count}").random() * count < 1
+
+
+def _sister(case: Case, number: int) -> Case:
+    """Two sessions in a row whose constants have the same names and shapes, but other values."""
+    assert case.origin
+    values = case.origin.values
+    sources = [name for name in values if name.endswith(" source")]
+    constants = dict.fromkeys(sources[1:] or sources, INITIALIZER)
+    return case.origin.changed({**constants, "seed": values["seed"] ^ number})
 
 
 def _reason(verdict: Verdict, judgement: Judgement) -> str:

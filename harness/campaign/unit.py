@@ -16,6 +16,7 @@ Probes = dict[tuple[int, str, int], int | None]
 
 class Kind(Enum):
     USUAL = auto()
+    LAYERS = auto()
     # Drawn around a new finding, to meet its other variants. They are not counted as cases.
     NEAR = auto()
 
@@ -27,6 +28,7 @@ class Series:
     name: str
     op: str
     kind: Kind = Kind.USUAL
+    weight: float = 1  # its claim on the time of its kind
     lead: Values = field(default_factory=dict)  # the choices that a finding's reproducer needs
 
 

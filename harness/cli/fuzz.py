@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opdiff.backends.client import Worker
 from opdiff.backends.supervisor import Supervisor
@@ -28,12 +28,16 @@ from opdiff.judge.runner import Runner
 from opdiff.operators.registry import parse_operator
 from opdiff.reports.store import ReportFolder
 from opdiff.reports.terminal import Terminal
+from opdiff.reports.text import like_note
 from opdiff.settings import Settings
 from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.coverage import uncovered_note
 from opdiff.strategies.features import parse_features
 from opdiff.strategies.scope import Scope, scopes
 from opdiff.triage.known import in_parts, load_known
+
+if TYPE_CHECKING:
+    from opdiff.check.examples import LikeModel
 
 _DEFAULT_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
@@ -54,7 +58,9 @@ def run(
             settings = resumed_settings(earlier, options)
         elif resume:
             terminal.say(f"nothing to resume in {settings.out}, so this is a new run")
-        plan, spec = _plan(settings), settings.backend_spec
+        if model := _like_model(settings):
+            stack.callback(model.cleanup)
+        plan, spec = _plan(settings, model), settings.backend_spec
         ops = None if plan.graphs else plan.ops
         known = {} if settings.no_known else load_known(settings.known, ops)
         fresh = Report.begin(unstarted_record(spec), plan, settings.seed)
@@ -68,6 +74,7 @@ def run(
                 probed = Prober(session, report.plan).run()
                 support = load_support(settings.known * (not settings.no_known), report.backend)
                 _note(report, probed, support, session.runner)
+                like = model.examples(session.runner.stand_in) if model else {}
             of_nodes = {path: finding for path, finding in known.items() if finding.op != GRAPH}
             setup = Setup(
                 spec, settings.timeout, report.seed, probed.pace, of_nodes if plan.graphs else {}
@@ -78,14 +85,18 @@ def run(
                 state = pool.replay(parts)
                 found = [*probed.variants, *session.behind_changes(state.changed)]
                 worker.refresh()
-                campaign = Campaign(report, state, found, started)
+                campaign = Campaign(report, state, found, started, like)
         except Interrupted:
             report.finished = False
             folder.write(report)
         else:
             terminal.begin(report, pool.slots)
-            if note := uncovered_note(plan.ops if settings.op else None):
+            if note := uncovered_note(plan.ops if settings.op or model else None):
                 terminal.say(note, "yellow")
+            if model:
+                terminal.say(
+                    like_note(plan, {op: len(own) for op, own in like.items()}, model.unknown)
+                )
             try:
                 with terminal:
                     _follow(campaign, pool, folder, terminal, signals)
@@ -99,11 +110,26 @@ def run(
     return conclude(gate(report))
 
 
-def _plan(settings: Settings) -> Plan:
-    found = scopes(settings.op, settings.dtype, settings.opset, Constraints.of(settings.without))
+def _like_model(settings: Settings) -> "LikeModel | None":
+    if not settings.like:
+        return None
+    if settings.graphs:
+        raise OpdiffError("--like draws single nodes, so it does not go with --graphs")
+    from opdiff.check.examples import LikeModel
+
+    return LikeModel(settings.like)
+
+
+def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
+    named = sorted(set(map(parse_operator, settings.op)))
+    if model and (lacking := [op for op in named if op not in model.ops]):
+        raise OpdiffError(f"{settings.like} has no {lacking[0]}; it has {', '.join(model.ops)}")
+    ops = settings.op or (model.ops if model else [])
+    found = scopes(ops, settings.dtype, settings.opset, Constraints.of(settings.without))
     return settings.plan(
         ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
-        named=sorted(set(map(parse_operator, settings.op))),
+        named=named,
+        like=str(settings.like or ""),
         graphs=settings.graphs,
         dtypes=sorted(found[0].dtypes),
         opsets=sorted(found[0].opsets),

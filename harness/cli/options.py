@@ -35,6 +35,7 @@ _SETTINGS = {
     "plugin": _setting("MODULE", "Add the operators that this module registers.", _Many),
     "op": _setting("NAME", "Only these operators (default all).", _Many),
     "graphs": Annotated[_Flag, switch("--graphs", "Graphs of several nodes, with those of --op.")],
+    "like": _setting("MODEL", "Draw cases around this model's nodes.", Path | None),
     "dtype": _setting("NAME", "Only these types of data.", _Many),
     "opset": _setting("N", "Only models of these opsets.", _Many),
     "without": _setting(

@@ -1,12 +1,25 @@
 """What the specification allows an output to be."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from opdiff.core.dtypes import DType
 from opdiff.core.values import Array, Value
+from opdiff.core.verdict import IMPRECISE_MULTIPLE
+
+
+class Overflow(NamedTuple):
+    """Where an intermediate may overflow, so that NaN, infinity, 0 or `value` is imprecise.
+
+    It is no excuse if ordinary inputs bring it about, and a sound formula avoids it.
+    """
+
+    where: Array
+    value: Array
+    is_excuse: bool = True
 
 
 @dataclass(eq=False, slots=True)
@@ -14,8 +27,8 @@ class Within:
     """Each element lies within its bound of `value`.
 
     A bound of 0 asks for that very element, sign of zero included, and an infinite bound leaves
-    the element unspecified. `loose` is the error that rounding, overflow or cancellation in an
-    algebraically right formula could cause: past the bound but within that, a result is imprecise.
+    the element unspecified. Past the bound a result is imprecise, and not yet wrong, within
+    `multiple` times it or within `loose`: the error that an algebraically right formula could have.
     `also` holds other right values, for elements that sit on a step or have several readings:
     each element may be near any of them, by the same bound.
     """
@@ -24,7 +37,11 @@ class Within:
     bound: Array
     loose: Array | None = None
     also: Sequence[Array] = ()
-    in_range: bool = False  # no intermediate overflows, so an infinite `loose` is cancellation
+    _: KW_ONLY
+    multiple: float = IMPRECISE_MULTIPLE
+    overflow: Overflow | None = None
+    # Where `value` follows from a NaN that a runtime may pass over, so long as it always does.
+    by_nan: Array | None = None
 
     def __post_init__(self) -> None:
         # NumPy gives a scalar where rank 0 is meant.
@@ -33,6 +50,28 @@ class Within:
         if bound.shape != self.value.shape:
             self.bound = np.empty(self.value.shape, bound.dtype)
             self.bound[...] = bound
+
+    @staticmethod
+    def joined(join: Callable[..., Array], *parts: "Within") -> "Within":
+        """Results of `Approx.stored`, reshaped or concatenated."""
+        value, bound, loose = (
+            join(*(getattr(part, name) for part in parts)) for name in ("value", "bound", "loose")
+        )
+        whole = Within(value, bound, loose, multiple=min(part.multiple for part in parts))
+        if any(part.overflow for part in parts):
+            own = [(p.overflow or (np.zeros(p.value.shape, bool), p.value))[:2] for p in parts]
+            whole.overflow = Overflow(
+                join(*(each[0] for each in own)), join(*(each[1] for each in own))
+            )
+        return whole
+
+    @staticmethod
+    def complex(real: "Within", imaginary: "Within", dtype: DType) -> "Within":
+        """Of two results of `Approx.stored`."""
+        whole = Within.joined(np.maximum, real, imaginary)
+        whole.value = np.stack([real.value, imaginary.value], -1).view(dtype)[..., 0]
+        whole.overflow = whole.overflow and Overflow(whole.overflow.where, 0 * whole.value)
+        return whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +153,16 @@ def allows_refusal(expectation: Expectation) -> bool:
     return isinstance(expectation, Unspecified)
 
 
+def unexcused_overflow(where: Array) -> Overflow:
+    return Overflow(np.asarray(where), np.zeros(np.shape(where)), is_excuse=False)
+
+
 def may_overflow(result: Expectation) -> bool:
     """Whether a right formula could overflow on the way to some element."""
     first = result.accepted[0] if isinstance(result, OneOf) else result
-    if not isinstance(first, Within) or first.loose is None or first.in_range:
+    if not isinstance(first, Within) or first.overflow is None:
         return False
-    return bool((np.isinf(first.loose) & np.isfinite(first.bound)).any())
+    return bool((first.overflow.where & np.isfinite(first.bound)).any())
 
 
 def is_all_open(result: Expectation) -> bool:

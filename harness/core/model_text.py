@@ -1,11 +1,23 @@
 """Models as text."""
 
+import math
 import re
 from collections.abc import Iterable
+from copy import deepcopy
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper, parser, printer
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+    parser,
+    printer,
+)
 
+from opdiff.core.packing import MOST_LISTED
 from opdiff.core.values import type_text, value_text
 
 
@@ -25,6 +37,18 @@ def parsable_text(model: ModelProto) -> str | None:
     except (parser.ParseError, RuntimeError, ValueError):
         return None
     return text if same else None
+
+
+def outline_text(model: ModelProto) -> str:
+    """In ONNX's text syntax, but for the values of large constants."""
+    outline = deepcopy(model)
+    attributes = (attribute.t for node in outline.graph.node for attribute in node.attribute)
+    for tensor in (*outline.graph.initializer, *attributes):
+        if math.prod(tensor.dims) > MOST_LISTED:
+            tensor.CopyFrom(
+                TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            )
+    return printer.to_text(outline)
 
 
 def compact(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-# An error up to this many times its bound is imprecise, not wrong.
+# An error up to this many times its bound is imprecise, not wrong. A long sum gets fewer.
 IMPRECISE_MULTIPLE = 16
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, computed_field
 from pydantic.functional_validators import AfterValidator, model_validator
 
-from opdiff.core.trait import Trait, Traits
+from opdiff.core.trait import THREADED, Trait, Traits
 from opdiff.core.verdict import Blame, Symptom, Verdict
 from opdiff.findings.format1 import families_in, trait_in
 from opdiff.findings.impact import IMPACTS, Impact, impact_of
@@ -140,7 +140,8 @@ class Variant(BaseModel):
 
     @property
     def key(self) -> Key:
-        is_flaky = bool(self.known and self.known.flaky)
+        # A race has a cure, which is one thread.
+        is_flaky = bool(self.known and self.known.flaky) and THREADED not in self.trigger
         return Key(self.op, self.symptom, frozenset(self.trigger), self.status, is_flaky)
 
     @computed_field  # type: ignore[prop-decorator]

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import re
 from functools import cached_property
+from lzma import LZMAError
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -23,6 +24,7 @@ from opdiff.core.dtypes import is_complex, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.files import check_format, read_toml, validated
 from opdiff.core.model_text import parsable_text
+from opdiff.core.packing import MOST_MODEL_BYTES, is_long, packed, unpacked
 from opdiff.core.values import Array, Value, type_text, widened
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import StoredTrait
@@ -31,6 +33,7 @@ from opdiff.findings.got import Got
 from opdiff.operators.registry import parse_operator
 
 KNOWN_FORMAT = 2
+_UNREADABLE = (parser.ParseError, DecodeError, LZMAError, OpdiffError, OverflowError, TypeError)
 _TYPE = re.compile(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*")
 
 
@@ -43,16 +46,22 @@ class StoredTensor(BaseModel):
 
     type: str
     # In row-major order; a complex number is two of them. A "sequence" has its tensors here.
-    values: list[Any]
+    values: list[Any] = []
+    packed: str = ""  # in place of many values
 
     @classmethod
     def of(cls, value: Value) -> Self:
         if value is None:
             return cls(type="none", values=[])
         if isinstance(value, list):
-            return cls(type="sequence", values=[cls.of(item).model_dump() for item in value])
+            return cls(
+                type="sequence",
+                values=[cls.of(item).model_dump(exclude_defaults=True) for item in value],
+            )
         if not isinstance(value, np.ndarray):
             raise OpdiffError("a known finding cannot have a map as an input")
+        if is_long(value):
+            return cls(type=type_text(value), packed=packed(value))
         flat = widened(value).ravel()
         flat = flat.view(np.float64) if is_complex(flat.dtype) else flat
         return cls(type=type_text(value), values=flat.tolist())
@@ -67,6 +76,8 @@ class StoredTensor(BaseModel):
         if not match:
             raise ValueError(f"{self.type!r} is not a type such as float32[1,3]")
         dtype, shape = parse_dtype(match[1]), [int(n) for n in re.findall(r"\d+", match[2])]
+        if self.packed:
+            return unpacked(self.packed, dtype).reshape(shape)
         flat = np.array(self.values, np.float64 if is_complex(dtype) else dtype)
         return (flat.view(complex).astype(dtype) if is_complex(dtype) else flat).reshape(shape)
 
@@ -75,21 +86,27 @@ class StoredCase(_Strict):
     threads: int = Field(default=1, ge=1)
     model: str = ""
     model_base64: str = ""  # for a model that the text syntax cannot hold
+    packed_model: str = ""  # for one with large constants
     runs: list[list[StoredTensor]] = Field(default=[[]], min_length=1)
 
     @classmethod
     def of(cls, case: Case, **more: Any) -> Self:
-        text = parsable_text(case.model)
+        if len(data := case.model.SerializeToString()) > MOST_MODEL_BYTES:
+            more["packed_model"] = packed(np.frombuffer(data, np.uint8))
+        elif text := parsable_text(case.model):
+            more["model"] = text
+        else:
+            more["model_base64"] = base64.b64encode(data).decode()
         return cls(
             threads=case.threads,
-            model=text or "",
-            model_base64="" if text else base64.b64encode(case.model.SerializeToString()).decode(),
             runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
             **more,
         )
 
     def case(self) -> Case:
-        if self.model_base64:
+        if self.packed_model:
+            model = ModelProto.FromString(unpacked(self.packed_model, "uint8").tobytes())
+        elif self.model_base64:
             model = ModelProto.FromString(base64.b64decode(self.model_base64))
         else:
             model = parser.parse_model(self.model)
@@ -159,7 +176,7 @@ class KnownVariant(StoredCase):
             raise ValueError(f"{self.verdict} is not the verdict of a finding")
         try:
             _ = self.case(), self.history
-        except (parser.ParseError, DecodeError, OpdiffError, OverflowError, TypeError) as error:
+        except _UNREADABLE as error:
             raise ValueError(f"the reproducer cannot be read: {one_line(error)}") from None
         return self
 

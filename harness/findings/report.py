@@ -29,6 +29,7 @@ class Plan(BaseModel):
     replayed: list[str] = []  # the paths that `replay` was given
     partial: bool = False  # `check` may leave nodes unjudged
     graphs: bool = False
+    like: str = ""  # the model whose nodes the cases are drawn around
     dtypes: list[str] = []
     opsets: list[int] = []
     without: list[str] = []  # the features that the user left out

@@ -22,7 +22,8 @@ def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool
         return True  # in whichever output it reaches, and whichever configuration
     if verdicts == (Verdict.CRASH, Verdict.CRASH) and THREADED in trigger:
         return True  # a race dies of any signal
-    if own.optimized != seen.optimized or not shares_an_optimizer(own, seen):
+    is_spared = THREADED in trigger and not own.optimized  # unoptimized, by luck
+    if (own.optimized != seen.optimized and not is_spared) or not shares_an_optimizer(own, seen):
         return False
     if own.optimizer and own.verdict is Verdict.WRONG_SHAPE:
         return seen.verdict is not Verdict.CRASH  # later nodes make anything of a wrong shape

@@ -17,6 +17,10 @@ class Comparison:
     bound: Array | None = None
     differs: Array | None = None
     note: str = ""
+    # Whether it keeps, and whether it passes over, some NaN that the text is silent on.
+    keeps_nan: bool = False
+    drops_nan: bool = False
+    is_of_long_sum: bool = False
 
     def first_error(self, got: Array) -> str:
         """Where the elements first differ, and by how much."""
@@ -24,7 +28,7 @@ class Comparison:
         at, count = np.unravel_index(differs.argmax(), differs.shape), int(differs.sum())
         place = f"[{','.join(map(str, at))}]"
         text = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
-        if is_float(expected.dtype) or is_complex(expected.dtype):
+        if not self.drops_nan and (is_float(expected.dtype) or is_complex(expected.dtype)):
             with np.errstate(all="ignore"):
                 error = abs(widened(expected)[at] - widened(got)[at])
             allowed = "none" if bound[at] < 1e-320 else f"{bound[at]:.2g}"
@@ -35,6 +39,13 @@ class Comparison:
 
 
 _AGREE = Comparison(Verdict.AGREE)
+_NEARNESS = (
+    Verdict.DISPUTED,
+    Verdict.IMPRECISE,
+    Verdict.WRONG_VALUE,
+    Verdict.WRONG_SHAPE,
+    Verdict.WRONG_TYPE,
+)
 
 
 def compare_outputs(
@@ -62,7 +73,7 @@ def compare(
         case OneOf():
             return _compare_readings(expectation, got)
         case Within():
-            return _compare_frame(expectation.value, got) or _compare_elements(expectation, got)  # type: ignore[arg-type]
+            return _compare_frame(expectation.value, got) or _compare_within(expectation, got)  # type: ignore[arg-type]
         case Satisfies(description, holds, example, facts):
             if mismatch := _compare_frame(example, got):
                 return mismatch
@@ -86,8 +97,7 @@ def _compare_readings(readings: OneOf, got: Value) -> Comparison:
             note = "this is against the text, but as ONNX's own shape inference or tests have it"
             return Comparison(Verdict.DISPUTED, readings.accepted[0].value, note=note)
     # The reading that the runtime seems to follow says most about what it got wrong.
-    nearness = (Verdict.IMPRECISE, Verdict.WRONG_VALUE, Verdict.WRONG_SHAPE, Verdict.WRONG_TYPE)
-    return min(results, key=lambda result: nearness.index(result.verdict))
+    return min(results, key=lambda result: _NEARNESS.index(result.verdict))
 
 
 def _compare_exactly(expected: Value, got: Value) -> Comparison:
@@ -122,6 +132,19 @@ def _outline(value: Value) -> object:
     return set(value) if isinstance(value, dict) else len(value or ())
 
 
+def _compare_within(within: Within, got: Array) -> Comparison:
+    result = _compare_elements(within, got)
+    if result.verdict.is_finding or within.by_nan is None or not within.by_nan.any():
+        return result
+    dropped = np.asarray(within.by_nan & ~_errors(within.value, got)[1])
+    keeps = bool((within.by_nan & ~dropped).any())
+    if not dropped.any():
+        return Comparison(Verdict.AGREE, keeps_nan=True)
+    note = "the text is silent on NaN, but the runtime passes over one here and keeps one elsewhere"
+    bound = np.where(within.by_nan, 0, within.bound)
+    return Comparison(Verdict.DISPUTED, within.value, bound, dropped, note, keeps, drops_nan=True)
+
+
 def _compare_elements(within: Within, got: Array) -> Comparison:
     expected, bound, loose = within.value, within.bound, within.loose
     if bound.size and bound.flat[0] == np.inf and bound.min() == np.inf:
@@ -140,11 +163,20 @@ def _compare_elements(within: Within, got: Array) -> Comparison:
     differs = ~np.where(bound == 0, same, error <= bound)
     if not differs.any():
         return _AGREE
-    slight = (error <= IMPRECISE_MULTIPLE * bound) & (bound > 0) & (not is_integer(got.dtype))
+    with np.errstate(over="ignore"):
+        slight = (error <= within.multiple * bound) & (bound > 0) & (not is_integer(got.dtype))
     if loose is not None:
         slight |= (error <= loose) & (loose > 0)
+    if within.overflow and within.overflow.is_excuse:
+        slight |= within.overflow.where & _is_overflowed(got, within.overflow.value)
     verdict = Verdict.WRONG_VALUE if (differs & ~slight).any() else Verdict.IMPRECISE
-    return Comparison(verdict, expected, bound, np.asarray(differs))
+    is_long = within.multiple < IMPRECISE_MULTIPLE
+    return Comparison(verdict, expected, bound, np.asarray(differs), is_of_long_sum=is_long)
+
+
+def _is_overflowed(got: Array, after: Array) -> Array:
+    numbers = widened(got)
+    return np.asarray(~np.isfinite(numbers) | (numbers == 0) | (numbers == widened(after)))
 
 
 def _errors(expected: Array, got: Array) -> tuple[Array, Array]:

@@ -24,7 +24,19 @@ _COLD_START_SECONDS, _INTERPRETED_SECONDS = 2, 0.01
 _PLAIN_CASES_TO_A_HANG = 10
 # Work grows with a power of a case's size, as in a product of matrices, and varies at one size.
 _SLOW_SECONDS, _GROWTH, _SPREAD = 0.25, 1.5, 16
+_LARGEST_USUAL, _SECONDS_AN_ELEMENT = 2**17, 2e-6
 _BATCH_SECONDS, _LARGEST_BATCH, _BATCH_GROWTH = 0.15, 100, 16
+
+
+def allowance_for(case: Case) -> float:
+    """The seconds that a layer may take for its size alone. They say nothing of the pace."""
+    if case.origin:
+        size = sum(case.origin.sizes)
+    else:
+        size = sum(getattr(value, "size", 1) for run in case.inputs for value in run)
+        size += sum(math.prod(tensor.dims) for tensor in case.model.graph.initializer)
+    is_layer = size > _LARGEST_USUAL or (case.origin and "layer" in case.origin.choices)
+    return size * _SECONDS_AN_ELEMENT if is_layer else 0
 
 
 class Pace(NamedTuple):
@@ -100,9 +112,12 @@ class Runner:
     def run(self, case: Case, ways: Sequence[Optimization], wait: float = 0) -> list[Reply]:
         """Only runs the case, and learns the backend's pace from it."""
         was_fresh, started = self.worker.is_fresh, time.monotonic()
-        (replies,) = self.worker.run_many([(case, ways)], self.with_start(wait))
-        self.last_seconds = seconds = time.monotonic() - started
-        if not self.worker.is_fresh:  # it has neither crashed nor hung
+        allowance = allowance_for(case)
+        longest = min(self.with_start(wait) + allowance, self.timeout)
+        (replies,) = self.worker.run_many([(case, ways)], longest)
+        seconds = time.monotonic() - started - allowance
+        self.last_seconds = seconds if seconds > 0 else self._median
+        if seconds > 0 and not self.worker.is_fresh:  # it has neither crashed nor hung
             if was_fresh:
                 self._first_run = min(seconds, self._first_run or seconds)
             # What follows a suspected hang is always the first case of its process.

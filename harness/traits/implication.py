@@ -13,6 +13,7 @@ _IMPLIED: Pairs = [
         ["several long axes", more("batch", "channels", "cells")],
         [*several("size"), Trait("rank", ">=", 2)],
     ),
+    (more("runs"), "second run"),
     ("shared operand", READ_AGAIN),
     (UNNAMED_DIMENSIONS, "symbolic dimensions"),
     (that("=", "auto_pad"), Trait("auto_pad", "=", "SAME")),

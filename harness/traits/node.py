@@ -198,6 +198,7 @@ def session_traits(case: Case) -> Iterator[Fact]:
         yield UNNAMED_DIMENSIONS
     if len(case.inputs) > 1:
         yield "second run"
+        yield from (Trait("runs", ">", count) for count in range(2, len(case.inputs)))
     if len({tuple(getattr(value, "shape", None) for value in run) for run in case.inputs}) > 1:
         yield "shape changes between runs"
     if case.threads > 1:

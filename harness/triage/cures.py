@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import ANY
-from opdiff.core.trait import Traits
+from opdiff.core.trait import THREADED, Traits
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.findings.same_bug import covers, shows_as
@@ -33,7 +33,9 @@ class Cures:
         self._runner, self.known, self._undoer = runner, known, Undoer(runner)
 
     def steady_keys(self, op: str, keys: Iterable[Key]) -> list[Key]:
-        found = (key for key in keys if key.op in (op, ANY) and key.status != "flaky")
+        """Those with a cure to try. A race has one, which is a single thread."""
+        own = (key for key in keys if key.op in (op, ANY))
+        found = (key for key in own if key.status != "flaky" or THREADED in key.trigger)
         return [*self.known.of(op), *self.known.of(ANY), *found]
 
     def matching(self, failure: Judgement, keys: Iterable[Key]) -> list[Key]:

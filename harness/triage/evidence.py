@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from onnx import numpy_helper, printer
+from onnx import numpy_helper
 
 from opdiff.backends.repro import repro_script
 from opdiff.backends.worker.adapter import ALL
@@ -12,7 +12,7 @@ from opdiff.core.dtypes import dtype_name
 from opdiff.core.errors import one_line
 from opdiff.core.expectation import example_of, unspecified_elements
 from opdiff.core.folder import folder_files
-from opdiff.core.model_text import node_lines
+from opdiff.core.model_text import node_lines, outline_text
 from opdiff.core.nodes import working_nodes
 from opdiff.core.values import Array, Value, element_texts, tensors_in, type_text, value_text
 from opdiff.core.verdict import Blame, Verdict
@@ -136,7 +136,7 @@ def evidence_of(failure: Judgement, provider: str = "", has_optimizer: bool = Fa
         operator=", ".join(operators),
         setting=", ".join(setting),
         nodes=node_lines(case.model),
-        model=printer.to_text(case.model)[:_MOST_MODEL_TEXT],
+        model=outline_text(case.model)[:_MOST_MODEL_TEXT],
         inputs=inputs,
         results=results,
         notes=notes,

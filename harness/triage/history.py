@@ -14,7 +14,7 @@ from opdiff.judge.expected import USUAL, Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Clock, Only, Runner
 
-_STEADY_RUNS = 3
+_STEADY_RUNS, _TRIES_OF_A_RACE = 3, 5
 _SEARCH_SECONDS = 10
 _MOST_TRIES, _LEAST_TRIES, _LARGEST_BATCH = 5000, 100, 64
 # A replay gets this many times the mean of so many waits, and then misses once in 3,000 times.
@@ -51,6 +51,23 @@ class After(Runner):
             if self.gives_up():
                 break
         return seen[0]
+
+
+class Insistent(Runner):
+    """For a race: runs a case on several threads again, until it fails or has had its tries."""
+
+    def __init__(self, runner: Runner) -> None:
+        vars(self).update(vars(runner))
+
+    def judge(
+        self, expected: Expected, only: Only = None, wait: float = 0, effort: int = USUAL
+    ) -> Judgement:
+        for _ in range(_TRIES_OF_A_RACE if expected.case.threads > 1 else 1):
+            judgement = super().judge(expected, only, wait, effort)
+            is_spared = judgement.symptom.optimized and not only
+            if not (judgement.verdict is Verdict.AGREE or is_spared):
+                break
+        return judgement
 
 
 def flaky_like(failure: Judgement, keys: Iterable[Key]) -> Key | None:

@@ -3,23 +3,26 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 
 from onnx import NodeProto
 
 from opdiff.backends.client import Stopped
-from opdiff.core.case import ANY, Case
+from opdiff.core.case import ANY, Case, History
+from opdiff.core.trait import THREADED
 from opdiff.core.verdict import Verdict
 from opdiff.findings.same_bug import shows_as
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import lone_failure
-from opdiff.judge.runner import ALWAYS_QUICK, Runner
+from opdiff.judge.runner import ALWAYS_QUICK, Runner, allowance_for
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.strategies.simpler.alike import most_alike
 from opdiff.strategies.simpler.choices import unsimple
+from opdiff.traits.implication import is_a_count
 from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
-from opdiff.triage.history import After, HistorySearch, flaky_like, is_steady
+from opdiff.triage.history import After, HistorySearch, Insistent, flaky_like, is_steady
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.sharing import shared
 from opdiff.triage.thresholds import with_size_thresholds, with_value_thresholds
@@ -27,20 +30,24 @@ from opdiff.triage.trigger import Trigger, find_trigger
 
 TOO_SLOW = "too large for this backend to finish in time"
 SHRINKING_SECONDS = 20  # for a user's case, which may be of any size
-_ALIKE_RUNS = 24
+_ALIKE_RUNS, _STEPS_BACK = 24, 3
+_RACE = History(tries=50)
 
 
 class Investigation:
     def __init__(self, failure: Judgement, outcome: Outcome, runner: Runner, cures: Cures) -> None:
         self._failure, self._outcome, self._runner = failure, outcome, runner
+        self._steady_runner = runner
         self._limits = cures.limits(failure, outcome.so_far)
         self._deadline = time.monotonic() + (SHRINKING_SECONDS if outcome.is_users else math.inf)
         self.nodes: list[NodeProto] = []  # those left of it, if shrinking showed an old bug
 
     def run(self, is_explained: Callable[[Judgement], bool]) -> Judgement | None:
         """Returns another judgement of the case, if what seemed a hang was none."""
-        failure, outcome, runner = self._failure, self._outcome, self._runner
-        stored = outcome.stored
+        failure, outcome = self._failure, self._outcome
+        if self._needs_threads(failure):
+            self._runner = Insistent(self._runner)
+        runner, stored = self._runner, outcome.stored
         if stored and stored.op in (ANY, failure.expected.op) and outcome.is_about(failure):
             variant = make_variant(failure, runner, Trigger.of(stored))
             outcome.add(variant.model_copy(update={"op": stored.op, "ops": stored.ops}))
@@ -69,7 +76,8 @@ class Investigation:
         try:
             found = self._with_trigger(shrunk, shrinker)
             self._note_lead(shrinker)
-            return self._report(*with_value_thresholds(*found, runner, self._out_of_time))
+            found = with_value_thresholds(*found, runner, self._out_of_time)
+            return self._report(*found, shrinker.failures[1:-1][:_STEPS_BACK])
         finally:
             runner.worker.refresh()
 
@@ -87,7 +95,8 @@ class Investigation:
     def _without_haste(self) -> Judgement:
         """For a large case of an operator that proved slow. A hang will show in small ones too."""
         late, runner = self._failure, self._runner
-        again = late if runner.is_hurried else runner.judge(late.expected, wait=runner.timeout)
+        is_dear = runner.is_hurried or allowance_for(late.expected.case)
+        again = late if is_dear else runner.judge(late.expected, wait=runner.timeout)
         return (
             late.overruled(Verdict.UNSUPPORTED, TOO_SLOW)
             if again.verdict is Verdict.HANG
@@ -106,6 +115,7 @@ class Investigation:
             first, trigger = with_size_thresholds(
                 generated, self._trigger(generated), self._runner, self._out_of_time
             )
+            trigger = _with_shared_counts(trigger, shrinker.failures)
             edited = shrinker.failures[: shrinker.failures.index(generated)]
             fitting = (f for f in (*edited, first) if f.expected.has(trigger.traits))
             return min(fitting, key=lambda f: f.expected.size, default=first), trigger
@@ -132,7 +142,10 @@ class Investigation:
         judgements = (runner.judge(other, wait=runner.brief_wait) for other in unexplained)
         return next((other for other in judgements if other.symptom == failure.symptom), None)
 
-    def _report(self, shrunk: Judgement, trigger: Trigger) -> Judgement | None:
+    def _report(
+        self, shrunk: Judgement, trigger: Trigger, larger: list[Judgement]
+    ) -> Judgement | None:
+        """A race may be too rare in the smallest case, and steady in a `larger` one."""
         failure, outcome, runner = self._failure, self._outcome, self._runner
         found = (key for key in outcome.earlier if key.status != "known")
         if runner.out_of_time() and any(shows_as(key.symptom, failure.symptom) for key in found):
@@ -142,11 +155,17 @@ class Investigation:
             sure = self._long_awaited(shrunk)
             if sure.verdict is not Verdict.HANG:
                 return outcome.revise(sure)
-        elif not (sure := next((f for f in (shrunk, failure) if is_steady(f, runner)), None)):
+        elif not (
+            sure := next((f for f in (shrunk, *larger, failure) if is_steady(f, runner)), None)
+        ):
             self._report_flaky()
             return None
-        is_shrunk = sure.expected.case is shrunk.expected.case
-        variant = make_variant(sure, runner, trigger if is_shrunk else self._trigger(sure))
+        is_apt = sure.expected.has(trigger.traits)
+        trigger = trigger if is_apt else self._trigger(sure)
+        if runner is not self._steady_runner and not is_steady(sure, self._steady_runner):
+            outcome.add(make_variant(sure, runner, trigger, "flaky", history=_RACE))
+            return None
+        variant = make_variant(sure, runner, trigger)
         outcome.add(shared(variant, sure, runner))
         return None
 
@@ -190,6 +209,8 @@ class Investigation:
             if failure.expected.case.origin or failure.expected.is_graph:
                 trigger = find_trigger(failure, search.after(history), search.is_spent)
             trigger = Trigger() if search.is_spent() else Trigger(trigger.traits)
+        if not trigger.traits and history and isinstance(runner, Insistent):
+            trigger = Trigger(frozenset([THREADED]))
         told = history or search.best_guess()
         variant = make_variant(failure, runner, trigger, "flaky", history=told)
         if not history:
@@ -197,3 +218,16 @@ class Investigation:
             variant.evidence.notes.append("it was seen once, and nothing tried has repeated it")
         outcome.add(variant)
         return True
+
+    def _needs_threads(self, failure: Judgement) -> bool:
+        if failure.expected.case.threads == 1 or failure.verdict is Verdict.HANG:
+            return False
+        alone = self._runner.expect(replace(failure.expected.case, threads=1))
+        return not self._runner.judge(alone).verdict.is_finding
+
+
+def _with_shared_counts(trigger: Trigger, failures: list[Judgement]) -> Trigger:
+    """Where a failure needs a product of lengths, shrinking may put all of it into any one."""
+    counts = set(filter(is_a_count, trigger.traits))
+    shared = {t for t in counts if all(failure.expected.has([t]) for failure in failures)}
+    return trigger._replace(traits=trigger.traits - (counts - shared)) if shared else trigger

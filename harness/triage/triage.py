@@ -3,11 +3,13 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from onnx import NodeProto
 
 from opdiff.backends.client import Stopped
+from opdiff.backends.worker.adapter import OFF
 from opdiff.core.case import GRAPH, History
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import Net
@@ -28,11 +30,13 @@ from opdiff.triage.history import After, flaky_like, is_steady
 from opdiff.triage.investigation import Investigation
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.outcome import Outcome
+from opdiff.triage.second_opinions import SecondOpinions
 from opdiff.triage.trigger import Trigger
 
 Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
+_RUNS_OF_A_RACE = 6
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -45,6 +49,7 @@ class Triage:
 
     def __init__(self, runner: Runner, known: LiveKnown) -> None:
         self.runner, self.cures = runner, Cures(runner, known)
+        self._opinions = SecondOpinions(runner)
         self._looks: Counter[tuple[Key, Trait]] = Counter()
         self._credit = 0  # explained graphs that have not yet paid for a look
 
@@ -99,6 +104,11 @@ class Triage:
         if is_wrong and not (expected.is_graph or self.cures.matching(failure, keys)):
             again = self.runner.judge(expected)
             failure = outcome.revise(again if again.verdict is failure.verdict else failure)
+        # A race may spare one configuration by chance.
+        if failure.symptom.optimized and expected.case.threads > 1 and not expected.is_graph:
+            runs = (self.runner.judge(expected, OFF) for _ in range(_RUNS_OF_A_RACE))
+            plain = next((run for run in runs if run.verdict is failure.verdict), failure)
+            failure = outcome.revise(plain)
         key = flaky_like(failure, keys)
         if key and self.cures.judge(expected, keys).verdict is Verdict.AGREE:
             outcome.keys.append(key)
@@ -119,6 +129,12 @@ class Triage:
                 return self._without_nodes(wrong, failure, outcome)
             if is_vouched_for and failure.comparison and verdict.is_finding:
                 failure = outcome.revise(failure.overruled(Verdict.AGREE))
+        if (second := self._opinions.on(failure)) is not failure:
+            if outcome.is_about(failure):
+                outcome.judgement = replace(
+                    second, verdicts=[second.verdict] * len(failure.verdicts)
+                )
+            failure = second
         if not failure.verdict.is_finding:
             return None
         match = self.cures.match(failure, outcome.so_far)

@@ -18,13 +18,14 @@ from opdiff.findings.finding import Variant
 from opdiff.findings.same_bug import shows_as
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Clock, Runner
+from opdiff.judge.runner import ALWAYS_QUICK, Clock, Runner
 from opdiff.operators import OpId
 from opdiff.operators.patterns import having, matches
 from opdiff.oracles.trace import traced
 from opdiff.shrink.drift import NO_LIMITS, Limits
 from opdiff.strategies.scope import SIGNATURE, Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
+from opdiff.strategies.values import KINDS
 from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
 from opdiff.traits.implication import is_declared, strongest
 from opdiff.traits.values import USUAL_CONTENTS
@@ -82,6 +83,10 @@ def find_trigger(
         typed = runner.expect(origin.without(origin.choices.keys() - {*SIGNATURE})).traits
         unusual -= {trait for trait in typed if trait.relation in ("has", "reaches")}
     needs = {trait for trait in unusual if _is_proven(trait, bool(origin))}
+    if failure.symptom.makes_nan:  # from moderate inputs, whose level says more
+        needs -= {OVERFLOW_ON_THE_WAY}
+    if origin and failure.expected.size[0] > ALWAYS_QUICK:
+        needs -= _counted_up(failure, origin, runner)
     if OVERFLOW_ON_THE_WAY in needs:  # which says it better than the values that led there
         needs = {trait for trait in needs if trait.relation not in ("has", "reaches")}
     elif SUBNORMALS in needs:
@@ -119,6 +124,14 @@ def find_trigger(
     shown = strongest(op, [*(needs - failed_without), *exact])
     others = tuple(sorted(versions - {origin.values["version"]}))
     return Trigger(shown | conditions, conditions, others)
+
+
+def _counted_up(failure: Judgement, origin: Origin, runner: Runner) -> set[Trait]:
+    """The magnitudes that the simplest values reach just because there are many of them."""
+    counting = (name for name, value in origin.values.items() if value == KINDS[0])
+    small = runner.judge(runner.expect(origin.changed(dict.fromkeys(counting, "small integers"))))
+    lost = failure.expected.traits - small.expected.traits
+    return {t for t in lost if t.relation == "reaches" and small.verdict is failure.verdict}
 
 
 def _is_proven(trait: Trait, by_choices: bool) -> bool:

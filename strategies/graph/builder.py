@@ -275,7 +275,7 @@ def _is_of_use(result: Expectation) -> bool:
         return False
     if isinstance(result, Within):
         widest = result.bound if result.loose is None else result.bound + result.loose
-        if not _most(widest) < np.inf:
+        if result.overflow or not _most(widest) < 1e299:
             return False
     return not is_float(value.dtype) or bool(_most(np.abs(value)) <= _largest(value.dtype))
 

@@ -3,19 +3,20 @@
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from typing import Any
 
 from opdiff.core.case import Origin
 from opdiff.core.choice import Choice, Role
 from opdiff.strategies.scope import SIGNATURE
+from opdiff.strategies.values import MIXED, PLACES
 
 Values = dict[str, Any]
 # A move reads the best case afresh for each neighbour, since accepting one replaces it.
 Move = Callable[[Callable[[], Origin]], Iterator[Values]]
 
 _COUNTS = (Role.NUMBER, Role.SIZE)
-_LANDMARKS = (*range(10), *(2**n + extra for n in range(4, 17) for extra in (0, 1)))
+_LANDMARKS = (*range(10), *(2**n + extra for n in range(4, 24) for extra in (0, 1)))
 _RANDOM_TRIES = 120
 # Below this many elements, a plainer case is worth more than a smaller one.
 SMALL_ENOUGH = 4
@@ -102,6 +103,16 @@ def _simpler(choice: Choice) -> Sequence[Any]:
     return sorted(n for n in {*_LANDMARKS, *steps} if choice.options[0] <= n < choice.value)
 
 
+def unmix_edges(best: Callable[[], Origin]) -> Iterator[Values]:
+    """One edge value in one place, for a tensor that has all of them anywhere."""
+    case = best()
+    for name in (name for name, value in case.values.items() if value == MIXED):
+        for edge, place in product(case.choices[name].options[1:-1], PLACES[:2]):
+            yield case.values | {name: edge, name.removesuffix("special") + "place": place}
+            if best() is not case:
+                return
+
+
 def trade_pairs(best: Callable[[], Origin]) -> Iterator[Values]:
     """For failures that depend on a product or a difference of two numbers."""
     case = best()
@@ -155,6 +166,6 @@ def complexity(case: Origin) -> tuple[object, ...]:
 # A later stage takes many tries, so it has its turn only when the earlier ones are stuck.
 CHOICE_STAGES: list[list[Move]] = [
     [halve_sweeps, reset_groups, promote_second_run, delete_axes, lower_each],
-    [trade_pairs],
+    [unmix_edges, trade_pairs],
     [redraw],
 ]

@@ -15,7 +15,7 @@ from opdiff.core.dtypes import DTYPES, DType
 from opdiff.core.expectation import Expectation, OneOf, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, oracle, require, traits
-from opdiff.oracles.bounds import Approx, Precision, working_precision
+from opdiff.oracles.bounds import Approx, Precision, is_ordinary, working_precision
 from opdiff.oracles.elementary import erf, exp, maximum, minimum, sigmoid, softplus, tanh
 from opdiff.oracles.onnx.elementwise.unary import function_traits
 
@@ -114,7 +114,7 @@ def activation(ctx: Context, x: Array, **attributes: Any) -> Within:
         y.overflow = y.size > y.precision.largest / _DIVIDED_LAST[ctx.op]
     if ctx.op == "Softplus":  # the text's own formula takes exp(x) first
         y.overflow = np.isfinite(x) & (y.value > math.log(y.precision.largest))
-    return y.stored(x.dtype)
+    return y.stored(x.dtype, excused=ctx.op != "Softplus" or not is_ordinary(x))
 
 
 @oracle("Celu", newest=28)

@@ -86,7 +86,7 @@ def _rounded(x: Array, dtype: DType, version: int, saturate: bool, round_mode: s
         same = (first == second) | (np.isnan(first) & np.isnan(second))
         if not same.all():
             apart = np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf)
-            return replace(once, loose=np.where(same, 0, apart), in_range=True)
+            return replace(once, loose=np.where(same, 0, apart))
     return once
 
 

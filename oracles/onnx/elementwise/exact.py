@@ -1,6 +1,7 @@
 """Elementwise results that IEEE 754 or integer arithmetic fixes, and what they leave open."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -60,7 +61,9 @@ def selected(value: Array, candidates: Sequence[Array]) -> Within:
     if not (value != value).any() and not any(negative_zero(c).any() for c in candidates):
         return exactly(np.asarray(value))
     open_ = value != value
-    return any_of(value, *(np.where(open_ | (c == value), c, value) for c in candidates))
+    result = any_of(value, *(np.where(open_ | (c == value), c, value) for c in candidates))
+    result.by_nan = np.asarray(open_ & reduce(np.logical_or, (c == c for c in candidates)))
+    return result
 
 
 def overflowed(wrapped: Array, real: Array) -> Array:

@@ -124,7 +124,8 @@ def _clipped(x: Array, low: Array | None, high: Array | None, float32_defaults: 
     readings = [clipped(-end, end) for end in ends]
     defaults = np.array([*ends, *(-end for end in ends)], x.dtype)
     result = selected(readings[0], [x, *given, *defaults])
-    return any_of(*readings, *result.also)
+    by_nan = np.isnan(x) & (not np.isnan(np.array(given, x.dtype)).any())
+    return replace(any_of(*readings, *result.also), by_nan=np.asarray(by_nan))
 
 
 @traits("PRelu", **BROADCASTING)

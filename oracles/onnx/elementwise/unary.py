@@ -9,7 +9,7 @@ from opdiff.core.dtypes import is_float, is_integer
 from opdiff.core.expectation import Expectation, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, traits
-from opdiff.oracles.bounds import Approx, exactly, working_precision
+from opdiff.oracles.bounds import Approx, exactly, is_ordinary, working_precision
 from opdiff.oracles.elementary import elementary, erf, exp, log, tanh
 from opdiff.oracles.onnx.elementwise.arithmetic import div, exact_where
 from opdiff.oracles.onnx.elementwise.exact import (
@@ -104,7 +104,7 @@ def cancelling(ctx: Context, x: Array) -> Within:
     if ctx.op in ("Sinh", "Cosh"):  # exp(x) overflows just before half of it does
         largest = good.precision.largest
         textbook.overflow = (good.size > largest / 2) & (good.size <= largest)
-    return good.stored(x.dtype, unstable=(textbook,))
+    return good.stored(x.dtype, unstable=(textbook,), excused=not is_ordinary(x))
 
 
 @oracle(*_PERIODIC, newest=22)

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import DTYPES, integer_range, is_float, is_integer
+from opdiff.core.dtypes import DTYPES, bit_width, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, Unspecified, Within, settled
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, exactly, working_precision
+from opdiff.oracles.onnx.elementwise.exact import overflowed
 from opdiff.oracles.onnx.quantization.requantize import accumulated, centred, requantized
 from opdiff.oracles.onnx.quantization.saturation import saturation_traits
+from opdiff.oracles.sums import is_whole
 from opdiff.traits import (
     Fact,
     Pairs,
@@ -27,15 +29,16 @@ from opdiff.traits import (
 )
 
 Shape = tuple[int, ...]
-_BLOCK = 2**20  # elements
+_BLOCK = 2**19  # elements
 
 
 def whole_sums(formula: Callable[..., Any], *operands: Array) -> Expectation:
-    """Sums of products of integers. Ruling integer-overflow: where no order of them overflows."""
-    dtype = operands[0].dtype
-    sizes = formula(*(np.abs(operand.astype(np.float64)) for operand in operands))
-    overflows = sizes > integer_range(dtype)[1] * (1 - 2.0**-40) + 0.5
-    return settled(exactly(np.asarray(formula(*operands), dtype), overflows))
+    """Sums of products of integers. Ruling integer-overflow: wherever the result fits."""
+    wrapped = np.asarray(formula(*operands), operands[0].dtype)
+    numbers = [operand.astype(np.float64) for operand in operands]
+    # Beyond this, float64 could not tell a result that fits from one that has wrapped.
+    is_vast = formula(*map(np.abs, numbers)) > 2.0 ** (bit_width(wrapped.dtype) + 32)
+    return settled(exactly(wrapped, is_vast | overflowed(wrapped, formula(*numbers))))
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:
@@ -60,11 +63,7 @@ def _by_columns(product: Callable[[slice], Any], b: Array) -> Within:
     """A block of columns at a time, since a real model's weights would not fit in float64."""
     step = max(_BLOCK // len(b), 1)
     parts: list[Within] = [product(slice(at, at + step)) for at in range(0, b.shape[1], step)]
-    value, bound, loose = (
-        np.concatenate([getattr(part, field) for part in parts], -1)
-        for field in ("value", "bound", "loose")
-    )
-    return Within(value, bound, loose, in_range=all(part.in_range for part in parts))
+    return Within.joined(lambda *blocks: np.concatenate(blocks, -1), *parts)
 
 
 @oracle("MatMul", newest=13)
@@ -112,15 +111,17 @@ def gemm(
         )
     precision = working_precision(ctx.profile, dtype)
     left, right = Approx.of(a, precision), Approx.of(b, precision)
-    product, factor = left @ right, left.constant(alpha)
+    terms, is_alone = a.shape[-1], not beta or (beta == 1 and is_whole(c.astype(np.float64)))
+    product, factor = left.dot(right, np.matmul, terms, is_alone), left.constant(alpha)
     forms = [product]
     if alpha != 1:
-        forms = [product * factor, (left * factor) @ right, left @ (right * factor)]
+        forms = [product * factor]
+    if alpha != 1 and not precision.first_look:
+        forms += [(left * factor) @ right, left @ (right * factor)]
     if beta:
         bias = Approx.of(c, precision) * left.constant(beta)
         # The products may be added to it one by one.
-        growth = bias.size * a.shape[-1] * precision.unit
-        bias = Approx(bias.value, bias.error + growth, precision, bias.overflow)
+        bias = bias.sum(np.asarray, terms + 1)
         forms = [form + bias for form in forms]
     # Ruling gemm-zero-factor: BLAS does not read what it multiplies by 0. Version 29 says so of C.
     unread = (alpha == 0) & product.special | (beta == 0 and ctx.version < 29) & ~np.isfinite(c)

@@ -61,6 +61,9 @@ def gather_nd(ctx: Context, data: Array, indices: Array, *, batch_dims: int = 0)
     return np.take_along_axis(rows, positions, axis=1).reshape(indices.shape[:-1] + rest)
 
 
+_MANY = 1024  # elements, from which on a runtime may split the work
+
+
 @oracle("Gather", newest=13)
 def gather(ctx: Context, data: Array, indices: Array, *, axis: int) -> Array:
     axis = one_axis(axis, data.ndim)
@@ -93,6 +96,8 @@ def index_traits(
     in_each_batch = 0 if 0 in indices.shape[:-1] else math.prod(indices.shape[batch_dims:-1])
     yield from count_traits("index tuples", in_each_batch)
     yield from rank_traits("indices rank", indices.ndim)
+    if (moved := in_each_batch * math.prod(rest)) > _MANY:
+        yield from steps_above_one("elements moved", moved)
     if rest:
         yield "slices"
         yield from steps_above_one("slice size", math.prod(rest))

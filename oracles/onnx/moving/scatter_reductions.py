@@ -1,12 +1,12 @@
 """How a scatter combines its updates with the data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opdiff.core.dtypes import STRING, integer_range, is_complex, is_float, is_integer
-from opdiff.core.expectation import Expectation, Unspecified, Within
+from opdiff.core.expectation import Expectation, Unspecified, Within, unexcused_overflow
 from opdiff.core.values import Array, widened
 from opdiff.operators import require
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, precision_of
@@ -72,9 +72,11 @@ def scattered(
     else:
         reduced = _sum(groups, reduction)
     touched = groups.counts > 1
-    loose = None if reduced.loose is None else np.where(touched, reduced.loose, 0)
-    return Within(
-        np.where(touched, reduced.value, data), np.where(touched, reduced.bound, 0), loose
+    return replace(
+        reduced,
+        value=np.where(touched, reduced.value, data),
+        bound=np.where(touched, reduced.bound, 0),
+        loose=None if reduced.loose is None else np.where(touched, reduced.loose, 0),
     )
 
 
@@ -84,22 +86,19 @@ def _selected(groups: _Groups, ufunc: np.ufunc) -> Within:
     if not is_float(dtype):
         return exactly(result.astype(dtype))
     # Ruling max-nan: the text does not say whether NaN wins, or which zero is larger.
-    return Within(result.astype(dtype), np.where(np.isnan(result), np.inf, ANY_ZERO))
+    by_nan = np.isnan(result) & groups.any(~np.isnan(groups.terms))
+    return Within(result.astype(dtype), np.where(np.isnan(result), np.inf, ANY_ZERO), by_nan=by_nan)
 
 
 def _integer_arithmetic(groups: _Groups, reduction: str) -> Within:
     dtype, terms = groups.terms.dtype, groups.terms.astype(object)  # Python's integers never wrap
     low, high = integer_range(dtype)
-    if reduction == "mul":
-        result = groups.combine(np.multiply, terms)
-        overflows = (result < low) | (result > high)
-    else:
-        rise, fall = groups.total(np.maximum(terms, 0)), groups.total(np.minimum(terms, 0))
-        result, overflows = rise + fall, (fall < low) | (rise > high)
+    result = groups.combine(np.multiply if reduction == "mul" else np.add, terms)
     if reduction == "mean":
         mean = (result // groups.counts.astype(object)).astype(dtype)
-        return Within(mean, np.zeros(mean.shape), np.where(overflows, np.inf, 0))
-    # Ruling integer-overflow.
+        rise, fall = groups.total(np.maximum(terms, 0)), groups.total(np.minimum(terms, 0))
+        return replace(exactly(mean), overflow=unexcused_overflow((fall < low) | (rise > high)))
+    overflows = (result < low) | (result > high)  # ruling integer-overflow
     return exactly(np.where(overflows, 0, result).astype(dtype), unspecified=overflows)
 
 
@@ -117,7 +116,7 @@ def _sum(groups: _Groups, reduction: str) -> Within:
         value = np.stack([real.value, imag.value], axis=-1).view(dtype)[..., 0]
         return Within(value, np.maximum(real.bound, imag.bound))
     terms, counts = Approx.of(groups.terms, precision_of(dtype)), groups.counts
-    total = terms.sum(groups.total, counts)
+    total = terms.sum(groups.total, counts, at_worst=True)
     whole = ~groups.any(terms.size % 1 != 0) & (groups.total(terms.size) <= terms.precision.whole)
     error = np.where(whole, 0, total.error)
     if reduction == "mean":

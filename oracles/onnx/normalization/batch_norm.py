@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
@@ -27,7 +26,18 @@ def rearranged(
     centred, factor = x - mean, scale / deviation
     folded = x * factor + (bias - mean * factor)
     forms = (centred * factor + bias, centred * scale / deviation + bias, folded)
-    return tuple(Approx(f.value, f.error + y.error, x.precision, f.overflow) for f in forms)
+    return tuple(Approx(f.value, f.error + y.error, y.precision, f.overflow) for f in forms)
+
+
+def standardized(centred: Approx, deviation: Approx, epsilon: float, count: int) -> Approx:
+    """By a deviation of `count` elements. Whatever its error, none lies over √count of them out."""
+    z = centred / deviation
+    if epsilon <= z.precision.underflow or not (is_lost := np.isinf(z.error)).any():
+        return z
+    # A sum of squares is never negative, so the deviation is at least the root of epsilon.
+    most = 2 * np.minimum((centred.size + centred.error) / math.sqrt(epsilon), math.sqrt(count))
+    is_lost = is_lost & np.isfinite(deviation.value) & np.isfinite(z.value)
+    return Approx(z.value, np.where(is_lost, most + z.size, z.error), z.precision, z.overflow)
 
 
 @oracle("BatchNormalization", newest=15, first_opset=1)
@@ -55,13 +65,15 @@ def batch_normalization(
     scale, bias, mean, var = (Approx.of(p.reshape(lined_up), precision) for p in parameters)
     data, eps = Approx.of(x, precision), Approx.attribute(epsilon, precision)
 
-    def normalized(mean: Approx, var: Approx, *unstable_vars: Approx) -> Within:
+    def normalized(mean: Approx, var: Approx, *unstable_vars: Approx, count: int = 0) -> Within:
         centred, deviation = data - mean, (var + eps).sqrt()
-        y = centred / deviation * scale + bias
+        z = standardized(centred, deviation, epsilon, count) if count else centred / deviation
+        y = z * scale + bias
         return y.stored(
             x.dtype,
             allowed=rearranged(y, data, mean, deviation, scale, bias),
             unstable=tuple(centred / (v + eps).sqrt() * scale + bias for v in unstable_vars),
+            overflowed=bias.value,
         )
 
     modes = _modes(ctx, training_mode, is_test)
@@ -81,7 +93,8 @@ def batch_normalization(
         return values.mean(lambda array: array.sum(axes).reshape(lined_up), count, divisor)
 
     def statistic(result: Approx, *unstable: Approx) -> Within:
-        return _reshaped(result, unstable, shape, parameters[2].dtype)
+        stored = result.stored(parameters[2].dtype, unstable=unstable)
+        return Within.joined(lambda part: part.reshape(shape), stored)
 
     keep, take = (Approx.attribute(share, precision) for share in (momentum, 1 - momentum))
     take = Approx(take.value, take.error + keep.error, precision)
@@ -95,7 +108,7 @@ def batch_normalization(
     batch_var = average(squares)
     one_pass = [] if precision.first_look else [average(data * data) - batch_mean * batch_mean]
 
-    y = [normalized(batch_mean, batch_var, *one_pass)]
+    y = [normalized(batch_mean, batch_var, *one_pass, count=count)]
     if "inference" in modes:
         y.append(normalized(mean, var))
     results: list[Expectation] = [OneOf(y), *[Unspecified("not asked for")] * 4]
@@ -126,15 +139,6 @@ def _modes(ctx: Context, training_mode: int, is_test: int) -> set[str]:
         return {"training"}
     # Ruling old-mode: Y alone means test mode, yet is_test=0 or five output slots mean training.
     return {"inference", "training"} if ctx.version < 7 or len(ctx.wanted) > 1 else {"inference"}
-
-
-def _reshaped(
-    result: Approx, unstable: tuple[Approx, ...], shape: tuple[int, ...], dtype: DType
-) -> Within:
-    lined_up = result.stored(dtype, unstable=unstable)
-    loose = None if lined_up.loose is None else lined_up.loose.reshape(shape)
-    value, bound = lined_up.value.reshape(shape), lined_up.bound.reshape(shape)
-    return Within(value, bound, loose, in_range=lined_up.in_range)
 
 
 @traits(

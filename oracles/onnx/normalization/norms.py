@@ -30,6 +30,7 @@ def lp_normalization(ctx: Context, x: Array, *, axis: int, p: int) -> Within:
     _, exponent = np.frexp(data.size.max(axis, keepdims=True, initial=0))
     scaled = data.constant(np.ldexp(data.value, -exponent))
     unscaled = data * (data.constant(1) / norm(data))
+    unscaled.overflow = unscaled.overflow | np.isinf(unscaled.error)  # the norm may underflow to 0
     return (scaled / norm(scaled)).stored(x.dtype, unstable=(unscaled,))
 
 

@@ -43,6 +43,8 @@ def log_probabilities(x: Approx) -> tuple[Approx, ...]:
     lowered = shifted(x, 1)
     powers = exp(lowered)
     total = powers.sum(lambda array: array.sum(1, keepdims=True), x.shape[1])
+    if x.precision.first_look:
+        return (lowered - log(total),)
     top = x.constant(np.max(x.value, 1, keepdims=True, initial=-np.inf))
     return lowered - log(total), x - (top + log(total)), log(powers / total)
 

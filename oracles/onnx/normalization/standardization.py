@@ -14,7 +14,7 @@ from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, Precision, precision_of, working_precision
 from opdiff.oracles.onnx.moving.arguments import one_axis
-from opdiff.oracles.onnx.normalization.batch_norm import rearranged
+from opdiff.oracles.onnx.normalization.batch_norm import rearranged, standardized
 from opdiff.traits import Fact, Trait, count_traits, more, several
 
 Axes = tuple[int, ...]
@@ -30,38 +30,39 @@ class _Moments:
     x: Approx
     mean: Approx
     variance: Approx
-    one_pass_variance: Approx  # which cancels when the mean dwarfs the spread
+    centred: Approx
+    unstable: tuple[Approx, ...]  # the variance in one pass, which cancels under a large mean
 
-    def deviations(self, epsilon: float) -> tuple[Approx, Approx]:
+    def deviations(self, epsilon: float) -> list[Approx]:
         eps = Approx.attribute(epsilon, self.x.precision)
-        return (self.variance + eps).sqrt(), (self.one_pass_variance + eps).sqrt()
+        return [(variance + eps).sqrt() for variance in (self.variance, *self.unstable)]
 
 
 def _moments(x: Approx, axes: Axes) -> _Moments:
     mean = _average(x, axes)
     centred = x - mean
-    return _Moments(x, mean, _average(centred * centred, axes), _average(x * x, axes) - mean * mean)
+    one_pass = () if x.precision.first_look else (_average(x * x, axes) - mean * mean,)
+    return _Moments(x, mean, _average(centred * centred, axes), centred, one_pass)
 
 
-def _standardized(moments: _Moments, scale: Array, bias: Array, epsilon: float) -> list[Approx]:
-    """The form of the text, the one-pass form, and then the other sound ones."""
-    x, mean, dtype = moments.x, moments.mean, scale.dtype
+def _normalized(
+    moments: _Moments, scale: Array, bias: Array, epsilon: float, like: Array
+) -> Within:
+    x, mean, centred, dtype = moments.x, moments.mean, moments.centred, scale.dtype
     gain, shift = Approx.of(scale, x.precision), Approx.of(bias, x.precision)
-    centred, deviations = x - mean, moments.deviations(epsilon)
+    deviation, *unstable = moments.deviations(epsilon)
+    count = x.value.size // max(mean.value.size, 1)
+    forms = standardized(centred, deviation, epsilon, count), *(centred / d for d in unstable)
     # The second stage works in the input's own type.
-    staged = [((centred / d).rounded_to(dtype) * gain).rounded_to(dtype) for d in deviations]
-    y, one_pass = (form + shift for form in staged)
-    return [y, one_pass, *rearranged(y, x, mean, deviations[0], gain, shift)]
+    y, *one_pass = ((z.rounded_to(dtype) * gain).rounded_to(dtype) + shift for z in forms)
+    allowed = rearranged(y, x, mean, deviation, gain, shift)
+    stored = y.stored(like.dtype, allowed=allowed, unstable=tuple(one_pass), overflowed=bias)
+    return Within.joined(lambda part: part.reshape(like.shape), stored)
 
 
-def _stored(forms: list[Approx], like: Array) -> Within:
-    y, one_pass, *allowed = (form.moved(lambda a: a.reshape(like.shape)) for form in forms)
-    return y.stored(like.dtype, allowed=tuple(allowed), unstable=(one_pass,))
-
-
-def _stash_precision(stash_type: int) -> Precision:
+def _stash_precision(ctx: Context, stash_type: int) -> Precision:
     require(is_float(dtype_of(stash_type)), "stash_type must be a floating-point type")
-    return precision_of(dtype_of(stash_type))
+    return precision_of(dtype_of(stash_type), ctx.profile.first_look)
 
 
 def _trailing_axes(x: Array, axis: int, *parameters: Array) -> Axes:
@@ -88,14 +89,14 @@ def layer_normalization(
     axes = _trailing_axes(x, axis, scale, bias)
     stashes = (TensorProto.FLOAT, TensorProto.BFLOAT16)
     require(stash_type in stashes, "stash_type is the type of Mean: float32 or bfloat16")
-    moments = _moments(Approx.of(x, _stash_precision(stash_type)), axes)
-    inverse, one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
+    moments = _moments(Approx.of(x, _stash_precision(ctx, stash_type)), axes)
+    inverse, *one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
     # Ruling infinite-mean: a running mean, as in Welford's method, turns infinity into NaN.
     mean = moments.mean.unknown_where(np.isinf(moments.mean.value))
     return (
-        _stored(_standardized(moments, scale, bias, epsilon), x),
+        _normalized(moments, scale, bias, epsilon, x),
         mean.stored(dtype_of(stash_type)),
-        inverse.stored(dtype_of(stash_type), unstable=(one_pass,)),
+        inverse.stored(dtype_of(stash_type), unstable=tuple(one_pass)),
     )
 
 
@@ -103,13 +104,13 @@ def layer_normalization(
 def rms_normalization(
     ctx: Context, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> Within:
-    axes, precision = _trailing_axes(x, axis, scale), _stash_precision(stash_type)
+    axes, precision = _trailing_axes(x, axis, scale), _stash_precision(ctx, stash_type)
     data, gain = Approx.of(x, precision), Approx.of(scale, precision)
     rms = (_average(data * data, axes) + Approx.attribute(epsilon, precision)).sqrt()
     y = (data / rms).rounded_to(scale.dtype) * gain
     # The product is rounded to the output's type even where the first stage is finer.
-    allowed = (data * (gain / rms), data * gain / rms, y.rounded_to(scale.dtype))
-    return y.stored(scale.dtype, allowed=allowed)
+    others = () if precision.first_look else (data * (gain / rms), data * gain / rms)
+    return y.stored(scale.dtype, allowed=(*others, y.rounded_to(scale.dtype)))
 
 
 @oracle("InstanceNormalization", newest=22)
@@ -134,7 +135,7 @@ def group_normalization(
 ) -> Within:
     require(x.ndim >= 2, "needs a batch and channels")
     require(num_groups > 0 and x.shape[1] % num_groups == 0, "num_groups must divide the channels")
-    return _by_groups(x, scale, bias, num_groups, epsilon, _stash_precision(stash_type))
+    return _by_groups(x, scale, bias, num_groups, epsilon, _stash_precision(ctx, stash_type))
 
 
 def _grouped(x: Array, groups: int) -> Array:
@@ -148,7 +149,7 @@ def _by_groups(
     require(scale.shape == bias.shape == x.shape[1:2], "needs a scale and a bias for each channel")
     moments = _moments(Approx.of(_grouped(x, groups), precision), (2, 3))
     scale, bias = (_grouped(parameter[None], groups) for parameter in (scale, bias))
-    return _stored(_standardized(moments, scale, bias, epsilon), x)
+    return _normalized(moments, scale, bias, epsilon, x)
 
 
 def _listed_axes(x: Array, axes: Sequence[int]) -> Axes:
@@ -167,14 +168,14 @@ def mean_variance_normalization(
     flat = (count == 1) | ~moments.x.value.any(reduced, keepdims=True)
 
     def normalized(variance: Approx, epsilon: float, most_error: float = np.inf) -> Approx:
-        y = (moments.x - moments.mean) / (variance.sqrt() + Approx.attribute(epsilon, precision))
+        y = moments.centred / (variance.sqrt() + Approx.attribute(epsilon, precision))
         error = np.where(flat, ANY_ZERO, np.minimum(y.error, most_error))
-        return Approx(y.value, error, precision, np.where(flat, variance.overflow, y.overflow))
+        return Approx(y.value, error, y.precision, np.where(flat, variance.overflow, y.overflow))
 
     def reading(epsilon: float) -> Within:
         # Whatever the mean's error, no element is over sqrt(count) deviations from it.
         y = normalized(moments.variance, epsilon, 2 * math.sqrt(count) if epsilon > 0 else np.inf)
-        return y.stored(x.dtype, unstable=(normalized(moments.one_pass_variance, epsilon),))
+        return y.stored(x.dtype, unstable=tuple(normalized(v, epsilon) for v in moments.unstable))
 
     # Ruling mvn-epsilon: version 9 has it in the function body, but not in the text.
     return OneOf([reading(epsilon), reading(0.0)] if ctx.version < 13 else [reading(epsilon)])

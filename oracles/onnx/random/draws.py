@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.dtypes import DType, dtype_of, float_info, is_float
-from opdiff.core.expectation import Expectation, Satisfies, Unspecified, Within
+from opdiff.core.expectation import Expectation, Overflow, Satisfies, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
@@ -75,7 +75,8 @@ def random_uniform(
         return _constant(shape, to, low)
     if width > working_precision(ctx.profile, to).largest:  # an intermediate overflows
         middle = np.full(shape, (low + high) / 2).astype(to)
-        return Within(middle, np.array(width / 2 * (1 + _grain(to))), np.array(np.inf))
+        overflow = Overflow(np.ones(shape, bool), middle)
+        return Within(middle, np.array(width / 2 * (1 + _grain(to))), overflow=overflow)
 
     def cdf(t: Array) -> Array:
         return np.clip((t - low) / width, 0, 1)

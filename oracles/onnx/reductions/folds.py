@@ -53,16 +53,16 @@ class Fold:
         overflow = highest * (1 + growth) > precision.largest
         return Approx(value, np.where(unknown, np.inf, error), precision, overflow)
 
-    def exact_sum(self, terms: Array, dtype: DType) -> tuple[Array, Array]:
-        """The sum in Python's integers, and where it leaves the type's range in some order."""
+    def may_wrap(self, terms: Array, dtype: DType) -> Array:
+        """Where a sum of Python's integers leaves the type's range in some order."""
         low, high = integer_range(dtype)
-        terms = terms.astype(object)
         rise, fall = (self.total(np.where(side, terms, 0)) for side in (terms > 0, terms < 0))
-        return np.asarray(rise + fall, object), np.asarray((fall < low) | (rise > high))
+        return np.asarray((fall < low) | (rise > high))
 
     def integer_sum(self, terms: Array, dtype: DType) -> Within:
-        total, overflows = self.exact_sum(terms, dtype)
-        # Ruling integer-overflow.
+        low, high = integer_range(dtype)
+        total = np.asarray(self.total(terms.astype(object)), object)
+        overflows = np.asarray((total < low) | (total > high))  # ruling integer-overflow
         return exactly(np.where(overflows, 0, total).astype(dtype), unspecified=overflows)
 
     def integer_product(self, factors: Array) -> Within:

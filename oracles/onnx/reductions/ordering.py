@@ -48,6 +48,8 @@ def arg_extreme(
         index = keys.argmin(axis, keepdims=keep)  # ruling first-tie, before version 12
     # Ruling nan-order.
     result = exactly(np.asarray(index, np.int64), np.isnan(keys).any(axis, keepdims=keep))
+    if data.shape[axis] > 1:
+        result.by_nan = np.asarray(np.isnan(keys).sum(axis, keepdims=keep) == 1)
     # Version 11 alone says that the input "must not be empty".
     return OneOf([result], may_refuse=ctx.version == 11 and not data.size)
 

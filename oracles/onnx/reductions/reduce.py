@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.dtypes import DTYPES, DType, integer_range, is_float, is_integer
-from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
+from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, unexcused_overflow
 from opdiff.core.values import Array, widened
 from opdiff.operators import Context, Step, oracle, require, traits
-from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, working_precision
+from opdiff.oracles.bounds import (
+    ANY_ZERO,
+    ORDINARY,
+    Approx,
+    exactly,
+    is_ordinary,
+    working_precision,
+)
 from opdiff.oracles.elementary import exp, log
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.reductions.folds import Fold
@@ -68,9 +75,9 @@ def reduce(
         if not is_float(data.dtype):
             return best.astype(data.dtype)
         # Ruling max-nan.
-        return Within(
-            best.astype(data.dtype), np.where(np.isnan(best), np.inf, ANY_ZERO * (best == 0))
-        )
+        bound = np.where(np.isnan(best), np.inf, ANY_ZERO * (best == 0))
+        by_nan = np.isnan(best) & fold.any(~np.isnan(data))
+        return Within(best.astype(data.dtype), bound, by_nan=by_nan)
     if kind == "LogSumExp":
         return _log_sum_exp(ctx, fold, data, over)
     if is_integer(data.dtype):
@@ -114,20 +121,21 @@ def _of_integers(kind: str, fold: Fold, data: Array) -> Within:
     )
     if kind in ("Sum", "L1", "SumSquare"):
         return fold.integer_sum(terms, dtype)
-    total, overflows = fold.exact_sum(terms, dtype)
+    total, wraps = np.asarray(fold.total(terms), object), fold.may_wrap(terms, dtype)
     if kind == "Mean":
-        # Ruling integer-result. The mean always fits, so a sum that overflows is only imprecise.
+        # Ruling integer-result. The mean always fits, whatever the sum does.
         below, above = (
             np.asarray(n, dtype) for n in (total // fold.count, -(-total // fold.count))
         )
-        return Within(below, np.zeros(()), np.where(overflows, np.inf, 0), [above])
-    real = np.where(overflows, np.nan, total.astype(np.float64))
+        return Within(below, np.zeros(()), also=[above], overflow=unexcused_overflow(wraps))
+    real = total.astype(np.float64)
     if kind == "LogSum":
         return _either_neighbour(np.zeros(real.shape, object), np.log(real), dtype)
     # Ruling l2-cast. Below 2^22 float32 has the digits to truncate the root rightly.
-    root = np.sqrt(np.nan_to_num(real))
+    root = np.sqrt(real)
     bound = np.where(real < 2**22, 0, 1 + root * 2.0**-22)
-    return Within(root.astype(dtype), np.where(overflows, np.inf, bound))
+    overflows = root + bound > integer_range(dtype)[1]
+    return Within(np.where(overflows, 0, root).astype(dtype), np.where(overflows, np.inf, bound))
 
 
 def _either_neighbour(whole: Array, rest: Array, dtype: DType) -> Within:
@@ -143,8 +151,9 @@ def _either_neighbour(whole: Array, rest: Array, dtype: DType) -> Within:
     near = np.clip(whole + steps.astype(np.int64).astype(object), low, high).astype(dtype)
     bound = np.where(fits, np.floor(np.abs(real) * 2.0**-51), np.inf)
     # The body of version 18 does not shift its powers, which then leave float64's range.
-    loose = np.where(np.abs(real) > 700, np.inf, 0)
-    return Within(near[0, ...], bound, loose, [near[1, ...], near[2, ...]])
+    overflow = unexcused_overflow(np.abs(real) > 700)
+    loose = np.where(np.abs(real) > ORDINARY, np.inf, 0)
+    return Within(near[0, ...], bound, loose, [near[1, ...], near[2, ...]], overflow=overflow)
 
 
 def _log_sum_exp(ctx: Context, fold: Fold, data: Array, over: tuple[int, ...]) -> Within:
@@ -162,9 +171,13 @@ def _log_sum_exp(ctx: Context, fold: Fold, data: Array, over: tuple[int, ...]) -
     stable = (log(powers) + largest).in_one_step().where(finite, largest)
     # Taking the powers unshifted is as good, until they leave the type's range.
     strays = np.abs(largest.value) + math.log(fold.count + 1) > math.log(precision.largest) - 2
-    plain = log(exp(x).sum(fold.total, fold.count)).where(~strays, stable)
-    plain.overflow = strays & finite
-    result = stable.stored(data.dtype, allowed=(plain,))
+    plain = log(exp(x).sum(fold.total, fold.count)).in_one_step()
+    # Just before it gives an infinity, it loses digits.
+    fading = plain.where(np.isfinite(plain.error) & finite, stable)
+    fading.overflow = strays & finite
+    allowed = plain.where(~strays, stable)
+    excused = not is_ordinary(data)
+    result = stable.stored(data.dtype, allowed=(allowed,), unstable=(fading,), excused=excused)
     # Ruling max-nan: the function body returns an infinite maximum, which may have passed over NaN.
     others = np.fmax.reduce(x.value, over, initial=-np.inf).reshape(powers.shape)
     infinite = fold.any(np.isinf(x.value)) & np.isinf(others)

@@ -109,10 +109,13 @@ def attention(
         weights = weights.rounded_to(softmax_dtype).rounded_to(dtype).rounded_to(v.dtype)
         y = (weights @ Approx.of(v, precision)).rounded_to(v.dtype)
         stage = (scores, capped, biased, weights)[qk_matmul_output_mode]
-        return stored(y.moved(merge_heads) if packed else y), stored(stage)
+        # A score that overflows may only shift the weights.
+        most = 2 * np.abs(v.astype(np.float64)).max(initial=0)
+        ends = (None, softcap or None, softcap and np.inf, 1)[qk_matmul_output_mode]
+        return stored(y.moved(merge_heads) if packed else y, most), stored(stage, ends)
 
-    def stored(result: Approx) -> Within:
-        within = result.stored(dtype)
+    def stored(result: Approx, spoilt: float | None) -> Within:
+        within = result.stored(dtype, spoilt=spoilt)
         # Ruling negative-scale: its root is NaN, though the product is plain.
         negative = scale is not None and scale < 0
         return replace(within, also=[np.full_like(within.value, np.nan)]) if negative else within

@@ -13,7 +13,7 @@ from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.operators.patterns import matches
-from opdiff.oracles.bounds import ANY_ZERO, Approx, working_precision
+from opdiff.oracles.bounds import ANY_ZERO, Approx, is_ordinary, working_precision
 from opdiff.oracles.onnx.sequence_models.attention import TOO_GENERAL
 from opdiff.oracles.onnx.sequence_models.recurrent_activations import (
     DEFAULTS,
@@ -173,9 +173,13 @@ def recurrent(
         y, *last = (Approx.joined(_stacked, *parts) for parts in zip(*passes, strict=True))
         # Rulings padded-steps and no-steps.
         y_axes = (2, 1, 0, 3) if layout else (1, 0, 2, 3)
+        is_naive = any(f.name == "Softplus" for f in functions) and is_ordinary(
+            x, w, r, b, initial_h, initial_c, p
+        )
+        stored = partial(_stored, dtype=x.dtype, excused=not is_naive or x.dtype == np.float16)
         return [
-            _stored(y, np.arange(length)[:, None] >= lengths, y_axes, x.dtype),
-            *(_stored(s, lengths == 0, (1, 0, 2) if layout else (0, 1, 2), x.dtype) for s in last),
+            stored(y, np.arange(length)[:, None] >= lengths, y_axes),
+            *(stored(s, lengths == 0, (1, 0, 2) if layout else (0, 1, 2)) for s in last),
         ]
 
     names, each = activations or DEFAULTS[ctx.op] * sides, len(DEFAULTS[ctx.op])
@@ -204,9 +208,13 @@ def _unrolled(
     return [Approx.joined(_stacked, *history)[1:][::order], *state]
 
 
-def _stored(result: Approx, idle: Array, axes: tuple[int, ...], dtype: DType) -> Within:
+def _stored(
+    result: Approx, idle: Array, axes: tuple[int, ...], dtype: DType, excused: bool
+) -> Within:
     """Where a sample was idle, 0 is as right as the state that it kept."""
-    kept = result.moved(lambda array: array.transpose(axes)).stored(dtype)
+    # A gate makes an ordinary number of an infinity, and the next steps compute with that.
+    moved = result.moved(lambda array: array.transpose(axes))
+    kept = moved.stored(dtype, spoilt=np.inf, excused=excused)
     idle = np.broadcast_to(idle[..., None], result.shape).transpose(axes)
     if not idle.any():
         return kept

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.reductions.folds import scalar
+from opdiff.oracles.sums import is_long, likely_steps, stretch_of
 from opdiff.traits import (
     Fact,
     Facts,
@@ -57,13 +59,18 @@ def _transform(
     size = np.moveaxis(np.abs(rows).sum(-1, keepdims=True), -1, axis)[..., None]
     size = np.broadcast_to(size * (2 if real_result else 1), value.shape)
     precision = working_precision(ctx.profile, dtype)
-    # A direct sum of n terms, whose angles reach 2 pi n and are rounded twice, or a fast one.
-    roundings = n * (1 + 2 * math.tau) + _PER_STAGE * (1 + math.log2(n))
-    error = roundings * (precision.unit * size / (n if inverse else 1) + n * precision.underflow)
     reach = size * 4 * n  # Bluestein's algorithm convolves at up to four times the length
+    step = precision.unit * size / (n if inverse else 1) + n * precision.underflow
     # Ruling infinite-sample: which results become NaN depends on the algorithm.
-    error = np.where(np.isfinite(reach), error, np.inf)
-    return Approx(value, error, precision, reach > precision.largest).stored(dtype)
+    step = np.where(np.isfinite(reach), step, np.inf)
+    fast = _PER_STAGE * (1 + math.log2(n))
+    # A direct sum of n terms. Ruling long-transform: its angles reach 2 pi n and are rounded twice,
+    # which in a long one costs more than all the rest.
+    direct = n + 2 * math.tau * n
+    likely = Approx(value, (fast + (likely_steps(n) if is_long(n) else direct)) * step, precision)
+    likely.overflow = reach > precision.largest
+    stored = likely.stored(dtype, unstable=(Approx(value, (fast + direct) * step, precision),))
+    return replace(stored, multiple=stored.multiple / min(stretch_of(n), stored.multiple))
 
 
 def _axis_and_length(

@@ -168,9 +168,7 @@ def _nearest(x: Array, layout: Layout, how: _Filter) -> Within:
     free = False if fits else _anywhere(layout, lambda axis: axis.may_be_outside)
     # Right on the step the text decides, and a runtime whose rounding misses it is imprecise.
     missed = _anywhere(layout, lambda axis: axis.on_step & axis.may_miss(axis.nearest))
-    return Within(
-        value, np.where(free, np.inf, 0.0), np.where(missed, np.inf, 0), also, in_range=True
-    )
+    return Within(value, np.where(free, np.inf, 0.0), np.where(missed, np.inf, 0), also)
 
 
 def _filtered(x: Array, layout: Layout, how: _Filter, precision: Precision) -> Within:
@@ -212,8 +210,9 @@ def _extrapolated(inside: Within, layout: Layout, how: _Filter) -> Within:
     bound = np.where((outside | either | missed) & (not fits), np.inf, bound)
     assert inside.loose is not None
     loose = np.where(missed, np.inf, np.where(outside, 0, inside.loose))
-    in_range = not np.isinf(inside.loose).any()
-    return Within(np.where(outside, fill, inside.value), bound, loose, also, in_range=in_range)
+    value = np.where(outside, fill, inside.value)
+    overflow = inside.overflow and inside.overflow._replace(where=inside.overflow.where & ~outside)
+    return replace(inside, value=value, bound=bound, loose=loose, also=also, overflow=overflow)
 
 
 _RESIZED = ["resized", "several axes resized", "axis 0 resized", "axis 1 resized"]

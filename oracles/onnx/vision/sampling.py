@@ -14,7 +14,7 @@ from opdiff.core.dtypes import (
     is_float,
     is_integer,
 )
-from opdiff.core.expectation import Within
+from opdiff.core.expectation import Overflow, Within
 from opdiff.core.values import Array
 from opdiff.oracles.bounds import Approx, Precision, working_precision
 
@@ -116,11 +116,7 @@ def interpolated(x: Array, precision: Precision, sample: Callable[[Approx], Appr
     """What `sample` makes of numbers of any type, stored in that type."""
     if is_complex(x.dtype):
         real, imaginary = (interpolated(part, precision, sample) for part in (x.real, x.imag))
-        value = np.stack([real.value, imaginary.value], -1).view(x.dtype)[..., 0]
-        assert real.loose is not None
-        assert imaginary.loose is not None
-        loose = np.maximum(real.loose, imaginary.loose)
-        return Within(value, np.maximum(real.bound, imaginary.bound), loose)
+        return Within.complex(real, imaginary, x.dtype)
     numbers = x.astype(np.float64)
     # Ruling zero-weight: beside infinity, a + t * (b - a) and (1 - t) * a + t * b part ways.
     infinite = np.isinf(numbers)
@@ -148,4 +144,7 @@ def _whole(result: Approx, dtype: DType) -> Within:
     )
     bound = np.where(free, np.inf, below - low)
     # Fixed-point weights, or rounding after each axis, cost a unit more.
-    return Within(value, bound, np.where(result.overflow, np.inf, bound + 1), [other])
+    whole = Within(value, bound, np.where(result.overflow, np.inf, bound + 1), [other])
+    if np.any(result.overflow):  # it may wrap to any value
+        whole.overflow = Overflow(np.broadcast_to(result.overflow, value.shape), value)
+    return whole

@@ -100,7 +100,10 @@ def max_pool(
         if np.signbit(values[values == 0]).any():
             negative = picked(np.signbit(values), numbers)
             bound[(tied & negative).any(2) & (tied & ~negative).any(2)] = ANY_ZERO
-        return Within(top.astype(x.dtype), bound)
+        by_nan = np.isnan(top)
+        if by_nan.any():
+            by_nan &= picked(~np.isnan(values), numbers, False).any(2)
+        return Within(top.astype(x.dtype), bound, by_nan=by_nan)
 
     def indices(numbering: Array, layout: Layout) -> Within:
         # Ruling max-tie: any of the cells that hold the maximum may be the one "selected".

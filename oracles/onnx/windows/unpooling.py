@@ -76,12 +76,7 @@ def col2im(ctx: Context, x: Array, image: Array, block: Array, **geometry: Any) 
         overflows = (sums < low) | (sums > high)
         y = exactly(np.where(overflows, 0, sums).astype(x.dtype), unspecified=overflows)
     elif is_complex(x.dtype):
-        real, imaginary = rounded(x.real), rounded(x.imag)
-        value = np.stack([real.value, imaginary.value], -1).view(x.dtype)[..., 0]
-        assert real.loose is not None
-        assert imaginary.loose is not None
-        loose = np.maximum(real.loose, imaginary.loose)
-        y = Within(value, np.maximum(real.bound, imaginary.bound), loose)
+        y = Within.complex(rounded(x.real), rounded(x.imag), x.dtype)
     else:
         y = rounded(x)
     # Ruling col2im-1d: the text is for "N-D" images, but also asks for at least two axes.

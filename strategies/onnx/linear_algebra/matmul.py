@@ -17,7 +17,7 @@ from opdiff.strategies.onnx.quantization.requantize import (
     typical_sum,
     zero_point,
 )
-from opdiff.strategies.shapes import SMALL, TILES, Shape, room_beside
+from opdiff.strategies.shapes import SMALL, TILES, Shape
 
 _RANKS = {1: 12, 2: 40, 3: 24, 4: 16, 5: 5, 6: 2, 7: 1}
 # Kernels take a few rows at a time, and cut the other two axes into panels of 128 to 512.
@@ -42,8 +42,8 @@ def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
 
 def _columns(d: Draft, long: bool, batch: Shape, rows: int, terms: int) -> int:
     most = min(
-        room_beside(*batch, max(rows, terms // 2)),
-        room_beside(*batch, rows, terms, limit=_MOST_PRODUCTS),
+        d.room_beside(*batch, max(rows, terms // 2)),
+        d.room_beside(*batch, rows, terms, limit=_MOST_PRODUCTS),
     )
     return d.length("N", most, _LONG if long else SMALL)
 
@@ -56,7 +56,7 @@ def _shapes(d: Draft, name: str) -> tuple[Shape, Shape, int]:
     rows, terms = (1, *a)[-2:]
     batch: Shape = ()
     if d.choices.flag("batch on the right", 65 if len(a) > 2 else 15):
-        limit = room_beside(rows, terms)
+        limit = d.room_beside(rows, terms)
         batch = d.broadcast("right", name, a[:-2], both_ways=True, limit=limit)[-5:]
     full = np.broadcast_shapes(a[:-2], batch)
     columns = _columns(d, long, full, rows, terms)
@@ -112,8 +112,8 @@ def gemm(d: Draft) -> None:
 @generator("GroupedMatMul")
 def grouped_matmul(d: Draft) -> None:
     (rows, terms), long = _left(d, "input", {2: 1})
-    groups = d.length("G", min(room_beside(rows, terms), 40), empty_percent=0)
-    picks = d.length("S", min(room_beside(rows), 9))
+    groups = d.length("G", min(d.room_beside(rows, terms), 40), empty_percent=0)
+    picks = d.length("S", min(d.room_beside(rows), 9))
     columns = _columns(d, long, (max(groups, picks),), rows, terms)
     flipped = d.option("transB", {0: 11, 1: 8, 2: 1})
     d.tensor("input", (rows, terms))

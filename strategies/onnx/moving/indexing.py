@@ -8,7 +8,7 @@ from opdiff.core.values import Array
 from opdiff.operators import generator
 from opdiff.oracles.onnx.moving.arguments import replaced
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.shapes import WITH_AXES, Shape, room_beside
+from opdiff.strategies.shapes import WITH_AXES, Shape
 
 _TUPLE_RANKS = {0: 12, 1: 55, 2: 23, 3: 8, 4: 2}
 
@@ -20,7 +20,7 @@ def gather(d: Draft) -> None:
     axis = d.axis("axis", len(shape))
     d.set("axis", axis)
     indexed, rest = (shape[axis],), replaced(shape, axis % len(shape))
-    listed = tuple_shape(d, indexed, room_beside(*rest))
+    listed = tuple_shape(d, indexed, d.room_beside(*rest))
     d.fixed("indices", tuple_indices(d, listed, indexed, distinct=False).reshape(listed))
     d.output("y", len(listed + rest))
 
@@ -44,7 +44,7 @@ def gather_nd(d: Draft) -> None:
     end = batch_dims + d.choices.integer("index length", 1, len(shape) - batch_dims)
     batch, indexed, rest = shape[:batch_dims], shape[batch_dims:end], shape[end:]
     tuples = tuple_shape(
-        d, indexed, min(room_beside(*batch, *rest), room_beside(*batch, len(indexed)))
+        d, indexed, min(d.room_beside(*batch, *rest), d.room_beside(*batch, len(indexed)))
     )
     d.fixed("indices", tuple_indices(d, batch + tuples, indexed, distinct=False))
     d.output("y", len(batch + tuples + rest))
@@ -52,7 +52,7 @@ def gather_nd(d: Draft) -> None:
 
 def tuple_shape(d: Draft, indexed: Shape, most: int) -> Shape:
     """The axes along which index tuples are listed."""
-    shape = d.shape("tuples", _TUPLE_RANKS, limit=max(most, 1))
+    shape = d.shape("tuples", _TUPLE_RANKS, most=max(most, 1))
     # An empty axis has no valid index.
     return (0, *shape[1:]) if 0 in indexed and 0 not in shape else shape
 
@@ -95,7 +95,7 @@ def element_indices(d: Draft, shape: Shape, distinct: bool) -> Array:
     if choose.flag("as many indices as data", 25) or not length:
         count = length
     else:
-        count = d.length("indices", length if distinct else room_beside(*others), empty_percent=5)
+        count = d.length("indices", length if distinct else d.room_beside(*others), empty_percent=5)
     lanes, rng = math.prod(others), d.rng()
     rising = np.arange(count) + np.arange(lanes)[:, None]
     orders = {"rising": 1, "falling": 1, "shuffled": 6} | ({} if distinct else {"same": 1})

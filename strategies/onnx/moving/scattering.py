@@ -11,7 +11,7 @@ from opdiff.oracles.onnx.moving.scatter_reductions import REDUCTIONS_SINCE
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, MATRICES
 from opdiff.strategies.onnx.moving.indexing import element_indices, tuple_indices, tuple_shape
-from opdiff.strategies.shapes import WITH_AXES, room_beside
+from opdiff.strategies.shapes import WITH_AXES
 
 
 @generator("ScatterElements", "Scatter")
@@ -36,7 +36,7 @@ def scatter_nd(d: Draft) -> None:
     depth = 0 if whole else d.choices.integer("index length", 1, len(shape))
     indexed, rest = shape[:depth], shape[depth:]
     repeats = reduction != "none" and d.choices.flag("duplicates", 60)
-    most = min(room_beside(*rest), room_beside(depth))
+    most = min(d.room_beside(*rest), d.room_beside(depth))
     tuples = tuple_shape(d, indexed, most if repeats else min(most, math.prod(indexed)))
     d.fixed("indices", tuple_indices(d, tuples, indexed, distinct=not repeats))
     d.tensor("updates", tuples + rest)

@@ -9,7 +9,7 @@ from opdiff.oracles.onnx.moving.arguments import replaced
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.moving.arguments import EXTREMES, set_list, some_axes
-from opdiff.strategies.shapes import MOST_ELEMENTS, RANKS, WITH_AXES, room_beside
+from opdiff.strategies.shapes import MOST_ELEMENTS, RANKS, WITH_AXES
 
 # Steps and cuts need more room than most operators do.
 _LENGTHS = odds({1: 3, 2: 4, 3: 5, 4: 4, 5: 3, 6: 2, 7: 1, 9: 1})
@@ -92,7 +92,7 @@ def concat(d: Draft) -> None:
     axis = d.axis("axis", len(shape), negative=d.version >= 11)
     d.set("axis", axis)
     axis %= len(shape)
-    room = room_beside(*replaced(shape, axis), limit=2 * MOST_ELEMENTS) - shape[axis]
+    room = d.room_beside(*replaced(shape, axis), limit=2 * MOST_ELEMENTS) - shape[axis]
     count = choose.integer("parts", 1, 40, _PARTS, role=Role.AXES)
     differing = choose.bias({0: 1, 75: 3})
     for part in range(1, count):

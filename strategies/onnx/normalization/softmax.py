@@ -18,12 +18,17 @@ def logits(d: Draft, name: str, shape: Shape, *, proper: bool = False) -> None:
     """
     spread = d.choices.pick(f"{name} spread", {1: 80, 8: 10, 100: 10})
     mask = d.choices.pick(f"{name} mask", {None: 85, "-10000": 3, "lowest": 4, "-infinity": 8})
+    # Padding on the left comes first in each row, before any maximum has been seen.
+    leading = mask and shape and d.choices.flag(f"{name} mask leads", 45)
 
     def adjust(values: Array) -> Array:
         values = _times(values, spread, d.dtype)
         if mask and values.size:
             fill = float_info(d.dtype).min if mask == "lowest" else float(mask)
-            values.flat[1::3] = fill
+            if leading:
+                values[..., : shape[-1] // 2] = fill
+            else:
+                values.flat[1::3] = fill
         if proper:
             values[~(values < np.inf)] = 0
             values[np.isneginf(values).all(-1), 0] = 0

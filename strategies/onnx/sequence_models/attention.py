@@ -10,11 +10,12 @@ from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.sequence_models.scaling import Scaled, scaled
-from opdiff.strategies.shapes import SMALL, Shape, room_beside
+from opdiff.strategies.shapes import SMALL, Shape
 
 _HEADS = odds({1: 30, 2: 30, 3: 8, 4: 20, 6: 8, 8: 4})
 _KEYS = odds({1: 8, 2: 25, 3: 25, 4: 18, 5: 12, 6: 6, 7: 6})
 _MOST = 1 << 15
+_MASKED = {"none": 4, "last": 2, "first": 2, "first half": 2, "random": 5, "a row": 2}
 
 
 def _heads_shape(d: Draft, name: str, limit: int, empty: tuple[int, ...] = (0, 2)) -> Shape:
@@ -46,7 +47,7 @@ def attention(d: Draft) -> None:
     choose = d.choices
     batch, heads, queries, size = shape = _heads_shape(d, "q", 4096)
     kv_heads = _fewer_heads(d, heads)
-    room = room_beside(batch, heads, max(queries, size), limit=_MOST)
+    room = d.room_beside(batch, heads, max(queries, size), limit=_MOST)
     new = queries if choose.flag("self attention", 25) else d.length("keys", room, _KEYS)
     new = min(new, room)
     caches = {"none": 45, "past": 33} | ({"external": 28} if d.version >= 24 else {})
@@ -55,7 +56,7 @@ def attention(d: Draft) -> None:
     total, v_size = past + new, size
     if choose.flag("own v_head_size", 40):
         v_size = d.length(
-            "v_head_size", room_beside(batch, heads, max(queries, total), limit=_MOST)
+            "v_head_size", d.room_beside(batch, heads, max(queries, total), limit=_MOST)
         )
     packed = choose.flag("packed", 40)
     if packed:
@@ -126,12 +127,14 @@ def _mask(d: Draft, full: Shape) -> int:
     dtype = DTYPES["bool"] if kind == "bool" else d.dtype
     if kind == "other":
         dtype = d.any_dtype("mask", d.schema.inputs[3].dtypes)
-    pattern = choose.pick("masked", {"none": 4, "last": 2, "first": 2, "random": 5, "a row": 2})
+    pattern = choose.pick("masked", _MASKED)
     off = np.zeros(shape or 1, bool)
     if pattern == "random":
         off = d.rng().random(off.shape) < 0.35
     elif pattern == "a row":
         off.reshape(-1)[: off.shape[-1]] = True
+    elif pattern == "first half":
+        off[..., : off.shape[-1] // 2] = True
     elif pattern != "none":
         off[..., slice(-1, None) if pattern == "last" else slice(1)] = True
     off = off.reshape(shape)
@@ -162,7 +165,7 @@ def rotary_embedding(d: Draft) -> None:
 
     by_position = choose.flag("position_ids given", 60)
     rows = (
-        d.length("positions", room_beside(pairs, limit=_MOST), empty_percent=0)
+        d.length("positions", d.room_beside(pairs, limit=_MOST), empty_percent=0)
         if by_position
         else 0
     )
@@ -184,7 +187,7 @@ def linear_attention(d: Draft) -> None:
     batch, most_heads, length, size = _heads_shape(d, "q", 2048)
     length = min(length, 67)  # just over the default chunk
     v_size = d.length(
-        "v_head_size", room_beside(batch, most_heads, length, size, limit=_MOST), empty_percent=0
+        "v_head_size", d.room_beside(batch, most_heads, length, size, limit=_MOST), empty_percent=0
     )
     q_heads, kv_heads = most_heads, _fewer_heads(d, most_heads)
     heads = kv_heads

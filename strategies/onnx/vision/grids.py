@@ -10,7 +10,7 @@ from opdiff.operators import generator
 from opdiff.oracles.onnx.vision.sampling import is_numeric
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.shapes import Shape
+from opdiff.strategies.shapes import FAR, Shape
 
 _MOST_READS = 1 << 17  # output elements times the cells that each one reads
 _OUTER = odds({1: 6, 2: 3, 3: 1}), odds({1: 12, 2: 6, 3: 4, 4: 1, 8: 1, 17: 1})
@@ -56,7 +56,7 @@ def grid_sample(d: Draft) -> None:
 def _locations(d: Draft, shape: Shape, spans: Array) -> Array | None:
     """None stands for free values, which may be huge or not finite."""
     kind = d.choices.pick("locations", _LOCATIONS)
-    reach = d.choices.pick("reach", {1: 8, 1.5: 8, 4: 4, 50: 1})
+    reach = d.choices.pick("reach", {1: 8, 1.5: 8, 4: 4, 50: 1, **dict.fromkeys(FAR, 1)})
     count, rng = math.prod(shape), d.rng()
     spread = rng.uniform(-reach, reach, shape)
     match kind:

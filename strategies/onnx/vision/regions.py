@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from opdiff.core.dtypes import float_info
 from opdiff.core.values import Array
 from opdiff.operators import generator
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.shapes import Shape
+from opdiff.strategies.shapes import FAR, Shape
 
 _MOST_SAMPLES = 1 << 15
 _OUTER = odds({1: 5, 2: 3, 3: 2}), odds({1: 12, 2: 6, 3: 4, 4: 1, 8: 1, 17: 1})
@@ -68,7 +69,7 @@ def _regions(d: Draft, shape: Shape, work: int) -> tuple[Array, Array]:
     count = d.length("regions", most) * bool(shape[0])
     kind = choose.pick("region", {"whole": 2, "inside": 12, "small": 3, "overhanging": 7})
     grain = choose.pick("corners at multiples of", {1: 4, 0.5: 2, 0.25: 2, 2**-20: 4})
-    odd = choose.pick("last region", {None: 90, "a point": 5, "outside": 4, "inside out": 1})
+    odd = choose.pick("last region", {None: 90, "a point": 5, "outside": 6, "inside out": 1})
 
     rng, sizes = d.rng(), np.array(shape[:1:-1])
     margin = 3 * (kind == "overhanging")
@@ -81,11 +82,13 @@ def _regions(d: Draft, shape: Shape, work: int) -> tuple[Array, Array]:
     if odd == "a point":
         end[-1:] = start[-1:]
     elif odd == "outside":
-        start[-1:], end[-1:] = sizes + 2, sizes + 4
+        far = choose.pick("last region at", {2: 3} | dict.fromkeys((*FAR[:2], -FAR[1]), 1))
+        start[-1:], end[-1:] = sizes + far, sizes + far + 2
     elif odd == "inside out":
         start[-1:], end[-1:] = end[-1:].copy(), start[-1:].copy()
     batch = min(max(shape[0], 1), 256)  # beyond that, bfloat16 cannot name the image
-    corners = np.hstack([start, end]) / scale
+    farthest = float(float_info(d.dtype).max) / 2
+    corners = np.clip(np.hstack([start, end]) / scale, -farthest, farthest)
     # Dividing by an inexact scale would leave the adaptive count of samples hanging on rounding.
     corners = corners if scale * 256 % 1 == 0 else np.round(corners) * 1.01
     return (batch - 1 - np.arange(count)) % batch, corners

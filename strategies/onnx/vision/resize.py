@@ -77,7 +77,7 @@ def resize(d: Draft) -> None:
         else:
             d.skip()
         # Shape inference takes sizes of an unknown length to be empty.
-        d.fixed("sizes", _sizes(shape, axes, scales, policy), np.int64, known_shape=True)
+        d.fixed("sizes", _sizes(d, shape, axes, scales, policy), np.int64, known_shape=True)
     d.output("y", rank)
 
 
@@ -124,7 +124,7 @@ def _scales(d: Draft, shape: Shape, axes: Sequence[int], spatial: Sequence[int])
     choose = d.choices
     style = choose.bias({"mixed": 70, "whole": 18, "doubled": 12})
     may_vanish = d.op == "Resize" and choose.flag("may shrink to nothing", 4)
-    room = _MOST_OUTPUT / math.prod(max(size, 1) for size in shape)
+    room = _MOST_OUTPUT * d.room / math.prod(max(size, 1) for size in shape)
     scales = []
     for axis in axes:
         size = max(shape[axis], 1)
@@ -141,10 +141,13 @@ def _scales(d: Draft, shape: Shape, axes: Sequence[int], spatial: Sequence[int])
     return scales
 
 
-def _sizes(shape: Shape, axes: Sequence[int], scales: Sequence[float], policy: str) -> list[int]:
+def _sizes(
+    d: Draft, shape: Shape, axes: Sequence[int], scales: Sequence[float], policy: str
+) -> list[int]:
     sizes = [int(shape[axis] * scale + 1e-6) for axis, scale in zip(axes, scales, strict=True)]
     growth = max(scales) ** len(axes) if policy == "not_smaller" else 1
-    return sizes if growth * math.prod(shape) <= _MOST_OUTPUT else [shape[axis] for axis in axes]
+    fits = growth * math.prod(shape) <= _MOST_OUTPUT * d.room
+    return sizes if fits else [shape[axis] for axis in axes]
 
 
 def _roi(

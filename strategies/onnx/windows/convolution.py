@@ -50,7 +50,8 @@ def _filters(
     group = _divisor(d, "group", channels)
     weights, outputs = max(channels, 1) * math.prod(kernel), max(shape[0] * outputs, 1)
     most = min(
-        MOST_ELEMENTS // max(weights, outputs * group), _MOST_PRODUCTS // (weights * outputs)
+        d.room_beside(max(weights, outputs * group)),
+        d.room_beside(weights, outputs, limit=_MOST_PRODUCTS),
     )
     usual = _MULTIPLIERS if 1 < group == channels else leaning.channels
     return group, d.length("filters", most, usual, empty_percent=1), kernel

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opdiff.oracles.onnx.windows.layout import SAME, Axis
 from opdiff.strategies.choices import odds
 from opdiff.strategies.draft import Draft
-from opdiff.strategies.shapes import Shape, room_beside
+from opdiff.strategies.shapes import Shape
 
 AUTO_PADS = {"NOTSET": 64, "SAME_UPPER": 14, "SAME_LOWER": 14, "VALID": 8}
 _BATCHES = odds({1: 6, 2: 3, 3: 1})
@@ -84,7 +84,7 @@ def sliding(
     overlong: bool = True,
 ) -> list[Axis]:
     """Windows over a shape, whose padded size times the kernel's cells is about `work` at most."""
-    choose, room, axes = d.choices, room_beside(*shape, limit=work), []
+    choose, room, axes = d.choices, d.room_beside(*shape, limit=work), []
     for i, size in enumerate(shape[2:], start=2):
         name, before, after = f"{of}[{i}]", 0, 0
         if auto_pad == "NOTSET":
@@ -111,7 +111,7 @@ def sliding(
 
 def spreading(d: Draft, shape: Shape, leaning: Leaning, work: int, *, pads: bool) -> list[Axis]:
     """Windows over an output, one for each element of "x". `pads` cut into it, but leave a cell."""
-    choose, room, axes = d.choices, room_beside(*shape, limit=work), []
+    choose, room, axes = d.choices, d.room_beside(*shape, limit=work), []
     for i, count in enumerate(shape[2:], start=2):
         name, dilation, before, after = f"x[{i}]", 1, 0, 0
         stride = choose.integer(f"{name}.stride", 1, min(16, room), leaning.strides)

@@ -107,7 +107,7 @@ def _choose_windows(d: Draft, shape: Shape, work: int, long_dilations: bool) -> 
         whole_axis=sometimes(6) and not auto_pad.startswith("SAME"),
         pads_past_kernel=sometimes(3),
     )
-    axes, cells = [], work // max(math.prod(shape), 1)
+    axes, cells = [], work * d.room // max(math.prod(shape), 1)
     for i in range(2, len(shape)):
         axes.append(_axis(d, f"x[{i}]", shape[i], auto_pad, leaning, cells))
         cells = max(cells // axes[-1][0], 1)

@@ -10,6 +10,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ..adapter import Checked, Unusable, error_of
+from .defaults import default_options
 
 CPU = "CPUExecutionProvider"
 # opdiff sets these itself, for each case.
@@ -26,6 +27,7 @@ class Provider:
         # With the fall-back on, a run would pass without testing the provider.
         self.entries = {"session.disable_cpu_ep_fallback": "1"} if self.name != CPU else {}
         self.own: dict[str, str] = {}
+        options = {**default_options(self.name, ort.__version__), **options}
         for key, text in options.items():
             if key in _OURS:
                 raise Unusable(f"--option {key}: opdiff sets this itself")

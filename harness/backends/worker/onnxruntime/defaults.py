@@ -1,0 +1,11 @@
+"""Where opdiff departs from a provider's own defaults, unless the user says otherwise."""
+
+from __future__ import annotations
+
+import re
+
+
+def default_options(provider: str, release: str) -> dict[str, str]:
+    """CUDA computes float32 products in TF32, which has 11 of its 24 bits."""
+    has_option = [int(part) for part in re.findall(r"\d+", release)[:2]] >= [1, 18]
+    return {"use_tf32": "0"} if provider == "CUDAExecutionProvider" and has_option else {}

@@ -1,0 +1,34 @@
+"""Reads a user's model for `fuzz --like`."""
+
+import tempfile
+from pathlib import Path
+
+from opdiff.check.model import Model
+from opdiff.core.dtypes import PrecisionProfile
+from opdiff.core.errors import OpdiffError
+from opdiff.core.nodes import nested
+from opdiff.operators import OpId
+from opdiff.operators.registry import operator_of
+from opdiff.oracles.evaluate import Evaluator, StandIn
+from opdiff.strategies.like.examples import Example, examples_in
+from opdiff.strategies.model_inputs import InputMaker
+
+
+class LikeModel(tempfile.TemporaryDirectory[str]):
+    """Its folder holds the model's weights while they are needed."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(prefix="opdiff-")
+        self._model = Model(path, Path(self.name))
+        used = {OpId.of(node) for node in nested(self._model.nodes)} - {"Constant"}
+        self.ops: list[str] = sorted(op for op in used if operator_of(op).generate)
+        self.unknown = sorted(used.difference(self.ops))
+        if not self.ops:
+            raise OpdiffError(f"nothing to test: opdiff knows none of the operators in {path}")
+
+    def examples(self, stand_in: StandIn) -> dict[str, tuple[Example, ...]]:
+        """Shapes are those that it has on made-up inputs."""
+        model = self._model
+        feeds = InputMaker(model.flat, model.constants, {}, 0).inputs()
+        evaluator = Evaluator(model.flat, PrecisionProfile(first_look=True), stand_in)
+        return examples_in(model.nodes, model.constants, feeds, evaluator)

@@ -1,0 +1,1 @@
+"""Cases of the sizes that deployed networks have, where runtimes pick their tuned kernels."""

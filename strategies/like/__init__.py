@@ -1,0 +1,1 @@
+"""Cases around the nodes of a user's model."""
