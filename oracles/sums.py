@@ -2,7 +2,8 @@
 
 A short sum is held to the worst case: each step loses one unit of the partial sum. In a long one
 that would hide a lost term, or a narrower type. But rounding errors that are not contrived add up
-as the root of their number (Ipsen and Zhou, arXiv 1906.10465), so a long sum gets two lines.
+as the root of their number (Ipsen and Zhou, arXiv 1906.10465), so a long sum gets two lines
+(ruling long-sum).
 """
 
 import math

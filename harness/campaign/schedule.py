@@ -1,7 +1,7 @@
 """Which cases to run next."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,19 +70,27 @@ class Schedule:
 
     def take(self) -> Turn | None:
         """None if all that is left is running."""
-        total = sum(self._spent.values())
-        is_behind = {k: self._spent[k] < share * total for k, share in _SHARE_OF_TIME.items()}
-        ranks = {Kind.USUAL: 1} | {kind: 0 if is_so else 2 for kind, is_so in is_behind.items()}
-
-        def order(share: _Share) -> tuple[int, float]:
-            """Jobs spread over the operators, so that two seldom shrink the same bug at once."""
-            return ranks[share.series.kind], share.charged + 0.2 * len(share.running)
-
-        for share in sorted(self._shares.values(), key=order):
+        for share in sorted(self._shares.values(), key=self._order()):
             if place := self._next_place(share):
                 share.running.add(place)
                 return Turn(share.series, *place, self._stop_of(share, place[0]))
         return None
+
+    def _order(self) -> Callable[[_Share], tuple[int, float]]:
+        """With no clock to share out, each operator's turns come in an order that a seed fixes."""
+        total, is_timed = sum(self._spent.values()), self._plan.seconds is not None
+        ranks = {Kind.USUAL: 1, Kind.LAYERS: 2, Kind.NEAR: 3}
+        for kind, part in _SHARE_OF_TIME.items():
+            if is_timed:
+                ranks[kind] = 0 if self._spent[kind] < part * total else 2
+
+        def order(share: _Share) -> tuple[int, float]:
+            """Jobs spread over the operators, so that two seldom shrink the same bug at once."""
+            kind = share.series.kind
+            charged = share.charged if is_timed or kind is not Kind.NEAR else 0
+            return ranks[kind], charged + 0.2 * len(share.running)
+
+        return order
 
     def _stop_of(self, share: _Share, block: int) -> int:
         size = self._plan.block

@@ -59,9 +59,10 @@ def same_cause(general: Variant, other: Variant) -> bool:
         return is_same or (is_within and (mine.kind != VALUES or theirs.kind == VALUES))
     operators = {trait.op for trait in theirs.traits}
     # One slip gives a wrong value, a wrong shape or an error, depending on the numbers.
-    is_specific = len(mine.essence) > 1 or any({t.op for t in mine.traits} & operators)
+    is_telling = len(mine.essence) > 1 or general.op == ANY
+    is_specific = is_telling or any({t.op for t in mine.traits} & operators)
     is_elsewhere = mine.kind == FEATURE and one.where and two.where and one.where != two.where
-    is_a_slip = {one.verdict, two.verdict} <= _MISCOMPUTED and not is_elsewhere
+    is_a_slip = {one.verdict, two.verdict} <= _MISCOMPUTED and (is_telling or not is_elsewhere)
     return mine.kind <= FEATURE and is_a_slip and (is_same or (is_within and is_specific))
 
 

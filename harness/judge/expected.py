@@ -10,7 +10,7 @@ from opdiff.backends.error_text import error_gist
 from opdiff.core.case import GRAPH, Case
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import allows_refusal, example_of, is_all_open, may_overflow
+from opdiff.core.expectation import Satisfies, allows_refusal, example_of, is_all_open, may_overflow
 from opdiff.core.nodes import nested, working_nodes
 from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
 from opdiff.core.values import tensors_in
@@ -129,6 +129,10 @@ class Expected:
             return any(allows_refusal(output) for run in self.outputs for output in run)
         results = [result for step in self.steps for result in step.outputs]
         return any(map(allows_refusal, results)) or any(map(is_all_open, results))
+
+    @property
+    def is_random(self) -> bool:
+        return any(isinstance(output, Satisfies) for output in self.outputs[0])
 
     def gist(self, error: str) -> str:
         """The error without what is particular to the case, a graph's names included."""

@@ -83,9 +83,11 @@ class Levels:
         power = 1 if sign else -1
         inside = [low * factor**power for factor in _INSIDE]
         beyond = [high * factor**power for factor in _BEYOND]
-        # Where it depends on how two operands compare, neither has a threshold of its own.
         is_safe = not any(fails(level, mirrored) for level in inside for mirrored in (False, True))
-        if not is_safe or fails(inside[0], others=1 / 64) or sum(map(fails, beyond)) < 2:
+        if not is_safe or sum(map(fails, beyond)) < 2:
+            return None
+        # Where it depends on two operands' ratio or product, neither has a threshold of its own.
+        if fails(inside[0], others=1 / 64) or (fails(high) and not fails(high, others=1 / 2)):
             return None
         is_closed = not fails(high * (1 - power * 2**-20)) and len(f"{high:g}") < len(f"{low:g}")
         is_two_sided = not sign or any(fails(level, mirrored=True) for level in beyond)

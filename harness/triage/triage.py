@@ -36,7 +36,7 @@ from opdiff.triage.trigger import Trigger
 Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
-_RUNS_OF_A_RACE = 6
+_RUNS_BY_CHANCE = 6
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -104,16 +104,26 @@ class Triage:
         if is_wrong and not (expected.is_graph or self.cures.matching(failure, keys)):
             again = self.runner.judge(expected)
             failure = outcome.revise(again if again.verdict is failure.verdict else failure)
-        # A race may spare one configuration by chance.
-        if failure.symptom.optimized and expected.case.threads > 1 and not expected.is_graph:
-            runs = (self.runner.judge(expected, OFF) for _ in range(_RUNS_OF_A_RACE))
-            plain = next((run for run in runs if run.verdict is failure.verdict), failure)
-            failure = outcome.revise(plain)
+        if failure.symptom.optimized and not expected.is_graph:
+            failure = outcome.revise(self._spared_by_chance(failure))
         key = flaky_like(failure, keys)
         if key and self.cures.judge(expected, keys).verdict is Verdict.AGREE:
             outcome.keys.append(key)
             return None
         return failure
+
+    def _spared_by_chance(self, failure: Judgement) -> Judgement:
+        """A race or a random draw may pass in one configuration, and yet not need the other."""
+        expected, runner = failure.expected, self.runner
+        if not (expected.case.threads > 1 or expected.is_random):
+            return failure
+        runs = (runner.judge(expected, OFF) for _ in range(_RUNS_BY_CHANCE))
+        if plain := next((run for run in runs if run.verdict is failure.verdict), None):
+            return plain
+        if all(runner.judge(expected).verdict.is_finding for _ in range(_RUNS_BY_CHANCE)):
+            return failure
+        is_rare = expected.is_random and failure.comparison
+        return replace(failure, symptom=replace(failure.symptom, optimized=not is_rare))
 
     def _explain(self, failure: Judgement | None, outcome: Outcome) -> None:
         while failure and (failure := self._take_out_a_cause(failure, outcome)):

@@ -28,6 +28,7 @@ from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.strategies.values import KINDS
 from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
 from opdiff.traits.implication import is_declared, strongest
+from opdiff.traits.node import data_operands
 from opdiff.traits.values import USUAL_CONTENTS
 
 # Shrinking makes these by itself, so they stay only if the failure goes with them.
@@ -83,7 +84,8 @@ def find_trigger(
         typed = runner.expect(origin.without(origin.choices.keys() - {*SIGNATURE})).traits
         unusual -= {trait for trait in typed if trait.relation in ("has", "reaches")}
     needs = {trait for trait in unusual if _is_proven(trait, bool(origin))}
-    if failure.symptom.makes_nan:  # from moderate inputs, whose level says more
+    # Of one moderate operand, the level at which it begins says more.
+    if failure.symptom.makes_nan and len([*data_operands(failure.expected.steps[0])]) == 1:
         needs -= {OVERFLOW_ON_THE_WAY}
     if origin and failure.expected.size[0] > ALWAYS_QUICK:
         needs -= _counted_up(failure, origin, runner)
@@ -127,11 +129,11 @@ def find_trigger(
 
 
 def _counted_up(failure: Judgement, origin: Origin, runner: Runner) -> set[Trait]:
-    """The magnitudes that the simplest values reach just because there are many of them."""
+    """What the simplest values, 1, 2, 3 and so on, bring about just by being many."""
     counting = (name for name, value in origin.values.items() if value == KINDS[0])
     small = runner.judge(runner.expect(origin.changed(dict.fromkeys(counting, "small integers"))))
     lost = failure.expected.traits - small.expected.traits
-    return {t for t in lost if t.relation == "reaches" and small.verdict is failure.verdict}
+    return set(lost if small.verdict is failure.verdict else ())
 
 
 def _is_proven(trait: Trait, by_choices: bool) -> bool:

@@ -121,9 +121,9 @@ def convolution(rng: Random) -> Layer:
 def upconvolution(rng: Random) -> Layer:
     shape = _image(rng)
     kernel, pad = rng.choice(((2, 0), (4, 1), (3, 1)))
-    filters = _beside(rng, shape[1] // rng.choice((1, 2, 4)))
+    filters = rng.choice((3, *(_beside(rng, shape[1] // n) for n in (1, 2, 4))))
     choices = _shape(*shape) | _windows(2, kernel, 2, pad) | {"group": 1, "filters.size": filters}
-    return Layer(choices, 4 * math.prod(shape) * (2 * kernel**2 + _DATA))
+    return Layer(choices, math.prod(shape) // shape[1] * (shape[1] + kernel**2 * filters) * _DATA)
 
 
 def pooling(rng: Random) -> Layer:
@@ -201,7 +201,8 @@ def attention(rng: Random) -> Layer:
 
 
 def embedding(rng: Random) -> Layer:
-    table = _near(rng, (512, 2048, *_VOCABULARIES)), _near(rng, (16, 64, *_WIDTHS))
+    words = _near(rng, (512, 2048, *_VOCABULARIES, 100_000, 250_002))
+    table = words, _near(rng, tuple(n for n in (8, 16, 32, 64, *_WIDTHS) if n * words <= 2**24))
     listed = _batch(rng), _near(rng, _TOKENS)
     choices = _shape(*table) | _shape(*listed, name="tuples") | {"axis": 0, "index length": 1}
     choices |= {"data source": INITIALIZER, "indices source": INPUT, "batch_dims": 0}

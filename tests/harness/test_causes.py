@@ -40,6 +40,7 @@ def test_a_threshold_is_found_where_there_is_one(young, fault, op, trigger, valu
     assert len(report["findings"]) == 1 or not trigger
 
 
+@pytest.mark.slow
 def test_the_pools_share_their_padding_bug(opdiff):
     options = ("--no-known", "--examples", 150, "--seed", 1, "--dtype", "float32", "--jobs", 1)
     opdiff("fuzz", "--op", "AveragePool,LpPool,MaxPool", "--without", "empty,large", *options)

@@ -39,7 +39,8 @@ def test_the_tutorial_works_as_written(opdiff):
 
 
 def test_the_reference_s_pooling_bug_is_found_and_its_script_stands_alone(opdiff):
-    options = ("--op", "AveragePool", "--dtype", "float32", "--opset", 19, "--examples", 60)
+    options = ("--op", "AveragePool", "--dtype", "float32", "--opset", 19, "--examples", 120)
+    options += ("--without", "subgraphs,large")
     assert opdiff("fuzz", "--backend", "reference", *options, *QUICK).status == 1
     report = read_json("opdiff-report")
     assert report["backend"]["version"] == onnx.__version__

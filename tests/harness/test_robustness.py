@@ -209,7 +209,7 @@ def test_a_half_shrunk_copy_of_another_job_s_finding_is_left_for_a_resumed_run(
     half = whole.model_copy(update={"trigger": typed("dtype=int4", "rank>=3")})
     results = [UnitResult(1, new=[whole]), UnitResult(1, new=[half], is_cut_short=True)]
     report.findings, report.progress = [], {}
-    campaign = Campaign(report, KnownState(), [], time.monotonic())
+    campaign = Campaign(report, KnownState(), [], time.monotonic(), {})
 
     def submit(unit):
         campaign.interrupted = True

@@ -56,10 +56,10 @@ def test_right_values(case, right):
         (scatter("none", [0, 0], [[0]], [-0.0]), [0, 0], "wrong-value"),
         (scatter("add", [1, -0.0], [[0]], [1]), [2, 0], "wrong-value"),
         (scatter("max", [0, 1], [[0]], [-0.0]), [-0.0, 1], "agree"),
-        (scatter("max", [5, 1], [[0]], [np.nan]), [5, 1], "agree"),
+        (scatter("max", [5, 1], [[0]], [np.nan]), [5, 1], "disputed"),
         (scatter("add", [127, 1], [[0]], [1], np.int8), [127, 1], "agree"),
         (scatter("add", [127, 1], [[0]], [1], np.int8), [-128, 2], "wrong-value"),
-        (scatter("mean", [127, 1], [[0]], [127], np.int8), [-1, 1], "imprecise"),
+        (scatter("mean", [127, 1], [[0]], [127], np.int8), [-1, 1], "wrong-value"),
         (scatter("add", ["a"], [[0]], ["b"], object), ["ab"], "unspecified"),
         # Rounded at each step, as the text's loop does; but a lost term shows where sums are exact.
         (scatter("add", [2048, 0], TWICE, [1, 1], np.float16), [2048, 0], "agree"),

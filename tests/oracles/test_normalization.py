@@ -55,10 +55,11 @@ def test_the_folded_form_is_allowed_its_cancellation():
     assert verdict_on(case, [[0.3]]) == "wrong-value"
 
 
-def test_a_variance_lost_to_cancellation_is_imprecise_however_far_off():
+def test_a_variance_lost_to_cancellation_is_imprecise_but_excuses_no_nan():
     case = norm(TRAINING, 15, [[9999], [10_001]], (1, 0, 0, 1), "y, m, v")
     assert verdict_on(case, [[-1], [1]]) == "agree"
-    assert verdict_on(case, [[np.nan], [np.nan]]) == "imprecise"
+    assert verdict_on(case, [[-316], [316]]) == "imprecise"  # a variance of 0
+    assert verdict_on(case, [[np.nan], [np.nan]]) == "wrong-value"
 
 
 @pytest.mark.parametrize(("opset", "verdict"), [(9, "agree"), (14, "wrong-value")])

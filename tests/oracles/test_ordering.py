@@ -28,7 +28,11 @@ def test_one_index_is_right(node, opset, data, index):
 
 def test_nan_frees_only_its_own_row():
     case = node_case("y = ArgMax<axis=1, keepdims=0>(a)", 13, floats([[1, math.nan], [1, 2]]))
-    assert [verdict_on(case, got) for got in ([0, 1], [1, 0])] == ["agree", "wrong-value"]
+    assert [verdict_on(case, got) for got in ([1, 1], [0, 1], [1, 0])] == [
+        "agree",
+        "disputed",
+        "wrong-value",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,8 @@ def test_layers(case, right, wrong):
 @pytest.mark.parametrize(
     ("name", "x", "y", "expected"),
     [
-        ("Softplus", 100, np.inf, "imprecise"),
+        ("Softplus", 100, np.inf, "wrong-value"),
+        ("Softplus", 1e30, np.inf, "imprecise"),
         ("Relu", np.nan, 0, "unspecified"),
         ("Tanh", np.nan, 1, "wrong-value"),
         ("Affine", 1, 1, "unspecified"),

@@ -72,15 +72,14 @@ def test_a_right_value_and_a_plausible_wrong_one(node, opset, inputs, right, wro
 @pytest.mark.parametrize(
     ("op", "data", "got", "verdict"),
     [
-        ("ReduceSum", ints([2**31 - 1, 1, -1], np.int32), 0, "unspecified"),
+        ("ReduceSum", ints([2**31 - 1, 1], np.int32), 0, "unspecified"),
         ("ReduceProd", ints([2**32, 2**31]), 0, "unspecified"),
-        ("ReduceMax", floats([1, NAN]), 0, "unspecified"),
+        ("ReduceMax", floats([1, NAN]), 1, "disputed"),
         ("ReduceMean", floats([]), 0, "unspecified"),
         ("ReduceLogSum", ints([0]), 0, "unspecified"),
-        ("ReduceMean", ints([2**30, 2**30], np.int32), -(2**30), "imprecise"),
         ("ReduceMean", floats([HUGE, HUGE]), INF, "imprecise"),
         ("ReduceProd", floats([HUGE, 4, 0]), NAN, "imprecise"),
-        ("ReduceLogSumExp", floats([100]), INF, "imprecise"),
+        ("ReduceLogSumExp", floats([1e30]), INF, "imprecise"),
         ("ReduceL2", floats([1, 1], np.float64), np.sqrt(np.float32(2)), "imprecise"),
     ],
 )

@@ -87,6 +87,9 @@ def nll(attributes, labels, *weights):
         (nll("ignore_index=0", [0, 0, 0]), nan, 3),  # ruling nothing-to-average
         (nll("ignore_index=0", [0, 0, 0]), 0, inf),
         (case("SoftmaxCrossEntropyLoss", 13, [[7, 7]], np.array([1])), log(2), -7),
+        (case("LogSoftmax", 13, [0, -200]), [0, -200], [0, -inf]),
+        (case("LayerNormalization", 17, [29999, 30001], [1, 1]), [-1, 1], [nan, nan]),
+        (case("MeanVarianceNormalization<axes=[0]>", 13, [0.1] * 3), [0] * 3, [nan] * 3),
     ],
 )
 def test_the_right_value_agrees_and_a_plausible_fault_is_wrong(case, right, wrong):
@@ -97,9 +100,6 @@ def test_the_right_value_agrees_and_a_plausible_fault_is_wrong(case, right, wron
 @pytest.mark.parametrize(
     ("case", "right", "lost"),
     [
-        (case("LogSoftmax", 13, [0, -200]), [0, -200], [0, -inf]),
-        (case("LayerNormalization", 17, [29999, 30001], [1, 1]), [-1, 1], [nan, nan]),
-        (case("MeanVarianceNormalization<axes=[0]>", 13, [0.1] * 3), [0] * 3, [nan] * 3),
         (case("LayerNormalization", 17, [9999, 10001], [1, 1]), [-1.001, 0.999], [-1.1, 1.1]),
         (case("RMSNormalization", 23, [1e30], [1]), [1], [0]),
         (case("LpNormalization", 22, [3e-30, 4e-30]), [0.6, 0.8], [0, 0]),

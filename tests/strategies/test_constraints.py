@@ -16,7 +16,7 @@ from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.features import FEATURES, features_of, tensor_features
 from opdiff.strategies.scope import Scope
 
-FEW = settings(derandomize=True, database=None, deadline=None, max_examples=30)
+FEW = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
 def examples(strategy):
@@ -69,7 +69,7 @@ def test_finite_values(op):
 def test_each_feature_is_used_unless_it_is_left_out(feature):
     for without, is_used in (([], True), ([feature], False)):
         scope = Scope("Tile", constraints=Constraints.of(without))
-        drawn = (scope.build({}, random.Random(seed).randrange) for seed in range(150))
+        drawn = (scope.build({}, random.Random(seed).randrange) for seed in range(300))
         assert any(feature in used(case) for case in drawn) is is_used
 
 

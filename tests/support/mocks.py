@@ -5,7 +5,7 @@ import itertools
 import os
 import random
 import time
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +142,7 @@ def refuses_on_purpose(model):
 
 
 class Young(Runtime):
-    """Has eight kernels. The words in the file `faults`, in the current folder, spoil some."""
+    """Has a few kernels. The words in the file `faults`, in the current folder, spoil some."""
 
     def is_compatible(self, model):
         return True
@@ -173,6 +173,7 @@ def _young_kernel(faults, call):
     kernels = {
         **KERNELS,
         "Ceil": np.ceil,
+        "Max": lambda *xs: reduce(np.maximum, xs),
         "Mul": np.multiply,
         "Sub": np.subtract,
         "Relu": lambda x: np.maximum(x, x.dtype.type(0)),
@@ -190,6 +191,8 @@ def _young_kernel(faults, call):
         "neg-flushes": ("Neg", lambda x: np.where((np.abs(x) < 1e-3) & (x != 0), 0, -x)),
         "abs-tail": ("Abs", lambda x: np.abs(x) * (np.arange(x.size) < 21).reshape(x.shape)),
         "add-is-max": ("Add", lambda a, b: np.where(a > b, a, a + b)),
+        "max-drops-nan": ("Max", lambda *xs: reduce(np.fmax, xs)),
+        "max-drops-first-nan": ("Max", lambda *xs: reduce(lambda a, b: np.where(a > b, a, b), xs)),
     }
     kernels |= dict(spoilt[name] for name in faults & spoilt.keys())
     has_type = x.dtype.name in {"float32", "float64", "int32"} - faults

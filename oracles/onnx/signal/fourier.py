@@ -60,16 +60,23 @@ def _transform(
     size = np.broadcast_to(size * (2 if real_result else 1), value.shape)
     precision = working_precision(ctx.profile, dtype)
     reach = size * 4 * n  # Bluestein's algorithm convolves at up to four times the length
-    step = precision.unit * size / (n if inverse else 1) + n * precision.underflow
-    # Ruling infinite-sample: which results become NaN depends on the algorithm.
-    step = np.where(np.isfinite(reach), step, np.inf)
+    size = size / (n if inverse else 1)
+
+    def after(roundings: float, of: Array) -> Approx:
+        error = roundings * (precision.unit * of + n * precision.underflow)
+        # Ruling infinite-sample: which results become NaN depends on the algorithm.
+        return Approx(value, np.where(np.isfinite(reach), error, np.inf), precision)
+
     fast = _PER_STAGE * (1 + math.log2(n))
-    # A direct sum of n terms. Ruling long-transform: its angles reach 2 pi n and are rounded twice,
-    # which in a long one costs more than all the rest.
-    direct = n + 2 * math.tau * n
-    likely = Approx(value, (fast + (likely_steps(n) if is_long(n) else direct)) * step, precision)
+    # A direct sum of n terms, whose angles reach 2 pi n and are rounded twice.
+    likely = worst = after(fast + n + 2 * math.tau * n, size)
+    if is_long(n):
+        # Ruling long-transform. No stage of a fast transform passes the largest result, and a
+        # direct sum's partial sums barely do.
+        peak = np.abs(value).sum(-1, keepdims=True).max(axis, keepdims=True, initial=0)
+        likely = after(fast + likely_steps(n), np.fmin(size, 2 * peak))
     likely.overflow = reach > precision.largest
-    stored = likely.stored(dtype, unstable=(Approx(value, (fast + direct) * step, precision),))
+    stored = likely.stored(dtype, unstable=(worst,))
     return replace(stored, multiple=stored.multiple / min(stretch_of(n), stored.multiple))
 
 
