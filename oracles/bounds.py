@@ -231,7 +231,7 @@ class Approx:
     def sum(self, total: Total, terms: Any, *, at_worst: bool = False) -> "Approx":
         """Sums of at most `terms` elements in any order. `total` adds the elements up.
 
-        `at_worst` is for a sum whose every step the specification rounds, however long it is.
+        `at_worst` is for one whose steps the specification rounds, or whose terms are all equal.
         """
         precision, size, value = self.precision, total(self.size), total(self.value)
         steps = max(terms - 1, 0) if type(terms) is int else np.maximum(terms, 1) - 1

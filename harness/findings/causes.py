@@ -52,7 +52,7 @@ def same_cause(general: Variant, other: Variant) -> bool:
     # A bug that needs one type is not the cause of a failure with other needs and another type.
     types = {t for t in {*general.trigger} - {*general.conditions} if t.subject.endswith("dtype")}
     is_apart = mine.kind == VALUES and types and {*general.trigger}.isdisjoint(other.trigger)
-    is_same = (mine.kind, mine.essence) == (theirs.kind, theirs.essence) and not is_apart
+    is_same = mine.kind == theirs.kind and _is_alike(mine.essence, theirs.essence) and not is_apart
     is_within = bool(mine.essence) and mine.essence <= theirs.traits and types <= set(other.trigger)
     is_within &= theirs.kind >= min(mine.kind, FEATURE)
     if shows_as(one, two, general.trigger) or shows_as(two, one, other.trigger):
@@ -64,6 +64,13 @@ def same_cause(general: Variant, other: Variant) -> bool:
     is_elsewhere = mine.kind == FEATURE and one.where and two.where and one.where != two.where
     is_a_slip = {one.verdict, two.verdict} <= _MISCOMPUTED and (is_telling or not is_elsewhere)
     return mine.kind <= FEATURE and is_a_slip and (is_same or (is_within and is_specific))
+
+
+def _is_alike(one: Traits, other: Traits) -> bool:
+    """The same, or with much in common and only another value of one attribute."""
+    differing = {trait._replace(value=None) for trait in one ^ other}
+    is_a_setting = len(one) == len(other) and [t.relation for t in differing] == ["="]
+    return one == other or (is_a_setting and len(one & other) > 1)
 
 
 def marks(variant: Variant, or_wider: bool = False) -> Iterator[tuple[object, ...]]:

@@ -223,7 +223,7 @@ class Investigation:
         if failure.expected.case.threads == 1 or failure.verdict is Verdict.HANG:
             return False
         alone = self._runner.expect(replace(failure.expected.case, threads=1))
-        return not self._runner.judge(alone).verdict.is_finding
+        return self._runner.judge(alone).verdict.rank > failure.verdict.rank
 
 
 def _with_shared_counts(trigger: Trigger, failures: list[Judgement]) -> Trigger:

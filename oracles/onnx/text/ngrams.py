@@ -61,8 +61,10 @@ def tf_idf_vectorizer(
     factors = np.zeros(counts.shape[-1], np.float32)
     factors[ngram_indexes] = weights
     precision = working_precision(ctx.profile, counts.dtype)
-    # The weight may be added once for each time that the n-gram is found.
-    scaled = Approx.of(counts, precision).dot(Approx.of(factors, precision), np.multiply, counts)
+    # The weight may be added once each time that the n-gram is found, and then errs alike.
+    scaled = Approx.of(factors, precision).sum(
+        lambda each: each * counts, counts + 1, at_worst=True
+    )
     return scaled.stored(counts.dtype)
 
 
