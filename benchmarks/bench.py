@@ -7,6 +7,7 @@ import os
 os.environ.update(OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 
 import case_costs
+import layer_costs
 import scaling
 import time_to_finding
 
@@ -15,6 +16,7 @@ def main():
     parts = {
         "first-five": case_costs.first_five,
         "operators": case_costs.every_operator,
+        "layers": layer_costs.main,
         "graphs": case_costs.graphs,
         "shrinking": case_costs.shrinking,
         "start": scaling.start,

@@ -24,7 +24,8 @@ _BLENDING = ("Col2Im", "GridSample", "Resize", "Upsample")
 _PLACE_ODDS = dict.fromkeys(PLACES, 1) | {"first": 2}
 _MIXED_PLACE_ODDS = _PLACE_ODDS | {"first": 1, "all": 3, "scattered": 3}
 
-# Odds of each of KINDS. A node's operands lean the same way, so that small integers stay exact.
+# Odds of each of KINDS but the last, which is for layers. A node's operands lean the same way, so
+# that small integers stay exact.
 _THEMES = {
     (90, 0, 4, 4, 1, 1, 0, 0, 0, 0, 0, 0): 9,
     (30, 70, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0): 5,  # weights as they are before training
@@ -33,7 +34,7 @@ _THEMES = {
     (0, 0, 0, 0, 10, 5, 0, 25, 20, 40, 0, 0): 15,
     (10, 2, 11, 11, 11, 11, 11, 11, 11, 11, 0, 0): 19,
 }
-_KIND_ODDS = {theme: dict(zip(KINDS, theme, strict=True)) for theme in _THEMES}
+_KIND_ODDS = {theme: dict(zip(KINDS, (*theme, 0), strict=True)) for theme in _THEMES}
 
 
 # Simplest first, with their odds. Every other type has odds of 1.

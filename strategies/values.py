@@ -33,11 +33,15 @@ KINDS = (
     "wide",
     "ties",
     "sparse",
+    "varied rows",
 )
 _SCALES = {"counting": 1.0, "negative": -1.0, "fractions": 1.1}
 PLACES = ("last", "first", "all", "scattered")
 MIXED = "mixed"
 _MOST_DRAWN = 2**16
+# A row's deviation and mean.
+_ROWS: list[tuple[float, float]] = [(1, mean) for mean in (0, 10, 100, -100, -1000, 10_000)]
+_ROWS += [(0, 0), (0, 777.7), (1e-4, 0), (0.01, 1), (30, 0), (1000, 0)]
 _RANDOM_KINDS = frozenset(KINDS[6:])
 
 
@@ -111,6 +115,8 @@ def fill(
     rng = reseed() if recipe.special or recipe.kind in _RANDOM_KINDS else _RANDOM.generator
     if recipe.kind == "sparse" and is_float(dtype) and dtype.itemsize > 1:
         flat = sparse(shape, rng).astype(dtype).ravel()
+    elif recipe.kind == "varied rows" and is_float(dtype) and dtype.itemsize > 1:
+        flat = _varied_rows(shape, rng, dtype).astype(dtype, copy=False).ravel()
     elif is_float(dtype):
         flat = _floats(recipe, size, rng, dtype).astype(dtype, copy=False)
     elif dtype == STRING:
@@ -140,6 +146,14 @@ def sparse(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return numbers.reshape(shape)
 
 
+def _varied_rows(shape: tuple[int, ...], rng: np.random.Generator, dtype: DType) -> Array:
+    """Most operators work row by row, so one large case can try many kinds of row."""
+    length = shape[-1] if shape else 1
+    rows = _normal(math.prod(shape), rng, dtype).reshape(math.prod(shape[:-1]), length)
+    kinds = np.array(_ROWS, rows.dtype)[np.resize(rng.permutation(len(_ROWS)), len(rows))]
+    return np.asarray(rows * kinds[:, :1] + kinds[:, 1:])
+
+
 def _counting(start: int, size: int, most: int) -> Array:
     # An odd period keeps the cycle out of step with vector widths.
     period = min(most, 99_999) - 1 | 1
@@ -159,7 +173,7 @@ def _floats(recipe: Recipe, size: int, rng: np.random.Generator, dtype: DType) -
     largest, whole = _float_range(dtype)
     numbers: Array
     match recipe.kind:
-        case "ordinary" | "sparse":
+        case "ordinary" | "sparse" | "varied rows":
             numbers = _normal(size, rng, dtype)
         case "ties":  # with each other, and between two integers
             numbers = rng.choice(rng.integers(-3, 3, 3) + 0.5, size)
@@ -204,7 +218,7 @@ def _integers(recipe: Recipe, size: int, rng: np.random.Generator, low: int, hig
             return rng.choice(rng.integers(max(low, -4), min(high, 4), 3, endpoint=True), size)
         case "small integers" | "sparse":
             return rng.integers(max(low, -4), min(high, 4), size, endpoint=True)
-        case "ordinary":
+        case "ordinary" | "varied rows":
             return rng.integers(max(low, -1000), min(high, 1000), size, endpoint=True)
         case "wide":
             return rng.integers(low, high, size, np.int64 if low else np.uint64, endpoint=True)

@@ -116,6 +116,7 @@ class Schedule:
             Verdict.UNSUPPORTED, ()
         )
         self._spent[unit.series.kind] += seconds * (_TOO_SLOW_PRICE if is_in_vain else 1)
+        share.progress.seconds += seconds
         share.running.remove(place)
         share.progress.unfinished.remove(place)
         if result.reached < self._plan.block:  # a resumed run may ask for more examples

@@ -68,7 +68,7 @@ def same_cause(general: Variant, other: Variant) -> bool:
 
 def _is_alike(one: Traits, other: Traits) -> bool:
     """The same, or with much in common and only another value of one attribute."""
-    differing = {trait._replace(value=None) for trait in one ^ other}
+    differing = {trait._replace(value="") for trait in one ^ other}
     is_a_setting = len(one) == len(other) and [t.relation for t in differing] == ["="]
     return one == other or (is_a_setting and len(one & other) > 1)
 

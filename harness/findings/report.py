@@ -194,6 +194,7 @@ class Progress(BaseModel):
 
     next_block: int = 0
     unfinished: list[tuple[int, int]] = []  # block, and the first of its cases still to do
+    seconds: float = 0
 
 
 class Report(BaseModel):

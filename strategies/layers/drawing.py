@@ -24,6 +24,7 @@ _NEVER = (" lowest rank", ".empty", ".overlong", " sweep", " swept", "empty inde
 _KINDS = (
     {"ordinary": 1},
     {"ordinary": 1},
+    {"varied rows": 1},
     {"small integers": 1},
     {"ordinary": 1, "sparse": 1},
     {"ordinary": 3, "offset": 2, "ties": 2, "sparse": 1, "wide": 1, "ones": 1},
@@ -73,6 +74,8 @@ class _LayerChoices(Choices):
         odds: Mapping[Any, int] = weights
         if name.endswith(" values") and "sparse" in weights:
             odds = self._kinds
+            if "varied rows" in odds:  # only the data has them
+                self._kinds = _KINDS[0]
         elif name.endswith(" source"):
             is_first = not any(made.endswith(" source") for made in self.made)
             odds = {INPUT: 1} if is_first else _WEIGHTS

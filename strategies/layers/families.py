@@ -41,6 +41,9 @@ def _batch(rng: Random) -> int:
 
 def _image(rng: Random) -> tuple[int, int, int, int]:
     channels, side = rng.choice(_STAGES)
+    if rng.random() < 0.3:  # a strip of a map that would be too dear as a whole
+        sides = rng.sample((_near(rng, (40, 56, 64, 112, 128, 224)), rng.randint(2, 9)), 2)
+        return 1, _beside(rng, channels), sides[0], sides[1]
     height = _beside(rng, side)
     return _batch(rng), _beside(rng, channels), height, rng.choice((height, _beside(rng, side)))
 
@@ -67,12 +70,12 @@ def projection(rng: Random) -> Layer:
 
 def product(rng: Random) -> Layer:
     """A projection, or the scores or the context of each head."""
-    if rng.random() < 0.8:
+    if rng.random() < 0.88:
         return projection(rng)
     heads, queries, keys = rng.choice((2, 6, 12)), _near(rng, _TOKENS), _near(rng, _TOKENS)
     terms, columns = rng.sample((_near(rng, _HEAD_SIZES), keys), 2)
     choices = _shape(1, heads, queries, terms) | {"N.size": columns, "batch on the right": True}
-    choices |= {"right extra": 0, "{x}[0].longer in right": False}
+    choices |= {"B source": INPUT, "right extra": 0, "{x}[0].longer in right": False}
     return Layer(choices, heads * _product_cost(queries, terms, columns))
 
 
@@ -123,7 +126,7 @@ def upconvolution(rng: Random) -> Layer:
     kernel, pad = rng.choice(((2, 0), (4, 1), (3, 1)))
     filters = rng.choice((3, *(_beside(rng, shape[1] // n) for n in (1, 2, 4))))
     choices = _shape(*shape) | _windows(2, kernel, 2, pad) | {"group": 1, "filters.size": filters}
-    return Layer(choices, math.prod(shape) // shape[1] * (shape[1] + kernel**2 * filters) * _DATA)
+    return Layer(choices, 4 * math.prod(shape) * (kernel**2 + _DATA * filters // shape[1]))
 
 
 def pooling(rng: Random) -> Layer:

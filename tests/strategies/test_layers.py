@@ -2,6 +2,7 @@
 
 import random
 
+import onnxruntime as ort
 import pytest
 from helpers import expected, read_json
 
@@ -31,8 +32,23 @@ def test_a_layer_is_valid_and_of_a_real_size(op):
 
 
 def test_weights_are_mostly_constants():
-    cases = [layer("MatMul", seed) for seed in range(20)]
+    cases = [layer("Gemm", seed) for seed in range(20)]
     assert sum(case.origin.values["B source"] != "input" for case in cases) >= 14
+
+
+def test_onnxruntime_prepacks_those_weights(tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "model.onnx")
+    for key, value in {
+        "optimized_model_external_initializers_file_name": "weights",
+        "save_external_prepacked_constant_initializers": "1",
+    }.items():
+        options.add_session_config_entry(f"session.{key}", value)
+    options.log_severity_level, packed = 4, 0
+    for seed in range(6):
+        ort.InferenceSession(layer("Gemm", seed).model.SerializeToString(), options)
+        packed += b"prepacked" in (tmp_path / "model.onnx").read_bytes()
+    assert packed >= 3
 
 
 def test_a_layer_shrinks_to_the_plainest_case():

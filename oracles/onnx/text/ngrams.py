@@ -62,10 +62,8 @@ def tf_idf_vectorizer(
     factors[ngram_indexes] = weights
     precision = working_precision(ctx.profile, counts.dtype)
     # The weight may be added once each time that the n-gram is found, and then errs alike.
-    scaled = Approx.of(factors, precision).sum(
-        lambda each: each * counts, counts + 1, at_worst=True
-    )
-    return scaled.stored(counts.dtype)
+    weighed = Approx.of(factors, precision)
+    return weighed.sum(lambda each: each * counts, counts + 1, at_worst=True).stored(counts.dtype)
 
 
 def _ngrams(row: list[Any], lengths: range, most_skipped: int) -> Iterator[tuple[Any, ...]]:
