@@ -26,7 +26,7 @@ from opdiff.triage.triage import Triage
 _SLOW_SECONDS = 0.25
 # One case in this many has the odds of pytest's examples, which favour rare choices together.
 _EVENLY_DRAWN = 5
-_PAIRS_TO_SISTERS = {Kind.USUAL: 30, Kind.LAYERS: 8}
+_PAIRS_TO_SISTERS = {Kind.USUAL: 30, Kind.LAYERS: 4}
 # Traits steer the schedule, and cost half as much as all the rest. So one case in this many has
 # them read: in the first block, and after it.
 _TRAIT_SAMPLES = (10, 50)

@@ -14,6 +14,8 @@ Array: TypeAlias = NDArray[Any]
 Value: TypeAlias = Array | list[Any] | dict[Any, Any] | None
 Feeds: TypeAlias = dict[str, Value]  # one run's inputs, by name
 
+_FEW = 12
+
 
 def widened(array: Array) -> Array:
     """The same numbers in a type that NumPy can do arithmetic on and print."""
@@ -52,8 +54,8 @@ def element_texts(array: Array) -> list[str]:
     return [str(element) for element in (array if is_complex(array.dtype) else widened(array)).flat]
 
 
-def value_text(value: Value, limit: int = 64, hidden: Array | None = None) -> str:
-    """A value on one line; past `limit` elements, only the first ones. `hidden` ones show as ?."""
+def value_text(value: Value, limit: int = 64, hidden: Array | None = None, focus: int = 0) -> str:
+    """A value on one line; past `limit` elements, a few at `focus`. `hidden` ones show as ?."""
     if isinstance(value, list):
         return "[" + ", ".join(value_text(item, limit) for item in value) + "]"
     if isinstance(value, dict):
@@ -62,12 +64,16 @@ def value_text(value: Value, limit: int = 64, hidden: Array | None = None) -> st
         return "none"
     if value.size == 0:
         return "[]"
-    texts = element_texts(value.ravel()[:limit])
+    start = max(focus - 2, 0) * (value.size > limit)
+    window = slice(start, start + (min(limit, _FEW) if value.size > limit else limit))
+    texts = element_texts(value.ravel()[window])
     if hidden is not None:
-        texts = ["?" if hide else text for text, hide in zip(texts, hidden.flat, strict=False)]
-    if value.size > limit:
-        return f"[{', '.join(texts)}, ... {value.size - limit} more]"
-    return _nested(texts, value.shape)
+        texts = ["?" if h else text for text, h in zip(texts, hidden.flat[window], strict=False)]
+    if value.size <= limit:
+        return _nested(texts, value.shape)
+    after = value.size - start - len(texts)
+    texts = [f"{start} before ..."] * bool(start) + texts + [f"... {after} more"] * bool(after)
+    return f"[{', '.join(texts)}]"
 
 
 def _nested(texts: list[str], shape: tuple[int, ...]) -> str:

@@ -121,11 +121,12 @@ def evidence_of(failure: Judgement, provider: str = "", has_optimizer: bool = Fa
     free = unspecified_elements(outputs[failure.output])
     if comparison and comparison.bound is not None:
         free = np.isinf(comparison.bound)
-    results = [] if expected is None else [_shown("expected" + which, expected, free)]
+    first = int(comparison.differs.argmax()) if comparison and comparison.differs is not None else 0
+    results = [] if expected is None else [_shown("expected" + which, expected, free, first)]
     notes = [one_line(failure.message, limit=1000)] if failure.message else []
     cells = None
     if comparison:
-        results.append(_shown("got" + which, failure.got))
+        results.append(_shown("got" + which, failure.got, focus=first))
         if comparison.differs is not None:
             got = np.asarray(failure.got)
             cells = cells_of(np.asarray(expected), got, comparison.differs)
@@ -145,8 +146,9 @@ def evidence_of(failure: Judgement, provider: str = "", has_optimizer: bool = Fa
     )
 
 
-def _shown(name: str, value: Value, hidden: Array | None = None) -> Shown:
-    return Shown(name=name, type=type_text(value), text=value_text(value, hidden=hidden))
+def _shown(name: str, value: Value, hidden: Array | None = None, focus: int = 0) -> Shown:
+    text = value_text(value, hidden=hidden, focus=focus)
+    return Shown(name=name, type=type_text(value), text=text)
 
 
 def cells_of(expected: Array, got: Array, differs: Array) -> Cells:

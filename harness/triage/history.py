@@ -108,7 +108,10 @@ class HistorySearch:
         runs = 4 * self._past.total if self._past else 0
         with contextlib.suppress(Stopped):
             if earlier and self._tries_to_fail(History(tuple(earlier))):
-                return self._alone(max(runs, _LEAST_TRIES)) or History(self._fewest(earlier))
+                # Many runs of a large case must leave time to look through the earlier ones.
+                affordable = int(_SEARCH_SECONDS / 5 / self._seconds_a_run())
+                alone = self._alone(min(max(runs, _LEAST_TRIES), max(affordable, 1)))
+                return alone or History(self._fewest(earlier))
             return self._alone(max(runs, _MOST_TRIES))
         return None
 
@@ -116,6 +119,11 @@ class HistorySearch:
         """For a failure that nothing brought back."""
         earlier = self._past.cases()[-_KEPT_UNSHRUNK:] if self._past else []
         return History(tuple(earlier), _MOST_TRIES)
+
+    def _seconds_a_run(self) -> float:
+        started = time.monotonic()
+        self._runner.judge(self._failure.expected)
+        return time.monotonic() - started
 
     def _tries_to_fail(self, history: History) -> int:
         """How many runs after this history it takes to fail; 0 if it does not."""

@@ -7,6 +7,7 @@ import pytest
 from helpers import floats, node_case, read_json, sample, save_case
 
 from opdiff.backends.worker.onnxruntime.defaults import default_options
+from opdiff.core.values import value_text
 
 OUT = "opdiff-report"
 
@@ -75,3 +76,9 @@ def test_passing_over_nan_is_disputed_only_if_it_is_kept_elsewhere(opdiff, fault
     case = save_case(node_case("y = Max(a, b)", 13, floats([np.nan]), floats([1])), "case")
     opdiff("replay", case, "--backend", "mocks:young", "--out", OUT)
     assert [finding["verdict"] for finding in read_json(OUT)["findings"]] == verdicts
+
+
+def test_a_long_result_is_shown_where_it_first_differs():
+    text = value_text(np.arange(1000), focus=500)
+    assert text.startswith("[498 before ..., 498, 499, 500, ")
+    assert text.endswith(" 509, ... 490 more]")
