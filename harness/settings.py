@@ -81,6 +81,7 @@ class Settings(BaseModel):
     op: Annotated[list[str], BeforeValidator(_words)] = []
     graphs: bool = False
     like: Path | None = None
+    dim: Annotated[list[str], BeforeValidator(_words)] = []
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
     opset: Annotated[list[int], BeforeValidator(_words)] = []
     without: Annotated[list[str], BeforeValidator(_words)] = []

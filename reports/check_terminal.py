@@ -10,7 +10,7 @@ from opdiff.core.errors import one_line
 from opdiff.findings.report import Report
 from opdiff.reports.check_text import conclusion, coverage_lines, finding_lines, inputs_line
 from opdiff.reports.terminal import Terminal
-from opdiff.reports.text import failure_text, finding_counts, replay_command
+from opdiff.reports.text import counted, failure_text, finding_counts, replay_command
 
 _QUIET_SECONDS = 3
 
@@ -25,7 +25,7 @@ class CheckTerminal:
 
     @contextlib.contextmanager
     def showing(self, nodes: int) -> Iterator[None]:
-        title = f"checking {self._model.path} on {self.report.backend}: {nodes:,} nodes"
+        title = f"checking {self._model.path} on {self.report.backend}: {counted(nodes, 'node')}"
         self._say(one_line(title, 2000))
         self._say(inputs_line(self._model))
         thread = threading.Thread(target=self._show_progress, daemon=True)

@@ -1,6 +1,7 @@
 """The end of a run, on one screen: what matters most comes first, and the report has the rest."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -45,7 +46,9 @@ def _count_lines(report: Report) -> Iterator[str]:
     tallies = report.operators
     if len(tallies) <= _FEW_ROWS:
         for op, tally in tallies.items():
-            yield f"{op}: {tally.cases:,} cases: {text.verdict_counts(tally.verdicts)}"
+            reasons = Counter(tally.reasons.get(Verdict.UNSUPPORTED)).most_common(1)
+            mostly = "".join(f" (mostly: {one_line(reason, 50)})" for reason, _ in reasons)
+            yield f"{op}: {tally.cases:,} cases: {text.verdict_counts(tally.verdicts)}{mostly}"
         return
     yield f"{len(tallies)} operators: {text.verdict_counts(report.totals.verdicts)}"
     unjudged = [op for op, tally in tallies.items() if tally.cases and not tally.judged]

@@ -193,9 +193,10 @@ def caveat_lines(report: Report) -> list[str]:
 
 def like_note(plan: Plan, kinds: Mapping[str, int], unknown: Sequence[str]) -> str:
     """What `--like` found in a model. `kinds` counts each operator's distinct nodes."""
-    parts = [f"like {plan.like}: {sum(kinds.get(op, 0) for op in plan.ops):,} distinct nodes"]
+    count = sum(kinds.get(op, 0) for op in plan.ops)
+    parts = [f"like {plan.like}: {counted(count, 'distinct node')}"]
     if unmet := [op for op in plan.ops if op not in kinds]:
-        parts.append(f"any cases of {', '.join(unmet)}, whose nodes could not be followed")
+        parts.append(f"the usual cases of {', '.join(unmet)}, whose shapes are not known")
     if unknown:
-        parts.append(f"none of {', '.join(unknown)}, which opdiff has no oracle for")
+        parts.append(f"no cases of {', '.join(unknown)}, which opdiff has no oracle for")
     return "; ".join(parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from opdiff.core.trait import AN_OPERAND, Trait
+from opdiff.core.trait import ALL_AXES, AN_OPERAND, Trait
 
 _FORMS = {
     "holds": "{subject}",
@@ -33,6 +33,8 @@ def trait_words(trait: Trait) -> str:
         value = f"2^{value.bit_length() - 1}"
     if (subject, relation) == (AN_OPERAND, "constant"):
         return f"a constant operand {value}".rstrip()
+    if (relation, value) == ("lacks axes", ALL_AXES):
+        relation, value, subject = "holds", "", f"{subject} is a scalar"
     form = _FORMS.get(relation, "{subject} {relation} {value}")
     words = form.format(subject=subject, relation=relation, value=value).rstrip()
     return f"{op}: {words}" if op else words

@@ -72,7 +72,7 @@ class Campaign:
 
     def snapshot(self) -> Report:
         """The report as it stands, with its findings grouped."""
-        self.report.findings = group(self._variants.values())
+        self.report.findings = group(self._variants.values(), self.report.fixed)
         return self.report
 
     def run(self, pool: Pool) -> Iterator[list[Variant]]:

@@ -25,7 +25,7 @@ from opdiff.triage.evidence import make_variant
 from opdiff.triage.history import HistorySearch, is_steady
 from opdiff.triage.investigation import SHRINKING_SECONDS
 from opdiff.triage.known import KnownFindings, LiveKnown
-from opdiff.triage.trigger import Trigger, find_trigger
+from opdiff.triage.trigger import Trigger, find_trigger, shared_by
 
 MOST_BYTES = 1 << 30  # a reproducer is one file
 
@@ -110,7 +110,10 @@ class Cutter:
         runner = self.runner
         shrunk = self._shrinker(shrunk).with_made_up_values() or shrunk
         known, is_tested = self._known_behind(shrunk, whole)
-        trigger = Trigger.of(known) if known else find_trigger(shrunk, runner, runner.out_of_time)
+        trigger = Trigger.of(known)
+        if not known:
+            trigger = find_trigger(shrunk, runner, runner.out_of_time)
+            trigger = shared_by(trigger, [whole], shrunk.expected.op)
         if known or shrunk.verdict is Verdict.HANG or is_steady(shrunk, runner):
             variant = make_variant(shrunk, runner, trigger)
         else:  # earlier cases would be other parts of the user's model

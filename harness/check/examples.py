@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from opdiff.check.arguments import model_file, parse_dims
 from opdiff.check.model import Model
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import OpdiffError
@@ -17,9 +18,9 @@ from opdiff.strategies.model_inputs import InputMaker
 class LikeModel(tempfile.TemporaryDirectory[str]):
     """Its folder holds the model's weights while they are needed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, dims: list[str]) -> None:
         super().__init__(prefix="opdiff-")
-        self._model = Model(path, Path(self.name))
+        self._dims, self._model = parse_dims(dims), Model(model_file(path), Path(self.name))
         used = {OpId.of(node) for node in nested(self._model.nodes)} - {"Constant"}
         self.ops: list[str] = sorted(op for op in used if operator_of(op).generate)
         self.unknown = sorted(used.difference(self.ops))
@@ -29,6 +30,6 @@ class LikeModel(tempfile.TemporaryDirectory[str]):
     def examples(self, stand_in: StandIn) -> dict[str, tuple[Example, ...]]:
         """Shapes are those that it has on made-up inputs."""
         model = self._model
-        feeds = InputMaker(model.flat, model.constants, {}, 0).inputs()
+        feeds = InputMaker(model.flat, model.constants, self._dims, 0).inputs()
         evaluator = Evaluator(model.flat, PrecisionProfile(first_look=True), stand_in)
         return examples_in(model.nodes, model.constants, feeds, evaluator)

@@ -1,13 +1,13 @@
 """`opdiff check`."""
 
 import contextlib
-import re
 import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from opdiff.check.arguments import model_file, parse_dims
 from opdiff.check.cutting import Cutter
 from opdiff.check.model import Model
 from opdiff.check.run import check, inputs_for
@@ -15,8 +15,7 @@ from opdiff.cli.conclusion import conclude
 from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import OpdiffError
-from opdiff.core.files import existing
-from opdiff.core.folder import data_sets_in, model_in
+from opdiff.core.folder import data_sets_in
 from opdiff.core.values import Feeds
 from opdiff.findings.gate import WRONG, gate
 from opdiff.findings.report import ModelCheck, Report
@@ -34,7 +33,7 @@ def run(
     path: Path, given: list[str], dims: list[str], partial: bool, options: Any, signals: Signals
 ) -> int:
     started, settings = time.monotonic(), load_settings(options)
-    lengths, file = _lengths(dims), _model_file(path)
+    lengths, file = parse_dims(dims), model_file(path)
     if not given and not lengths and data_sets_in(path):
         given = [str(path)]
     _spare(settings.out, [file, *(Path(text.rpartition("=")[2]) for text in given)])
@@ -70,21 +69,6 @@ def _check(
                 if gate(report).status != WRONG:
                     raise
                 report.not_done.append(str(error))  # what was found until then still counts
-
-
-def _lengths(dims: list[str]) -> dict[str, int]:
-    lengths = {}
-    for text in (part for option in dims for part in option.split(",")):
-        if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,18})\s*", text)):
-            raise OpdiffError(f"--dim {text!r} is not a name and a length, such as batch=2")
-        lengths[match[1]] = int(match[2])
-    return lengths
-
-
-def _model_file(path: Path) -> Path:
-    if not (file := model_in(path) if existing(path).is_dir() else path):
-        raise OpdiffError(f"{path}: has no model.onnx; name the model's file")
-    return file
 
 
 def _spare(out: Path, paths: list[Path]) -> None:

@@ -45,7 +45,7 @@ def _top(
 
 
 @app.command()
-@with_settings(BACKEND, CASES, "like time jobs shard dask", JUDGING, "out")
+@with_settings(BACKEND, CASES, "like dim time jobs shard dask", JUDGING, "out")
 def fuzz(
     context: typer.Context,
     options: Options,

@@ -111,13 +111,15 @@ def run(
 
 
 def _like_model(settings: Settings) -> "LikeModel | None":
+    if settings.dim and not settings.like:
+        raise OpdiffError("--dim gives a length of the model that --like names")
     if not settings.like:
         return None
     if settings.graphs:
         raise OpdiffError("--like draws single nodes, so it does not go with --graphs")
     from opdiff.check.examples import LikeModel
 
-    return LikeModel(settings.like)
+    return LikeModel(settings.like, settings.dim)
 
 
 def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
@@ -130,6 +132,7 @@ def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
         ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
         named=named,
         like=str(settings.like or ""),
+        dims=settings.dim,
         graphs=settings.graphs,
         dtypes=sorted(found[0].dtypes),
         opsets=sorted(found[0].opsets),

@@ -36,6 +36,7 @@ _SETTINGS = {
     "op": _setting("NAME", "Only these operators (default all).", _Many),
     "graphs": Annotated[_Flag, switch("--graphs", "Graphs of several nodes, with those of --op.")],
     "like": _setting("MODEL", "Draw cases around this model's nodes.", Path | None),
+    "dim": _setting("NAME=N", "The length of a symbolic dimension of that model.", _Many),
     "dtype": _setting("NAME", "Only these types of data.", _Many),
     "opset": _setting("N", "Only models of these opsets.", _Many),
     "without": _setting(

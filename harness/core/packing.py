@@ -7,7 +7,7 @@ import numpy as np
 
 from opdiff.core.values import Array
 
-MOST_LISTED = 1024  # elements; a tensor with more is packed
+MOST_LISTED = 256  # elements; a tensor with more is packed
 MOST_MODEL_BYTES = 2**14
 
 

@@ -60,3 +60,4 @@ SUBNORMALS = Trait("subnormal numbers")  # in an operand or a result
 THREADED = Trait("threads", ">", 1)
 # What it takes to notice that a kernel has written over an operand.
 READ_AGAIN = Trait("an operand is read again")
+ALL_AXES = "all"  # what a scalar lacks, where it is broadcast

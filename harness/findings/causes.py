@@ -56,6 +56,8 @@ def same_cause(general: Variant, other: Variant) -> bool:
     is_within = bool(mine.essence) and mine.essence <= theirs.traits and types <= set(other.trigger)
     is_within &= theirs.kind >= min(mine.kind, FEATURE)
     if shows_as(one, two, general.trigger) or shows_as(two, one, other.trigger):
+        # Where even the plainest case fails so, nothing can tell a second bug from it.
+        is_same |= not mine.essence and {*general.trigger} < {*other.trigger}
         return is_same or (is_within and (mine.kind != VALUES or theirs.kind == VALUES))
     operators = {trait.op for trait in theirs.traits}
     # One slip gives a wrong value, a wrong shape or an error, depending on the numbers.

@@ -9,10 +9,14 @@ from opdiff.core.verdict import Verdict
 from opdiff.findings.causes import FEATURE, SAME_ERROR, marks, outline, same_cause
 from opdiff.findings.finding import Finding, Variant, digest
 from opdiff.findings.impact import IMPACTS
+from opdiff.findings.report import Fixed
 
 
-def group(variants: Iterable[Variant]) -> list[Finding]:
+def group(variants: Iterable[Variant], fixed: Iterable[Fixed] = ()) -> list[Finding]:
     """Findings, in the order that they matter in. The order of `variants` does not matter."""
+    variants = list(variants)
+    # An accepted finding's file is named by its id, which another bug must then not get.
+    accepted = {v.known.name for v in variants if v.known} | {each.name for each in fixed}
     findings: dict[str, Finding] = {}
     taken: Counter[str] = Counter()  # by others that would have had the same identity
     for members in _across_operators(_by_operator(variants)):
@@ -20,7 +24,7 @@ def group(variants: Iterable[Variant]) -> list[Finding]:
         members.sort(key=lambda v: (v.op, v.known.name, v.order) if v.known else _simplicity(v))
         head = members[0]
         identity = first = _identity(head, 0)
-        while identity in findings:
+        while identity in findings or (identity in accepted and not head.known):
             taken[first] += 1
             identity = _identity(head, taken[first])
         ops = dict.fromkeys(op for member in members for op in member.ops or [member.op])

@@ -77,7 +77,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
             add_variant(variants, variant)
         for fault in part.faults:
             add_fault(merged.faults, fault)
-    merged.findings = group(variants.values())
+    merged.findings = group(variants.values(), merged.fixed)
     still_there = {variant.known.name for variant in variants.values() if variant.known}
     fixed = {entry.name: entry for part in parts for entry in part.fixed}
     merged.fixed = [entry for name, entry in fixed.items() if name not in still_there]

@@ -30,6 +30,7 @@ class Plan(BaseModel):
     partial: bool = False  # `check` may leave nodes unjudged
     graphs: bool = False
     like: str = ""  # the model whose nodes the cases are drawn around
+    dims: list[str] = []  # of its inputs
     dtypes: list[str] = []
     opsets: list[int] = []
     without: list[str] = []  # the features that the user left out

@@ -28,6 +28,7 @@ class Comparison:
         at, count = np.unravel_index(differs.argmax(), differs.shape), int(differs.sum())
         place = f"[{','.join(map(str, at))}]"
         text = f"differs at {place}" if count == 1 else f"{count} elements differ, first at {place}"
+        text = text.removesuffix(" at []")
         if not self.drops_nan and (is_float(expected.dtype) or is_complex(expected.dtype)):
             with np.errstate(all="ignore"):
                 error = abs(widened(expected)[at] - widened(got)[at])

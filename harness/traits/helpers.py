@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdiff.core.trait import Trait
+from opdiff.core.trait import ALL_AXES, Trait
 from opdiff.operators.patterns import Fact
 
 # Each fact, and whether it is so.
@@ -41,6 +41,7 @@ def broadcast_traits(**shapes: tuple[int, ...]) -> Iterator[Trait]:
     for name, shape in shapes.items():
         if len(shape) < len(full):
             yield Trait(name, "lacks axes")
+            yield from [] if shape else [Trait(name, "lacks axes", ALL_AXES)]
         if (1,) * (len(full) - len(shape)) + shape != full:
             yield Trait(name, "broadcast")
             if math.prod(shape) == 1:

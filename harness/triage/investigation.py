@@ -26,7 +26,7 @@ from opdiff.triage.history import After, HistorySearch, Insistent, flaky_like, i
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.sharing import shared
 from opdiff.triage.thresholds import with_size_thresholds, with_value_thresholds
-from opdiff.triage.trigger import Trigger, find_trigger
+from opdiff.triage.trigger import Trigger, find_trigger, shared_by
 
 TOO_SLOW = "too large for this backend to finish in time"
 SHRINKING_SECONDS = 20  # for a user's case, which may be of any size
@@ -125,7 +125,7 @@ class Investigation:
             is_same_bug = trigger.traits and shrunk.expected.has(trigger.traits)
             if is_same_bug and small.symptom == shrunk.symptom and not self._out_of_time():
                 return small, trigger
-        return shrunk, self._trigger(shrunk)
+        return shrunk, shared_by(self._trigger(shrunk), [self._failure], shrunk.expected.op)
 
     def _generated_alike(self, failure: Judgement) -> Judgement | None:
         expected, runner = failure.expected, self._runner

@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from opdiff.core.case import Case, Origin
+from opdiff.core.case import GRAPH, Case, Origin
 from opdiff.core.choice import Role
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.net import INPUT, OVERRIDABLE, Net
 from opdiff.core.nodes import nested
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, SUBNORMALS, Trait, Traits
+from opdiff.core.trait import ALL_AXES, OVERFLOW_ON_THE_WAY, SUBNORMALS, Trait, Traits
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
 from opdiff.findings.same_bug import shows_as
@@ -31,8 +31,6 @@ from opdiff.traits.implication import is_declared, strongest
 from opdiff.traits.node import data_operands
 from opdiff.traits.values import USUAL_CONTENTS
 
-# Shrinking makes these by itself, so they stay only if the failure goes with them.
-_BY_PRODUCTS = {Trait("pads asymmetric")}
 _BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
 # Choices to vary. Not values or wiring, which remove no trait, nor emptiness, which always passes.
 _BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|duplicates)|.*\.empty|opset)$).*")
@@ -48,6 +46,13 @@ class Trigger(NamedTuple):
     @classmethod
     def of(cls, variant: Variant | None) -> "Trigger":
         return cls(frozenset(variant.trigger), frozenset(variant.conditions)) if variant else cls()
+
+
+def shared_by(trigger: Trigger, failures: Iterable[Judgement], op: str) -> Trigger:
+    """For a case that edits have shrunk. What a larger failure lacked, the edits have brought."""
+    alike = [failure.expected for failure in failures if failure.expected.op == op != GRAPH]
+    kept = frozenset(t for t in trigger.traits if all(each.has([t]) for each in alike))
+    return trigger._replace(traits=kept, conditions=trigger.conditions & kept) if kept else trigger
 
 
 def simplest_like(expected: Expected, unfiltered: bool = False) -> Expected | None:
@@ -97,11 +102,12 @@ def find_trigger(
         signature = (t for t in traits if t.subject in ("version", "dtype") and t.relation == "=")
         return Trigger(strongest(op, needs or signature))
 
-    essential = {t for t in needs - _BY_PRODUCTS if not any(is_declared(op, n, t) for n in needs)}
+    by_products = set(filter(_is_a_by_product, needs))
+    essential = {t for t in needs - by_products if not any(is_declared(op, n, t) for n in needs)}
     passed_without, failed_without, defaults = set[Trait](), set[Trait](), set[Trait]()
     versions, is_hang = set[int](), failure.verdict is Verdict.HANG
     # If shrinking left some trait, only reliable conditions are added, so fewer choices matter.
-    names = _BEARS_ON_CONDITIONS if needs and not needs & _BY_PRODUCTS else _BEARS_ON_TRAITS
+    names = _BEARS_ON_CONDITIONS if needs and not by_products else _BEARS_ON_TRAITS
     for name, case in _neighbours(origin, re.compile("version") if is_hang else names):
         if out_of_time():
             break
@@ -126,6 +132,11 @@ def find_trigger(
     shown = strongest(op, [*(needs - failed_without), *exact])
     others = tuple(sorted(versions - {origin.values["version"]}))
     return Trigger(shown | conditions, conditions, others)
+
+
+def _is_a_by_product(trait: Trait) -> bool:
+    """Shrinking makes these by itself, so they stay only if the failure goes with them."""
+    return trait == Trait("pads asymmetric") or trait[1:3] == ("lacks axes", ALL_AXES)
 
 
 def _counted_up(failure: Judgement, origin: Origin, runner: Runner) -> set[Trait]:

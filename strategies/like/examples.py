@@ -64,6 +64,8 @@ def examples_in(
             with contextlib.suppress(InvalidCase, NoOracle, OracleFault):
                 trace = evaluator.follow([node], {name: values[name] for name in reads(node)})
                 results[identity] = [example_of(trace.values.get(name)) for name in node.output]
+                if not fixed >= set(reads(node)):
+                    results[identity] = list(map(_tamed, results[identity]))
                 for step in trace.steps if is_plain and node.input else ():
                     found[step.op][_example(identity, step, slots)] = None
         values |= {
@@ -74,6 +76,13 @@ def examples_in(
         for name in (name for name in reads(node) if not readers[name]):
             values.pop(name, None)
     return {op: tuple(examples) for op, examples in found.items()}
+
+
+def _tamed(value: Value) -> Value:
+    """One node's results stand in for another's, so the next may be fed what it cannot take."""
+    if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
+        return value
+    return np.asarray(np.nan_to_num(widened(value)).clip(-100, 100)).astype(value.dtype)
 
 
 def _slot(value: Expectation, is_constant: bool) -> Slot | None:

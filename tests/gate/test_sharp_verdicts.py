@@ -33,6 +33,14 @@ def test_a_user_s_case_shows_it(opdiff, fault, command):
     assert [finding["verdict"] for finding in read_json("out")["findings"]] == ["wrong-value"]
 
 
+def test_the_trigger_from_check_holds_for_the_user_s_node(opdiff):
+    backend = ("--backend", "tuned:matmul_second_panel_overwrites")
+    opdiff("check", folder := save_case(DEEP, "case"), *backend)
+    assert read_json("opdiff-report")["findings"][0]["trigger"] == ["K>=256"]
+    assert opdiff("accept", "opdiff-report").status == 0
+    assert opdiff("replay", folder, *backend).status == 0
+
+
 def test_onnxruntime_passes_those_cases(opdiff):
     folders = [save_case(case, f"case{n}") for n, case in enumerate([DEEP, VOCABULARY, OFFSET])]
     assert opdiff("replay", *folders, "--strict", "--no-known").status == 0

@@ -112,3 +112,16 @@ def test_a_slow_runtime_is_not_a_hung_one(young):
 )
 def test_impact_follows_from_the_trigger(op, trigger, impact):
     assert impact_of(op, frozenset(typed(*trigger))) == impact
+
+
+def test_a_bug_of_scalars_needs_no_rank_of_the_other_operand(young):
+    _, report = young("add-drops-scalar", "Add", "--dtype", "float32", examples=300)
+    assert [v["trigger"] for f in report["findings"] for v in f["variants"]] == [["B is a scalar"]]
+
+
+def test_a_new_bug_does_not_get_the_id_of_a_fixed_one(young, opdiff):
+    young("relu6", "Relu", "--dtype", "float32")
+    opdiff("accept", OUT)
+    _, report = young("relu-abs", "Relu", "--dtype", "float32")
+    (fixed,), (finding,) = report["fixed"], report["findings"]
+    assert finding["id"] != fixed["name"]

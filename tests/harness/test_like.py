@@ -25,7 +25,7 @@ def model(tmp_path):
 
 
 def drawn(model, op):
-    with (like := LikeModel(model)):
+    with (like := LikeModel(model, [])):
         scope = Scope(op, like=like.examples(None)[op])
     return [scope.build({}, random.Random(seed).randrange) for seed in range(60)]
 
@@ -63,6 +63,7 @@ def test_bad_input_is_refused(opdiff, model):
         (["junk.onnx"], "junk.onnx"),
         ([model, "--graphs"], "--graphs"),
         ([model, "--op", "Abs"], "Abs"),
+        ([model, "--dim", "batch=2"], "no symbolic dimension"),
     ]:
         ran = opdiff("fuzz", "--like", *arguments)
         assert (ran.status, words in ran.err) == (2, True)

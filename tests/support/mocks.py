@@ -190,6 +190,8 @@ def _young_kernel(faults, call):
         "neg-below": ("Neg", lambda x: np.where(x <= -20, 0, -x)),
         "neg-flushes": ("Neg", lambda x: np.where((np.abs(x) < 1e-3) & (x != 0), 0, -x)),
         "abs-tail": ("Abs", lambda x: np.abs(x) * (np.arange(x.size) < 21).reshape(x.shape)),
+        "add-drops-scalar": ("Add", lambda a, b: a + b * (b.ndim > 0 or a.ndim == 0)),
+        "relu-abs": ("Relu", np.abs),
         "add-is-max": ("Add", lambda a, b: np.where(a > b, a, a + b)),
         "max-drops-nan": ("Max", lambda *xs: reduce(np.fmax, xs)),
         "max-drops-first-nan": ("Max", lambda *xs: reduce(lambda a, b: np.where(a > b, a, b), xs)),
