@@ -14,7 +14,9 @@ from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
 from opdiff.shrink.drift import Limits
+from opdiff.traits.implication import is_enabling
 from opdiff.triage.known import LiveKnown
+from opdiff.triage.trigger import simplest_like
 from opdiff.triage.undo import Undoer
 
 _TRIES_IF_FLAKY = 20
@@ -40,11 +42,15 @@ class Cures:
 
     def matching(self, failure: Judgement, keys: Iterable[Key]) -> list[Key]:
         """The findings that may explain a failure, the most specific first."""
-        seen, has = failure.symptom, failure.expected.has
+        seen, expected = failure.symptom, failure.expected
 
-        def distance(key: Key) -> tuple[bool, bool, int]:
-            own = key.symptom
-            return own.verdict is not seen.verdict, own.error != seen.error, -len(key.trigger)
+        def has(trigger: Traits) -> bool:
+            return expected.has(trigger) or _has_all_but_room(expected, trigger)
+
+        def distance(key: Key) -> tuple[bool, bool, bool, int]:
+            own, is_near = key.symptom, not expected.has(key.trigger)
+            differences = own.verdict is not seen.verdict, own.error != seen.error
+            return is_near, *differences, -len(key.trigger)
 
         steady = self.steady_keys(failure.expected.op, keys)
         return sorted((key for key in steady if covers(key, seen, has)), key=distance)
@@ -79,9 +85,12 @@ class Cures:
             key = next((key for key in candidates if key not in undone), candidates[0])
             # Undoing the widest of nested triggers undoes them all, and changes the least.
             widest = min((k for k in candidates if _narrows(key, k)), key=lambda k: len(k.trigger))
-            neighbour = key not in undone and self._undoer.undo(failure.expected, widest.trigger)
+            held = frozenset(trait for trait in widest.trigger if failure.expected.has([trait]))
+            neighbour = key not in undone and self._undoer.undo(failure.expected, held)
             left = neighbour and self.judge(neighbour, keys)
             if not left or not left.verdict.is_judged:
+                if not failure.expected.has(key.trigger):
+                    break
                 return Match([*found, key], is_tested=False)
             undone.update(other for other in candidates if _narrows(other, widest))
             if left.symptom != failure.symptom:
@@ -127,6 +136,19 @@ class Cures:
         names = self._runner.worker.optimizers_of("+".join(key.symptom.optimizer for key in keys))
         left = self._runner.judge(failure.expected, Optimization("all", names))
         return left.symptom != failure.symptom
+
+
+def _has_all_but_room(expected: Expected, trigger: Traits) -> bool:
+    """Whether it lacks only traits such as "rows>1", and has one that tells of a cause.
+
+    A bug needs two of something to get wrong, and which it had in its reproducer is partly chance.
+    """
+    room = {t for t in trigger if t[1:3] == (">", 1) and is_enabling(expected.op, t)}
+    if expected.is_graph or not room or not expected.has(trigger - room):
+        return False
+    simplest = simplest_like(expected)
+    telling = (t for t in trigger if not is_enabling(expected.op, t))
+    return bool(simplest and not simplest.has(telling))
 
 
 def _narrows(key: Key, wider: Key) -> bool:

@@ -62,5 +62,7 @@ def _with_nan(scope: Scope, given: Values, seed: int) -> Case:
     rng = random.Random(seed)
     origin = scope.build(given, rng.randrange).origin
     assert origin
+    origin = origin.without({name for name in origin.choices if name.endswith(" sweep")}).origin
+    assert origin
     name = rng.choice([n for n in origin.choices if n.endswith(" special") and " own " not in n])
     return origin.changed({name: "NaN", name.replace("special", "place"): rng.choice(PLACES)})

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, node_case, read_json, sample, save_case
+from helpers import expected, floats, node_case, read_json, sample, save_case
 
 from opdiff.backends.worker.onnxruntime.defaults import default_options
 from opdiff.core.values import value_text
+from opdiff.strategies.scope import Scope
+from opdiff.triage.second_opinions import _with_nan
 
 OUT = "opdiff-report"
 
@@ -76,6 +78,14 @@ def test_passing_over_nan_is_disputed_only_if_it_is_kept_elsewhere(opdiff, fault
     case = save_case(node_case("y = Max(a, b)", 13, floats([np.nan]), floats([1])), "case")
     opdiff("replay", case, "--backend", "mocks:young", "--out", OUT)
     assert [finding["verdict"] for finding in read_json(OUT)["findings"]] == verdicts
+
+
+@pytest.mark.parametrize(
+    "op", ["Relu", "Clip", "Max", "ReduceMax", "MaxPool", "ArgMax", "ScatterND"]
+)
+def test_every_operator_that_may_drop_nan_can_be_asked_again(op):
+    cases = (_with_nan(Scope(op), {"dtype": "float32"}, seed) for seed in range(120))
+    assert sum(any(t.value == "NaN" for t in expected(case).traits) for case in cases) > 50
 
 
 def test_a_long_result_is_shown_where_it_first_differs():
