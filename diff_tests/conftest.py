@@ -36,4 +36,3 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in [item for item in items if item.name.startswith("test_graphs_agree[")]:
         if item.path.parent == Path(__file__).parent and not suite_of(config).themes:
             items.remove(item)
-            config.hook.pytest_deselected(items=[item])

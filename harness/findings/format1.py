@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from opdiff.core.trait import Trait
+from opdiff.core.trait import ALL_AXES, Trait
 
 _OP = r"(?:[a-z_]\w*\.)*[A-Z]\w*"
 _KINDS = "to|from|type|inside|activation|kept axis|casts"
@@ -32,6 +32,8 @@ def trait_in(words: str) -> Trait:
     words, op = " ".join(words.split()), ""
     if about := re.fullmatch(f"({_OP}): (.+)", words):
         op, words = about.groups()
+    if scalar := re.fullmatch(r"(\w+) is a scalar", words):
+        return Trait(scalar[1], "lacks axes", ALL_AXES, op)
     relation, match = next((r, m) for r, form in _FORMS if (m := re.fullmatch(form, words)))
     parts = {name: text.strip() for name, text in match.groupdict().items() if text}
     kind: Any = relation or parts["relation"]

@@ -41,7 +41,8 @@ def broadcast_traits(**shapes: tuple[int, ...]) -> Iterator[Trait]:
     for name, shape in shapes.items():
         if len(shape) < len(full):
             yield Trait(name, "lacks axes")
-            yield from [] if shape else [Trait(name, "lacks axes", ALL_AXES)]
+            is_an_operand = name.isidentifier()  # and not just its batch
+            yield from [Trait(name, "lacks axes", ALL_AXES)] * (is_an_operand and not shape)
         if (1,) * (len(full) - len(shape)) + shape != full:
             yield Trait(name, "broadcast")
             if math.prod(shape) == 1:
