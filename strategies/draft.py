@@ -71,6 +71,8 @@ class Operand:
     def size(self) -> int:
         if isinstance(self.value, np.ndarray):
             return self.value.size
+        if isinstance(self.value, dict):
+            return len(self.value)
         tensors = self.value if isinstance(self.value, list) else [self.value]
         return sum(tensor.size for tensor in tensors if tensor is not None)
 

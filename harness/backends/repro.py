@@ -197,7 +197,7 @@ def _value(value: Value) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key!a}: {_value(item)}' for key, item in value.items())}}}"
+        return ascii({key: item.item() for key, item in value.items()})
     if value is None:
         return "None"
     kind = f'"{value.dtype.name}"'

@@ -28,6 +28,7 @@ from opdiff.triage.trigger import Trigger
 _MOST_WITNESSES, _FEW_WITNESSES = 24, 3
 _USUAL_OPSET = 18
 _PATIENCE = 3  # times the time limit, for a backend that has yet to answer anything
+_LEAST_PATIENCE = 5  # seconds, however short the run
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Prober:
         runner, limit = self._runner, self._runner.timeout
         if next(self._witnesses(), None) or self._probed.pace.first or not self._silent:
             return
-        runner.timeout = min(_PATIENCE * limit, max(self._plan.seconds or math.inf, limit) / 2)
+        affordable = max((self._plan.seconds or math.inf) / 2, _LEAST_PATIENCE)
+        runner.timeout = min(_PATIENCE * limit, affordable)
         self._try_witness(*self._silent[0], wait=runner.timeout)
         runner.timeout = limit
         runner.keep_to(self._probed.pace)

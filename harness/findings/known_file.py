@@ -58,8 +58,11 @@ class StoredTensor(BaseModel):
                 type="sequence",
                 values=[cls.of(item).model_dump(exclude_defaults=True) for item in value],
             )
-        if not isinstance(value, np.ndarray):
-            raise OpdiffError("a known finding cannot have a map as an input")
+        if isinstance(value, dict):
+            entries = ((key, cls.of(item)) for key, item in value.items())
+            return cls(
+                type="map", values=[[k, v.model_dump(exclude_defaults=True)] for k, v in entries]
+            )
         if is_long(value):
             return cls(type=type_text(value), packed=packed(value))
         flat = widened(value).ravel()
@@ -69,6 +72,8 @@ class StoredTensor(BaseModel):
     def value(self) -> Value:
         if self.type == "sequence":
             return [self.model_validate(item).array() for item in self.values]
+        if self.type == "map":
+            return {key: self.model_validate(item).array() for key, item in self.values}
         return None if self.type == "none" else self.array()
 
     def array(self) -> Array:

@@ -113,9 +113,16 @@ def _compare_exactly(expected: Value, got: Value) -> Comparison:
     if isinstance(expected, list) and isinstance(got, list):
         parts = list(zip(expected, got, strict=True))
     elif isinstance(expected, dict) and isinstance(got, dict):
-        parts = [(expected[key], got[key]) for key in expected]
+        parts = [(expected[key], _as_wide_as(expected[key], got[key])) for key in expected]
     verdicts = [_compare_exactly(*part).verdict for part in parts]
     return Comparison(min(verdicts, key=lambda v: v.rank, default=Verdict.AGREE), expected)
+
+
+def _as_wide_as(expected: Value, got: Value) -> Value:
+    """A map's values come as Python's own floats, whatever their type."""
+    if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray) and got.dtype == float:
+        return got.astype(expected.dtype) if is_float(expected.dtype) else got
+    return got
 
 
 def _compare_frame(expected: Value, got: Value) -> Comparison | None:

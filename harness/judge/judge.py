@@ -138,9 +138,10 @@ def _judge_run(expected: Expected, run: int, got: list[Value]) -> Judgement:
 
 
 def _makes_nan(expected: Expected, wrong: Comparison, got: Value) -> bool:
-    """From wilder inputs, any slip may end in NaN or infinity."""
+    """Where a number is due. From wilder inputs, any slip may end in NaN or infinity."""
     if wrong.differs is None or not (isinstance(got, np.ndarray) and is_float(got.dtype)):
         return False
     operands = (widened(x) for step in expected.steps for _, x in data_operands(step))
-    is_spoilt = not np.isfinite(widened(got)[wrong.differs]).all()
+    is_due = wrong.differs & np.isfinite(widened(np.asarray(wrong.expected)))
+    is_spoilt = not np.isfinite(widened(got)[is_due]).all()
     return is_spoilt and all((np.abs(x, dtype=float) <= _MODERATE).all() for x in operands)

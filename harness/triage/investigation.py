@@ -122,7 +122,7 @@ class Investigation:
         if alike := self._generated_alike(shrunk):
             shrinker = Shrinker(alike, self._runner, self._out_of_time, self._limits)
             small, trigger = self._with_trigger(shrinker.shrink() or alike, shrinker)
-            is_same_bug = trigger.traits and shrunk.expected.has(trigger.traits)
+            is_same_bug = shrunk.expected.has(trigger.traits)
             if is_same_bug and small.symptom == shrunk.symptom and not self._out_of_time():
                 return small, trigger
         return shrunk, shared_by(self._trigger(shrunk), [self._failure], shrunk.expected.op)

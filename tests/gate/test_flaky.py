@@ -54,7 +54,8 @@ def test_a_history_is_shrunk_to_the_one_case_that_matters(opdiff):
     assert run([sys.executable, folder / "repro.py"], ".").returncode == 1
     ran = opdiff("replay", folder.parent, "--backend", f"mocks:{mock}")
     assert (ran.status, ran.out.count("\n")) == (1, 1)
-    assert "earlier cases" in opdiff("accept", folder, "--why", "Stale.").err
+    assert opdiff("accept", folder, "--why", "Stale.").status == 0
+    assert "[[variants.before]]" in next(Path("opdiff-known").glob("*.toml")).read_text()
 
 
 def test_one_that_never_comes_back_still_fails(opdiff):
@@ -72,7 +73,7 @@ def test_a_hang_that_needs_earlier_runs_fails(opdiff):
 
 @pytest.mark.slow
 def test_a_short_wait_that_never_recurs_is_no_hang_but_is_told(opdiff):
-    ran = opdiff("fuzz", *on("hangs_just_once", examples=10), "--dtype", "float32")
+    ran = opdiff("fuzz", *on("hangs_just_once", examples=20), "--dtype", "float32")
     assert (ran.status, "gave no answer in a short wait" in ran.out) == (0, True)
 
 

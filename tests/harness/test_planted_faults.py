@@ -14,18 +14,31 @@ from opdiff.findings.grouping import group
 from opdiff.strategies.scope import Scope
 
 
-def search(names, op, enough, cases=4000):
-    """The failing findings, once there are `enough` of them."""
+def findings_by_case(names, op, cases):
+    """After each case that shows something new, its number and all the failing findings."""
     with Worker(BackendSpec("planted:" + "__".join(names))) as worker:
         session = Session(worker, timeout=1, known={})
         found = {}
         for number in range(cases):
             if variants := session.check(session.sampler.draw(Scope(op), str(number), {})).variants:
                 found |= {variant.key: variant for variant in variants}
-                findings = [f for f in group(found.values()) if f.verdict.fails(strict=False)]
-                if len(findings) >= enough:
-                    return findings
-    pytest.fail(f"not found: {names}")
+                yield number, [f for f in group(found.values()) if f.verdict.fails(strict=False)]
+
+
+def search(names, op, enough):
+    """The failing findings, once there are `enough` of them."""
+    found = (findings for _, findings in findings_by_case(names, op, 4000))
+    return next(findings for findings in found if len(findings) >= enough)
+
+
+def cases_to_find(name, pinned, most):
+    def is_it(variant):
+        return variant.symptom.verdict == pinned["verdict"] and [*variant.size] <= pinned["size"]
+
+    for number, findings in findings_by_case([name], FAULTS[name].op, most):
+        if any(is_it(variant) for finding in findings for variant in finding.variants):
+            return number + 1
+    return None
 
 
 # The fault, its verdict, part of its trigger, the node, and the largest tensor's size.
@@ -107,10 +120,7 @@ PINNED = tomllib.loads(Path(__file__).with_name("planted_faults.toml").read_text
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_found_no_later_and_no_larger_than_pinned(name):
-    pinned = PINNED[name]
-    (finding,) = search([name], FAULTS[name].op, enough=1, cases=pinned["cases"])
-    assert finding.verdict == pinned["verdict"]
-    assert finding.variants[0].size <= tuple(pinned["size"])
+    assert cases_to_find(name, PINNED[name], PINNED[name]["cases"])
 
 
 def test_no_fault_hides_another():

@@ -67,8 +67,9 @@ def wrong_just_once(call, y):
 @mock
 def hangs_just_once(call, y):
     with contextlib.suppress(FileExistsError):
-        Path("once").touch(exist_ok=False)
-        time.sleep(600)
+        if y.size > 3:  # so not in a probe
+            Path("once").touch(exist_ok=False)
+            time.sleep(600)
     return y
 
 

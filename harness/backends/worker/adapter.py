@@ -55,7 +55,8 @@ class Adapter:
 
     def take(self, message: Message) -> Any:
         """An input in the form that the session wants."""
-        return decode(message)
+        value = decode(message)
+        return {k: item.item() for k, item in value.items()} if isinstance(value, dict) else value
 
     def limit_behind(self, error: Exception) -> str | None:
         """The declared limit that an error stands for, or None if the error is a failure."""

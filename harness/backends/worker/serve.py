@@ -92,7 +92,7 @@ def _run(adapter: Adapter, how: Optimization, model: bytes | str, request: Messa
         held.append(run(inputs))
         results.append([encode(output) for output in held[-1]])
         for name, value, sent in zip(names, inputs, messages):
-            if encode(value) != sent:
+            if sent["type"] != "map" and encode(value) != sent:
                 answer.setdefault("overwritten_inputs", []).append(name)
     if any(list(map(encode, now)) != then for now, then in zip(held[:-1], results)):
         answer["overwrote_output"] = True

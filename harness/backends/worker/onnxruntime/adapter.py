@@ -118,7 +118,11 @@ class OnnxRuntime(Adapter):
             return RawTensor(message["type"], tuple(message["shape"]), message["data"])
         if message["type"] == "sequence":
             return [self.take(item) for item in message["items"]]
-        return decode(message)
+        if message["type"] != "map":
+            return decode(message)
+        if any(item["type"] != "float32" for _, item in message["items"]):
+            raise Unsupported("the Python API takes only maps of float32")
+        return super().take(message)
 
     def limit_behind(self, error: Exception) -> str | None:
         # The class of an error differs between releases, so only its text can tell.

@@ -74,6 +74,8 @@ DECLARED_LIMITS = {
     r"No valid axes are specified. This is not handled now": "an empty list of axes",
     # It takes letter case from the system's locales, and asks for the missing one to be installed.
     r"Failed to construct locale with name": "locale not installed",
+    # tree_ensemble_common.h checks each member when the kernel is made.
+    r"MemberShip values is only implemented for integers": "a tree's sets of other than integers",
     # binarizer.cc looks for NaN, and says so.
     r"Input data with index: \d+ is NaN": "Binarizer of NaN",
 }
