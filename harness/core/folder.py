@@ -23,11 +23,17 @@ _SESSION_FILE = "session.json"
 _SESSION_FORMAT = 1
 _BEFORE = "ran_before"
 
+
+def _to_map(proto: onnx.MapProto) -> Value:
+    entries = numpy_helper.to_dict(proto)
+    return {key.decode() if isinstance(key, bytes) else key: v for key, v in entries.items()}
+
+
 _CODECS: dict[str, tuple[Any, Any, Any]] = {
     "tensor_type": (onnx.TensorProto, numpy_helper.from_array, numpy_helper.to_array),
     "sequence_type": (onnx.SequenceProto, numpy_helper.from_list, numpy_helper.to_list),
     "optional_type": (onnx.OptionalProto, numpy_helper.from_optional, numpy_helper.to_optional),
-    "map_type": (onnx.MapProto, numpy_helper.from_dict, numpy_helper.to_dict),
+    "map_type": (onnx.MapProto, numpy_helper.from_dict, _to_map),
 }
 _UNREADABLE = (OSError, DecodeError, ValueError, TypeError, KeyError, onnx.checker.ValidationError)
 

@@ -72,7 +72,9 @@ def node_tests():
         warnings.simplefilter("ignore")
         tests = collect_testcases()
     return [
-        test for test in tests if all(o.domain in ("", "ai.onnx") for o in test.model.opset_import)
+        test
+        for test in tests
+        if all(o.domain in ("", "ai.onnx", "ai.onnx.ml") for o in test.model.opset_import)
     ]
 
 
