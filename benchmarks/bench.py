@@ -24,6 +24,7 @@ def main():
         "length": scaling.length,
         "known": scaling.known,
         "finding": lambda: time_to_finding.main(arguments.bug, arguments.seeds),
+        "race": lambda: time_to_finding.race(arguments.seeds),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default all")

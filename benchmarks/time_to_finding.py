@@ -23,6 +23,7 @@ from opdiff.backends.client import Worker
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import read_case
+from opdiff.core.trait import THREADED, Trait
 from opdiff.findings.format1 import trait_in
 from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
@@ -68,11 +69,11 @@ def variants_in(folder):
     raise SystemExit("opdiff fuzz wrote no report")
 
 
-def first_found(options, core, is_wanted):
+def first_found(options, cores, is_wanted):
     """The first variant that is wanted, or None if the run ends without one."""
     with (
         tempfile.TemporaryDirectory() as out,
-        start_fuzz(out, *options, "--no-known", "--jobs", "1", cores=[core]) as process,
+        start_fuzz(out, *options, "--no-known", "--jobs", "1", cores=cores) as process,
     ):
         read = set()
 
@@ -122,7 +123,7 @@ def measure(title, searches, seeds):
         _, options, is_wanted = search
         core = idle.get()
         try:
-            return [first_found([*options, "--seed", seed], core, is_wanted) for seed in seeds]
+            return [first_found([*options, "--seed", seed], [core], is_wanted) for seed in seeds]
         finally:
             idle.put(core)
 
@@ -142,6 +143,18 @@ def measure(title, searches, seeds):
         f"{statistics.median(medians):.1f} s, and the longest {max(medians):.1f} s. The largest "
         f"tensor has {statistics.median(sizes or [0]):g} elements at the median."
     )
+
+
+def race(seed_count):
+    """onnxruntime's, in ScatterND. It needs every core, so the seeds take turns."""
+
+    def is_it(variant):
+        return {THREADED, Trait("duplicate indices")} <= set(variant.trigger)
+
+    row = table("Seed", "Found after, s")
+    for seed in range(1, seed_count + 1):
+        variant = first_found(["--op", "ScatterND", "--time", 40, "--seed", seed], CORES, is_it)
+        row(seed, f"{variant.found_after:.1f}" if variant else "not found")
 
 
 def main(names, seed_count):

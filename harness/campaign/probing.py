@@ -28,7 +28,7 @@ from opdiff.triage.trigger import Trigger
 _MOST_WITNESSES, _FEW_WITNESSES = 24, 3
 _USUAL_OPSET = 18
 _PATIENCE = 3  # times the time limit, for a backend that has yet to answer anything
-_LEAST_PATIENCE = 5  # seconds, however short the run
+_LEAST_PATIENCE = 3  # seconds, however short the run
 
 
 @dataclass

@@ -1,15 +1,17 @@
 """Operators' schemas: those of `onnx.defs`, cached in plain Python, and declared ones."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import starmap
+from types import GenericAlias
 from typing import Any
 
-from onnx import AttributeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
-from opdiff.core.dtypes import DType, parse_dtype
-from opdiff.core.errors import InvalidCase
+from opdiff.core.dtypes import DType, onnx_code, parse_dtype
+from opdiff.core.errors import InvalidCase, OpdiffError
 from opdiff.operators.op_id import OpId
 
 NEWEST_OPSET = defs.onnx_opset_version()
@@ -68,6 +70,14 @@ class Schema:
 
 
 _DECLARED: dict[OpId, dict[int, Schema]] = {}
+_KINDS: dict[object, int] = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    list[int]: AttributeProto.INTS,
+    list[float]: AttributeProto.FLOATS,
+    list[str]: AttributeProto.STRINGS,
+}
 
 
 def declare(
@@ -76,30 +86,65 @@ def declare(
     inputs: Mapping[str, Sequence[str]],
     outputs: Mapping[str, Sequence[str]],
     attributes: Mapping[str, Any] | None = None,
+    required: Iterable[str] = (),
     version: int = 1,
 ) -> None:
     """The schema of an operator that onnx lacks.
 
-    Each input and output has the names of its types; those with the same list have the same type.
-    Each attribute has its default.
+    Each input and output has the names of its types; those with the same list, in the same order,
+    have the same type. A name that ends in ? is optional, and one in * may be repeated. Each
+    attribute has its default, or else its type, such as `int` or `list[float]`.
     """
 
-    def parameters(types: Mapping[str, Sequence[str]]) -> tuple[Parameter, ...]:
-        return tuple(
-            Parameter(name, tuple(map(parse_dtype, own)), frozenset(), False, False, " ".join(own))
-            for name, own in types.items()
-        )
+    def parameter(name: str, types: Sequence[str]) -> Parameter:
+        dtypes, marks = tuple(map(parse_dtype, types)), (name[-1] == "?", name[-1] == "*")
+        return Parameter(name.rstrip("?*"), dtypes, frozenset(), *marks, " ".join(types))
 
-    defaults = [helper.make_attribute(*item) for item in (attributes or {}).items()]
-    _DECLARED.setdefault(OpId.parse(op), {})[version] = Schema(
+    typed = {
+        n: _KINDS[v] for n, v in (attributes or {}).items() if isinstance(v, type | GenericAlias)
+    }
+    defaults = [
+        helper.make_attribute(n, v) for n, v in (attributes or {}).items() if n not in typed
+    ]
+    schema = _DECLARED.setdefault(own := OpId.parse(op), {})[version] = Schema(
         version,
-        parameters(inputs),
-        parameters(outputs),
-        {attribute.name: attribute.type for attribute in defaults},
+        tuple(starmap(parameter, inputs.items())),
+        tuple(starmap(parameter, outputs.items())),
+        typed | {attribute.name: attribute.type for attribute in defaults},
         {attribute.name: attribute_value(attribute) for attribute in defaults},
+        frozenset(required),
     )
+    if not own.domain:
+        _tell_the_checker(own, schema)
     for cached in (schema_of, opsets_by_version):
         cached.cache_clear()
+
+
+def _tell_the_checker(op: OpId, schema: Schema) -> None:
+    """It refuses an operator of ONNX's own domain that it does not know."""
+    if defs.has(op.name):
+        raise OpdiffError(f"ONNX has a {op} already; is the domain of yours missing?")
+    formal, options = defs.OpSchema.FormalParameter, defs.OpSchema.FormalParameterOption
+
+    def formals(parameters: Sequence[Parameter]) -> list[Any]:
+        marks = ((p, options.Optional if p.optional else options.Single) for p in parameters)
+        return [formal(p.name, f"T{p.name}", param_option=option) for p, option in marks]
+
+    def names(parameter: Parameter) -> list[str]:
+        codes = map(onnx_code, parameter.dtypes)
+        return [f"tensor({TensorProto.DataType.Name(code).lower()})" for code in codes]
+
+    attribute, kind = defs.OpSchema.Attribute, defs.OpSchema.AttrType
+    told = defs.OpSchema(
+        op.name,
+        "",
+        schema.version,
+        inputs=formals(schema.inputs),
+        outputs=formals(schema.outputs),
+        type_constraints=[(f"T{p.name}", names(p), "") for p in (*schema.inputs, *schema.outputs)],
+        attributes=[attribute(n, kind(k), required=False) for n, k in schema.attributes.items()],
+    )
+    defs.register_schema(told)
 
 
 @cache

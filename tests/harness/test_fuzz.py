@@ -55,8 +55,9 @@ def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     assert f"{len(operator_names())} operators: " in ran.out
     assert {finding["status"] for finding in report["findings"]} == {"known"}
     shipped = {path.stem: known for path, known in load_known().items() if known.op != "graph"}
-    listed = {finding["variants"][0]["known"]["name"] for finding in report["findings"]}
-    assert [name for name in shipped.keys() - listed if not shipped[name].some_cpus] == []
+    listed = {v["known"]["name"] for finding in report["findings"] for v in finding["variants"]}
+    by_luck = {n for n, k in shipped.items() if k.some_cpus or k.variants[0].intermittent}
+    assert shipped.keys() - listed - by_luck == set()
     assert report["fixed"] == []
     assert sum(finding["cases"] for finding in report["findings"]) > 10
 

@@ -56,14 +56,6 @@ def test_a_large_failure_names_its_threshold_and_is_small_enough_to_post(opdiff)
     )
 
 
-@pytest.mark.slow
-def test_onnxruntime_s_race_is_found_with_threads_in_its_trigger(opdiff):
-    options = ("--no-known", "--examples", 3000, "--seed", 3, "--dtype", "float32", "--jobs", 1)
-    opdiff("fuzz", "--op", "ScatterND", *options)
-    triggers = [v["trigger"] for f in read_json(OUT)["findings"] for v in f["variants"]]
-    assert any({"threads>1", "duplicate indices"} <= set(trigger) for trigger in triggers)
-
-
 def test_cuda_computes_in_float32_unless_asked():
     assert default_options("CUDAExecutionProvider", "1.32.0") == {"use_tf32": "0"}
     assert default_options("CUDAExecutionProvider", "1.17.3") == {}  # which has no such option

@@ -29,10 +29,8 @@ def case(node, *inputs, version=1, outputs="y"):
 
 
 def regressor(mode, x, more=""):
-    votes = (
-        "target_treeids=[0,0], target_nodeids=[1,2], target_ids=[0,0], "
-    votes += "target_weights=[7.0,-2.0]"
-    )
+    votes = "target_treeids=[0,0], target_nodeids=[1,2], target_ids=[0,0]"
+    votes += ", target_weights=[7.0,-2.0]"
     modes = f'nodes_modes=["BRANCH_{mode}","LEAF","LEAF"]'
     node = f"TreeEnsembleRegressor<n_targets=1, {STUMP}, {modes}, {votes}{more}>"
     return case(node, floats(x)[:, None])

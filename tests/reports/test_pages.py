@@ -68,7 +68,7 @@ def test_compare_lists_new_fixed_shared_and_lost_support(opdiff):
     (changes,) = json.loads(ran.out)["comparisons"]
     triggers = {f["id"]: f["trigger"] for out in ("old", "new") for f in read_json(out)["findings"]}
     assert ran.status == 1
-    for kind, trait in (("new", "version=13"), ("fixed", "size>=32"), ("shared", "new rank<1")):
+    for kind, trait in (("new", "version=13"), ("fixed", "size>32"), ("shared", "new rank<1")):
         assert [trait in triggers[identity] for identity in changes[kind]] == [True]
     assert opdiff("compare", "new", "new").status == 0
 
