@@ -252,6 +252,11 @@ class Draft(Shapes):
             Operand(name, np.asarray(value, dtype), "fixed", known_shape=known_shape)
         )
 
+    def mark_weights(self, count: int = 1) -> None:
+        """The last operands are a model's weights: mostly constants, and of a known shape."""
+        for operand in filter(None, self.operands[-count:]):
+            operand.is_weight = operand.known_shape = True
+
     def skip(self) -> None:
         """Leaves out an optional input that others follow."""
         self.operands.append(None)

@@ -7,10 +7,16 @@ from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from opdiff.core.net import CONSTANT, INITIALIZER, INPUT, OVERRIDABLE
 from opdiff.core.nodes import subgraphs
-from opdiff.core.protos import FREE_INITIALIZERS, declaration, ir_version_of, tensor_proto
+from opdiff.core.protos import (
+    FREE_INITIALIZERS,
+    declaration,
+    ir_version_of,
+    ir_version_with,
+    tensor_proto,
+)
 from opdiff.core.values import Array
 from opdiff.operators import OpId
-from opdiff.operators.schemas import make_attribute, schema_of
+from opdiff.operators.schemas import is_declared, make_attribute, schema_of
 from opdiff.strategies.draft import Draft, Operand, Result
 from opdiff.strategies.wrappers import choose_wrapper, declared_by_rank, wrap
 
@@ -194,6 +200,8 @@ class Encoding:
         least = ir_version_of(self._opset)
         if least < FREE_INITIALIZERS and (graph.initializer or subgraphs(node)):
             least = FREE_INITIALIZERS
+        if is_declared(op):
+            least = max(least, ir_version_with(o.value.dtype for o in self._operands))
         model.ir_version = max(model.ir_version, least)
         return model
 

@@ -12,8 +12,14 @@ from onnx.numpy_helper import from_array, to_array
 from opdiff.core.case import Case, Weights, fed_inputs
 from opdiff.core.errors import InvalidCase
 from opdiff.core.nodes import needed, renamed
-from opdiff.core.protos import FREE_INITIALIZERS, FUNCTION_IR_VERSION, declaration, ir_version_of
-from opdiff.core.values import Value
+from opdiff.core.protos import (
+    FREE_INITIALIZERS,
+    FUNCTION_IR_VERSION,
+    declaration,
+    ir_version_of,
+    ir_version_with,
+)
+from opdiff.core.values import Value, tensors_in
 
 INPUT, INITIALIZER, CONSTANT, OVERRIDABLE = "input", "initializer", "Constant", "input with default"
 # How much a model says of the shapes that it computes, least first.
@@ -125,6 +131,9 @@ class Net:
         model = self.header()
         graph = model.graph
         graph.name = self.name
+        if len(self.opsets) > 1:
+            tensors = tensors_in(leaf.value() for leaf in self.leaves.values())
+            model.ir_version = max(model.ir_version, ir_version_with(x.dtype for x in tensors))
         # Inputs with a default come last, so that the fed ones keep their positions.
         for name, leaf in sorted(self.leaves.items(), key=lambda item: item[1].source != INPUT):
             if leaf.source in (INPUT, OVERRIDABLE):

@@ -1,6 +1,7 @@
 """The parts of a model that are made most often, at a fraction of what onnx's helpers cost."""
 
 import sys
+from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
@@ -11,6 +12,7 @@ from opdiff.core.values import Array
 # Before this IR version every initializer had to be an input too.
 FREE_INITIALIZERS = 4
 FUNCTION_IR_VERSION = 8
+_TYPES_SINCE = (("bfloat16", 4), ("float8", 9), (("int4", "uint4"), 10), ("float4", 11))
 
 
 @lru_cache(maxsize=2048)
@@ -42,3 +44,9 @@ def tensor_proto(value: Array, name: str) -> TensorProto:
 def ir_version_of(opset: int) -> int:
     """The IR version of the first release of ONNX that had this opset."""
     return next(row[1] for row in helper.VERSION_TABLE if row[2] >= opset)
+
+
+def ir_version_with(dtypes: Iterable[DType]) -> int:
+    """The first that has these types. ONNX's own operators take none too new for their opset."""
+    names = [dtype.name for dtype in dtypes]
+    return max((ir for start, ir in _TYPES_SINCE for n in names if n.startswith(start)), default=0)

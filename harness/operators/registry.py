@@ -98,8 +98,8 @@ def generator(
 ) -> Callable[[Function], Function]:
     """Registers a function that fills in a Draft.
 
-    `left_out` has the attributes that are never written, each with the reason. `takes` is false for
-    a version and type that the schema lists but ONNX's checker refuses.
+    `left_out` has the attributes, inputs and outputs that are never written, each with the reason.
+    `takes` is false for a version and type that the schema lists but ONNX's checker refuses.
     """
     return _registering(ops, "generate", left_out=left_out or {}, takes=takes)
 

@@ -92,13 +92,14 @@ def declare(
     """The schema of an operator that onnx lacks.
 
     Each input and output has the names of its types; those with the same list, in the same order,
-    have the same type. A name that ends in ? is optional, and one in * may be repeated. Each
-    attribute has its default, or else its type, such as `int` or `list[float]`.
+    have the same type. A name that ends in ? is optional, and one in * may be repeated, with
+    any of its types. Each attribute has its default, or else a type such as `list[float]`.
     """
 
     def parameter(name: str, types: Sequence[str]) -> Parameter:
         dtypes, marks = tuple(map(parse_dtype, types)), (name[-1] == "?", name[-1] == "*")
-        return Parameter(name.rstrip("?*"), dtypes, frozenset(), *marks, " ".join(types))
+        shared = "" if name[-1] == "*" else " ".join(types)
+        return Parameter(name.rstrip("?*"), dtypes, frozenset(), *marks, shared)
 
     typed = {
         n: _KINDS[v] for n, v in (attributes or {}).items() if isinstance(v, type | GenericAlias)
@@ -120,6 +121,10 @@ def declare(
         cached.cache_clear()
 
 
+def is_declared(op: str) -> bool:
+    return op in _DECLARED
+
+
 def _tell_the_checker(op: OpId, schema: Schema) -> None:
     """It refuses an operator of ONNX's own domain that it does not know."""
     if defs.has(op.name):
@@ -134,7 +139,8 @@ def _tell_the_checker(op: OpId, schema: Schema) -> None:
         codes = map(onnx_code, parameter.dtypes)
         return [f"tensor({TensorProto.DataType.Name(code).lower()})" for code in codes]
 
-    attribute, kind = defs.OpSchema.Attribute, defs.OpSchema.AttrType
+    attribute: Any = defs.OpSchema.Attribute
+    kind: Any = defs.OpSchema.AttrType
     told = defs.OpSchema(
         op.name,
         "",

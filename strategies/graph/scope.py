@@ -12,7 +12,7 @@ from opdiff.core.case import GRAPH
 from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name
 from opdiff.core.errors import unknown_name
 from opdiff.operators.registry import operator_names, operator_of
-from opdiff.operators.schemas import NEWEST_OPSET, schema_of
+from opdiff.operators.schemas import NEWEST_OPSET, is_declared, schema_of
 from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
 from opdiff.strategies.features import with_dependents
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
@@ -78,7 +78,10 @@ class GraphScope:
 
     @cached_property
     def _pool(self) -> list[str]:
-        return [*COMMON * 39, *(op for op in operator_names() if not op.domain)]
+        return [
+            *COMMON * 39,
+            *(op for op in operator_names() if not (op.domain or is_declared(op))),
+        ]
 
     @cached_property
     def _motif_odds(self) -> dict[frozenset[str], dict[Motif, float]]:

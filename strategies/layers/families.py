@@ -5,6 +5,7 @@ from random import Random
 from typing import Any
 
 from opdiff.core.net import INITIALIZER, INPUT
+from opdiff.operators import OpId
 from opdiff.strategies.layers.drawing import Family, Layer
 
 _WIDTHS = (128, 256, 320, 384, 512, 768, 896, 1024, 1280, 2048, 4096)
@@ -16,6 +17,7 @@ _STAGES = [(16, 112), (24, 56), (32, 56), (64, 56), (64, 28), (96, 28), (128, 28
 _STAGES += [(144, 14), (256, 14), (256, 7), (320, 7), (512, 7), (960, 7), (32, 16), (48, 20)]
 # The oracles take about this many times as long over an element of data as over a weight.
 _DATA = 8
+_MS = "com.microsoft"
 
 
 def _beside(rng: Random, length: int) -> int:
@@ -222,8 +224,8 @@ def accumulation(rng: Random) -> Layer:
     return Layer(choices, _DATA * (slots + count) * width)
 
 
-def _each(family: Family, ops: str) -> dict[str, Family]:
-    return dict.fromkeys(ops.split(), family)
+def _each(family: Family, ops: str, domain: str = "") -> dict[str, Family]:
+    return {OpId(domain, op): family for op in ops.split()}
 
 
 FAMILIES = {
@@ -247,6 +249,19 @@ FAMILIES = {
     **_each(activations, "ReduceSum ReduceMean ReduceMax ReduceMin ReduceL2 CumSum Cast Where"),
     **_each(activations, "Transpose Concat Split Slice Pad"),
     **_each(activations, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear"),
+    **_each(rows, "SimplifiedLayerNormalization"),
+    **_each(tokens, "BiasGelu FastGelu QuickGelu GatedRMSNorm", _MS),
+    **_each(tokens, "SkipLayerNormalization SkipSimplifiedLayerNormalization", _MS),
+    **_each(convolution, "FusedConv", _MS),
+    **_each(product, "FusedMatMul", _MS),
+    **_each(dense, "FusedGemm QGemm", _MS),
+    **_each(projection, "MatMulNBits MatMulIntegerToFloat DynamicQuantizeMatMul", _MS),
+    **_each(attention, "MultiHeadAttention GroupQueryAttention", _MS),
+    **_each(heads, "RotaryEmbedding", _MS),
+    **_each(activations, "QLinearAdd QLinearMul QLinearSigmoid", _MS),
+    **_each(scores, "QLinearSoftmax", _MS),
+    **_each(image, "QLinearGlobalAveragePool", _MS),
 }
 # These have the most kernels to choose from, and so get more of the time.
 HEAVY = frozenset({"Conv", "MatMul", "Gemm", "Attention", "QLinearConv", "MatMulInteger"})
+HEAVY |= {OpId(_MS, "MatMulNBits"), OpId(_MS, "GroupQueryAttention")}

@@ -10,12 +10,19 @@ from models import parsed, save
 from onnx import helper, numpy_helper
 
 from opdiff import Case, assert_agrees
+from opdiff.operators.registry import operators
 
 CONTRIB = {"com.microsoft": 1}
 POOL = """(float[1,2,8,8] x) => (float[?,?,?,?] y) {
     y = MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x) }"""
 FUSED = """(float[5,3] a, float[5] b) => (float[3] y) {
     r = Relu(a) t = Transpose<perm=[1,0]>(r) y = com.microsoft.FusedMatMul<alpha=0.5>(t, b) }"""
+
+
+@pytest.fixture
+def fused_mat_mul_unknown(monkeypatch):
+    """The optimizer rewrites none of the operators that have no oracle."""
+    monkeypatch.setattr(operators()["com.microsoft.FusedMatMul"], "compute", None)
 
 
 def normal(*shape):
@@ -39,7 +46,7 @@ def test_only_the_user_s_own_known_finding_excuses_a_model(opdiff):
 
 
 @pytest.mark.slow
-def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff):
+def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff, fused_mat_mul_unknown):
     model = parsed(FUSED, 17, **CONTRIB)
     case = save_case(Case(model, ((normal(5, 3), normal(5)),)), "case")
     ran = opdiff("replay", case)
@@ -53,10 +60,10 @@ def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff):
     assert opdiff("check", case, "--partial", "--known", "opdiff-known").status == 0
 
 
-def test_a_sound_fusion_at_a_node_with_no_oracle_is_no_finding(opdiff):
+def test_a_sound_fusion_at_a_node_with_no_oracle_is_no_finding(opdiff, fused_mat_mul_unknown):
     graph = """(float[64,32] a, float[64,48] b) => (float[32,48] y) <float c = {0.3}> {
         t = Transpose(a) p = com.microsoft.FusedMatMul<alpha=0.7>(t, b) s = Mul(p, c)
-        y = com.microsoft.FastGelu(s) }"""
+        y = com.microsoft.ScaledSiLU(s) }"""
     case = save_case(
         Case(parsed(graph, 17, **CONTRIB), ((normal(64, 32), normal(64, 48)),)), "case"
     )
@@ -79,7 +86,7 @@ def test_a_crash_needs_no_oracle(opdiff):
     assert opdiff("replay", "opdiff-report", *backend).status == 1
 
 
-@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.FastGelu"])
+@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.ScaledSiLU"])
 def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     save(parsed(f"(float[4] x) => (float[4] y) {{ a = Relu(x) y = {node}(a) }}", **CONTRIB))
     ran = opdiff("check", "model.onnx")
@@ -92,7 +99,7 @@ def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     "body",
     [
         "y = If(yes) <then_branch = t () => (float[4] p) { p = Neg(x) },"
-        " else_branch = e () => (float[4] q) { q = com.microsoft.FastGelu(x) }>",
+        " else_branch = e () => (float[4] q) { q = com.microsoft.ScaledSiLU(x) }>",
         "r = RandomNormalLike(x) s = Add(x, r) y = Tanh(s)",
         "y = Loop(none, yes, x) <body = b (int64 i, bool c, float[4] s)"
         " => (bool d, float[4] q) { d = Identity(c) q = Neg(s) }>",

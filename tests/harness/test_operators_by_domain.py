@@ -121,7 +121,7 @@ def test_the_harness_names_no_operator_but_those_of_control_flow():
     assert named == set()
 
 
-@pytest.mark.parametrize("name", ["own_operator.py", "quick_gelu.py"])
+@pytest.mark.parametrize("name", ["own_operator.py", "scaled_silu.py"])
 def test_the_docs_show_the_plug_ins_that_are_tested(name):
     code = (SUPPORT / name).read_text().partition("\n\n")[2]
     assert code in (SUPPORT.parents[1] / "docs/adding-an-operator.md").read_text()
@@ -131,15 +131,15 @@ def test_the_docs_show_the_plug_ins_that_are_tested(name):
     ("old", "new", "status", "message"),
     [
         ("", "", 0, "0 new findings"),
-        ("@oracle(NAME, newest=1)", "", 2, "QuickGelu has no oracle"),
-        ("@generator(NAME)", "", 2, "QuickGelu has no generator"),
-        ("declare(NAME", "dict(name=NAME", 2, "QuickGelu has no schema"),
-        ("return (value", "(value", 2, "returned None"),
+        ("@oracle(NAME, newest=1)", "", 2, "ScaledSiLU has no oracle"),
+        ("@generator(NAME)", "", 2, "ScaledSiLU has no generator"),
+        ("declare(NAME", "dict(name=NAME", 2, "ScaledSiLU has no schema"),
+        ("return (z", "(z", 2, "returned None"),
     ],
 )
 def test_a_plug_in_runs_on_onnxruntime_or_says_what_it_lacks(tmp_path, old, new, status, message):
-    (tmp_path / "mine.py").write_text((SUPPORT / "quick_gelu.py").read_text().replace(old, new))
-    options = ("--plugin", "mine.py", "--op", "QuickGelu", "--examples", 60, "--jobs", 1)
+    (tmp_path / "mine.py").write_text((SUPPORT / "scaled_silu.py").read_text().replace(old, new))
+    options = ("--plugin", "mine.py", "--op", "ScaledSiLU", "--examples", 60, "--jobs", 1)
     ran = run(command("fuzz", *options, "--seed", 1), tmp_path)
     assert ran.returncode == status
     assert message in ran.stdout + ran.stderr

@@ -68,6 +68,11 @@ def test_every_attribute_input_and_output_is_generated(op):
         missing |= {("input", slot) for slot in range(len(schema.inputs))}
         missing |= {("no input", n) for n, formal in enumerate(schema.inputs) if formal.optional}
         missing |= {("output", slot) for slot in range(len(schema.outputs))}
+        for kind, formals in (("input", schema.inputs), ("output", schema.outputs)):
+            missing -= {(kind, n) for n, f in enumerate(formals) if f.name in operator.left_out}
+        missing -= {
+            ("no input", n) for f, n in schema.slots.items() if f"no {f}" in operator.left_out
+        }
         for seed in itertools.takewhile(lambda _: missing, range(400)):  # noqa: B023
             draft = scope.draft(Choices({"version": version}, random.Random(seed).randrange))
             operands = [*draft.operands, *[None] * len(schema.inputs)]

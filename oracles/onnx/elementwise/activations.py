@@ -57,7 +57,7 @@ def _hard_sigmoid(f: Body, x: Approx, alpha: float, beta: float) -> Approx:
     return maximum(x.constant(0), minimum(x.constant(1), line))
 
 
-def _gelu(f: Body, x: Approx, approximate: str) -> Approx:
+def gelu_of(f: Body, x: Approx, approximate: str) -> Approx:
     require(approximate in ("none", "tanh"), "approximate must be none or tanh")
     # The gate is 0 or 1 long before this, and the cube must not overflow in the oracle.
     t = x.where(~(x.size > 100), x.constant(np.sign(x.value) * 100))
@@ -69,7 +69,7 @@ def _gelu(f: Body, x: Approx, approximate: str) -> Approx:
     return f.held(x.constant(0.5) * x) * f.held(x.constant(1) + f.held(gate))
 
 
-def _swish(f: Body, x: Approx, alpha: float) -> Approx:
+def swish_of(f: Body, x: Approx, alpha: float) -> Approx:
     return x * f.held(sigmoid(f.held(f.number(alpha) * x)))
 
 
@@ -77,8 +77,8 @@ _FORMULAS: dict[str, Callable[..., Approx]] = {
     "LeakyRelu": _leaky_relu,
     "Elu": _elu,
     "Selu": _selu,
-    "Gelu": _gelu,
-    "Swish": _swish,
+    "Gelu": gelu_of,
+    "Swish": swish_of,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda f, x: x * _hard_sigmoid(f, x, 1 / 6, 0.5),
     "Sigmoid": lambda f, x: sigmoid(x),
@@ -136,9 +136,9 @@ def gated(ctx: Context, a: Array, b: Array, **attributes: Any) -> Within:
     require((a.shape, a.dtype) == (b.shape, b.dtype), "A and B must have one shape and type")
     f, gate = _start(ctx, a)
     if ctx.op == "SwiGLU":
-        gate = f.held(_swish(f, gate, **attributes))
+        gate = f.held(swish_of(f, gate, **attributes))
     else:
-        gate = _gelu(Body(_at_least_float32(a.dtype), f.precision), gate, **attributes)
+        gate = gelu_of(Body(_at_least_float32(a.dtype), f.precision), gate, **attributes)
     y = _open_at_infinity(a, gate) * Approx.of(b, f.precision)
     return y.in_one_step().stored(a.dtype)
 

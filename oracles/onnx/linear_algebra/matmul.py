@@ -48,7 +48,7 @@ def _broadcast(*shapes: Shape) -> Shape | None:
         return None
 
 
-def _check_product(a: Array, b: Array) -> None:
+def check_product(a: Array, b: Array) -> None:
     require(a.ndim and b.ndim, "a scalar is no matrix")
     fits = a.shape[-1] == b.shape[-min(b.ndim, 2)]
     fits &= _broadcast(a.shape[:-2], b.shape[:-2]) is not None
@@ -59,7 +59,7 @@ def _is_wide(b: Array) -> bool:
     return b.ndim == 2 and b.size > _BLOCK and b.shape[1] > 1
 
 
-def _by_columns(product: Callable[[slice], Any], b: Array) -> Within:
+def by_columns(product: Callable[[slice], Any], b: Array) -> Within:
     """A block of columns at a time, since a real model's weights would not fit in float64."""
     step = max(_BLOCK // len(b), 1)
     parts: list[Within] = [product(slice(at, at + step)) for at in range(0, b.shape[1], step)]
@@ -68,11 +68,11 @@ def _by_columns(product: Callable[[slice], Any], b: Array) -> Within:
 
 @oracle("MatMul", newest=13)
 def matmul(ctx: Context, a: Array, b: Array) -> Expectation:
-    _check_product(a, b)
+    check_product(a, b)
     if is_integer(a.dtype):
         return whole_sums(np.matmul, a, b)
     if _is_wide(b):
-        return _by_columns(lambda columns: matmul(ctx, a, b[:, columns]), b)
+        return by_columns(lambda columns: matmul(ctx, a, b[:, columns]), b)
     precision = working_precision(ctx.profile, a.dtype)
     return (Approx.of(a, precision) @ Approx.of(b, precision)).stored(a.dtype)
 
@@ -90,7 +90,7 @@ def gemm(
 ) -> Expectation:
     require(b.ndim == 2 and (a.ndim == 2 or ctx.version >= 29), "A or B has the wrong rank")
     a, b = _transposed(a, b, flips)
-    _check_product(a, b)
+    check_product(a, b)
     shape, dtype = (*a.shape[:-1], b.shape[1]), a.dtype
     if c is None:
         c, beta = np.zeros((), dtype), 0.0
@@ -105,7 +105,7 @@ def gemm(
 
     if _is_wide(b):
         full, plain = np.broadcast_to(c, shape), dict.fromkeys(flips, 0)
-        return _by_columns(
+        return by_columns(
             lambda part: gemm(ctx, a, b[:, part], full[..., part], alpha=alpha, beta=beta, **plain),
             b,
         )
@@ -146,15 +146,15 @@ def grouped_matmul(
     return every[groups, np.arange(len(x))[:, None]].stored(x.dtype)
 
 
-def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, Shape]:
+def as_matrices(a: Array, b: Array) -> tuple[Array, Array, Shape]:
     """Both with two axes at least, and the shape of their product."""
-    _check_product(a, b)
+    check_product(a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
     return np.atleast_2d(a), b if b.ndim > 1 else b[:, None], shape
 
 
-def _lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
+def lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
     """A scale or zero point of the whole matrix, or of each line along the `summed` axis."""
     if parameter is None or parameter.size == 1:
         return None if parameter is None else parameter.reshape(())
@@ -172,34 +172,34 @@ def _lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
 def matmul_integer(
     ctx: Context, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Expectation:
-    a, b, shape = _as_matrices(a, b)
-    total = centred(a, _lined_up(a_zero, a, -1)) @ centred(b, _lined_up(b_zero, b, -2))
+    a, b, shape = as_matrices(a, b)
+    total = centred(a, lined_up(a_zero, a, -1)) @ centred(b, lined_up(b_zero, b, -2))
     return accumulated(total.reshape(shape))
 
 
 @oracle("QLinearMatMul", newest=21)
 def qlinear_matmul(ctx: Context, *inputs: Array) -> Expectation:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
-    a, b, shape = _as_matrices(a, b)
+    a, b, shape = as_matrices(a, b)
     require(y_scale.size == y_zero.size == 1, "y needs one scale and one zero point")
     precision = working_precision(ctx.profile, DTYPES["float32"])
-    left = Approx(centred(a, _lined_up(a_zero, a, -1)), 0.0, precision)
-    right = Approx(centred(b, _lined_up(b_zero, b, -2)), 0.0, precision)
+    left = Approx(centred(a, lined_up(a_zero, a, -1)), 0.0, precision)
+    right = Approx(centred(b, lined_up(b_zero, b, -2)), 0.0, precision)
     total = left @ right
     parts = np.broadcast_arrays(
         total.value,
         total.error if is_float(a.dtype) or is_float(b.dtype) else 0.0,
-        _lined_up(a_scale, a, -1),
-        _lined_up(b_scale, b, -2),
+        lined_up(a_scale, a, -1),
+        lined_up(b_scale, b, -2),
     )
     sums, error, *scales = (part.reshape(shape) for part in parts)
     output = y_scale.reshape(()), y_zero.reshape(())
     return requantized(ctx, sums, scales[0], scales[1], *output, error=error, ties_to_even=True)
 
 
-def _product_traits(a: Array, b: Array) -> Iterator[Fact]:
+def product_traits(a: Array, b: Array) -> Iterator[Fact]:
     yield from (f"{name} is a vector" for name, x in (("A", a), ("B", b)) if x.ndim == 1)
-    a, b, shape = _as_matrices(a, b)
+    a, b, shape = as_matrices(a, b)
     for name, length in zip("MKN", (*a.shape[-2:], b.shape[-1]), strict=True):
         yield from count_traits(name, length) if length != 1 else []
     yield from [Trait("output", "empty")] if 0 in shape else []
@@ -241,13 +241,13 @@ _IMPLIES: Pairs = [
 
 @traits("MatMul", enabling=several("K"), replaces=_SIZES, implies=_IMPLIES)
 def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
-    return _product_traits(a, b)
+    return product_traits(a, b)
 
 
 @traits("Gemm", enabling=several("K"), replaces=_SIZES, implies=_IMPLIES)
 def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[Fact]:
     a, b = _transposed(a, b, attributes)
-    yield from _product_traits(a, b)
+    yield from product_traits(a, b)
     yield from (Trait(name, "!=", 1) for name in ("alpha", "beta") if attributes[name] != 1)
     if c is not None:
         yield from broadcast_traits(C=c.shape, Y=(*a.shape[:-1], b.shape[1]))
@@ -276,7 +276,7 @@ def quantized_traits(step: Step, *inputs: Any) -> Iterator[Fact]:
         a, _, a_zero, b, _, b_zero = inputs[:6]
     else:
         a, b, a_zero, b_zero = (*inputs, None, None)[:4]
-    yield from _product_traits(a, b)
+    yield from product_traits(a, b)
     yield from saturation_traits(a, b) if a.shape[-1] > 1 else []
     for name, zero, lines in (("a", a_zero, "row"), ("b", b_zero, "column")):
         if zero is not None and centred(zero, None).any():

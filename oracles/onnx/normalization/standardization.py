@@ -20,13 +20,13 @@ from opdiff.traits import Fact, Trait, count_traits, more, several
 Axes = tuple[int, ...]
 
 
-def _average(x: Approx, axes: Axes) -> Approx:
+def average(x: Approx, axes: Axes) -> Approx:
     count = math.prod(x.shape[axis] for axis in axes)
     return x.mean(lambda array: array.sum(axes, keepdims=True), count, count)
 
 
 @dataclass(frozen=True)
-class _Moments:
+class Moments:
     x: Approx
     mean: Approx
     variance: Approx
@@ -38,15 +38,15 @@ class _Moments:
         return [(variance + eps).sqrt() for variance in (self.variance, *self.unstable)]
 
 
-def _moments(x: Approx, axes: Axes) -> _Moments:
-    mean = _average(x, axes)
+def moments_of(x: Approx, axes: Axes) -> Moments:
+    mean = average(x, axes)
     centred = x - mean
-    one_pass = () if x.precision.first_look else (_average(x * x, axes) - mean * mean,)
-    return _Moments(x, mean, _average(centred * centred, axes), centred, one_pass)
+    one_pass = () if x.precision.first_look else (average(x * x, axes) - mean * mean,)
+    return Moments(x, mean, average(centred * centred, axes), centred, one_pass)
 
 
-def _normalized(
-    moments: _Moments, scale: Array, bias: Array, epsilon: float, like: Array
+def normalized_by(
+    moments: Moments, scale: Array, bias: Array, epsilon: float, like: Array
 ) -> Within:
     x, mean, centred, dtype = moments.x, moments.mean, moments.centred, scale.dtype
     gain, shift = Approx.of(scale, x.precision), Approx.of(bias, x.precision)
@@ -89,12 +89,12 @@ def layer_normalization(
     axes = _trailing_axes(x, axis, scale, bias)
     stashes = (TensorProto.FLOAT, TensorProto.BFLOAT16)
     require(stash_type in stashes, "stash_type is the type of Mean: float32 or bfloat16")
-    moments = _moments(Approx.of(x, _stash_precision(ctx, stash_type)), axes)
+    moments = moments_of(Approx.of(x, _stash_precision(ctx, stash_type)), axes)
     inverse, *one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
     # Ruling infinite-mean: a running mean, as in Welford's method, turns infinity into NaN.
     mean = moments.mean.unknown_where(np.isinf(moments.mean.value))
     return (
-        _normalized(moments, scale, bias, epsilon, x),
+        normalized_by(moments, scale, bias, epsilon, x),
         mean.stored(dtype_of(stash_type)),
         inverse.stored(dtype_of(stash_type), unstable=tuple(one_pass)),
     )
@@ -105,12 +105,18 @@ def rms_normalization(
     ctx: Context, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> Within:
     axes, precision = _trailing_axes(x, axis, scale), _stash_precision(ctx, stash_type)
-    data, gain = Approx.of(x, precision), Approx.of(scale, precision)
-    rms = (_average(data * data, axes) + Approx.attribute(epsilon, precision)).sqrt()
+    return rms_normalized(Approx.of(x, precision), scale, axes, epsilon)[0]
+
+
+def rms_normalized(data: Approx, scale: Array, axes: Axes, epsilon: float) -> tuple[Within, Approx]:
+    """The result, and the root that it was divided by."""
+    precision = data.precision
+    gain = Approx.of(scale, precision)
+    rms = (average(data * data, axes) + Approx.attribute(epsilon, precision)).sqrt()
     y = (data / rms).rounded_to(scale.dtype) * gain
     # The product is rounded to the output's type even where the first stage is finer.
     others = () if precision.first_look else (data * (gain / rms), data * gain / rms)
-    return y.stored(scale.dtype, allowed=(*others, y.rounded_to(scale.dtype)))
+    return y.stored(scale.dtype, allowed=(*others, y.rounded_to(scale.dtype))), rms
 
 
 @oracle("InstanceNormalization", newest=22)
@@ -147,9 +153,9 @@ def _by_groups(
     x: Array, scale: Array, bias: Array, groups: int, epsilon: float, precision: Precision
 ) -> Within:
     require(scale.shape == bias.shape == x.shape[1:2], "needs a scale and a bias for each channel")
-    moments = _moments(Approx.of(_grouped(x, groups), precision), (2, 3))
+    moments = moments_of(Approx.of(_grouped(x, groups), precision), (2, 3))
     scale, bias = (_grouped(parameter[None], groups) for parameter in (scale, bias))
-    return _normalized(moments, scale, bias, epsilon, x)
+    return normalized_by(moments, scale, bias, epsilon, x)
 
 
 def _listed_axes(x: Array, axes: Sequence[int]) -> Axes:
@@ -162,7 +168,7 @@ def mean_variance_normalization(
     ctx: Context, x: Array, *, axes: Sequence[int], epsilon: float = 1e-9
 ) -> OneOf:
     reduced, precision = _listed_axes(x, axes), working_precision(ctx.profile, x.dtype)
-    moments = _moments(Approx.of(x, precision), reduced)
+    moments = moments_of(Approx.of(x, precision), reduced)
     count = math.prod(x.shape[axis] for axis in reduced)
     # One element, or only zeros, leave nothing to round. There epsilon alone keeps NaN away.
     flat = (count == 1) | ~moments.x.value.any(reduced, keepdims=True)
@@ -181,7 +187,7 @@ def mean_variance_normalization(
     return OneOf([reading(epsilon), reading(0.0)] if ctx.version < 13 else [reading(epsilon)])
 
 
-def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[Fact]:
+def row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[Fact]:
     """A row is the elements that share their statistics."""
     count = math.prod(x.shape[axis] for axis in axes)
     yield from count_traits("row", count)
@@ -193,7 +199,7 @@ def _row_traits(x: Array, axes: Axes, centred: bool = True) -> Iterator[Fact]:
             yield "mean dwarfs spread"
 
 
-_ROWS: dict[str, Any] = {
+ROWS: dict[str, Any] = {
     "enabling": several("row", "rows"),
     "implies": [(more("row", "rows"), more("size"))],
 }
@@ -202,14 +208,14 @@ _ROWS: dict[str, Any] = {
 @traits(
     "LayerNormalization",
     "RMSNormalization",
-    **_ROWS,
+    **ROWS,
     edge=["bias differs between rows", "scale differs between rows"],
 )
 def layer_traits(
     step: Step, x: Array, scale: Array, bias: Array | None = None, *, axis: int, **attributes: Any
 ) -> Iterator[Fact]:
     axes = _trailing_axes(x, axis)
-    yield from _row_traits(x, axes, centred=step.op == "LayerNormalization")
+    yield from row_traits(x, axes, centred=step.op == "LayerNormalization")
     if len(axes) > 1:
         yield "several axes"
     if scale.dtype != x.dtype:
@@ -221,18 +227,18 @@ def layer_traits(
                 yield f"{name} differs between rows"
 
 
-@traits("InstanceNormalization", "GroupNormalization", **_ROWS)
+@traits("InstanceNormalization", "GroupNormalization", **ROWS)
 def group_traits(step: Step, x: Array, *_: Array, **attributes: Any) -> Iterator[Fact]:
     grouped = _grouped(x, attributes.get("num_groups") or x.shape[1])
-    yield from _row_traits(grouped, (2, 3))
+    yield from row_traits(grouped, (2, 3))
     lengths = {"batch": len(x), "channels": x.shape[1], "group": grouped.shape[2]}
     yield from (Trait(name, ">", 1) for name, length in lengths.items() if length > 1)
 
 
-@traits("MeanVarianceNormalization", replaces=more("axes"), **_ROWS)
+@traits("MeanVarianceNormalization", replaces=more("axes"), **ROWS)
 def mean_variance_traits(step: Step, x: Array, *, axes: list[int], **_: float) -> Iterator[Fact]:
     reduced = _listed_axes(x, axes)
-    yield from _row_traits(x, reduced)
+    yield from row_traits(x, reduced)
     if x.size and (x.astype(np.float64).std(reduced) < 0.01).any():
         yield Trait("deviation", "<", 0.01)
     if axes != sorted(axes, key=lambda axis: axis % x.ndim):

@@ -37,24 +37,30 @@ def rotary_embedding(
         cos_cache, sin_cache = cos_cache[position_ids], sin_cache[position_ids]
     require(cos_cache.shape == (batch, length, half), f"each token needs {half} cosines and sines")
 
-    precision = working_precision(ctx.profile, x.dtype)
+    data = Approx.of(heads, working_precision(ctx.profile, x.dtype))
+    turned = rotated(data, cos_cache, sin_cache, interleaved)
+    y = (turned.moved(merge_heads) if x.ndim == 3 else turned).stored(x.dtype)
+    # Ruling negative-position: only the indexing of the sample code gives it a meaning.
+    return OneOf([y], may_refuse=position_ids is not None and bool((position_ids < 0).any()))
+
+
+def rotated(heads: Approx, cosines: Array, sines: Array, interleaved: int) -> Approx:
+    """Of [batch, heads, tokens, size], by the angles of each sample's tokens."""
+    half = cosines.shape[-1]
     first = np.s_[..., 0 : 2 * half : 2] if interleaved else np.s_[..., :half]
     second = np.s_[..., 1 : 2 * half : 2] if interleaved else np.s_[..., half : 2 * half]
-    data = Approx.of(heads, precision)
-    cos, sin = (Approx.of(cache[:, None], precision) for cache in (cos_cache, sin_cache))
+    cos, sin = (Approx.of(each[:, None], heads.precision) for each in (cosines, sines))
 
     def times(factor: Approx, part: Any) -> Approx:
-        return (factor * data[part]).rounded_to(x.dtype)  # as in the function body
+        return (factor * heads[part]).rounded_to(sines.dtype)  # as in the function body
 
     def put_back(whole: Array, real: Array, imaginary: Array) -> Array:
         whole = whole.astype(np.float64)
         whole[first], whole[second] = real, imaginary
-        return merge_heads(whole) if x.ndim == 3 else whole
+        return whole
 
     real, imaginary = times(cos, first) - times(sin, second), times(sin, first) + times(cos, second)
-    y = Approx.joined(put_back, data, real, imaginary).stored(x.dtype)
-    # Ruling negative-position: only the indexing of the sample code gives it a meaning.
-    return OneOf([y], may_refuse=position_ids is not None and bool((position_ids < 0).any()))
+    return Approx.joined(put_back, heads, real, imaginary)
 
 
 @traits(

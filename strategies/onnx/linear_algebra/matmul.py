@@ -25,7 +25,7 @@ _LONG = tuple(sorted(TILES + odds({1: 25, 2: 8, 3: 6, 4: 6, 5: 6, 6: 6, 300: 6, 
 _MOST_PRODUCTS = 1 << 22
 
 
-def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
+def left_shape(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
     """The shape of the first operand, and whether all three lengths are to be long."""
     rank = d.choices.bias({0: 70, 2: 20, 3: 10 * (3 in ranks)})
     if not rank:
@@ -40,7 +40,7 @@ def _left(d: Draft, name: str, ranks: Mapping[int, int]) -> tuple[Shape, bool]:
     return shape, True
 
 
-def _columns(d: Draft, long: bool, batch: Shape, rows: int, terms: int) -> int:
+def column_count(d: Draft, long: bool, batch: Shape, rows: int, terms: int) -> int:
     most = min(
         d.room_beside(*batch, max(rows, terms // 2)),
         d.room_beside(*batch, rows, terms, limit=_MOST_PRODUCTS),
@@ -48,9 +48,9 @@ def _columns(d: Draft, long: bool, batch: Shape, rows: int, terms: int) -> int:
     return d.length("N", most, _LONG if long else SMALL)
 
 
-def _shapes(d: Draft, name: str) -> tuple[Shape, Shape, int]:
+def product_shapes(d: Draft, name: str) -> tuple[Shape, Shape, int]:
     """Those of a product's operands, and the rank of its result."""
-    a, long = _left(d, name, _RANKS)
+    a, long = left_shape(d, name, _RANKS)
     if d.choices.flag("vector on the right", 10):
         return a, a[-1:], len(a) - 1
     rows, terms = (1, *a)[-2:]
@@ -59,7 +59,7 @@ def _shapes(d: Draft, name: str) -> tuple[Shape, Shape, int]:
         limit = d.room_beside(rows, terms)
         batch = d.broadcast("right", name, a[:-2], both_ways=True, limit=limit)[-5:]
     full = np.broadcast_shapes(a[:-2], batch)
-    columns = _columns(d, long, full, rows, terms)
+    columns = column_count(d, long, full, rows, terms)
     return a, (*batch, terms, columns), len(full) + min(len(a), 2)
 
 
@@ -84,17 +84,17 @@ def factors(d: Draft, terms: int, shapes: Mapping[str, Shape]) -> None:
 
 @generator("MatMul")
 def matmul(d: Draft) -> None:
-    a, b, rank = _shapes(d, "A")
+    a, b, rank = product_shapes(d, "A")
     factors(d, a[-1], {"A": a, "B": b})
     d.output("Y", rank)
 
 
 @generator("Gemm")
 def gemm(d: Draft) -> None:
-    a, long = _left(d, "A", _RANKS if d.version >= 29 else {2: 1})
+    a, long = left_shape(d, "A", _RANKS if d.version >= 29 else {2: 1})
     flip_a, flip_b = (d.option(name, {0: 11, 1: 8, 2: 1}) for name in ("transA", "transB"))
     *lead, terms = (*a[:-2], a[-1], a[-2]) if flip_a and len(a) > 1 else a
-    columns = _columns(d, long, (), math.prod(max(n, 1) for n in lead), terms)
+    columns = column_count(d, long, (), math.prod(max(n, 1) for n in lead), terms)
     others = [2.0, 0.0, 3.0]
     if not is_integer(d.dtype):
         others += [-1.0, 0.5, 0.35, 1e-8]
@@ -111,10 +111,10 @@ def gemm(d: Draft) -> None:
 
 @generator("GroupedMatMul")
 def grouped_matmul(d: Draft) -> None:
-    (rows, terms), long = _left(d, "input", {2: 1})
+    (rows, terms), long = left_shape(d, "input", {2: 1})
     groups = d.length("G", min(d.room_beside(rows, terms), 40), empty_percent=0)
     picks = d.length("S", min(d.room_beside(rows), 9))
-    columns = _columns(d, long, (max(groups, picks),), rows, terms)
+    columns = column_count(d, long, (max(groups, picks),), rows, terms)
     flipped = d.option("transB", {0: 11, 1: 8, 2: 1})
     d.tensor("input", (rows, terms))
     d.tensor("weights", (groups, columns, terms) if flipped else (groups, terms, columns))
@@ -150,7 +150,7 @@ def _code_dtype(d: Draft, name: str, slot: int) -> DType:
 
 @generator("MatMulInteger")
 def matmul_integer(d: Draft) -> None:
-    a, b, rank = _shapes(d, "A")
+    a, b, rank = product_shapes(d, "A")
     b_dtype = _code_dtype(d, "B", 1)
     codes(d, "A", a, d.dtype)
     codes(d, "B", b, b_dtype)
@@ -162,7 +162,7 @@ def matmul_integer(d: Draft) -> None:
 
 @generator("QLinearMatMul")
 def qlinear_matmul(d: Draft) -> None:
-    a, b, rank = _shapes(d, "a")
+    a, b, rank = product_shapes(d, "a")
     real = DTYPES["float32"]
     if d.choices.flag("scales of any type", 25):
         real = d.any_dtype("scale", d.schema.inputs[1].dtypes)

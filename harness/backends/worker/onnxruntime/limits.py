@@ -76,6 +76,13 @@ DECLARED_LIMITS = {
     r"Failed to construct locale with name": "locale not installed",
     # tree_ensemble_common.h checks each member when the kernel is made.
     r"MemberShip values is only implemented for integers": "a tree's sets of other than integers",
+    # attention_base.cc checks for the two together.
+    r"Attention cannot have both past and attention_bias": "a past beside an attention bias",
+    # matmul_nbits.cc enforces these when the kernel is made.
+    r"does not support 8-bit weights with floating-point zero": "8 bits with unpacked zero points",
+    r"MatMulNBits block_size must not exceed|[Oo]nly block sizes": "so large a block",
+    # It has a kernel for a range of ratios of the two scales, and checks for it.
+    r"QLinearGlobalAveragePool parameter out of computation range": "scales so far apart",
     # binarizer.cc looks for NaN, and says so.
     r"Input data with index: \d+ is NaN": "Binarizer of NaN",
 }
