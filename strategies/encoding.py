@@ -55,7 +55,7 @@ class Encoding:
     def _choose_duplicates(self) -> None:
         # Simplifying x - x or x / x goes wrong only at edge values.
         is_edgy = any(c.value for n, c in self._choices.made.items() if n.endswith(" special"))
-        often = self._choices.sometimes(70 if self._exported else 40 if is_edgy else 15)
+        often = self._choices.sometimes(70 if self._exported or is_edgy else 15)
         for operand in self._operands:
             if operand.freedom != "any" or operand.name in self._original_of.values():
                 continue
