@@ -125,3 +125,11 @@ def test_a_new_bug_does_not_get_the_id_of_a_fixed_one(young, opdiff):
     _, report = young("relu-abs", "Relu", "--dtype", "float32")
     (fixed,), (finding,) = report["fixed"], report["findings"]
     assert finding["id"] != fixed["name"]
+
+
+def test_an_edge_value_that_came_by_chance_shrinks_to_that_value_alone(opdiff):
+    Path("faults").write_text("sub-itself")
+    options = ("--op", "Sub", "--dtype", "float32", "--without", "large", "--examples", 500)
+    opdiff("fuzz", "--backend", "mocks:young", *options, "--seed", 174525749, "--jobs", 1)
+    (finding,) = read_json(OUT)["findings"]
+    assert [variant["size"][0] for variant in finding["variants"]] == [1, 1]

@@ -192,6 +192,7 @@ def _young_kernel(faults, call):
         "neg-flushes": ("Neg", lambda x: np.where((np.abs(x) < 1e-3) & (x != 0), 0, -x)),
         "abs-tail": ("Abs", lambda x: np.abs(x) * (np.arange(x.size) < 21).reshape(x.shape)),
         "add-drops-scalar": ("Add", lambda a, b: a + b * (b.ndim > 0 or a.ndim == 0)),
+        "sub-itself": ("Sub", lambda a, b: np.zeros_like(a) if a is b else a - b),
         "relu-abs": ("Relu", np.abs),
         "add-is-max": ("Add", lambda a, b: np.where(a > b, a, a + b)),
         "max-drops-nan": ("Max", lambda *xs: reduce(np.fmax, xs)),
