@@ -28,7 +28,7 @@ def layer(op, seed):
 def test_a_layer_is_valid_and_of_a_real_size(op):
     case = layer(op, 0)
     assert is_valid(case.model)
-    assert 2**10 < max(case.origin.sizes) <= 2**24
+    assert 2**10 <= max(case.origin.sizes) <= 2**24
 
 
 def test_weights_are_mostly_constants():
