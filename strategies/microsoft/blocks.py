@@ -41,7 +41,11 @@ def _in_blocks(d: Draft, length: int, size: int) -> int:
 )
 def matmul_nbits(d: Draft) -> None:
     (*rows, terms), long = left_shape(d, "A", {1: 1, 2: 8, 3: 6, 4: 1})
-    size, bits = d.choices.pick("block_size", _BLOCKS), d.option("bits", {4: 6, 8: 2, 2: 2})
+    size = d.choices.pick("block_size", _BLOCKS)
+    bits = d.choices.pick("bits", {4: 6, 8: 2, 2: 2})
+    # Exporters write it, and older releases require it.
+    if bits != d.schema.defaults["bits"] or not d.choices.flag("bits left out", 15):
+        d.attributes["bits"] = bits
     terms = max(terms, 1)
     if math.prod(rows) <= 32:
         terms = _in_blocks(d, terms, size)

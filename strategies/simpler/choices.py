@@ -104,17 +104,11 @@ def _simpler(choice: Choice) -> Sequence[Any]:
 
 
 def unmix_edges(best: Callable[[], Origin]) -> Iterator[Values]:
-    """One edge value in one place, for a tensor that may have any of them by chance."""
+    """One edge value in one place, for a tensor that has all of them anywhere."""
     case = best()
-    is_small = max(case.sizes) <= SMALL_ENOUGH
-    for name, choice in case.choices.items():
-        tensor = name.removesuffix("special")
-        drawn = [n for n in unsimple(case) if n.startswith(tensor) and n.endswith(" values")]
-        if MIXED not in choice.options[-1:] or not (choice.value == MIXED or (drawn and is_small)):
-            continue
-        plain = {n: value for n, value in case.values.items() if not (is_small and n in drawn)}
-        for edge, place in product(choice.options[1:-1], PLACES[:2]):
-            yield plain | {name: edge, f"{tensor}place": place}
+    for name in (name for name, value in case.values.items() if value == MIXED):
+        for edge, place in product(case.choices[name].options[1:-1], PLACES[:2]):
+            yield case.values | {name: edge, name.removesuffix("special") + "place": place}
             if best() is not case:
                 return
 

@@ -75,3 +75,12 @@ def test_compare_shows_a_regression_as_new(opdiff):
     (changes,) = json.loads(opdiff("compare", "1.24.4", "1.32.0", "--json").out)["comparisons"]
     triggers = {f["id"]: " ".join(f["trigger"]) for f in read_json("1.32.0")["findings"]}
     assert any("2^53" in triggers[identity] for identity in changes["new"])
+
+
+def test_what_com_microsoft_gained_later_is_no_bug_of_an_old_release(opdiff):
+    ops = "com.microsoft.LinearAttention,MatMulNBits,FastGelu"
+    options = ("--op", ops, "--examples", 60, "--without", "large", *QUICK)
+    opdiff("fuzz", "--backend", "onnxruntime==1.16.3", *options)
+    report = read_json("opdiff-report")
+    assert "rejected" not in report["totals"]["verdicts"]
+    assert report["operators"]["com.microsoft.MatMulNBits"]["verdicts"]["agree"] > 0

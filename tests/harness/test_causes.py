@@ -127,7 +127,7 @@ def test_a_new_bug_does_not_get_the_id_of_a_fixed_one(young, opdiff):
     assert finding["id"] != fixed["name"]
 
 
-def test_an_edge_value_that_came_by_chance_shrinks_to_that_value_alone(opdiff):
+def test_a_bug_at_an_edge_value_shrinks_to_that_value_alone(opdiff):
     Path("faults").write_text("sub-itself")
     options = ("--op", "Sub", "--dtype", "float32", "--without", "large", "--examples", 500)
     opdiff("fuzz", "--backend", "mocks:young", *options, "--seed", 174525749, "--jobs", 1)

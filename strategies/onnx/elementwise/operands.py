@@ -117,7 +117,9 @@ def _spread(values: Array, spread: Spread, places: int) -> Array:
         moved = np.copysign(2 ** between(0, bit_width(dtype)), real)
     else:
         info = float_info(dtype)
-        moved = np.copysign(2 ** between(info.minexp - info.nmant, info.maxexp), real)
+        sizes = 2 ** between(info.minexp - info.nmant, info.maxexp)
+        # An infinity that came by chance could not be shrunk to the choice of one.
+        moved = np.copysign(np.where(sizes > float(info.max), sizes / 2, sizes), real)
     if is_integer(dtype):
         low, high = integer_range(dtype)
         return np.asarray(np.clip(np.floor(moved), low, np.nextafter(high + 1.0, 0))).astype(dtype)

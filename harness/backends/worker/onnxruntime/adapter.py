@@ -9,14 +9,15 @@ import os
 import re
 import tempfile
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run
+from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
-from .limits import DECLARED_LIMITS
+from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA
 from .optimizers import LEVEL_NAMES, WORKAROUNDS, family_of, optimizer_names
 from .providers import CPU, Provider
 
@@ -91,7 +92,12 @@ class OnnxRuntime(Adapter):
 
     def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         options = self._usual_options(how.level, threads)
-        session = self._provider.session(model, options, how.without)
+        try:
+            session = self._provider.session(model, options, how.without)
+        except Exception as error:
+            if self._predates(model):
+                raise Unsupported("newer than its schema of com.microsoft") from error
+            raise
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")
         output_types = [info.type for info in session.get_outputs()]
@@ -112,6 +118,16 @@ class OnnxRuntime(Adapter):
             return [_from_ort_value(value) for value in session.run_with_ort_values(None, feeds)]
 
         return run
+
+    def _predates(self, model: bytes | str) -> bool:
+        """It asks with optimizations off, since a node that they make is not the model's."""
+        if tuple(map(int, self.version.split(".")[:2])) >= CONTRIB_RELEASE:
+            return False
+        content = model if isinstance(model, bytes) else Path(model).read_bytes()
+        if b"com.microsoft" not in content:
+            return False
+        refusal = error_of(lambda: self._provider.session(model, self._options(OFF.level), ()))
+        return bool(re.search(OUTSIDE_THE_SCHEMA, refusal))
 
     def take(self, message: Message) -> Any:
         if message["type"] in _RAW_TYPES:

@@ -77,12 +77,24 @@ DECLARED_LIMITS = {
     # tree_ensemble_common.h checks each member when the kernel is made.
     r"MemberShip values is only implemented for integers": "a tree's sets of other than integers",
     # attention_base.cc checks for the two together.
-    r"Attention cannot have both past and attention_bias": "a past beside an attention bias",
+    r"Attention cannot have both past and \w+_bias": "a past beside an attention bias",
     # matmul_nbits.cc enforces these when the kernel is made.
     r"does not support 8-bit weights with floating-point zero": "8 bits with unpacked zero points",
-    r"MatMulNBits block_size must not exceed|[Oo]nly block sizes": "so large a block",
+    r"MatMulNBits block_size must not exceed|[Oo]nly block size": "such a size of block",
+    r"only 4 bits is supported|Only \db( and \db)? quantization is supp": "weights of so many bits",
+    r"zero_points are not supported for uint8": "zero points of uint8 blocks",
+    # A build may leave out this domain, and each release adds to it.
+    r"com\.microsoft:\w+\S* is not a registered function/op": "no kernel",
     # It has a kernel for a range of ratios of the two scales, and checks for it.
     r"QLinearGlobalAveragePool parameter out of computation range": "scales so far apart",
     # binarizer.cc looks for NaN, and says so.
     r"Input data with index: \d+ is NaN": "Binarizer of NaN",
 }
+
+# The schemas of com.microsoft grow without a new version. opdiff's are those of this release.
+CONTRIB_RELEASE = (1, 32)
+# How an earlier one refuses a type, attribute, input or output that its schema still lacks.
+OUTSIDE_THE_SCHEMA = (
+    r"Type Error: Type '[^']*' of input parameter|Unrecognized attribute:|Required attribute"
+    r"|has (in|out)put size \d+ not in range|Too many (in|out)puts for op|is marked single but"
+)
