@@ -59,7 +59,11 @@ def test_bisect_fills_in_a_known_finding_s_releases(opdiff):
     (path,) = (path for path in load_known() if path.stem == "averagepool-same-ignores-dilations")
     copy = Path(shutil.copy(path, "known.toml"))
     assert opdiff("bisect", copy, "--releases", "1.24.4,1.32.0", "--write").status == 0
-    assert read_known(copy) == read_known(path).model_copy(update={"releases": [">=1.24.4"]})
+    before = read_known(path)
+    # Within these releases no variant needs a range of its own.
+    variants = [variant.model_copy(update={"releases": []}) for variant in before.variants]
+    update = {"releases": [">=1.24.4"], "variants": variants}
+    assert read_known(copy) == before.model_copy(update=update)
 
 
 @pytest.mark.parametrize(("release", "status"), [("1.24.4", 1), ("1.32.0", 0)])

@@ -126,8 +126,8 @@ def test_three_hundred_findings_are_one_table_that_sorts_and_filters(show, repor
     page.select_option("[name=impact]", "")
     page.select_option("[name=op]", "Op7")
     expect(rows).to_have_count(10)
-    rows.first.locator(".opener").press("Enter")
-    expect(page.locator(".detail:visible")).to_contain_text("opdiff replay many/findings/f7")
+    page.locator("#f7 .opener").press("Enter")
+    expect(page.locator(".detail:visible")).to_contain_text("many/findings/f7 --backend")
     page.evaluate("location.hash = 'f37'")
     expect(page.locator(".detail:visible")).to_have_count(2)
 
