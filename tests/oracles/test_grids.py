@@ -33,6 +33,16 @@ def test_grid_sample(attributes, place, got, verdict):
     assert verdict_on(case, [[[got]]]) == verdict
 
 
+@pytest.mark.parametrize(
+    ("got", "verdict"), [(8, "agree"), (np.nan, "unspecified"), (9, "unspecified")]
+)
+def test_an_infinity_beside_the_border_may_be_read_with_no_weight(got, verdict):
+    x, grid = floats([[[8, np.inf]]]), floats([[[-2]]])
+    assert (
+        verdict_on(node_case(f"y = GridSample<{BORDER}>(a, b)", 20, x, grid), [[[got]]]) == verdict
+    )
+
+
 def test_every_location_is_on_a_lone_aligned_cell():
     case = node_case(
         "y = GridSample<align_corners=1>(a, b)", 20, floats([[[7]]]), floats([[[1e30]]])

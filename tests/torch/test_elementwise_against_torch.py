@@ -29,8 +29,11 @@ def mod(a, b, fmod):
 
 
 SAME_NAME = """Add Sub Mul Div Pow Abs Neg Sign Ceil Floor Round Reciprocal Sqrt Exp Expm1 Log Log1p
-Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Relu Sigmoid"""
+Erf Sin Cos Tan Asin Acos Atan Tanh Asinh Acosh Atanh Relu Sigmoid"""
 FUNCTIONS = {op: getattr(torch, op.lower()) for op in SAME_NAME.split()} | {
+    # In float32 PyTorch gives infinity from 88.8 on, where these still fit.
+    "Sinh": lambda x: x.double().sinh().to(x.dtype),
+    "Cosh": lambda x: x.double().cosh().to(x.dtype),
     "Mod": mod,
     "Max": lambda *xs: reduce(torch.maximum, xs),
     "Min": lambda *xs: reduce(torch.minimum, xs),

@@ -122,6 +122,8 @@ def test_max_roi_pool():
         regions = []
         for image, corners in zip(rois[:, 0], rois[:, 1:].double() * spatial_scale, strict=True):
             x1, y1, x2, y2 = corners.round().long().tolist()
+            if min(x1, y1) < -8 or x2 > x.shape[3] + 7 or y2 > x.shape[2] + 7:
+                return None  # past the padding
             padded = functional.pad(x[int(image)], [8] * 4, value=-math.inf)
             region = padded[:, y1 + 8 : max(y1, y2) + 9, x1 + 8 : max(x1, x2) + 9]
             regions.append(functional.adaptive_max_pool2d(region, pooled_shape))

@@ -14,7 +14,10 @@ def torch_scatter(data, indices, updates, axis, reduction):
     indices = indices.long() % max(data.shape[axis], 1)
     if reduction == "none":
         return data.scatter(axis, indices, updates)
-    return data.scatter_reduce(axis, indices, updates, REDUCTIONS[reduction], include_self=True)
+    # PyTorch lets the sum wrap, although a mean always fits.
+    wide = torch.int64 if (reduction, data.dtype) == ("mean", torch.int32) else data.dtype
+    reduced = data.to(wide).scatter_reduce(axis, indices, updates.to(wide), REDUCTIONS[reduction])
+    return reduced.to(data.dtype)
 
 
 def test_scatter_elements():

@@ -77,6 +77,9 @@ def grid_sample(
                 for a, place, size in zip(at, places, sizes, strict=True)
             ]
         )
+    if "linear" in mode and padding_mode != "zeros" and not np.isfinite(x).all():
+        # Ruling grid-no-weight: bringing the location inside changes which cells get a weight of 0.
+        readings.append([axis.inside(a) for axis, a in zip(axes, at, strict=True)])
     return OneOf(list(map(result, readings)))
 
 
@@ -103,6 +106,10 @@ class _Axis:
         low = (self.size - 1 - self.span) / 2
         folded = self.span - np.abs((at - low) % max(2 * self.span, 1) - self.span)
         return np.asarray(low + folded)
+
+    def inside(self, at: Approx) -> Approx:
+        value = self.reflect(at.value) if self.padding == "reflection" else at.value
+        return Approx(np.clip(value, 0, self.size - 1), at.error, at.precision)
 
     def cell(self, cells: Array) -> Array:
         """Where each is read from. One past the last stands for the padding of zeros."""
