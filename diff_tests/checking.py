@@ -19,7 +19,8 @@ from opdiff.findings.report import Lost
 from opdiff.judge.judge import Judgement
 from opdiff.reports.text import caveat_lines, fixed_line, lost_lines, summary_line
 
-# `--opdiff-examples`, which conftest.py puts here before the tests are imported.
+# `--opdiff-examples` and `--hypothesis-seed`, which conftest.py puts here before the tests are
+# imported.
 asked_for: dict[str, int] = {}
 
 
@@ -28,6 +29,8 @@ def suite_settings() -> settings:
     profile = settings()
     return settings(
         max_examples=min(profile.max_examples, math.ceil(asked_for.get("cases", 1e9) / 4)),
+        # The profile for CI would pass over a seed.
+        derandomize=profile.derandomize and "seed" not in asked_for,
         deadline=None,  # each case has a time limit of its own
         suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
         # opdiff has already shrunk the failure, and the example that seeded it would only mislead.

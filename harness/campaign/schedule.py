@@ -1,6 +1,6 @@
 """Which cases to run next."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,10 +15,12 @@ from opdiff.triage.investigation import TOO_SLOW
 # An operator that keeps turning up news gets up to this many times the time of one that does not.
 _MOST_FAVOUR = 4
 _HALF_LIFE_SECONDS = 3
+# Where there are many bugs there are more, so each new variant earns one more share for good.
+_MOST_EARNED = 8
 # One that the backend does not seem to have is tried again, but seldom.
 _UNJUDGED_PRICE = 50
 _TOO_SLOW_PRICE = 8
-_SHARE_OF_TIME = {Kind.LAYERS: 0.29, Kind.NEAR: 0.15}  # while there are usual cases left
+_SHARE_OF_TIME = {Kind.LAYERS: 0.29, Kind.NEAR: 0.3}  # while there are usual cases left
 _CASES_NEAR_A_LEAD = 40
 
 
@@ -54,6 +56,7 @@ class Schedule:
     def __init__(self, plan: Plan, series: Sequence[Series], progress: dict[str, Progress]) -> None:
         self._plan, self._shares = plan, dict[str, _Share]()
         self._spent: dict[Kind, float] = defaultdict(float)
+        self._variants: Counter[str] = Counter()  # new ones, by operator
         index, count = plan.shard
         # Operators begin at different shards, so that a small run is spread too.
         offsets = {op: offset for offset, op in enumerate(sorted({each.op for each in series}))}
@@ -123,7 +126,10 @@ class Schedule:
             share.progress.unfinished.append((unit.block, result.reached))
         if unjudged and not found:
             share.charged += seconds * _UNJUDGED_PRICE
-        share.charged += seconds / (1 + (_MOST_FAVOUR - 1) * share.interest) / share.series.weight
+        self._variants[unit.series.op] += found
+        earned = min(self._variants[unit.series.op], _MOST_EARNED)
+        favour = 1 + (_MOST_FAVOUR - 1) * share.interest + earned
+        share.charged += seconds / favour / share.series.weight
         share.interest *= 0.5 ** (seconds / _HALF_LIFE_SECONDS)
         if found or not traits <= share.traits:
             share.interest = 1.0 if found else max(share.interest, 0.5)

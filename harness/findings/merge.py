@@ -77,10 +77,10 @@ def merge(reports: Mapping[Path, Report]) -> Report:
             add_variant(variants, variant)
         for fault in part.faults:
             add_fault(merged.faults, fault)
-    merged.findings = group(variants.values(), merged.fixed)
     still_there = {variant.known.name for variant in variants.values() if variant.known}
     fixed = {entry.name: entry for part in parts for entry in part.fixed}
     merged.fixed = [entry for name, entry in fixed.items() if name not in still_there]
+    merged.findings = group(variants.values(), merged.fixed)
     merged.finished = not (merged.has_unfinished_shard or merged.missing_shards)
     return merged
 
@@ -90,6 +90,7 @@ def _missing_shards(parts: Iterable[Report]) -> list[str]:
     runs: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
     for part in parts:
         filters = ", ".join(map(str, (*part.plan.ops, *part.plan.dtypes, *part.plan.opsets)))
+        filters = "mistakes in " * part.plan.invalid + filters
         for _, index, count in _shards_of(part):
             runs[filters, count][index] += 1
     return [
@@ -121,6 +122,7 @@ def _check_mergeable(reports: Mapping[Path, Report]) -> None:
             raise OpdiffError(f"only one of {first_path} and {path} is a run of graphs")
         scopes = [tuple(plan.ops)] if plan.graphs else plan.ops
         for work in ((op, *shard) for op in scopes for shard in _shards_of(report)):
-            other = seen.setdefault((work, *plan.dtypes, *plan.opsets, *plan.without), path)
+            filters = plan.invalid, *plan.dtypes, *plan.opsets, *plan.without
+            other = seen.setdefault((work, *filters), path)
             if other != path:
                 raise OpdiffError(f"{other} and {path} hold the same cases: same seed, same shard")

@@ -137,7 +137,8 @@ def test_a_damaged_record_of_support_is_an_error(fuzz):
     assert (ran.status, "supported.json" in ran.err) == (2, True)
 
 
-def test_pytest_is_green_where_fuzz_is_and_red_where_it_is(fuzz):
+def test_pytest_is_green_where_fuzz_is_and_red_where_it_is(fuzz, monkeypatch):
+    monkeypatch.setenv("CI", "1")  # where a seed must count all the same
     ran = suite("--opdiff-examples", 30)
     assert (ran.returncode, "8 passed in" in ran.stdout) == (0, True), ran.stdout
     Path("faults").write_text("relu6 floor-nan functions unnamed-dims Ceil")
