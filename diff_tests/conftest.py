@@ -14,6 +14,8 @@ from opdiff.settings import describe_settings, load_settings
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if (seed := config.getoption("--hypothesis-seed", None)) is not None:
+        asked_for["seed"] = seed
     with contextlib.suppress(OpdiffError):  # which collecting reports
         if examples := load_settings(options_of(config)).examples:
             asked_for["cases"] = examples

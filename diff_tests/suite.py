@@ -32,9 +32,12 @@ class Suite:
     def __init__(self, config: pytest.Config) -> None:
         self.settings = given = load_settings(options_of(config))
         known = None if given.no_known else tuple(given.known)
-        self.chosen = api.SessionSettings(given.backend_spec, given.timeout, known, given.strict)
+        self.chosen = api.SessionSettings(
+            given.backend_spec, given.timeout, known, given.strict, given.invalid
+        )
         self._filters = given.dtype, given.opset, Constraints.of(given.without)
-        self.scopes = {str(scope.op): scope for scope in scopes(given.op, *self._filters)}
+        found = scopes(given.operators, *self._filters, mistaken=given.invalid)
+        self.scopes = {str(scope.op): scope for scope in found}
         if lacking := sorted({*map(parse_operator, given.op)} - self.scopes.keys()):
             raise OpdiffError(
                 f"nothing to test: dtype, opset or without leaves no case of {lacking[0]}"
@@ -44,7 +47,9 @@ class Suite:
     @cached_property
     def themes(self) -> dict[str, list[str]]:
         """The operators of each test of graphs. With operators named, graphs are asked for too."""
-        if self.settings.op:
+        if self.settings.invalid:
+            return {}
+        if self.settings.operators:
             return {"named": list(self.scopes)} if self.settings.graphs else {}
         wanted = {
             name: [op for op in ops.split() if op in self.scopes] for name, ops in _THEMES.items()

@@ -43,6 +43,7 @@ class SessionSettings:
     timeout: float
     known: tuple[Path, ...] | None  # None for no known findings at all
     strict: bool
+    invalid: bool = False  # its cases may be mistaken
 
 
 def assert_agrees(
@@ -52,6 +53,7 @@ def assert_agrees(
     python: str | os.PathLike[str] | None = None,
     provider: str | None = None,
     provider_library: str | os.PathLike[str] | None = None,
+    op_library: str | os.PathLike[str] | None = None,
     options: Mapping[str, object] | None = None,
     transform: str | None = None,
     timeout: float = 10,
@@ -75,6 +77,7 @@ def assert_agrees(
         provider,
         options=tuple((key, str(value)) for key, value in (options or {}).items()),
         provider_library=None if provider_library is None else os.fspath(provider_library),
+        op_library=None if op_library is None else os.fspath(op_library),
         transform=transform,
     )
     chosen = SessionSettings(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
@@ -100,7 +103,7 @@ def _is_as_generated(case: Case) -> bool:
 @cache
 def session_for(chosen: SessionSettings) -> Session:
     """One worker serves all of a process's tests."""
-    known = {} if chosen.known is None else load_known(chosen.known)
+    known = {} if chosen.known is None else load_known(chosen.known, invalid=chosen.invalid)
     worker = start_worker(chosen.backend)
     atexit.register(worker.close)
     for note in worker.notes:

@@ -20,7 +20,7 @@ from opdiff.findings.report import Plan
 
 DEFAULT_KNOWN = "opdiff-known"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_OF_THE_BACKEND = ("python", "provider", "provider_library", "transform", "memory")
+_OF_THE_BACKEND = ("python", "provider", "provider_library", "op_library", "transform", "memory")
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
@@ -60,6 +60,11 @@ def _words(value: object) -> list[str]:
     return words
 
 
+def _domains(value: object) -> list[str]:
+    """Models write the default one as no name at all."""
+    return _words([name or "ai.onnx" for name in _listed(value)])
+
+
 def _pairs(value: object) -> list[object]:
     """KEY=VALUE texts, or a table."""
     return [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _listed(value)
@@ -75,11 +80,14 @@ class Settings(BaseModel):
     python: str | None = None
     provider: str | None = None
     provider_library: str | None = None
+    op_library: str | None = None
     option: Annotated[list[str], BeforeValidator(_pairs)] = []
     transform: str | None = None
     plugin: Annotated[list[str], BeforeValidator(_words)] = []
     op: Annotated[list[str], BeforeValidator(_words)] = []
+    domain: Annotated[list[str], BeforeValidator(_domains)] = []
     graphs: bool = False
+    invalid: bool = False
     like: Path | None = None
     dim: Annotated[list[str], BeforeValidator(_words)] = []
     dtype: Annotated[list[str], BeforeValidator(_words)] = []
@@ -104,6 +112,13 @@ class Settings(BaseModel):
         same.update(options=parse_options(self.option), plugins=tuple(self.plugin))
         return BackendSpec(self.backend.strip(), **same)
 
+    @property
+    def operators(self) -> list[str]:
+        """Those that are named, or else those of the domains that are; none stands for all."""
+        from opdiff.operators.registry import operator_names  # only now, as it imports onnx
+
+        return self.op or (list(operator_names(self.domain)) if self.domain else [])
+
     def plan(self, **asked: Any) -> Plan:
         """With what every command that judges has in common."""
         known = None if self.no_known else list(map(str, self.known))
@@ -114,7 +129,8 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     """The options given win over an `earlier` run's, and those over the settings file."""
     given = {key: value for key, value in options.items() if value not in (None, [], ())}
     stored = _stored() | dict(earlier or {})
-    for rivals in ({"time", "examples"}, {"backend", "transform"}):  # either replaces the other
+    # Either of a pair replaces the other.
+    for rivals in ({"time", "examples"}, {"backend", "transform"}, {"op", "domain"}):
         if rivals & given.keys():
             stored = {key: value for key, value in stored.items() if key not in rivals}
     if "==" in str(given.get("backend")):
@@ -124,11 +140,17 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     if "known" not in values and (folder := default_known()).is_dir():
         values["known"] = [folder]
     settings = validated(Settings, values, "bad option")
-    if settings.plugin:
-        from opdiff.operators.registry import load_plugins  # only now, as it imports onnx
+    return _with_operators(settings) if settings.plugin or settings.domain else settings
 
-        load_plugins(settings.plugin)
-    return settings
+
+def _with_operators(settings: Settings) -> Settings:
+    """With its plug-ins loaded, and its operators' names read within its domains."""
+    from opdiff.operators import registry  # only now, as it imports onnx
+
+    registry.load_plugins(settings.plugin)
+    domains = sorted(set(map(registry.parse_domain, settings.domain)))
+    ops = [registry.parse_operator(op, domains) for op in settings.op] if domains else settings.op
+    return settings.model_copy(update={"domain": domains, "op": ops})
 
 
 def default_known() -> Path:
@@ -191,6 +213,7 @@ def _stored() -> dict[str, Any]:
         table["out"] = folder / settings.out.expanduser()
     if settings.python and "/" in settings.python:
         table["python"] = str(folder / Path(settings.python).expanduser())
-    if settings.provider_library and (folder / settings.provider_library).is_file():
-        table["provider_library"] = str(folder / settings.provider_library)
+    for key in ("provider_library", "op_library"):  # each is a file, or else a module
+        if (library := getattr(settings, key)) and (folder / library).is_file():
+            table[key] = str(folder / library)
     return dict(table)

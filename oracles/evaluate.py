@@ -41,6 +41,7 @@ class Trace:
     updated_in_place: set[str] = field(default_factory=set)
     is_chained: bool = False  # some node computed with another's inexact result
     no_oracle: str = ""  # why a stand-in was needed, if one was
+    invalid: Step | None = None  # in a mistaken case, the first node that must be refused
     stand_in: StandIn | None = None  # and which
     # The first evaluations of its spread, kept only if a respelled graph will want them too.
     samples: dict[int, tuple[Values, bool]] | None = None
@@ -64,9 +65,15 @@ class Evaluator:
     most_elements = 2**28  # a blind edit can put any number where a length belongs
 
     def __init__(
-        self, model: ModelProto, profile: PrecisionProfile, stand_in: StandIn | None = None
+        self,
+        model: ModelProto,
+        profile: PrecisionProfile,
+        stand_in: StandIn | None = None,
+        *,
+        is_mistaken: bool = False,
     ) -> None:
-        self.profile, self._stand_in = profile, stand_in
+        """With `is_mistaken`, an invalid node is noted in the trace, and gives open results."""
+        self.profile, self._stand_in, self._is_mistaken = profile, stand_in, is_mistaken
         self.opsets = opsets_of(model)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.trace: Trace  # the one in hand
@@ -149,12 +156,25 @@ class Evaluator:
         operator, schema = _covered(op, opset)
         if not operator.plumbing:
             inputs = list(map(self.known, inputs))
-        attributes = self.attributes(op, node, schema, inputs)
+        step = Step(op, node, graph, opset, schema, {}, inputs, [], inside)
+        try:
+            step.attributes = self.attributes(op, node, schema, inputs)
+            step.outputs = self._results(operator, step, values)
+        except InvalidCase as error:
+            if not self._is_mistaken:
+                raise
+            step.outputs = [Unspecified(str(error))] * len(node.output)
+            self.trace.invalid = self.trace.invalid or step
+        self.trace.steps.append(step)
+        return step.outputs
+
+    def _results(self, operator: Operator, step: Step, values: Values) -> list[Expectation]:
+        op, node, schema = step.op, step.node, step.schema
 
         def run_graph(body: GraphProto, arguments: Sequence[Expectation]) -> list[Expectation]:
             require(len(body.input) == len(arguments), f"its graph needs {len(arguments)} inputs")
             bound = {info.name: value for info, value in zip(body.input, arguments, strict=True)}
-            return self._body(body, values | bound, (*inside, op))
+            return self._body(body, values | bound, (*step.inside, op))
 
         def allow_overwrite(slot: int) -> None:
             self.trace.updated_in_place.add(node.input[slot])
@@ -165,7 +185,7 @@ class Evaluator:
         )
         assert operator.compute
         try:
-            result = operator.compute(context, *inputs, **attributes)
+            result = operator.compute(context, *step.inputs, **step.attributes)
         except InvalidCase as error:
             raise InvalidCase(f"{op}: {error}") from None
         except _ACCIDENTS as error:
@@ -174,11 +194,7 @@ class Evaluator:
         if result is None and not any("optional" in kind for kind in schema.outputs[0].types):
             raise OracleFault(op, "no error, but returned None")
         made = result[: len(wanted)] if isinstance(result, tuple) else (result,)
-        results = list(map(_as_array, made))
-        self.trace.steps.append(
-            Step(op, node, graph, opset, schema, attributes, inputs, results, inside)
-        )
-        return results
+        return list(map(_as_array, made))
 
     def known(self, value: Expectation) -> Any:
         """One right value, for an oracle to compute with."""

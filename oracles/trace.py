@@ -25,7 +25,8 @@ def traces_of(
     graph, read = case.model.graph, case.weights.array if case.weights else to_array
     names = [info.name for info in fed_inputs(graph)]
     constants: Values = {tensor.name: read(tensor) for tensor in graph.initializer}
-    evaluator, traces = Evaluator(case.model, profile, stand_in), []
+    evaluator = Evaluator(case.model, profile, stand_in, is_mistaken=bool(case.mistake))
+    traces = []
     for inputs in case.inputs:
         require(len(names) == len(inputs), f"the model has {len(names)} inputs, not {len(inputs)}")
         traces.append(

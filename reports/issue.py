@@ -3,6 +3,7 @@
 from opdiff.core.backend_record import BackendRecord
 from opdiff.core.case import GRAPH
 from opdiff.core.model_text import compact
+from opdiff.core.trait import has_mistake
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Variant
 from opdiff.reports.markdown import block, code
@@ -14,6 +15,7 @@ _MEANING = {
     Verdict.WRONG_VALUE: "The result is not what the ONNX specification gives.",
     Verdict.WRONG_SHAPE: "The output's shape is not what the ONNX specification gives.",
     Verdict.WRONG_TYPE: "The output's type is not what the model declares.",
+    Verdict.NOT_REFUSED: "An invalid case gives a value, and no error.",
     Verdict.REJECTED: "A valid model, whose result the ONNX specification gives, is refused.",
     Verdict.IMPRECISE: "The type can hold the result, but digits or range are lost on the way.",
     Verdict.DISPUTED: "The result goes against the text of the ONNX specification, though not "
@@ -28,7 +30,10 @@ def issue_text(variant: Variant, backend: BackendRecord) -> str:
     """With the script if all of it fits on a page, and else with the model's text."""
     evidence, script = variant.evidence, variant.files.get("repro.py", b"").decode()
     ops = variant.ops if variant.op == GRAPH else [evidence.operator.rpartition("-")[0]]
-    why = code(variant.known.why) if variant.known else _MEANING[variant.symptom.verdict]
+    why = _MEANING[variant.symptom.verdict]
+    if has_mistake(variant.trigger):
+        why = why.replace("A valid model", "A mistaken case, which is worth an error,")
+    why = code(variant.known.why) if variant.known else why
     links = ", ".join(_SPECIFICATION.format(op) for op in ops if "." not in op)
     versions = [str(backend), evidence.setting, *map(" ".join, backend.versions.items())]
     versions += [backend.cpu.name] if backend.cpu else []

@@ -18,6 +18,7 @@ HEADINGS = {
     "ordinary": "A deployed model could meet these",
     "edge": "At the edges: empty tensors, infinities, rare types, odd attributes",
 }
+_MISTAKES = "Mistakes that got no error"
 _MOST_ROWS, _FEW_ROWS = 24, 6
 _MOST_LINES = 50
 _MOST_NAMES, _MOST_NEEDS = 30, 50  # characters
@@ -64,7 +65,7 @@ def _tables(report: Report, decision: Decision) -> Iterator[Line]:
     room = _MOST_ROWS
     for heading, findings, most, style in (
         (HEADINGS["ordinary"], ordinary, _MOST_ROWS - min(len(edge), _FEW_ROWS), "red"),
-        (HEADINGS["edge"], edge, _MOST_ROWS, "red"),
+        (_MISTAKES if report.plan.invalid else HEADINGS["edge"], edge, _MOST_ROWS, "red"),
         ("Not failing without --strict", mild, _FEW_ROWS, "yellow"),
         ("Known", known, _FEW_ROWS * (len(known) <= _FEW_ROWS), "dim"),
     ):

@@ -6,6 +6,7 @@ from opdiff.core.trait import ALL_AXES, AN_OPERAND, Trait
 
 _FORMS = {
     "holds": "{subject}",
+    "mistake": "mistake: {subject}",
     "above": "{subject} > {value}",
     "at least": "{subject} >= {value}",
     "below": "{subject} < {value}",

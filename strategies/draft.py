@@ -105,6 +105,7 @@ class Draft(Shapes):
         self.operands: list[Operand | None] = []
         self.results: list[Result] = []
         self.fixed_output_count = False  # omitted outputs must keep their slots
+        self.mistake = ""  # once one has been made in it
         self._allowed = allowed
         self._seed = choices.integer("seed", 0, 2**24, role=Role.SEED)
         self._theme = _KIND_ODDS[choices.bias(_THEMES)]

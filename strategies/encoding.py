@@ -1,6 +1,6 @@
 """How a drafted node is written as a model: one step, shared by every operator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
@@ -18,7 +18,13 @@ from opdiff.core.values import Array
 from opdiff.operators import OpId
 from opdiff.operators.schemas import is_declared, make_attribute, schema_of
 from opdiff.strategies.draft import Draft, Operand, Result
-from opdiff.strategies.wrappers import choose_wrapper, declared_by_rank, wrap
+from opdiff.strategies.wrappers import (
+    SHAPE_READER,
+    choose_wrapper,
+    declared_by_rank,
+    read_shapes,
+    wrap,
+)
 
 _TENSOR = AttributeProto.TENSOR
 _ALL_INPUTS = {INPUT: 1, INITIALIZER: 0, CONSTANT: 0, OVERRIDABLE: 0}
@@ -45,7 +51,9 @@ class Encoding:
         }
         self._fates = self._choose_fates()
         self._wrapper = choose_wrapper(draft, opset, self._returned())
-        self._dims = choose.pick("dimensions", {"fixed": 80, "named": 12, "unknown": 8})
+        # With fixed lengths, shape inference would stop most mistakes short of the kernel.
+        fixed = 10 if draft.mistake else 80
+        self._dims = choose.pick("dimensions", {"fixed": fixed, "named": 12, "unknown": 8})
         spare = sum(formal.optional for formal in draft.schema.inputs[len(draft.operands) :])
         self._spare_inputs = spare if spare > 0 and choose.flag("spare inputs named ''", 30) else 0
         self._trim_outputs = not draft.fixed_output_count and not choose.flag(
@@ -168,14 +176,12 @@ class Encoding:
             self._tensor_name(o) if o else "" for o in draft.operands if not (o and o.captured)
         ]
         inputs += [""] * self._spare_inputs
-        node = NodeProto(op_type=op.name, input=inputs, output=outputs, domain=op.domain or None)
-        for name, value in sorted(draft.attributes.items()):
-            node.attribute.append(make_attribute(name, value, draft.schema.attributes[name]))
+        node = node_of(draft, inputs, outputs, draft.attributes)
 
         model = ModelProto()
         model.opset_import.add(domain="", version=self._opset)
         if op.domain:
-            model.opset_import.add(domain=op.domain, version=draft.version)
+            model.opset_import.add(domain=op.domain, version=draft.schema.version)
         graph = model.graph
         graph.name = op
         values = [self._values(run) for run in runs]
@@ -196,6 +202,8 @@ class Encoding:
         wrap(model, node, returned, self._wrapper)
         graph.input.extend(defaults)  # last, so that the fed inputs keep their positions
         graph.output.extend(list(map(declared_by_rank, returned)))
+        if self._wrapper == SHAPE_READER:
+            read_shapes(graph, returned)
         # The lowest that will do, since a runtime refuses any IR version newer than itself.
         least = ir_version_of(self._opset)
         if least < FREE_INITIALIZERS and (graph.initializer or subgraphs(node)):
@@ -221,6 +229,16 @@ class Encoding:
             else:
                 dims.append(None if self._dims == "unknown" else f"{name}{axis}")
         return declaration(name, runs[0].dtype, tuple(dims))
+
+
+def node_of(
+    draft: Draft, inputs: Sequence[str], outputs: Sequence[str], attributes: Mapping[str, object]
+) -> NodeProto:
+    op = OpId.parse(draft.op)
+    node = NodeProto(op_type=op.name, input=inputs, output=outputs, domain=op.domain or None)
+    for name, value in sorted(attributes.items()):
+        node.attribute.append(make_attribute(name, value, draft.schema.attributes[name]))
+    return node
 
 
 def _is_equal(one: Array, other: Array) -> bool:

@@ -1,8 +1,9 @@
 """An operator's cases, narrowed to some dtypes and opsets, and built from choices."""
 
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,14 @@ from opdiff.strategies.features import (
 from opdiff.strategies.fitting import Attempt, find_anchor, fitted
 from opdiff.strategies.like.examples import Example
 from opdiff.strategies.like.neighbours import draw_like, like_odds
+from opdiff.strategies.mistakes import MISTAKE, Mistakes
 
 Values = Mapping[str, Any]
 SIGNATURE = ("version", "dtype", "opset")
-# The choices of a case that is one bare node, run once.
-PLAIN = {"inside": None, "second run": None, "threads": 1}
+# The choices of a case that is one bare, valid node, run once.
+PLAIN = {"inside": None, "second run": None, "threads": 1, MISTAKE: None}
 MOST_RUNS, _MORE_RUNS = 5, (0, 0, 0, 0, 1, 2, 3, 3)
+_TRIES = 24  # to find a mistake
 IN_EVERY_OPSET = "Relu"
 _QUICK = PrecisionProfile(first_look=True)
 
@@ -48,6 +51,7 @@ class Scope:
     opsets: frozenset[int] = frozenset()
     constraints: Constraints = UNCONSTRAINED
     like: tuple[Example, ...] = ()  # a model's nodes, which most cases are drawn around
+    mistaken: bool = False  # each case has one mistake, if it leaves room for any
 
     @property
     def operator(self) -> Operator:
@@ -79,6 +83,8 @@ class Scope:
     @property
     def is_empty(self) -> bool:
         if not (self.operator.generate and self._menus):
+            return True
+        if self.mistaken and not _has_mistakes(self.op):
             return True
         return not (self.constraints.is_free or self._anchor)
 
@@ -161,15 +167,19 @@ class Scope:
         )
         distance = len(asked.without & features_of(case)) + 1000 * len(lacking)
         # Where ONNX's shape inference is wrong, its checker refuses the right lengths.
-        distance += needs_shapes and not is_valid(case.model)
+        distance += needs_shapes and not (case.mistake or is_valid(case.model))
         return Attempt(case, distance + max(map(asked.distance, steps), default=0))
 
     def _written(self, choices: Choices) -> Case:
-        draft = self.draft(choices)
-        encoding = Encoding(self.operator.id, draft, choices.made["opset"].value)
+        draft = self.draft(choices, small=self.mistaken)
+        opset = choices.made["opset"].value
+        if self.mistaken:
+            with np.errstate(all="ignore"):
+                Mistakes(draft, opset).make_one()
+        encoding = Encoding(self.operator.id, draft, opset)
         drafts, second_run = [draft], dict[str, Any]()
-        values = {name: choice.value for name, choice in choices.made.items()}
-        for options in _later_runs(choices) if encoding.has_inputs else ():
+        for options in _later_runs(choices) if encoding.has_inputs and not self.mistaken else ():
+            values = {name: choice.value for name, choice in choices.made.items()}
             for changes in options:
                 if encoding.can_run(again := self.draft(Choices(values | changes))):
                     drafts, second_run = [*drafts, again], second_run or changes
@@ -178,12 +188,18 @@ class Scope:
         large = max(sizes) >= 1024
         threads = choices.pick("threads", {1: 1, 4: 1} if large else {1: 49, 4: 1})
         origin = Origin(self, choices.made, sizes, second_run)
-        return Case(
-            encoding.model(drafts), tuple(map(encoding.inputs, drafts)), threads, origin=origin
-        )
+        runs = tuple(map(encoding.inputs, drafts))
+        return Case(encoding.model(drafts), runs, threads, origin=origin, mistake=draft.mistake)
 
     def _allowed(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         return [d for d in dtypes if dtype_name(d) in self.dtypes] if self.dtypes else dtypes
+
+
+@cache
+def _has_mistakes(op: str) -> bool:
+    """An operator such as Relu takes any shape and any value."""
+    scope = Scope(op, mistaken=True)
+    return any(scope.build({}, random.Random(n).randrange).mistake for n in range(_TRIES))
 
 
 def _unusual_last(opset: int) -> int:
@@ -226,6 +242,8 @@ def scopes(
     dtypes: Iterable[str],
     opsets: Iterable[int],
     constraints: Constraints = UNCONSTRAINED,
+    *,
+    mistaken: bool = False,
 ) -> list[Scope]:
     """The scope of each operator that has cases under a user's filters."""
     names = list(dict.fromkeys(map(parse_operator, ops))) or operator_names()
@@ -233,10 +251,12 @@ def scopes(
         _require_whole(operator)
     wanted = frozenset(dtype_name(parse_dtype(name)) for name in dtypes)
     numbers = frozenset(opsets)
-    everything = [Scope(op, wanted, numbers, constraints) for op in names]
+    everything = [Scope(op, wanted, numbers, constraints, mistaken=mistaken) for op in names]
     if unknown := [opset for opset in numbers if not 1 <= opset <= NEWEST_OPSET]:
         raise OpdiffError(f"there is no opset {min(unknown)}: they go from 1 to {NEWEST_OPSET}")
     found = [scope for scope in everything if not scope.is_empty]
+    if not found and mistaken and not any(map(_has_mistakes, names)):
+        raise OpdiffError(f"nothing to test: {', '.join(names)} leaves no room for a mistake")
     if not found and not all(Scope(op, wanted, numbers).is_empty for op in names):
         raise OpdiffError(f"nothing to test: no case of {', '.join(names)} was found {constraints}")
     if not found:

@@ -6,13 +6,15 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from onnx.numpy_helper import from_array
 
-from opdiff.core.dtypes import STRING
+from opdiff.core.dtypes import DTYPES, STRING
 from opdiff.core.protos import FUNCTION_IR_VERSION, declaration
+from opdiff.operators import OpId
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.draft import Draft, Result
 
 _CONTROL_FLOW_OPSET = 11  # earlier versions of If and Loop leave shapes unclear
 _FUNCTION_DOMAIN = "local"
+SHAPE_READER = "a graph that reads its shape"
 # The operators in each wrapper, which could not be told from the one under test.
 _WRAPPERS = {"If": ("If",), "If on a constant": ("If",), "Loop": ("Loop", "Identity")}
 
@@ -26,6 +28,10 @@ def choose_wrapper(draft: Draft, opset: int, results: Sequence[Result]) -> str |
         for wrapper, ops in _WRAPPERS.items():
             if draft.op not in ops and dtypes <= schema_of(ops[0], opset).outputs[0].dtype_set:
                 weights[wrapper] = 2
+        # This domain's shape inference is the runtime's own, and only a reader shows what it gives.
+        is_readable = dtypes <= schema_of("Shape", opset).inputs[0].dtype_set
+        if is_readable and OpId.parse(draft.op).domain == "com.microsoft":
+            weights[SHAPE_READER] = 8
     return draft.choices.pick("inside", weights)
 
 
@@ -41,7 +47,7 @@ def wrap(
 ) -> None:
     """Adds the node to the model, such that the graph has `results` under their own names."""
     graph, names = model.graph, [result.name for result in results]
-    if wrapper is None:
+    if wrapper in (None, SHAPE_READER):
         graph.node.append(node)
     elif wrapper == "function":
         inputs = list(dict.fromkeys(filter(None, node.input)))
@@ -64,6 +70,14 @@ def wrap(
         graph.node.append(
             helper.make_node("If", ["take_then"], names, then_branch=then, else_branch=otherwise)
         )
+
+
+def read_shapes(graph: GraphProto, results: Sequence[Result]) -> None:
+    """Returns each one's shape too, which an optimizer takes from shape inference if it can."""
+    for result in results:
+        name = f"{result.name}_shape"
+        graph.node.append(helper.make_node("Shape", [result.name], [name]))
+        graph.output.append(declaration(name, DTYPES["int64"], (None,)))
 
 
 def _scalar(name: str, code: int) -> ValueInfoProto:

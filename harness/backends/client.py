@@ -177,12 +177,17 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def run_many(self, cases: Batch, timeout: float) -> list[list[Reply]]:
         """Each case's replies, one for each of its configurations up to the first that did not run.
 
-        It ends early, with the case at fault, if the worker crashes or hangs. A batch runs much
-        faster than its cases would alone, as the two processes do not keep evicting each other.
+        It ends early, with the case at fault, if the worker crashes or hangs, or lets a mistake
+        through, which may have spoilt its memory. A batch runs much faster than its cases would
+        alone, as the two processes do not keep evicting each other.
         """
         requests = [_request(case, each, place) for place, (case, each) in enumerate(cases)]
         answers = self._exchange(requests, timeout)
         pasts = self._recorder.record(requests, self._sent)
+        for count, ((case, _), own) in enumerate(zip(cases, answers, strict=False), 1):
+            if case.mistake and any(answer["status"] == "ran" for answer in own):
+                self.refresh(dirty_heap=self._dirty_heap)
+                del answers[count:]
         return list(map(_replies, answers, pasts))
 
     def rewritten(self, model: ModelProto, how: Optimization, timeout: float) -> ModelProto | None:
@@ -229,8 +234,9 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
                 answers[-1].append(
                     answer := answers[-1][-1] if answer["status"] == "same" else answer
                 )
-                asked = cases[len(answers) - 1]["optimizations"]
-                if answer["status"] != "ran" or len(answers[-1]) == len(asked):
+                asked = cases[len(answers) - 1]
+                has_stopped = answer["status"] != "ran" and not asked.get("go_on")
+                if has_stopped or len(answers[-1]) == len(asked["optimizations"]):
                     answers.append([])
         except (EOFError, ConnectionError, TimeoutError):
             cause = _death(self._reap())
@@ -325,6 +331,8 @@ def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> M
     is_graph = len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
     if is_graph or place % _DIRTY_EVERY == 0:
         request["junk"] = junk_for(model)
+    if case.mistake:  # an optimizer may put a kernel with fewer checks in the node's place
+        request["go_on"] = True
     if case.weights:
         request["folder"] = str(case.weights.folder)
     return request

@@ -21,7 +21,7 @@ from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, 
 from opdiff.core.model_text import compact, parsable_text
 from opdiff.core.packing import MOST_MODEL_BYTES, is_long, packed
 from opdiff.core.values import Array, Value, element_texts, widened
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.verdict import UNCHECKED, Symptom, Verdict
 
 _MODULES = (
     "base64",
@@ -91,6 +91,8 @@ def repro_script(
         rules=[list(dict.fromkeys(map(_rule, run))) for run in rules],
         predicates=dict.fromkeys(s for run in rules for rule in run for s in _sources(rule.holds)),
         symptom=symptom,
+        is_mistaken=bool(case.mistake) and verdict in UNCHECKED,
+        must_refuse=verdict is Verdict.NOT_REFUSED,
         crashes=verdict is Verdict.CRASH,
         timeout=verdict in (Verdict.CRASH, Verdict.HANG) and timeout + (len(before) + tries) // 20,
         junk=verdict in (Verdict.CRASH, Verdict.WRONG_VALUE) and hex(junk_for(case.model)),
@@ -103,6 +105,7 @@ def repro_script(
         options=default_options(facts.provider, facts.version) | dict(spec.options),
         keywords=keywords(dict(spec.options)),
         library=spec.provider_library,
+        op_library=spec.op_library,
         raw_types=is_raw,
     )
     script = partial(script, unpacks="unpacked('" in script(modules=(), numbers=0, unpacks=0))

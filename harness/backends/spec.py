@@ -30,6 +30,7 @@ class BackendSpec:
     provider_library: str | None = None
     transform: str | None = None  # a tool to test in place of a runtime
     plugins: tuple[str, ...] = ()  # modules with the operators that it has beyond opdiff's own
+    op_library: str | None = None  # and their kernels, for onnxruntime
 
     def __post_init__(self) -> None:
         require_posix()
@@ -47,6 +48,8 @@ class BackendSpec:
         provider = self.provider or self.provider_library
         if provider and (runtime != ONNXRUNTIME or self.transform):
             raise OpdiffError(f"provider {provider!r} is for onnxruntime, not {tested!r}")
+        if self.op_library and (runtime != ONNXRUNTIME or self.transform):
+            raise OpdiffError(f"--op-library is for onnxruntime, not {tested!r}")
 
     @property
     def runtime(self) -> str:
@@ -85,6 +88,7 @@ class BackendSpec:
             "backend": self.runtime,
             "provider": self.provider,
             "library": self.provider_library,
+            "op_library": self.op_library,
             "transform": self.transform,
             "options": dict(self.options),
         }
@@ -97,6 +101,7 @@ class BackendSpec:
             ("--python", self.python),
             ("--provider", self.provider),
             ("--provider-library", self.provider_library),
+            ("--op-library", self.op_library),
             ("--plugin", ",".join(self.plugins)),
             *(("--option", f"{key}={value}") for key, value in self.options),
         ]

@@ -174,7 +174,7 @@ def _ended(unit: Unit, future: Future[UnitResult]) -> tuple[Unit, UnitResult]:
 
 def scopes_of(plan: Plan) -> list[Scope] | list[GraphScope]:
     filters = plan.ops, plan.dtypes, plan.opsets, Constraints.of(plan.without)
-    return [GraphScope.of(*filters)] if plan.graphs else scopes(*filters)
+    return [GraphScope.of(*filters)] if plan.graphs else scopes(*filters, mistaken=plan.invalid)
 
 
 def _named_filters(plan: Plan) -> Iterator[str]:

@@ -39,7 +39,8 @@ _IDLE = ("opset", " place", " values")  # other options of these seldom make ano
 def has_layers(scope: Scope | GraphScope) -> bool:
     if isinstance(scope, GraphScope):
         return has_blocks(scope)
-    return scope.op in FAMILIES and not scope.like and "large" not in scope.constraints.without
+    is_usual = not (scope.like or scope.mistaken or "large" in scope.constraints.without)
+    return is_usual and scope.op in FAMILIES
 
 
 class Sampler:

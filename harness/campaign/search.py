@@ -24,6 +24,7 @@ from opdiff.triage.outcome import Outcome
 from opdiff.triage.triage import Triage
 
 _SLOW_SECONDS = 0.25
+_MOST_REDRAWS = 12  # of a case that leaves no room for a mistake
 # One case in this many has the odds of pytest's examples, which favour rare choices together.
 _EVENLY_DRAWN = 5
 _PAIRS_TO_SISTERS = {Kind.USUAL: 30, Kind.LAYERS: 4}
@@ -55,6 +56,8 @@ class Search:
             case = _sister(first, is_second)
         else:
             case = self._draw_node(scope, unit.series, name, most_runs)
+        if scope.mistaken and not case.mistake and name.count("'") < _MOST_REDRAWS:
+            return self.draw(unit, name + "'", most_runs)
         # One that is slow at one operator is taken to be so at the next, until it shows otherwise.
         limit = self._slow_sizes.get(scope.op) or min(self._slow_sizes.values(), default=math.inf)
         is_slow = kind is not Kind.LAYERS and case.origin and sum(case.origin.sizes) >= limit

@@ -45,7 +45,7 @@ def _top(
 
 
 @app.command()
-@with_settings(BACKEND, CASES, "like dim time jobs shard dask", JUDGING, "out")
+@with_settings(BACKEND, CASES, "invalid like dim time jobs shard dask", JUDGING, "out")
 def fuzz(
     context: typer.Context,
     options: Options,
@@ -59,7 +59,7 @@ def fuzz(
 
 
 @app.command()
-@with_settings(BACKEND, JUDGING)
+@with_settings(BACKEND, "invalid", JUDGING)
 def replay(
     context: typer.Context,
     options: Options,
@@ -156,7 +156,7 @@ def compare(
 
 
 @app.command()
-@with_settings("plugin")
+@with_settings("plugin domain")
 def ops(options: Options, as_json: Json = False) -> int:
     """List the operators, versions and dtypes that opdiff covers."""
     from opdiff.cli.ops import run

@@ -20,7 +20,7 @@ _EXAMPLES, _GRAPHS = 20, 200
 def run(out: Path, options: dict[str, Any]) -> int:
     settings = load_settings(options)
     filters = {"dtypes": settings.dtype, "opsets": settings.opset, "without": settings.without}
-    chosen = scopes_of(settings.plan(ops=settings.op, graphs=settings.graphs, **filters))
+    chosen = scopes_of(settings.plan(ops=settings.operators, graphs=settings.graphs, **filters))
     # Cases of two exports would be mixed up, and deleting is not ours to do.
     if out.is_file() or any(not path.name.startswith(".") for path in out.glob("*")):
         raise OpdiffError(f"{out} is not empty; remove it, or choose another --out")

@@ -62,7 +62,7 @@ def run(
             stack.callback(model.cleanup)
         plan, spec = _plan(settings, model), settings.backend_spec
         ops = None if plan.graphs else plan.ops
-        known = {} if settings.no_known else load_known(settings.known, ops)
+        known = {} if settings.no_known else load_known(settings.known, ops, invalid=plan.invalid)
         fresh = Report.begin(unstarted_record(spec), plan, settings.seed)
         report = earlier or fresh
         try:
@@ -126,10 +126,17 @@ def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
     named = sorted(set(map(parse_operator, settings.op)))
     if model and (lacking := [op for op in named if op not in model.ops]):
         raise OpdiffError(f"{settings.like} has no {lacking[0]}; it has {', '.join(model.ops)}")
-    ops = settings.op or (model.ops if model else [])
-    found = scopes(ops, settings.dtype, settings.opset, Constraints.of(settings.without))
+    if settings.invalid and settings.graphs:
+        raise OpdiffError("--invalid draws single nodes, so it does not go with --graphs")
+    ops = settings.operators
+    if model and not (ops := [op for op in model.ops if op in (ops or model.ops)]):
+        raise OpdiffError(f"{settings.like} has no operator of {' or '.join(settings.domain)}")
+    filters = settings.dtype, settings.opset, Constraints.of(settings.without)
+    found = scopes(ops, *filters, mistaken=settings.invalid)
     return settings.plan(
-        ops=sorted(scope.op for scope in found if settings.op or not settings.graphs),
+        ops=sorted(scope.op for scope in found if ops or not settings.graphs),
+        domains=settings.domain,
+        invalid=settings.invalid,
         named=named,
         like=str(settings.like or ""),
         dims=settings.dim,

@@ -11,8 +11,8 @@ from opdiff.strategies.coverage import coverage_of, uncovered_note
 
 
 def run(as_json: bool, options: dict[str, Any]) -> int:
-    load_settings(options)
-    coverage = {op: coverage_of(operator_of(op)) for op in operator_names()}
+    domains = load_settings(options).domain
+    coverage = {op: coverage_of(operator_of(op)) for op in operator_names(domains)}
     if note := uncovered_note():
         print(f"opdiff: {note}", file=sys.stderr)
     if as_json:

@@ -30,10 +30,13 @@ _SETTINGS = {
     "python": _setting("PATH", "Run the backend in this interpreter."),
     "provider": _setting("NAME", "onnxruntime's execution provider."),
     "provider_library": _setting("PATH", "Load this plugin provider: a file or a module."),
+    "op_library": _setting("PATH", "Load these custom operators: a file or a module."),
     "option": _setting("KEY=VALUE", "A session's or a provider's option.", _Many),
     "transform": _setting("SPEC", "Test module:function in place of a runtime."),
     "plugin": _setting("MODULE", "Add the operators that this module registers.", _Many),
     "op": _setting("NAME", "Only these operators (default all).", _Many),
+    "domain": _setting("NAME", "Only this domain's operators, such as ai.onnx.", _Many),
+    "invalid": Annotated[_Flag, switch("--invalid", "Cases with a mistake, to be refused.")],
     "graphs": Annotated[_Flag, switch("--graphs", "Graphs of several nodes, with those of --op.")],
     "like": _setting("MODEL", "Draw cases around this model's nodes.", Path | None),
     "dim": _setting("NAME=N", "The length of a symbolic dimension of that model.", _Many),
@@ -55,9 +58,9 @@ _SETTINGS = {
     "strict": Annotated[_Flag, switch("--strict", "Also fail on imprecise, disputed and fixed.")],
     "out": _setting("DIR", "Where the report goes (default opdiff-report).", Path | None),
 }
-BACKEND = "backend python provider provider_library option transform plugin"
+BACKEND = "backend python provider provider_library op_library option transform plugin"
 CASES, JUDGING = (
-    "op graphs dtype opset without examples seed",
+    "op domain graphs dtype opset without examples seed",
     "timeout memory known no_known strict",
 )
 

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from opdiff.cli.conclusion import conclude
 from opdiff.cli.signals import Interrupted, Signals
 from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
-from opdiff.core.folder import read_case, read_history
+from opdiff.core.folder import read_case, read_history, read_session
 from opdiff.core.trait import Trait
 from opdiff.core.values import type_text
 from opdiff.core.verdict import Symptom, Verdict
@@ -21,6 +22,7 @@ from opdiff.findings.gate import gate
 from opdiff.findings.grouping import group
 from opdiff.findings.merge import add_variant
 from opdiff.findings.report import Report, Tally
+from opdiff.judge.expected import as_mistaken
 from opdiff.reports import store
 from opdiff.reports.layout import FINDING_FILE
 from opdiff.reports.text import UNTESTED, blame_lines, blame_words, evidence_lines
@@ -33,8 +35,9 @@ def run(
 ) -> int:
     started, settings = time.monotonic(), load_settings(options)
     folders = {path: store.folders_in(path) for path in paths}
-    known = {} if settings.no_known else load_known(settings.known)
-    plan = settings.plan(replayed=list(map(str, paths)))
+    invalid = settings.invalid or any(map(_is_mistaken, chain(*folders.values())))
+    known = {} if settings.no_known else load_known(settings.known, invalid=invalid)
+    plan = settings.plan(replayed=list(map(str, paths)), invalid=settings.invalid)
     report = Report.begin(unstarted_record(settings.backend_spec), plan)
     replayer = _Replayer(report, _open_findings(paths, known), verbose)
     with store.ReportFolder(out) if out else contextlib.nullcontext() as destination:
@@ -51,6 +54,12 @@ def run(
         if destination:
             destination.write(report)
     return conclude(gate(report))
+
+
+def _is_mistaken(folder: Path) -> bool:
+    with contextlib.suppress(OpdiffError):  # which its own line will tell of
+        return bool(read_session(folder).mistake)
+    return False
 
 
 def _open_findings(paths: list[Path], known: KnownFindings) -> dict[Path, Variant]:
@@ -85,7 +94,8 @@ class _Replayer:
                 else:
                     unjudged += 1
             except InvalidCase as error:
-                not_done.append(f"{folder}: invalid case: {error}")
+                advice = "; --invalid tests that it is refused" * (not self._report.plan.invalid)
+                not_done.append(f"{folder}: invalid case: {error}{advice}")
             except OpdiffError as error:  # the other folders still deserve their line
                 not_done.append(str(error))
         if not folders:
@@ -96,7 +106,9 @@ class _Replayer:
     def _is_judged(self, session: Session, folder: Path) -> bool:
         stored = store.read_finding(folder).variant if (folder / FINDING_FILE).exists() else None
         # What `check` cuts out at a node that ONNX does not know would not pass ONNX's checker.
-        case = read_case(folder, checked=stored is None)
+        is_invalid = self._report.plan.invalid
+        case = read_case(folder, checked=not (stored or is_invalid))
+        case = as_mistaken(case, session.runner.profile) if is_invalid else case
         try:
             checked = session.replay(case, read_history(folder), stored)
         except NoOracle as error:

@@ -69,6 +69,7 @@ class Case:
     _: KW_ONLY
     origin: Origin | None = None
     weights: Weights | None = None
+    mistake: str = ""  # what is wrong with it on purpose, such as "indices too high"
 
     def __repr__(self) -> str:
         return f"<case {'; '.join(line.strip() for line in node_lines(self.model))}>"

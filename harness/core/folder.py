@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -22,6 +22,12 @@ MODEL_FILE = "model.onnx"
 _SESSION_FILE = "session.json"
 _SESSION_FORMAT = 1
 _BEFORE = "ran_before"
+
+
+class StoredSession(NamedTuple):
+    threads: int = 1
+    tries: int = 1
+    mistake: str = ""
 
 
 def _to_map(proto: onnx.MapProto) -> Value:
@@ -51,8 +57,13 @@ def folder_files(
                 if value is not None or _kind(info.type) == "optional_type":
                     proto = _CODECS[_kind(info.type)][1](value, info.name)
                     files[f"test_data_set_{run}/{role}_{slot}.pb"] = proto.SerializeToString()
-    if case.threads > 1 or history.tries > 1:
-        session = {"format": _SESSION_FORMAT, "threads": case.threads, "tries": history.tries}
+    if case.threads > 1 or history.tries > 1 or case.mistake:
+        session: dict[str, object] = {
+            "format": _SESSION_FORMAT,
+            "threads": case.threads,
+            "tries": history.tries,
+        }
+        session |= {"mistake": case.mistake} if case.mistake else {}
         files[_SESSION_FILE] = json.dumps(session).encode()
     for place, earlier in enumerate(history.before):
         unjudged = [[None] * len(earlier.model.graph.output)] * len(earlier.inputs)
@@ -95,14 +106,15 @@ def read_case(path: Path, *, checked: bool = True) -> Case:
     if infos and not data_sets:
         raise OpdiffError(f"{folder}: no test_data_set_0 folder with the model's inputs")
     runs = tuple(_read_inputs(data_set, infos) for data_set in data_sets)
-    return Case(model, runs or ((),), _session_number(folder, "threads"))
+    session = read_session(folder)
+    return Case(model, runs or ((),), session.threads, mistake=session.mistake)
 
 
 def read_history(path: Path) -> History:
     folder = path.parent if path.is_file() else path
     earlier = sorted((home for home in folder.glob(f"{_BEFORE}/*") if model_in(home)), key=_number)
     cases = tuple(read_case(home, checked=False) for home in earlier)
-    return History(cases, _session_number(folder, "tries"))
+    return History(cases, read_session(folder).tries)
 
 
 def data_sets_in(folder: Path) -> list[Path]:
@@ -156,13 +168,14 @@ def check_fits(path: object, value: Value, info: ValueInfoProto) -> None:
         raise OpdiffError(f"{path}: holds {type_text(value)}, but input {info.name!r} is {wanted}")
 
 
-def _session_number(folder: Path, key: str) -> int:
+def read_session(folder: Path) -> StoredSession:
     if not (path := folder / _SESSION_FILE).exists():
-        return 1
+        return StoredSession()
     try:
         session = json.loads(path.read_bytes())
         if session["format"] > _SESSION_FORMAT:
             raise OpdiffError(f"{path}: format {session['format']} needs a newer opdiff")
-        return max(int(session.get(key, 1)), 1)
+        threads, tries = (max(int(session.get(key, 1)), 1) for key in ("threads", "tries"))
+        return StoredSession(threads, tries, one_line(session.get("mistake", "")))
     except _UNREADABLE as error:
         raise OpdiffError(f"{path}: cannot be read: {one_line(error)}") from None

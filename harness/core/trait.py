@@ -1,5 +1,6 @@
 """A trait: one fact about a case. A finding's trigger is made of them."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 _Comparison = Literal["=", "!=", "<", ">", ">="]
@@ -13,10 +14,12 @@ _OfElements = Literal["has", "reaches", "negative", "extreme", "not 0"]
 _OfAGraph = Literal["node", "reads"]
 # Thresholds, which some element passes. The subject "|X|" is the magnitudes in X other than 0.
 _OfValues = Literal["above", "at least", "below", "at most"]
-# With "holds" the subject names a fact, such as "tie". With "kind" the value names its kind.
+# With "holds" the subject names a fact, such as "tie", and with "mistake" what the case gets wrong.
+# With "kind" the value names its kind.
 # What something "counts" is never in a trigger, but a threshold there is held against it.
 Relation: TypeAlias = Literal[
     "holds",
+    "mistake",
     "kind",
     "counts",
     _Comparison,
@@ -61,3 +64,7 @@ THREADED = Trait("threads", ">", 1)
 # What it takes to notice that a kernel has written over an operand.
 READ_AGAIN = Trait("an operand is read again")
 ALL_AXES = "all"  # what a scalar lacks, where it is broadcast
+
+
+def has_mistake(traits: Iterable[Trait]) -> bool:
+    return any(trait.relation == "mistake" for trait in traits)

@@ -19,6 +19,7 @@ class Verdict(StrEnum):
     WRONG_VALUE = "wrong-value"
     WRONG_SHAPE = "wrong-shape"
     WRONG_TYPE = "wrong-type"
+    NOT_REFUSED = "not-refused"
     REJECTED = "rejected"
     IMPRECISE = "imprecise"
     DISPUTED = "disputed"
@@ -62,3 +63,7 @@ class Blame(BaseModel):
     level: str = ""  # the lowest level of optimization that shows it
     optimizers: list[str] = []  # turning these off cures it
     workaround: str = ""
+
+
+# What an unchecked mistake comes to. Which of them it is depends on what lies beside the memory.
+UNCHECKED = (Verdict.CRASH, Verdict.HANG, Verdict.NOT_REFUSED)

@@ -50,7 +50,8 @@ def is_again(old: Variant, new: Variant) -> bool:
 
 
 def lost_support(old: Report, new: Report) -> list[Lost]:
-    if new.graphs:  # a graph that is unsupported does not say which of its nodes is
+    # A graph that is unsupported does not say which of its nodes is, and a refusal shows no kernel.
+    if new.graphs or old.plan.invalid or new.plan.invalid:
         return []
     ops, is_alike = filter(new.operators.get, old.operators), _draws_alike(old, new)
     return [x for op in ops for x in _lost_of(op, old.operators[op], new.operators[op], is_alike)]

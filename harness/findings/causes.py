@@ -8,7 +8,15 @@ from itertools import combinations
 from typing import NamedTuple
 
 from opdiff.core.case import ANY, GRAPH
-from opdiff.core.trait import AN_OPERAND, OVERFLOW_ON_THE_WAY, READ_AGAIN, SUBNORMALS, Trait, Traits
+from opdiff.core.trait import (
+    AN_OPERAND,
+    OVERFLOW_ON_THE_WAY,
+    READ_AGAIN,
+    SUBNORMALS,
+    Trait,
+    Traits,
+    has_mistake,
+)
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Variant, in_order
 from opdiff.findings.same_bug import shares_an_optimizer, shows_as
@@ -45,6 +53,8 @@ def same_cause(general: Variant, other: Variant) -> bool:
         return False
     if not shares_an_optimizer(general.symptom, other.symptom):
         return False
+    if any(mistaken := [has_mistake(variant.trigger) for variant in (general, other)]):
+        return all(mistaken) and general.broken_rule == other.broken_rule  # one missing check
     one, two = _plain_symptom(general), _plain_symptom(other)
     mine, theirs = outline(general), outline(other)
     if one.optimized != two.optimized or (general.op == GRAPH and one.error and one == two):
@@ -81,7 +91,7 @@ def marks(variant: Variant, or_wider: bool = False) -> Iterator[tuple[object, ..
     With `or_wider`, also those of a cause that needs only some of what this variant does.
     """
     symptom, op = _plain_symptom(variant), variant.op
-    if op == GRAPH:
+    if op == GRAPH or has_mistake(variant.trigger):
         return
     names = "|".join(re.escape(name.rpartition(".")[2]) for name in variant.ops or [op])
     error = re.sub(rf"\b({names})\b", "#", symptom.error)

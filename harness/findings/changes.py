@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from opdiff.core.case import ANY, GRAPH
+from opdiff.core.trait import has_mistake
 from opdiff.findings.baseline import is_again, lost_support, was_there
 from opdiff.findings.causes import same_cause
 from opdiff.findings.finding import Finding, Variant
@@ -32,6 +33,8 @@ def changes_between(old: Report, new: Report) -> Changes:
         head = finding.variants[0]
         if head.known and head.known.name in fixed_names:
             return True
+        if has_mistake(head.trigger) != new.plan.invalid:
+            return False
         if head.op == ANY:
             return bool(new.features) and new.plan.without == old.plan.without
         if head.op == GRAPH:

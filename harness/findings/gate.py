@@ -8,6 +8,7 @@ from opdiff.core.errors import one_line
 from opdiff.findings.baseline import lost_support, was_there
 from opdiff.findings.finding import Finding, Variant
 from opdiff.findings.report import ModelCheck, Report, Tally
+from opdiff.operators import OpId
 
 PASSED, WRONG, NOT_DONE = 0, 1, 2
 UNFINISHED = "the run did not finish"
@@ -115,13 +116,18 @@ def _unjudged(report: Report) -> Iterator[Reason]:
             text = f"no case could be judged on {report.backend}: {_why(report.tallies)}"
             yield Reason(NOT_DONE, "run", text)
         return
+    filters = "--invalid, " * plan.invalid + "--dtype, --opset or --without"
     for op in plan.named:
         tally = report.operators.get(op, Tally())
         if op not in plan.ops:
-            text = f"no case of {op} was judged: --dtype, --opset or --without leaves none"
+            text = f"no case of {op} was judged: {filters} leaves none"
             yield Reason(NOT_DONE, op, text)
         elif not tally.judged and (tally.cases or not is_shard):
             yield Reason(NOT_DONE, op, f"no case of {op} could be judged: {_why([tally])}")
+    for domain in () if is_shard else plan.domains:
+        own = [t for op, t in report.operators.items() if OpId.parse(op).domain_name == domain]
+        if not any(tally.judged for tally in own):
+            yield Reason(NOT_DONE, "run", f"no case of {domain} could be judged: {_why(own)}")
     for name, count in report.judged_by_filter.items():
         if not (count or is_shard):
             yield Reason(NOT_DONE, "run", f"no case of {name} could be judged")

@@ -40,6 +40,7 @@ def _is_odd(op: str, trait: Trait) -> bool:
         that("empty"),
         that("extreme"),
         that("omitted"),
+        that("mistake"),
     ]
     if matches([always, ODD_IN_A_GRAPH, operator_of(op).edge], trait._replace(op="")):
         return True

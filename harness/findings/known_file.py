@@ -89,6 +89,7 @@ class StoredTensor(BaseModel):
 
 class StoredCase(_Strict):
     threads: int = Field(default=1, ge=1)
+    mistake: str = ""
     model: str = ""
     model_base64: str = ""  # for a model that the text syntax cannot hold
     packed_model: str = ""  # for one with large constants
@@ -104,6 +105,7 @@ class StoredCase(_Strict):
             more["model_base64"] = base64.b64encode(data).decode()
         return cls(
             threads=case.threads,
+            mistake=case.mistake,
             runs=[[StoredTensor.of(value) for value in run] for run in case.inputs],
             **more,
         )
@@ -116,7 +118,7 @@ class StoredCase(_Strict):
         else:
             model = parser.parse_model(self.model)
         runs = tuple(tuple(tensor.value() for tensor in run) for run in self.runs)
-        return Case(model, runs, self.threads)
+        return Case(model, runs, self.threads, mistake=self.mistake)
 
 
 def _valid_ranges(ranges: list[str]) -> list[str]:
@@ -216,6 +218,10 @@ class KnownFinding(_Strict):
     @property
     def is_own(self) -> bool:
         return self._own
+
+    @property
+    def is_of_mistakes(self) -> bool:
+        return all(variant.mistake for variant in self.variants)
 
     def as_own(self) -> Self:
         own = self.model_copy()

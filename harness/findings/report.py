@@ -29,6 +29,8 @@ class Plan(BaseModel):
     replayed: list[str] = []  # the paths that `replay` was given
     partial: bool = False  # `check` may leave nodes unjudged
     graphs: bool = False
+    invalid: bool = False  # its cases are mistaken
+    domains: list[str] = []  # that were asked for by name
     like: str = ""  # the model whose nodes the cases are drawn around
     dims: list[str] = []  # of its inputs
     dtypes: list[str] = []

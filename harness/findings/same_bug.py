@@ -1,16 +1,20 @@
 """The one test of whether a failure may be a bug that has been seen before."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, THREADED, Trait, Traits
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.trait import OVERFLOW_ON_THE_WAY, THREADED, Trait, Traits, has_mistake
+from opdiff.core.verdict import UNCHECKED, Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.traits.graph import names_a_cause
 
 
 def covers(bug: Key, symptom: Symptom, has: Callable[[Traits], bool]) -> bool:
     """Whether a failure of the bug's operator has its trigger, and a symptom that it can give."""
-    return has(bug.trigger) and shows_as(bug.symptom, symptom, bug.trigger)
+    # Whether a known mistake has got worse is told by its reproducer, which luck seldom sways.
+    is_known_mistake = bug.status == "known" and has_mistake(bug.trigger)
+    own = replace(bug.symptom, verdict=Verdict.CRASH) if is_known_mistake else bug.symptom
+    return has(bug.trigger) and shows_as(own, symptom, bug.trigger)
 
 
 def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool:
@@ -18,6 +22,8 @@ def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool
     if seen.makes_nan and own.makes_nan is False:
         return False
     verdicts = own.verdict, seen.verdict
+    if seen.verdict in UNCHECKED and has_mistake(trigger):
+        return own.verdict.rank <= seen.verdict.rank
     if verdicts == (Verdict.IMPRECISE, Verdict.IMPRECISE) and OVERFLOW_ON_THE_WAY in trigger:
         return True  # in whichever output it reaches, and whichever configuration
     if verdicts == (Verdict.CRASH, Verdict.CRASH) and THREADED in trigger:

@@ -68,8 +68,9 @@ def record_support(report: Report, folder: Path) -> Support:
     support.releases = from_release(report.backend.version)
     gone = {*report.left_out, *(lost.op for lost in report.lost_support if not lost.version)}
     support.features = sorted({*support.features, *report.features} - gone)
-    # Only `fuzz` of single operators says which version and dtype it could not run.
-    for op, tally in () if report.graphs or report.model else report.operators.items():
+    # Only `fuzz` of valid single operators says which version and dtype it could not run.
+    is_telling = not (report.graphs or report.model or report.plan.invalid)
+    for op, tally in report.operators.items() if is_telling else ():
         rows = tally.grid.items()
         found = {(v, dtype) for v, row in rows for dtype, cell in row.items() if _ran(cell) > 0.5}
         lost = {(x.version, d) for x in report.lost_support if x.op == op for d in x.dtypes}

@@ -9,8 +9,15 @@ from functools import cache, cached_property
 from opdiff.backends.error_text import error_gist
 from opdiff.core.case import GRAPH, Case
 from opdiff.core.dtypes import PrecisionProfile
-from opdiff.core.errors import InvalidCase
-from opdiff.core.expectation import Satisfies, allows_refusal, example_of, is_all_open, may_overflow
+from opdiff.core.errors import InvalidCase, NoOracle
+from opdiff.core.expectation import (
+    Satisfies,
+    Unspecified,
+    allows_refusal,
+    example_of,
+    is_all_open,
+    may_overflow,
+)
 from opdiff.core.nodes import nested, working_nodes
 from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
 from opdiff.core.values import tensors_in
@@ -78,6 +85,12 @@ class Expected:
         """Why some node has none, if the runtime itself stands in for it."""
         return next((trace.no_oracle for trace in self.traces if trace.no_oracle), "")
 
+    @cached_property
+    def broken_rule(self) -> str:
+        """Why the runtime must refuse a mistaken case. Empty if its result is only open."""
+        results = (trace.invalid.outputs[0] for trace in self.traces if trace.invalid)
+        return next((result.reason for result in results if isinstance(result, Unspecified)), "")
+
     @property
     def stand_in(self) -> StandIn | None:
         return next((trace.stand_in for trace in self.traces if trace.stand_in), None)
@@ -99,6 +112,8 @@ class Expected:
 
     @cached_property
     def measures(self) -> Measures:
+        if self.case.mistake:  # the other traits are those of valid nodes
+            return Measures([Trait(self.case.mistake, "mistake")], ())
         if self.is_graph:
             return Measures(graph_traits(self.case, self.steps), ())
         steps = [s if s.inside else replace(s, graph=self.case.model.graph) for s in self.steps]
@@ -125,6 +140,8 @@ class Expected:
 
     @property
     def may_be_refused(self) -> bool:
+        if self.broken_rule:
+            return True
         if not self.is_graph:
             return any(allows_refusal(output) for run in self.outputs for output in run)
         results = [result for step in self.steps for result in step.outputs]
@@ -143,6 +160,19 @@ class Expected:
         return error_gist(re.sub(pattern, "#", error[:4000]) if names else error)
 
 
+def as_mistaken(case: Case, profile: PrecisionProfile) -> Case:
+    """A stored case with its mistake named, if the specification bars it or leaves it open."""
+    if case.mistake:
+        return case
+    try:
+        traces = traces_of(replace(case, mistake="?"), profile)
+    except NoOracle:
+        return case
+    results = (result for trace in traces for step in trace.steps for result in step.outputs)
+    reasons = (result.reason for result in results if isinstance(result, Unspecified))
+    return replace(case, mistake=error_gist(next(reasons, "")))
+
+
 @cache
 def _quick(profile: PrecisionProfile) -> PrecisionProfile:
     return replace(profile, first_look=True)
@@ -150,6 +180,8 @@ def _quick(profile: PrecisionProfile) -> PrecisionProfile:
 
 def _subject(case: Case, traces: Sequence[Trace]) -> str:
     """A graph named after an operator tests that one, if its other nodes round nothing."""
+    if invalid := next((trace.invalid for trace in traces if trace.invalid), None):
+        return invalid.op
     if any(trace.is_chained or trace.no_oracle for trace in traces):
         return GRAPH
     name = case.model.graph.name

@@ -101,10 +101,15 @@ def _judge_reply(expected: Expected, reply: Reply) -> Judgement:
         case "unsupported":
             return whole(Verdict.UNSUPPORTED, one_line(reply.cause, limit=160))
         case "error":
+            if expected.may_be_refused and expected.case.mistake:
+                return whole(Verdict.AGREE, "refused")
             if expected.may_be_refused:
                 return whole(Verdict.UNSPECIFIED, "refused a model that may be invalid")
             return whole(Verdict.REJECTED, reply.cause, error=expected.gist(reply.cause))
 
+    if expected.broken_rule:
+        returned = whole(Verdict.NOT_REFUSED, f"must be refused: {expected.broken_rule}")
+        return replace(returned, got=next(iter(reply.outputs[0]), None))
     # These two come first, since wrong values are often just their consequence.
     in_place = expected.traces[0].updated_in_place
     if names := [name for name in reply.overwritten_inputs if name not in in_place]:

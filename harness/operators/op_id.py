@@ -5,6 +5,8 @@ from typing import Self
 
 from onnx import NodeProto
 
+DEFAULT_DOMAIN = "ai.onnx"
+
 
 class OpId(str):
     """A domain and a name. As text it is the qualified name; in ONNX's domain, the bare one."""
@@ -21,6 +23,10 @@ class OpId(str):
     def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
         return self.domain, self.name
 
+    @property
+    def domain_name(self) -> str:
+        return self.domain or DEFAULT_DOMAIN
+
     @staticmethod
     def of(node: NodeProto) -> "OpId":
         return _op_id(node.domain, node.op_type)
@@ -36,4 +42,4 @@ _op_id = lru_cache(maxsize=4096)(OpId)
 
 def plain_domain(domain: str) -> str:
     """The default domain has two names."""
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain == DEFAULT_DOMAIN else domain

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
@@ -16,6 +16,7 @@ from opdiff.operators.patterns import Fact, Pairs, Pattern
 from opdiff.operators.schemas import FIRST_COMMON_OPSET, NEWEST_OPSET, opsets_by_version, schema_of
 
 Function = TypeVar("Function", bound=Callable[..., object])
+_RELATIONS = ("enabling", "replaces", "edge", "implies", "same")
 _BUILT_IN = ("opdiff.oracles.domains", "opdiff.strategies.domains")
 # A runtime may expand another domain's operator into ONNX's own, which take bfloat16 from here on.
 _BESIDE_OTHER_DOMAINS = 13
@@ -104,15 +105,18 @@ def generator(
     return _registering(ops, "generate", left_out=left_out or {}, takes=takes)
 
 
-def traits(*ops: str, **relations: Any) -> Callable[[Function], Function]:
+def traits(*ops: str, like: str = "", **relations: Any) -> Callable[[Function], Function]:
     """Registers operators' own traits. Called like the oracle, with a Step for the Context.
 
     - `enabling` ones are needed by most bugs just so that there is something to get wrong;
     - `replaces` selects generic ones that these say better, which are then left out;
     - `edge` ones are met by no deployed model, so a bug that needs one ranks lower;
     - `implies` pairs traits with those that need no mention beside them;
-    - `same` pairs traits with what they are read as when variants are grouped.
+    - `same` pairs traits with what they are read as when variants are grouped;
+    - `like` names an operator to take all of these from.
     """
+    if like:
+        relations = {name: getattr(_OPERATORS[like], name) for name in _RELATIONS} | relations
     return _registering(ops, "read_traits", **relations)
 
 
@@ -140,18 +144,29 @@ def operator_of(op: str) -> Operator:
     return operators().get(op) or Operator(OpId.parse(op))
 
 
-def operator_names() -> list[OpId]:
-    """The operators that have a generator."""
-    return sorted(operator.id for operator in operators().values() if operator.generate)
+def operator_names(domains: Collection[str] = ()) -> list[OpId]:
+    """The operators that have a generator, of these domains or of all."""
+    return sorted(op for op in _of_domains(domains) if operators()[op].generate)
 
 
-def parse_operator(name: str) -> OpId:
+def _of_domains(domains: Collection[str]) -> list[OpId]:
+    return [o.id for o in operators().values() if not domains or o.id.domain_name in domains]
+
+
+def parse_domain(name: str) -> str:
+    known = {op.domain_name.lower(): op.domain_name for op in _of_domains(())}
+    if (wanted := name.strip().lower()) not in known:
+        raise unknown_name("domain", name, sorted(known.values()))
+    return known[wanted]
+
+
+def parse_operator(name: str, domains: Collection[str] = ()) -> OpId:
     """What a user means, in any case. A bare name is the default domain's, or the only one."""
-    wanted, known = OpId.parse(name.strip().lower()), [o.id for o in operators().values()]
+    wanted, known = OpId.parse(name.strip().lower()), _of_domains(domains)
     found = [op for op in known if op.lower() == wanted]
     found = found or [op for op in known if op.name.lower() == wanted]
     if len(found) > 1:
         raise OpdiffError(f"{name!r} may be {' or '.join(found)}; give the domain too")
     if not found:
-        raise unknown_name("operator", name, sorted(known))
+        raise unknown_name(f"{' or '.join(domains)} operator".lstrip(), name, sorted(known))
     return found[0]

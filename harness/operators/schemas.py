@@ -70,6 +70,7 @@ class Schema:
 
 
 _DECLARED: dict[OpId, dict[int, Schema]] = {}
+_LAST_OPSETS: dict[OpId, int] = {}
 _KINDS: dict[object, int] = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
@@ -88,6 +89,7 @@ def declare(
     attributes: Mapping[str, Any] | None = None,
     required: Iterable[str] = (),
     version: int = 1,
+    last_opset: int = NEWEST_OPSET,
 ) -> None:
     """The schema of an operator that onnx lacks.
 
@@ -115,6 +117,7 @@ def declare(
         {attribute.name: attribute_value(attribute) for attribute in defaults},
         frozenset(required),
     )
+    _LAST_OPSETS[own] = last_opset
     if not own.domain:
         _tell_the_checker(own, schema)
     for cached in (schema_of, opsets_by_version):
@@ -173,7 +176,7 @@ def schema_of(op: str, opset: int) -> Schema:
 
 def _version_in(op: OpId, opset: int) -> int:
     if op in _DECLARED:
-        return max((version for version in _DECLARED[op] if version <= opset), default=0)
+        return max((v for v in _DECLARED[op] if v <= opset <= _LAST_OPSETS[op]), default=0)
     is_there = defs.has(op.name, opset, op.domain)
     return defs.get_schema(op.name, opset, op.domain).since_version if is_there else 0
 

@@ -61,9 +61,13 @@ class Shrinker:
 
     def shrink(self, is_enough: Test = lambda _: False) -> Judgement | None:
         """The smallest case that fails under the widest bounds; None if not even the first does."""
-        if not self.best.expected.case.origin:
+        case = self.best.expected.case
+        if case.origin:
+            self._run(CHOICE_STAGES, is_enough)
+        if self.best.expected.case.mistake:  # a blind edit could make it another mistake
+            return self.best
+        if not case.origin:
             return self.best if self._run(_EDIT_STAGES, is_enough) else self._finished()
-        self._run(CHOICE_STAGES, is_enough)
         # A bug that hangs on random values may leave choices stuck at a large case.
         if self.best.expected.size[0] > 4 * SMALL_ENOUGH:
             self._run([SHAPE_EDITS], is_enough)

@@ -15,7 +15,7 @@ from opdiff.core.trait import READ_AGAIN, SUBNORMALS, THREADED, UNNAMED_DIMENSIO
 from opdiff.core.values import Array, tensors_in
 from opdiff.operators.patterns import Fact, as_trait, matches
 from opdiff.operators.registry import operator_of
-from opdiff.operators.schemas import NEWEST_OPSET, Parameter, Schema, opsets_by_version, schema_of
+from opdiff.operators.schemas import Parameter, Schema, opsets_by_version, schema_of
 from opdiff.operators.step import Step
 from opdiff.traits.helpers import count_traits, rank_traits
 from opdiff.traits.values import has_subnormals, value_traits
@@ -181,11 +181,13 @@ def _wiring_traits(case: Case, step: Step) -> Iterator[Fact]:
             formal = formal_input(step, slot).name
             yield Trait(formal, "given" if given[slot] else "no")
 
-    used = {info.name for info in step.graph.output}
-    used |= {name for node in step.graph.node for name in node.input}
+    read = {name for node in step.graph.node for name in node.input if name}
+    used = read | {info.name for info in step.graph.output}
     for slot, name in enumerate(step.node.output):
         if not name or name not in used:
             yield "output unused" if name else Trait("output", "omitted")
+        if name in read and not step.inside:
+            yield "output read by another node"
         if name and step.schema.output(slot).optional:
             yield Trait(step.schema.output(slot).name, "wanted")
 
@@ -212,6 +214,6 @@ def formal_input(step: Step, slot: int) -> Parameter:
 
 @cache
 def _formal_input(op: str, schema: Schema, slot: int) -> Parameter:
-    newest, formal = schema_of(op, NEWEST_OPSET).inputs, schema.input(slot)
+    newest, formal = schema_of(op, max(opsets_by_version(op))).inputs, schema.input(slot)
     is_renamed = slot < len(newest) == len(schema.inputs)
     return replace(formal, name=newest[slot].name) if is_renamed else formal

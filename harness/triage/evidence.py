@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import numpy_helper
 
+from opdiff.backends.error_text import error_gist
 from opdiff.backends.repro import repro_script
 from opdiff.backends.worker.adapter import ALL
 from opdiff.core.case import NO_HISTORY, History, fed_inputs
@@ -70,6 +71,7 @@ def make_variant(
         op=expected.op,
         ops=_operators(expected) if expected.is_graph else [],
         stage=failure.stage,
+        broken_rule=error_gist(expected.broken_rule),
         blame=blamed,
         version=0 if expected.is_graph else expected.steps[0].schema.version,
         dtype=next((dtype_name(tensor.dtype) for tensor in tensors), ""),
@@ -125,6 +127,10 @@ def evidence_of(failure: Judgement, provider: str = "", has_optimizer: bool = Fa
     results = [] if expected is None else [_shown("expected" + which, expected, free, first)]
     notes = [one_line(failure.message, limit=1000)] if failure.message else []
     cells = None
+    if failure.verdict is Verdict.NOT_REFUSED:
+        results.append(_shown("returned", failure.got))
+    elif failure.expected.broken_rule:
+        notes.append(one_line(f"must be refused: {failure.expected.broken_rule}"))
     if comparison:
         results.append(_shown("got" + which, failure.got, focus=first))
         if comparison.differs is not None:

@@ -129,7 +129,8 @@ class Investigation:
 
     def _generated_alike(self, failure: Judgement) -> Judgement | None:
         expected, runner = failure.expected, self._runner
-        if expected.is_graph or failure.verdict is Verdict.HANG or failure.symptom.optimized:
+        is_plain = not (expected.is_graph or expected.case.mistake or failure.symptom.optimized)
+        if not is_plain or failure.verdict is Verdict.HANG:
             return None
 
         def lacking(case: Case) -> float:

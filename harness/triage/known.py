@@ -13,11 +13,12 @@ from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.case import ANY, Case
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text
-from opdiff.core.verdict import Blame, Symptom, Verdict
+from opdiff.core.verdict import UNCHECKED, Blame, Symptom, Verdict
 from opdiff.findings.finding import Key, Known, Variant
 from opdiff.findings.got import Got
 from opdiff.findings.known_file import KnownFinding, KnownVariant, is_among, read_known
 from opdiff.findings.report import Fixed
+from opdiff.findings.same_bug import shows_as
 from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
@@ -33,13 +34,16 @@ _HANGS_IF_INTERMITTENT = 3  # each costs a wait
 _LEAST_IN_A_PART = 30  # each part costs a fresh process, and a search for the optimizers at fault
 
 
-def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None) -> KnownFindings:
+def load_known(
+    folders: Iterable[Path] = (), ops: Collection[str] | None = None, *, invalid: bool = False
+) -> KnownFindings:
     """The known findings that opdiff ships, and those in the user's folders or files.
 
-    With `ops`, the shipped ones of other operators are not read. A user's always are, so that a
-    mistake in one shows at once.
+    Those of mistaken cases come only with `invalid`. With `ops`, the shipped ones of other
+    operators are not read. A user's always are, so that a slip in one shows at once.
     """
-    shipped = known_files(Path(str(resources.files("opdiff.diff_tests") / "known")))
+    home = Path(str(resources.files("opdiff.diff_tests")))
+    shipped = known_files(home / "known") + (known_files(home / "known_invalid") if invalid else [])
     if ops is not None:
         lines = {f'op = "{op}"' for op in ops}
         shipped = [path for path in shipped if not lines.isdisjoint(read_text(path).splitlines())]
@@ -47,7 +51,8 @@ def load_known(folders: Iterable[Path] = (), ops: Collection[str] | None = None)
     texts = {path: read_text(path) for path in (*shipped, *own)}
     distinct = {text: read_known(path) for text, path in {t: p for p, t in texts.items()}.items()}
     known = {path: distinct[text] for path, text in texts.items()}
-    return known | {path: known[path].as_own() for path in own}
+    known |= {path: known[path].as_own() for path in own}
+    return {path: each for path, each in known.items() if invalid or not each.is_of_mistakes}
 
 
 def known_files(folder: Path) -> list[Path]:
@@ -170,6 +175,8 @@ def _blame(stored: KnownVariant, failure: Judgement, runner: Runner, alike: list
 def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
     """Whether the reproducer goes wrong just as it did."""
     seen = judgement.symptom
+    if stored.mistake:
+        return shows_as(stored.symptom, seen, stored.trigger)
     was = replace(
         stored.symptom, optimizer="", error=unnamed(stored.error), makes_nan=seen.makes_nan
     )
@@ -181,7 +188,7 @@ def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
 def _replay(entries: list[tuple[Path, KnownVariant]], runner: Runner) -> list[Judgement]:
     """In batches first. One that does not show its symptom there is given a run of its own."""
     cases = {_expected(stored, path, runner): stored for path, stored in entries}
-    waiting = [c for c in cases if cases[c].verdict not in (Verdict.CRASH, Verdict.HANG)]
+    waiting = [c for c in cases if cases[c].verdict not in UNCHECKED]  # these end their process
     shown: dict[Expected, Judgement] = {}
     while waiting:
         for judgement in runner.judge_many(waiting[: runner.batch_size]):

@@ -52,7 +52,8 @@ def with_value_thresholds(
 
 
 def _may_have_one(failure: Judgement) -> bool:
-    return not failure.expected.is_graph and failure.verdict is not Verdict.HANG
+    expected = failure.expected
+    return not (expected.is_graph or expected.case.mistake) and failure.verdict is not Verdict.HANG
 
 
 def _by_size(name: str, failure: Judgement, trigger: Trigger, runner: Runner) -> Found | None:

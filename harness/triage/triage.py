@@ -104,6 +104,10 @@ class Triage:
         if is_wrong and not (expected.is_graph or self.cures.matching(failure, keys)):
             again = self.runner.judge(expected)
             failure = outcome.revise(again if again.verdict is failure.verdict else failure)
+        if expected.case.mistake and failure.verdict is Verdict.CRASH:
+            # What it read past the end of may have been the end of this process's memory alone.
+            again = self.runner.judge(expected)
+            failure = outcome.revise(again if again.verdict.is_finding else failure)
         if failure.symptom.optimized and not expected.is_graph:
             failure = outcome.revise(self._spared_by_chance(failure))
         key = flaky_like(failure, keys)

@@ -79,6 +79,8 @@ def find_trigger(
     The second kind, conditions, are the traits without which no neighbour fails: a bug in one
     version, in float32 alone, or in an attribute's default. Only a generated case has neighbours.
     """
+    if failure.expected.case.mistake:
+        return Trigger(failure.expected.traits)
     if failure.expected.is_graph:
         return Trigger(_pattern(failure, runner))
     op, origin, traits = failure.expected.op, failure.expected.case.origin, failure.expected.traits

@@ -41,6 +41,8 @@ class Undoer:
         removable = frozenset(t for t in trigger if not (simplest and simplest.has([t])))
         if origin := expected.case.origin:
             return self._reset(origin, removable) if removable else self._change(origin, trigger)
+        if expected.case.mistake:  # only its choices could say what it was before
+            return None
         # Taking away what most bugs need would cure most bugs, so that is the last resort.
         telling = {t for t in removable if not (is_structure(t) or is_enabling(expected.op, t))}
         for traits in (telling, trigger - removable, removable):

@@ -58,19 +58,20 @@ def unpacked(packed: Array, bits: int) -> Array:
     return np.reshape(codes, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
 
 
-def _check_block(size: int) -> None:
+def check_block(size: int) -> None:
     require(size >= 16 and size.bit_count() == 1, "block_size must be a power of 2, from 16 on")
 
 
-def _as_allowed(a: Approx, level: int, block_size: int) -> Approx:
+def as_allowed(a: Approx, level: int, block_size: int) -> Approx:
     """A, as coarse as its accuracy_level lets a kernel make it."""
     if level != _INT8_LEVEL:
         return a.rounded_to(_NARROWED[level]) if level in _NARROWED else a
     starts = np.arange(0, a.shape[-1], block_size)
-    peaks = np.maximum.reduceat(np.abs(a.value), starts, -1).repeat(block_size, -1)
+    peaks = np.maximum.reduceat(np.abs(a.value) + a.error, starts, -1).repeat(block_size, -1)
     # Half a step of a symmetric int8, and the rounding of the scale to 16 bits.
     error = peaks[..., : a.shape[-1]] * (0.5 / 127 + 2.0**-10) + 256 * a.precision.underflow
-    return Approx(a.value, np.where(np.isfinite(error), error, np.inf), a.precision)
+    error = np.where(np.isfinite(error), error + a.error, np.inf)
+    return Approx(a.value, error, a.precision, a.overflow)
 
 
 @oracle(MATMUL, newest=1)
@@ -81,7 +82,7 @@ def matmul_nbits(
     terms, columns, size, bits = (given[name] for name in ("K", "N", "block_size", "bits"))
     is_prepacked = bool(given["weight_prepacked"])
     refuse_unread(ctx, g_idx=groups, weight_prepacked=is_prepacked, no_weights=not b.size)
-    _check_block(size)
+    check_block(size)
     count = -(-terms // size)
     require(a.ndim and a.shape[-1] == terms, "the last axis of A must have the length K")
     require(b.shape == (columns, count, size * bits // 8), "B does not fit N, K and the blocks")
@@ -96,7 +97,7 @@ def matmul_nbits(
         require(zeros.shape in ((columns, width), (columns * width,)), "the zero points do not fit")
         zeros = zeros.reshape(columns, width)
         zeros = unpacked(zeros, bits)[:, :count] if is_packed else zeros
-    left = _as_allowed(operand(ctx, a), given["accuracy_level"], size)
+    left = as_allowed(operand(ctx, a), given["accuracy_level"], size)
     narrowest = _NARROWED.get(given["accuracy_level"], a.dtype)
 
     def product(part: slice) -> Within:
@@ -138,7 +139,7 @@ def gather_block_quantized(
     shape = [*data.shape[:-1], data.shape[-1] * (8 // max(bits, 1) if is_packed else 1)]
     size = given["block_size"]
     if size or not is_float(data.dtype):
-        _check_block(size)
+        check_block(size)
     blocks, size = shape.copy(), size or max(shape[axis], 1)
     blocks[axis] = -(-shape[axis] // size)
     may_stretch = is_float(data.dtype) and scales.ndim == data.ndim

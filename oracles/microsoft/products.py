@@ -11,8 +11,8 @@ from opdiff.core.values import Array
 from opdiff.operators import Context, Step, declare, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.elementary import maximum, minimum
-from opdiff.oracles.microsoft.fused import FLOATS, finished, named, operand
-from opdiff.oracles.onnx.linear_algebra.matmul import check_product, product_traits
+from opdiff.oracles.microsoft.fused import FLOATS, REALS, WINDOWS, finished, named, operand
+from opdiff.oracles.onnx.linear_algebra.matmul import check_addend, check_product, product_traits
 from opdiff.oracles.onnx.sequence_models.recurrent_activations import PARAMETERS, Activation
 from opdiff.oracles.onnx.windows.convolution import IMPLIES, conv_layouts, conv_traits, convolved
 from opdiff.oracles.onnx.windows.layout import ODD_WINDOWS, Layout, cell_numbers
@@ -21,9 +21,7 @@ from opdiff.traits import Fact, compared, several
 MATMUL, TRANSPOSE_MATMUL, GEMM, CONV = named(
     "FusedMatMul", "TransposeMatMul", "FusedGemm", "FusedConv"
 )
-_TYPES = ("float32", "float64", "float16")
 _FLIPS = {"alpha": 1.0, "transA": 0, "transB": 0}
-_WINDOWS = dict.fromkeys(("dilations", "kernel_shape", "pads", "strides"), list[int])
 
 for _op, _more in ((MATMUL, {"transBatchA": 0, "transBatchB": 0}), (TRANSPOSE_MATMUL, {})):
     declare(
@@ -31,16 +29,16 @@ for _op, _more in ((MATMUL, {"transBatchA": 0, "transBatchB": 0}), (TRANSPOSE_MA
     )
 declare(
     GEMM,
-    inputs=dict.fromkeys(("A", "B", "C?"), _TYPES),
-    outputs={"Y": _TYPES},
+    inputs=dict.fromkeys(("A", "B", "C?"), REALS),
+    outputs={"Y": REALS},
     attributes={**_FLIPS, "beta": 1.0, "activation": str}
     | {f"activation_{name}": float for name in ("alpha", "beta", "gamma")},
 )
 declare(
     CONV,
-    inputs=dict.fromkeys(("X", "W", "B?", "Z?"), _TYPES),
-    outputs={"Y": _TYPES},
-    attributes={**_WINDOWS, "auto_pad": "NOTSET", "group": 1}
+    inputs=dict.fromkeys(("X", "W", "B?", "Z?"), REALS),
+    outputs={"Y": REALS},
+    attributes={**WINDOWS, "auto_pad": "NOTSET", "group": 1}
     | {"activation": str, "activation_params": list[float]},
 )
 
@@ -93,10 +91,7 @@ def fused_gemm(ctx: Context, a: Array, b: Array, c: Any = None, **given: Any) ->
     a, b = flipped(a, "A", given), flipped(b, "B", given)
     forms = _scaled_product(ctx, a, b, given["alpha"])
     if c is not None:
-        fits = c.ndim <= 2 and all(
-            n in (1, m) for n, m in zip(c.shape[::-1], forms[0].shape[::-1], strict=False)
-        )
-        require(fits, "C does not broadcast to the product")
+        check_addend(c, forms[0].shape)
         bias = operand(ctx, c) * forms[0].constant(given["beta"])
         # Ruling gemm-zero-factor. And the products may be added to it one by one.
         bias = bias.unknown_where((given["beta"] == 0) & ~np.isfinite(c)).sum(

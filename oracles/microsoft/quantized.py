@@ -14,6 +14,7 @@ from opdiff.operators import Context, Step, declare, oracle, require, traits
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.elementary import sigmoid, softmax
 from opdiff.oracles.microsoft.fused import BYTES, FLOAT32, named, padded
+from opdiff.oracles.onnx.elementwise.exact import common_shape
 from opdiff.oracles.onnx.moving.arguments import one_axis
 from opdiff.oracles.onnx.quantization.requantize import centred, quantized
 from opdiff.traits import Fact, Trait, contents, count_traits, having, several
@@ -25,42 +26,50 @@ ADD, MUL, SIGMOID, LEAKY_RELU, SOFTMAX, WHERE, CONCAT, POOL = ALL = named(
 _ROUNDINGS = 6  # in a kernel that folds the scales and zero points into one factor and one term
 
 
-def _coded(name: str, mark: str = "?") -> dict[str, tuple[str, ...]]:
-    return {name: BYTES, **_parameters(name, mark)}
+def coded_input(name: str, mark: str = "?") -> dict[str, tuple[str, ...]]:
+    return {name: BYTES, **parameters_of(name, mark)}
 
 
-def _parameters(name: str, mark: str = "?") -> dict[str, tuple[str, ...]]:
+def parameters_of(name: str, mark: str = "?") -> dict[str, tuple[str, ...]]:
     return {f"{name}_scale": FLOAT32, f"{name}_zero_point{mark}": BYTES}
 
 
 for _op in (ADD, MUL):
-    declare(_op, inputs=_coded("A") | _coded("B") | _parameters("C"), outputs={"C": BYTES})
+    declare(
+        _op, inputs=coded_input("A") | coded_input("B") | parameters_of("C"), outputs={"C": BYTES}
+    )
 for _op, _attributes in ((SIGMOID, {}), (LEAKY_RELU, {"alpha": 0.01})):
     declare(
-        _op, inputs=_coded("X") | _parameters("Y"), outputs={"Y": BYTES}, attributes=_attributes
+        _op,
+        inputs=coded_input("X") | parameters_of("Y"),
+        outputs={"Y": BYTES},
+        attributes=_attributes,
     )
 declare(
     SOFTMAX,
-    inputs=_coded("X") | _parameters("Y", ""),
+    inputs=coded_input("X") | parameters_of("Y", ""),
     outputs={"Y": BYTES},
     attributes={"axis": -1, "opset": int},
     required=["opset"],
 )
 declare(
     WHERE,
-    inputs={"condition": ("bool",)} | _coded("X", "") | _coded("Y", "") | _parameters("Z", ""),
+    inputs={"condition": ("bool",)}
+    | coded_input("X", "")
+    | coded_input("Y", "")
+    | parameters_of("Z", ""),
     outputs={"Z": BYTES},
 )
 declare(
     CONCAT,
-    inputs=_parameters("Y", "") | {"inputs*": (*BYTES, *FLOAT32)},
+    inputs=parameters_of("Y", "") | {"inputs*": (*BYTES, *FLOAT32)},
     outputs={"Y": BYTES},
     attributes={"axis": int},
     required=["axis"],
 )
 declare(
     POOL,
-    inputs=_coded("X", "") | _parameters("Y", ""),
+    inputs=coded_input("X", "") | parameters_of("Y", ""),
     outputs={"Y": BYTES},
     attributes={"channels_last": 0},
 )
@@ -71,7 +80,7 @@ def _number(ctx: Context, scale: Array) -> Approx:
     return Approx.of(scale.reshape(()), working_precision(ctx.profile, DTYPES["float32"]))
 
 
-def _real(ctx: Context, x: Array, scale: Array, zero: Array | None) -> Approx:
+def real(ctx: Context, x: Array, scale: Array, zero: Array | None) -> Approx:
     """Its error allows for x * scale - zero * scale."""
     require(zero is None or (zero.size, zero.dtype) == (1, x.dtype), "a zero point does not fit")
     step, shift = _number(ctx, scale), None if zero is None else zero.reshape(())
@@ -91,16 +100,10 @@ def coded(ctx: Context, y: Approx, scale: Array, zero: Array | None, like: Array
     return replace(quantized(steps, point), loose=np.ones(steps.shape))
 
 
-def _fits(*shapes: tuple[int, ...]) -> bool:
-    rank = max(map(len, shapes))
-    lengths = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return all(len({*each} - {1}) <= 1 for each in lengths)
-
-
 @oracle(ADD, MUL, newest=1)
 def binary(ctx: Context, *inputs: Any) -> Within:
-    require(_fits(inputs[0].shape, inputs[3].shape), "the shapes do not broadcast")
-    a, b = _real(ctx, *inputs[:3]), _real(ctx, *inputs[3:6])
+    common_shape(inputs[0], inputs[3])
+    a, b = real(ctx, *inputs[:3]), real(ctx, *inputs[3:6])
     return coded(
         ctx, a + b if ctx.op == ADD else a * b, inputs[6], padded(inputs, 8)[-1], inputs[0]
     )
@@ -108,7 +111,7 @@ def binary(ctx: Context, *inputs: Any) -> Within:
 
 @oracle(SIGMOID, LEAKY_RELU, SOFTMAX, POOL, newest=1)
 def unary(ctx: Context, *inputs: Any, **given: Any) -> Within:
-    x = _real(ctx, *inputs[:3])
+    x = real(ctx, *inputs[:3])
     if ctx.op == SIGMOID:
         y = sigmoid(x)
     elif ctx.op == LEAKY_RELU:
@@ -132,8 +135,8 @@ def _as_rows(x: Array, axis: int, opset: int) -> Array:
 
 @oracle(WHERE, newest=1)
 def where(ctx: Context, condition: Array, *inputs: Any) -> Within:
-    require(_fits(condition.shape, inputs[0].shape, inputs[3].shape), "the shapes do not broadcast")
-    y = _real(ctx, *inputs[:3]).where(condition, _real(ctx, *inputs[3:6]))
+    common_shape(condition, inputs[0], inputs[3])
+    y = real(ctx, *inputs[:3]).where(condition, real(ctx, *inputs[3:6]))
     return coded(ctx, y, inputs[6], inputs[7], inputs[0])
 
 
@@ -147,7 +150,7 @@ def concat(ctx: Context, scale: Array, zero: Array, *inputs: Array, axis: int) -
         (x.ndim, *np.delete(x.shape, along % max(x.ndim, 1))) for x in inputs[::3] if x.ndim
     }
     require(len(outlines) == 1 and all(x.ndim for x in inputs[::3]), "the shapes differ")
-    parts = (_real(ctx, *inputs[at : at + 3]) for at in range(0, len(inputs), 3))
+    parts = (real(ctx, *inputs[at : at + 3]) for at in range(0, len(inputs), 3))
     return coded(ctx, Approx.joined(lambda *a: np.concatenate(a, along), *parts), scale, zero, zero)
 
 

@@ -25,7 +25,12 @@ from opdiff.oracles.microsoft.fused import (
 )
 from opdiff.oracles.microsoft.products import flipped
 from opdiff.oracles.microsoft.quantized import PARAMETERS, coded
-from opdiff.oracles.onnx.linear_algebra.matmul import as_matrices, lined_up, product_traits
+from opdiff.oracles.onnx.linear_algebra.matmul import (
+    as_matrices,
+    check_addend,
+    lined_up,
+    product_traits,
+)
 from opdiff.oracles.onnx.quantization.quantize import dynamic_quantize_linear
 from opdiff.oracles.onnx.quantization.requantize import centred
 from opdiff.oracles.onnx.quantization.saturation import saturation_traits
@@ -62,7 +67,7 @@ declare(
 )
 
 
-def _real_product(ctx: Context, total: Array, error: Any, *factors: Approx) -> Approx:
+def real_product(ctx: Context, total: Array, error: Any, *factors: Approx) -> Approx:
     """Whole sums, converted and scaled. Those that pass int32 may overflow."""
     precision = working_precision(ctx.profile, DTYPES["float32"])
     y = Approx(total, error + np.abs(total) * precision.unit, precision, np.abs(total) >= 2**31)
@@ -71,7 +76,7 @@ def _real_product(ctx: Context, total: Array, error: Any, *factors: Approx) -> A
     return y
 
 
-def _by_column(ctx: Context, b: Array, scale: Array, zero: Array | None) -> tuple[Array, Approx]:
+def by_column(ctx: Context, b: Array, scale: Array, zero: Array | None) -> tuple[Array, Approx]:
     return centred(b, lined_up(zero, b, -2)), operand(ctx, lined_up(scale, b, -2))
 
 
@@ -81,10 +86,10 @@ def matmul_integer_to_float(ctx: Context, a: Array, b: Array, *rest: Any) -> Wit
     # The text gives these one element for each column of A, which no sum can take out.
     refuse_unread(ctx, several_scales_of_A=any(x is not None and x.size > 1 for x in rest[:3:2]))
     a, b, shape = as_matrices(a, b)
-    right, steps = _by_column(ctx, b, b_scale, b_zero)
+    right, steps = by_column(ctx, b, b_scale, b_zero)
     total = centred(a, lined_up(a_zero, a, -1)) @ right
     factor = (operand(ctx, lined_up(a_scale, a, -1)) * steps).rounded_to(a_scale.dtype)
-    y = _real_product(ctx, total, 0, factor).rounded_to(a_scale.dtype)
+    y = real_product(ctx, total, 0, factor).rounded_to(a_scale.dtype)
     y = with_bias(y, bias, a_scale.dtype).moved(lambda array: array.reshape(shape))
     return finished(y, a_scale.dtype)
 
@@ -94,7 +99,7 @@ def dynamic_quantize_matmul(ctx: Context, a: Array, b: Array, *rest: Any) -> Exp
     b_scale, b_zero, bias = padded(rest, 3)
     a, b, shape = as_matrices(a, b)
     codes, a_scale, zero = dynamic_quantize_linear(ctx, a)
-    right, steps = _by_column(ctx, b, b_scale, b_zero)
+    right, steps = by_column(ctx, b, b_scale, b_zero)
     if not (isinstance(codes, Within) and isinstance(a_scale, Within) and isinstance(zero, Within)):
         return Unspecified("the range of A is not a finite float32")
     if np.isinf(codes.bound).any():
@@ -103,7 +108,7 @@ def dynamic_quantize_matmul(ctx: Context, a: Array, b: Array, *rest: Any) -> Exp
     slips = sum((other != codes.value for other in codes.also), np.zeros(a.shape)).clip(max=1)
     error = (slips + bool(zero.also)) @ np.abs(right)
     factor = Approx(a_scale.value.astype(np.float64), a_scale.bound, steps.precision) * steps
-    y = _real_product(ctx, centred(codes.value, zero.value) @ right, error, factor)
+    y = real_product(ctx, centred(codes.value, zero.value) @ right, error, factor)
     return finished(with_bias(y, bias, a.dtype).moved(lambda array: array.reshape(shape)), a.dtype)
 
 
@@ -114,13 +119,12 @@ def qgemm(ctx: Context, *inputs: Any, alpha: float, **flips: int) -> Within:
     require(a_scale.size == a_zero.size == 1, "A has one scale and one zero point")
     require((y_scale is None) == (y_zero is None), "y_scale and y_zero_point go together")
     a, b, shape = as_matrices(flipped(a, "A", flips), flipped(b, "B", flips))
-    right, steps = _by_column(ctx, b, b_scale, b_zero)
+    right, steps = by_column(ctx, b, b_scale, b_zero)
     total = centred(a, a_zero.reshape(())) @ right
     if c is not None:
-        lengths = zip(c.shape[::-1], shape[::-1], strict=False)
-        require(c.ndim <= 2 and all(n in (1, m) for n, m in lengths), "C does not broadcast")
+        check_addend(c, shape)
         total = total + c
-    y = _real_product(
+    y = real_product(
         ctx, total, 0, operand(ctx, a_scale.reshape(())) * steps * steps.constant(alpha)
     )
     return finished(y, a_scale.dtype) if y_scale is None else coded(ctx, y, y_scale, y_zero, y_zero)

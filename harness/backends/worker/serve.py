@@ -24,8 +24,10 @@ def create(settings: dict[str, Any]) -> Adapter:
     if name != "onnxruntime":
         return (ModuleBackend if ":" in name else Runtime)(name, options)
     from .onnxruntime.adapter import OnnxRuntime
+    from .onnxruntime.providers import Provider
 
-    return OnnxRuntime(settings["provider"], settings["library"], options)
+    libraries = settings["library"], settings["op_library"]
+    return OnnxRuntime(Provider(settings["provider"], *libraries, options))
 
 
 def greeting(adapter: Adapter) -> Message:
@@ -51,7 +53,7 @@ def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: b
             for level, without in request["optimizations"]:
                 answer = _answer(adapter, Optimization(level, tuple(without)), request)
                 channel.send({"status": "same"} if answer == last else (last := answer))
-                if answer["status"] != "ran":
+                if answer["status"] != "ran" and not request.get("go_on"):
                     break
 
 

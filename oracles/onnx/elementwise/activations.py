@@ -69,7 +69,7 @@ def gelu_of(f: Body, x: Approx, approximate: str) -> Approx:
     return f.held(x.constant(0.5) * x) * f.held(x.constant(1) + f.held(gate))
 
 
-def swish_of(f: Body, x: Approx, alpha: float) -> Approx:
+def _swish(f: Body, x: Approx, alpha: float) -> Approx:
     return x * f.held(sigmoid(f.held(f.number(alpha) * x)))
 
 
@@ -78,7 +78,7 @@ _FORMULAS: dict[str, Callable[..., Approx]] = {
     "Elu": _elu,
     "Selu": _selu,
     "Gelu": gelu_of,
-    "Swish": swish_of,
+    "Swish": _swish,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda f, x: x * _hard_sigmoid(f, x, 1 / 6, 0.5),
     "Sigmoid": lambda f, x: sigmoid(x),
@@ -136,7 +136,7 @@ def gated(ctx: Context, a: Array, b: Array, **attributes: Any) -> Within:
     require((a.shape, a.dtype) == (b.shape, b.dtype), "A and B must have one shape and type")
     f, gate = _start(ctx, a)
     if ctx.op == "SwiGLU":
-        gate = f.held(swish_of(f, gate, **attributes))
+        gate = f.held(_swish(f, gate, **attributes))
     else:
         gate = gelu_of(Body(_at_least_float32(a.dtype), f.precision), gate, **attributes)
     y = _open_at_infinity(a, gate) * Approx.of(b, f.precision)

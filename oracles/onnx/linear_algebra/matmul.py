@@ -55,6 +55,10 @@ def check_product(a: Array, b: Array) -> None:
     require(fits, f"{list(a.shape)} cannot be multiplied by {list(b.shape)}")
 
 
+def check_addend(c: Array, shape: Shape) -> None:
+    require(_broadcast(c.shape, shape) == shape, f"C does not broadcast to {list(shape)}")
+
+
 def _is_wide(b: Array) -> bool:
     return b.ndim == 2 and b.size > _BLOCK and b.shape[1] > 1
 
@@ -94,7 +98,7 @@ def gemm(
     shape, dtype = (*a.shape[:-1], b.shape[1]), a.dtype
     if c is None:
         c, beta = np.zeros((), dtype), 0.0
-    require(_broadcast(c.shape, shape) == shape, f"C does not broadcast to {list(shape)}")
+    check_addend(c, shape)
     if is_integer(dtype):
         low, high = integer_range(dtype)
         if not all(factor % 1 == 0 and low <= factor <= high for factor in (alpha, beta)):

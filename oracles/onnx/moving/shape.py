@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.expectation import Expectation, OneOf, Unspecified
+from opdiff.core.expectation import Expectation, OneOf, Unspecified, example_of
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
 from opdiff.oracles.bounds import exactly
@@ -49,15 +49,20 @@ def reshape_traits(step: Step, data: Array, shape: Any = None, **attributes: Any
     yield from (Trait("shape", "has", marker) for marker in (0, -1) if marker in dims)
 
 
-@oracle("Shape", newest=25)
-def shape_of(ctx: Context, data: Array, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(data.shape[start:end], np.int64)  # Python clamps as the text does
+@oracle("Shape", newest=25, plumbing=True)
+def shape_of(ctx: Context, data: Any, *, start: int = 0, end: int | None = None) -> Expectation:
+    readings = [*data.accepted, *data.disputed] if isinstance(data, OneOf) else [data]
+    shapes = {getattr(example_of(reading), "shape", None) for reading in readings}
+    if len(shapes) > 1 or (shape := shapes.pop()) is None:
+        return Unspecified("the specification leaves the shape open")
+    return np.array(shape[start:end], np.int64)  # Python clamps as the text does
 
 
 @traits("Shape", edge=["end out of range", "start after end", "start out of range"])
 def shape_traits(
-    step: Step, data: Array, *, start: int = 0, end: int | None = None
+    step: Step, data: Any, *, start: int = 0, end: int | None = None
 ) -> Iterator[Fact]:
+    data = np.asarray(example_of(data))
     for name, bound in (("start", start), ("end", end or 0)):
         if abs(bound) > data.ndim:
             yield f"{name} out of range"

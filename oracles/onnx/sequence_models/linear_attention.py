@@ -42,7 +42,7 @@ def linear_attention(
     readers = max(q_num_heads, heads)
     require(not v_num_heads or q_num_heads == kv_num_heads, "v_num_heads needs equal other heads")
     require(q_num_heads % kv_num_heads == 0 == heads % kv_num_heads, "the heads do not group")
-    batch, _, length, size = k.shape
+    batch, _, _, size = k.shape
     require(q.shape[3] == size > 0, "query and key must have one positive head size")
     shape = (batch, heads, size, v.shape[3])
     require(past_state is None or past_state.shape == shape, f"past_state must be {list(shape)}")
@@ -59,15 +59,8 @@ def linear_attention(
     rates = None if beta is None else spread(split_heads(beta, beta.shape[2]))
     # Ruling absent-zeros.
     state = Approx(np.zeros(shape), ANY_ZERO, precision)
-    states = [state := state if past_state is None else Approx.of(past_state, precision)]
-    for t in range(length):
-        row, column = np.s_[:, :, t, None, :], np.s_[:, :, t, :, None]
-        if gates:
-            state = gates[column] * state
-        update = rates[row] * (values[row] - keys[row] @ state) if rates else values[row]
-        states.append(state := state + keys[column] * update)
-
-    history = Approx.joined(lambda *each: np.stack(each, axis=2)[:, :, 1:], *states)
+    state = state if past_state is None else Approx.of(past_state, precision)
+    history, state = states_after(state, keys, values, gates, rates)
     read = queries[:, :, :, None] @ history.moved(lambda x: np.repeat(x, readers // heads, axis=1))
     factor = state.constant(scale) if scale else state.constant(1) / state.constant(size).sqrt()
     state_dtype = query.dtype if past_state is None else past_state.dtype
@@ -76,6 +69,20 @@ def linear_attention(
         state.stored(state_dtype),
         history.moved(lambda x: x.swapaxes(1, 2)).stored(state_dtype),
     )
+
+
+def states_after(
+    state: Approx, keys: Approx, values: Approx, gates: Approx | None, rates: Approx | None
+) -> tuple[Approx, Approx]:
+    """The state after each token, and after the last. The sequences are [batch, head, token, :]."""
+    states = [state]
+    for t in range(keys.shape[2]):
+        row, column = np.s_[:, :, t, None, :], np.s_[:, :, t, :, None]
+        if gates:
+            state = gates[column] * state
+        update = rates[row] * (values[row] - keys[row] @ state) if rates else values[row]
+        states.append(state := state + keys[column] * update)
+    return Approx.joined(lambda *each: np.stack(each, axis=2)[:, :, 1:], *states), state
 
 
 @traits(

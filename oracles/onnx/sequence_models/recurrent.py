@@ -28,7 +28,7 @@ _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 @dataclass(frozen=True)
-class _Layer:
+class Layer:
     """One direction's weights, by gate. A gate's terms may be added up in any order."""
 
     functions: Sequence[Activation]
@@ -46,15 +46,32 @@ class _Layer:
         return self.inputs[t, gate] + self.recurrence(gate, h)
 
 
-_Cell = Callable[..., tuple[Approx, ...]]
+Cell = Callable[..., tuple[Approx, ...]]
 
 
-def _rnn(layer: _Layer, t: int, h: Approx) -> tuple[Approx]:
+class Variation:
+    """What an operator that is built around one of these layers changes in it."""
+
+    def data(self, x: Approx) -> Approx:
+        return x
+
+    def more_state(self, like: Approx) -> list[Approx]:
+        return []
+
+    def cell(self, side: int, cell: Cell, layer: Layer) -> Cell:
+        """As a function of the time and the state."""
+        return partial(cell, layer)
+
+
+_AS_IT_IS = Variation()
+
+
+def _rnn(layer: Layer, t: int, h: Approx) -> tuple[Approx]:
     (f,) = layer.functions
     return (f(layer.linear(t, 0, h), layer.clip),)
 
 
-def _gru(layer: _Layer, t: int, h: Approx, *, linear_before_reset: int) -> tuple[Approx]:
+def _gru(layer: Layer, t: int, h: Approx, *, linear_before_reset: int) -> tuple[Approx]:
     f, g = layer.functions
     update, reset = (f(layer.linear(t, gate, h), layer.clip) for gate in (0, 1))
     if linear_before_reset:
@@ -68,7 +85,7 @@ def _gru(layer: _Layer, t: int, h: Approx, *, linear_before_reset: int) -> tuple
 
 
 def _lstm(
-    layer: _Layer, t: int, h: Approx, c: Approx, *, derived: str, clip_cell: bool
+    layer: Layer, t: int, h: Approx, c: Approx, *, derived: str, clip_cell: bool
 ) -> tuple[Approx, Approx]:
     f, g, squash = layer.functions
 
@@ -87,7 +104,7 @@ def _lstm(
 
 def _cells(
     op: str, clipped: bool, input_forget: int = 0, linear_before_reset: int = 0
-) -> list[_Cell]:
+) -> list[Cell]:
     """The cell under each reading."""
     if op != "LSTM":
         return [partial(_gru, linear_before_reset=linear_before_reset) if op == "GRU" else _rnn]
@@ -115,6 +132,7 @@ def recurrent(
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
+    variation: Variation = _AS_IT_IS,
     **options: int,
 ) -> tuple[Expectation, ...]:
     require(x.ndim == r.ndim == 3, "X and R must have rank 3")
@@ -147,17 +165,17 @@ def recurrent(
 
     weights, recurrent_weights = by_gate("W", w, gates, width), by_gate("R", r, gates, size)
     biases, peepholes = by_gate("B", b, 2 * gates).sum(np.asarray, terms), by_gate("P", p, 3)
-    data = Approx.of(x[:, None, None], precision)
+    data = variation.data(Approx.of(x[:, None, None], precision))
     inputs = data.dot(weights, np.matmul, terms) + biases[:, :gates]
     # Another order, such as the two biases first, may overflow where this one does not.
     reach = data.size @ weights.size + biases.size[:, :gates] + biases.size[:, gates:]
     inputs.overflow = inputs.overflow | (reach > precision.largest)
     initial = [state(initial_h), state(initial_c)][: 1 + (ctx.op == "LSTM")]
 
-    def outputs(functions: list[Activation], cell: _Cell) -> list[Within]:
+    def outputs(functions: list[Activation], cell: Cell) -> list[Within]:
         passes = []
         for side, backwards in enumerate(_BACKWARDS[direction]):
-            layer = _Layer(
+            layer = Layer(
                 functions[side * each :][:each],
                 clip,
                 inputs[:, side],
@@ -167,9 +185,9 @@ def recurrent(
                 terms,
             )
             start = [value[side] for value in initial]
-            passes.append(
-                _unrolled(partial(cell, layer), start, lengths, length, backwards, x.dtype)
-            )
+            start += variation.more_state(start[0])
+            step = variation.cell(side, cell, layer)
+            passes.append(_unrolled(step, start, lengths, length, backwards, x.dtype))
         y, *last = (Approx.joined(_stacked, *parts) for parts in zip(*passes, strict=True))
         # Rulings padded-steps and no-steps.
         y_axes = (2, 1, 0, 3) if layout else (1, 0, 2, 3)
@@ -195,7 +213,7 @@ def recurrent(
 
 
 def _unrolled(
-    cell: _Cell, state: list[Approx], lengths: Array, length: int, backwards: bool, dtype: DType
+    cell: Cell, state: list[Approx], lengths: Array, length: int, backwards: bool, dtype: DType
 ) -> list[Approx]:
     """H at every step, and the last state. A sample keeps its state through its padding."""
     order, history = -1 if backwards else 1, [state[0]]

@@ -1,7 +1,7 @@
 """RegexFullMatch: the part of RE2's syntax that translates into Python's with the same meaning."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -65,19 +65,27 @@ def _translated(token: re.Match[str]) -> str:
             return token[0]
 
 
+def has_anchor(pattern: str) -> bool:
+    return any(token.lastgroup == "anchor" for token in _TOKEN.finditer(pattern))
+
+
+def compiled(pattern: str, texts: Iterable[str]) -> re.Pattern[str]:
+    """Raises NoOracle unless it means the same in Python, on these texts."""
+    letters = set(pattern).union(*texts) if re.search(r"\(\?s?i", pattern) else set()
+    if any(letter > _LAST_FOLDED and letter.lower() != letter.upper() for letter in letters):
+        raise NoOracle("no oracle for RE2's case folding beyond Latin-1")
+    try:
+        return re.compile(_TOKEN.sub(_translated, pattern))
+    except re.error as error:
+        raise NoOracle(f"no oracle for this pattern: {error.msg}") from None
+
+
 @oracle("RegexFullMatch", newest=20)
 def regex_full_match(ctx: Context, x: Array, *, pattern: str | None = None) -> Array | Unspecified:
     if pattern is None:
         return Unspecified("there is no pattern, and it has no default")
     texts = set(x.flat)
-    letters = set(pattern).union(*texts) if re.search(r"\(\?s?i", pattern) else set()
-    if any(letter > _LAST_FOLDED and letter.lower() != letter.upper() for letter in letters):
-        raise NoOracle("no oracle for RE2's case folding beyond Latin-1")
-    try:
-        compiled = re.compile(_TOKEN.sub(_translated, pattern))
-    except re.error as error:
-        raise NoOracle(f"no oracle for this pattern: {error.msg}") from None
-    matching = set(filter(compiled.fullmatch, texts))
+    matching = set(filter(compiled(pattern, texts).fullmatch, texts))
     return np.array([text in matching for text in x.flat], bool).reshape(x.shape)
 
 

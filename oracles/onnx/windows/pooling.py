@@ -47,14 +47,18 @@ def _cells(layout: Layout) -> int:
     return math.prod(axis.kernel for axis in layout)
 
 
+def averaged(values: Approx, layout: Layout, count_include_pad: int) -> Approx:
+    # Rulings overhang and empty-window: a count of zero leaves the element unspecified.
+    count = reduce(np.multiply.outer, (axis.cells(bool(count_include_pad)) for axis in layout))
+    return values.mean(partial(_window_sums, layout), _cells(layout), count)
+
+
 @oracle("AveragePool", "GlobalAveragePool", newest=22, first_opset=1)
 def average_pool(ctx: Context, x: Array, *, count_include_pad: int = 0, **geometry: Any) -> OneOf:
     values = Approx.of(x, working_precision(ctx.profile, x.dtype))
 
     def average(layout: Layout) -> Within:
-        # Rulings overhang and empty-window: a count of zero leaves the element unspecified.
-        count = reduce(np.multiply.outer, (axis.cells(bool(count_include_pad)) for axis in layout))
-        return values.mean(partial(_window_sums, layout), _cells(layout), count).stored(x.dtype)
+        return averaged(values, layout, count_include_pad).stored(x.dtype)
 
     return _layouts(ctx, x, geometry).expect(average)
 

@@ -98,7 +98,7 @@ def conv_transpose(d: Draft) -> None:
         extras.append(choose.integer(f"x[{i}].output_padding", 0, most, usually=usually))
         sizes.append(axis.count * axis.stride if auto_pad in SAME else axis.size + extras[-1])
     d.set("output_padding", extras, default=[0] * len(axes))
-    if choose.flag("output_shape given", 25):
+    if d.has("output_shape") and choose.flag("output_shape given", 25):
         grows = choose.sometimes(35)
         for i, (axis, extra) in enumerate(zip(axes, extras, strict=True), start=2):
             uncut = axis.before + axis.size + axis.after + extra

@@ -40,14 +40,14 @@ class _Leaning:
 
 @generator("AveragePool")
 def average_pool(d: Draft) -> None:
-    shape = _pooled(d, _RANKS, MOST_ELEMENTS, _MOST_WORK)
+    shape = pooled(d, _RANKS, MOST_ELEMENTS, _MOST_WORK)
     d.option("count_include_pad", {0: 1, 1: 1})
     d.output("y", len(shape))
 
 
 @generator("MaxPool")
 def max_pool(d: Draft) -> None:
-    shape = _pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
+    shape = pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
     d.option("storage_order", {0: 3, 1: 1})
     d.output("y", len(shape))
     # Without Indices a runtime takes its fast path.
@@ -57,7 +57,7 @@ def max_pool(d: Draft) -> None:
 
 @generator("LpPool")
 def lp_pool(d: Draft) -> None:
-    shape = _pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
+    shape = pooled(d, _RANKS | {6: 1}, MOST_ELEMENTS // 4, _MOST_WORK // 16)
     d.option("p", _POWERS)
     d.output("y", len(shape))
 
@@ -75,7 +75,7 @@ def global_pool(d: Draft) -> None:
     d.output("y", len(shape))
 
 
-def _pooled(d: Draft, ranks: dict[int, int], limit: int, work: int) -> Shape:
+def pooled(d: Draft, ranks: dict[int, int], limit: int, work: int) -> Shape:
     roomy = d.choices.sometimes(2)
     shape = d.shape(
         "x",

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import onnxruntime as ort
 
 from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
+from .defaults import series_of
 from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA
 from .optimizers import LEVEL_NAMES, WORKAROUNDS, family_of, optimizer_names
 from .providers import CPU, Provider
@@ -46,9 +47,8 @@ _IDENTITY = bytes.fromhex(
 class OnnxRuntime(Adapter):
     name, levels, workarounds = "onnxruntime", ("basic", "extended", "all"), WORKAROUNDS
 
-    def __init__(self, provider: str | None, library: str | None, options: dict[str, str]) -> None:
-        ort.set_default_logger_severity(4)
-        self.version, self._provider = str(ort.__version__), Provider(provider, library, options)
+    def __init__(self, provider: Provider) -> None:
+        self.version, self._provider = str(ort.__version__), provider
         self.provider = self._provider.name
         self._usual_options = cache(self._options)
         # What is done here is not done again in each child that is forked after a crash. A session
@@ -95,7 +95,7 @@ class OnnxRuntime(Adapter):
         try:
             session = self._provider.session(model, options, how.without)
         except Exception as error:
-            if self._predates(model):
+            if self._predates(model, how, error):
                 raise Unsupported("newer than its schema of com.microsoft") from error
             raise
         if self.provider not in session.get_providers():
@@ -119,15 +119,15 @@ class OnnxRuntime(Adapter):
 
         return run
 
-    def _predates(self, model: bytes | str) -> bool:
+    def _predates(self, model: bytes | str, how: Optimization, error: Exception) -> bool:
         """It asks with optimizations off, since a node that they make is not the model's."""
-        if tuple(map(int, self.version.split(".")[:2])) >= CONTRIB_RELEASE:
+        if series_of(self.version) >= CONTRIB_RELEASE:
             return False
         content = model if isinstance(model, bytes) else Path(model).read_bytes()
         if b"com.microsoft" not in content:
             return False
-        refusal = error_of(lambda: self._provider.session(model, self._options(OFF.level), ()))
-        return bool(re.search(OUTSIDE_THE_SCHEMA, refusal))
+        again = partial(self._provider.session, model, self._options(OFF.level), ())
+        return bool(re.search(OUTSIDE_THE_SCHEMA, str(error) if how == OFF else error_of(again)))
 
     def take(self, message: Message) -> Any:
         if message["type"] in _RAW_TYPES:

@@ -18,7 +18,15 @@ _OURS = ("graph_optimization_level", "intra_op_num_threads", "session.disable_cp
 
 
 class Provider:
-    def __init__(self, wanted: str | None, library: str | None, options: dict[str, str]) -> None:
+    def __init__(
+        self,
+        wanted: str | None,
+        library: str | None,
+        op_library: str | None,
+        options: dict[str, str],
+    ) -> None:
+        ort.set_default_logger_severity(4)
+        self._op_library = op_library and _file_of(op_library)
         added = _register(library) if library else []
         self.name = _find(wanted or (added[0] if added else CPU), added)
         self._is_plugin = self.name in added
@@ -39,6 +47,8 @@ class Provider:
                 raise Unusable(f"--option {key}: neither SessionOptions nor {CPU} has that")
             else:
                 self.own[key] = text
+        if op_library and (error := error_of(self.options)):
+            raise Unusable(f"cannot load the operators in {op_library}: {error}")
 
     def options(self) -> Any:
         options = ort.SessionOptions()
@@ -46,6 +56,8 @@ class Provider:
             setattr(options, key, value)
         for key, text in self.entries.items():
             options.add_session_config_entry(key, text)
+        if self._op_library:
+            options.register_custom_ops_library(self._op_library)
         if self._is_plugin:
             devices = [device for device in ort.get_ep_devices() if device.ep_name == self.name]
             options.add_provider_for_devices(devices[:1], self.own)
@@ -76,18 +88,23 @@ class Provider:
             raise Unusable(f"{self.name} does not start with {', '.join(self.own)}")
 
 
-def _register(library: str) -> list[str]:
-    """The providers that a plugin adds. It is a file, or a module that says where its file is."""
-    if not hasattr(ort, "register_execution_provider_library"):
-        raise Unusable(f"onnxruntime {ort.__version__} cannot load plugin providers")
+def _file_of(library: str) -> str:
+    """A library is a file, or a module that says where its file is."""
     if not os.path.isfile(library):
         try:
             library = importlib.import_module(library).get_library_path()
         except (ImportError, AttributeError, TypeError):
             problem = "no such file, and no module with get_library_path()"
             raise Unusable(f"{library}: {problem}") from None
+    return os.path.abspath(library)
+
+
+def _register(library: str) -> list[str]:
+    """The providers that a plugin adds."""
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise Unusable(f"onnxruntime {ort.__version__} cannot load plugin providers")
     before = {device.ep_name for device in ort.get_ep_devices()}
-    ort.register_execution_provider_library("plugin", os.path.abspath(library))
+    ort.register_execution_provider_library("plugin", _file_of(library))
     names = dict.fromkeys(device.ep_name for device in ort.get_ep_devices())
     if not (added := [name for name in names if name not in before]):
         raise Unusable(f"{library}: the plugin finds no device on this machine")
