@@ -3,6 +3,7 @@
 from opdiff.core.expectation import OneOf, Satisfies, Unspecified, Within
 from opdiff.oracles.bounds import Approx, working_precision
 from opdiff.oracles.elementary import erf, exp, log, maximum, minimum, sigmoid, softplus, tanh
+from opdiff.oracles.from_function import function_oracle
 
 __all__ = [
     "Approx",
@@ -12,6 +13,7 @@ __all__ = [
     "Within",
     "erf",
     "exp",
+    "function_oracle",
     "log",
     "maximum",
     "minimum",

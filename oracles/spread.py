@@ -33,7 +33,10 @@ from opdiff.operators.schemas import Schema
 from opdiff.oracles.bounds import ANY_ZERO, precision_of, working_precision
 from opdiff.oracles.evaluate import Evaluator, Trace
 
-_LOST = 1e299  # an error that leaves nothing of a value
+# How many times a graph is evaluated again to find its bounds: for a first verdict, a counted one,
+# one that is worth shrinking, and one that is reported. More gives wider bounds.
+GLANCE, USUAL, CAREFUL, THOROUGH = 2, 8, 24, 96
+LOST = 1e299  # an error that leaves nothing of a value
 _MARGIN = 3  # times the spread
 _AMPLITUDES = (1, 4, 2)  # times a node's bound, for each pair of samples in turn
 _RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
@@ -253,7 +256,7 @@ class _Sample(Evaluator):
         value, loose = result.value, result.loose
         if not is_float(value.dtype):
             return result
-        reach = np.where(loose < _LOST, loose / IMPRECISE_MULTIPLE, np.inf)
+        reach = np.where(loose < LOST, loose / IMPRECISE_MULTIPLE, np.inf)
         reach = np.where(result.overflow.where, np.inf, reach) if result.overflow else reach
         if op in _RING and not any(isinstance(_if_exact(x), Inexact) for x in inputs):
             a, b = (widened(np.asarray(example_of(x))).astype(np.longdouble) for x in inputs)

@@ -24,9 +24,10 @@ from opdiff.core.values import Feeds, Value
 from opdiff.core.verdict import Verdict
 from opdiff.findings.report import ModelCheck
 from opdiff.judge.blame import guilty
-from opdiff.judge.expected import CAREFUL, GLANCE, USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import judge
 from opdiff.judge.kernels import same
+from opdiff.oracles.spread import CAREFUL, GLANCE, USUAL
 from opdiff.oracles.trace import traced
 
 Test = Callable[[Reply], bool]

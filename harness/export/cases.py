@@ -14,8 +14,9 @@ from opdiff.core.expectation import Expectation, Inexact, OneOf, Within, example
 from opdiff.core.folder import folder_files
 from opdiff.core.values import Array, widened
 from opdiff.export.tolerance import sharp_tolerance
-from opdiff.judge.expected import THOROUGH, Expected
+from opdiff.judge.expected import Expected
 from opdiff.oracles.bounds import ANY_ZERO
+from opdiff.oracles.spread import THOROUGH
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.scope import Scope

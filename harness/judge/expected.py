@@ -24,14 +24,11 @@ from opdiff.core.values import tensors_in
 from opdiff.operators import OpId, Step
 from opdiff.oracles.evaluate import StandIn, Trace
 from opdiff.oracles.graph_traits import graph_traits
-from opdiff.oracles.spread import Spread, framed
+from opdiff.oracles.spread import CAREFUL, GLANCE, THOROUGH, USUAL, Spread, framed
 from opdiff.oracles.trace import traces_of
 from opdiff.traits.measures import Measures
 from opdiff.traits.node import node_traits
 
-# How many times a graph is evaluated again to find its bounds: for a first verdict, a counted one,
-# one that is worth shrinking, and one that is reported. More gives wider bounds.
-GLANCE, USUAL, CAREFUL, THOROUGH = 2, 8, 24, 96
 _EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
 
 

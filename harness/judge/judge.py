@@ -12,7 +12,8 @@ from opdiff.core.errors import one_line
 from opdiff.core.values import Value, widened
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.judge.compare import Comparison, compare_outputs
-from opdiff.judge.expected import USUAL, Expected
+from opdiff.judge.expected import Expected
+from opdiff.oracles.spread import USUAL
 from opdiff.traits.node import data_operands
 
 _AGREE = Symptom(Verdict.AGREE)

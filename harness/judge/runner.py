@@ -10,9 +10,10 @@ from typing import NamedTuple
 from opdiff.backends.client import Reply, Stopped, Worker
 from opdiff.backends.worker.adapter import ALL, OFF, Optimization
 from opdiff.core.case import Case
-from opdiff.judge.expected import USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement, judge
 from opdiff.judge.stand_in import stand_in
+from opdiff.oracles.spread import USUAL
 
 Clock = Callable[[], bool]  # says whether time is up
 Only = Optimization | None  # the one configuration to run in, or None for all

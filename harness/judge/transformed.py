@@ -17,8 +17,9 @@ from opdiff.core.expectation import Expectation, example_of
 from opdiff.core.values import Value
 from opdiff.core.verdict import Verdict
 from opdiff.judge.compare import compare_outputs
-from opdiff.judge.expected import USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.operators.registry import load_plugins
+from opdiff.oracles.spread import USUAL
 
 # A tool numbers its nodes, which would make one fault look like many.
 _NODE_NAMES = re.compile(r"(?<=Node)\([^)]*\)|\s*==> Context:.*", re.S)

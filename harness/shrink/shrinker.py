@@ -10,9 +10,10 @@ from opdiff.core.errors import InvalidCase, NoOracle, OracleFault
 from opdiff.core.net import Net
 from opdiff.core.nodes import nested
 from opdiff.core.verdict import Verdict
-from opdiff.judge.expected import GLANCE, THOROUGH, USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Clock, Runner
+from opdiff.oracles.spread import GLANCE, THOROUGH, USUAL
 from opdiff.oracles.trace import traced
 from opdiff.oracles.validity import is_valid
 from opdiff.shrink.drift import NO_LIMITS, Limits, has_drifted

@@ -10,9 +10,10 @@ from opdiff.backends.client import Stopped
 from opdiff.core.case import Case, History
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key
-from opdiff.judge.expected import USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Clock, Only, Runner
+from opdiff.oracles.spread import USUAL
 
 _STEADY_RUNS, _TRIES_OF_A_RACE = 3, 5
 _SEARCH_SECONDS = 10

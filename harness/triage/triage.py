@@ -16,10 +16,11 @@ from opdiff.core.net import Net
 from opdiff.core.trait import Trait
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key, Variant
-from opdiff.judge.expected import CAREFUL, GLANCE, THOROUGH, USUAL, Expected
+from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import WrongNode, examine_nodes, lone_failure
 from opdiff.judge.runner import Runner
+from opdiff.oracles.spread import CAREFUL, GLANCE, THOROUGH, USUAL
 from opdiff.oracles.trace import traced
 from opdiff.oracles.validity import is_valid
 from opdiff.strategies.simpler.nodes import left_out

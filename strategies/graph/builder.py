@@ -17,6 +17,7 @@ from opdiff.operators import OpId
 from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import Schema, make_attribute, schema_of
 from opdiff.oracles.evaluate import TOP_GRAPH, Evaluator, Trace
+from opdiff.oracles.spread import LOST
 from opdiff.strategies.constraints import Constraints
 
 MOST_NODES = 30
@@ -275,7 +276,7 @@ def _is_of_use(result: Expectation) -> bool:
         return False
     if isinstance(result, Within):
         widest = result.bound if result.loose is None else result.bound + result.loose
-        if result.overflow or not _most(widest) < 1e299:
+        if result.overflow or not _most(widest) < LOST:
             return False
     return not is_float(value.dtype) or bool(_most(np.abs(value)) <= _largest(value.dtype))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, graph_case, node_case, read_json, run
+from helpers import command, floats, graph_case, node_case, read_json, run
 from uv import find_uv_bin
 
 from opdiff import assert_agrees
@@ -70,3 +70,10 @@ def test_a_rewriter_is_judged_by_the_oracles(opdiff, transform):
     graphs = read_json("opdiff-report")["graphs"]
     assert graphs["verdicts"]["agree"] > 10
     assert graphs["rewritten"] > 0
+
+
+def test_a_library_of_custom_operators_is_loaded(tmp_path):
+    options = ("--plugin", "neg_pos", "--op", "NegPos", "--examples", 50, *QUICK)
+    run(command("fuzz", *options, "--op-library", "onnxruntime_extensions"), tmp_path)
+    (tally,) = read_json(tmp_path / "opdiff-report")["operators"].values()
+    assert tally["verdicts"] == {"agree": 50}

@@ -63,7 +63,7 @@ def test_an_optimizer_s_bug_at_a_node_with_no_oracle(opdiff, fused_mat_mul_unkno
 def test_a_sound_fusion_at_a_node_with_no_oracle_is_no_finding(opdiff, fused_mat_mul_unknown):
     graph = """(float[64,32] a, float[64,48] b) => (float[32,48] y) <float c = {0.3}> {
         t = Transpose(a) p = com.microsoft.FusedMatMul<alpha=0.7>(t, b) s = Mul(p, c)
-        y = com.microsoft.ScaledSiLU(s) }"""
+        y = com.microsoft.SampleOp(s) }"""
     case = save_case(
         Case(parsed(graph, 17, **CONTRIB), ((normal(64, 32), normal(64, 48)),)), "case"
     )
@@ -86,7 +86,7 @@ def test_a_crash_needs_no_oracle(opdiff):
     assert opdiff("replay", "opdiff-report", *backend).status == 1
 
 
-@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.ScaledSiLU"])
+@pytest.mark.parametrize("node", ["com.microsoft.Absent", "com.microsoft.SampleOp"])
 def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     save(parsed(f"(float[4] x) => (float[4] y) {{ a = Relu(x) y = {node}(a) }}", **CONTRIB))
     ran = opdiff("check", "model.onnx")
@@ -99,7 +99,7 @@ def test_nodes_that_are_not_judged_need_partial(opdiff, node):
     "body",
     [
         "y = If(yes) <then_branch = t () => (float[4] p) { p = Neg(x) },"
-        " else_branch = e () => (float[4] q) { q = com.microsoft.ScaledSiLU(x) }>",
+        " else_branch = e () => (float[4] q) { q = com.microsoft.SampleOp(x) }>",
         "r = RandomNormalLike(x) s = Add(x, r) y = Tanh(s)",
         "y = Loop(none, yes, x) <body = b (int64 i, bool c, float[4] s)"
         " => (bool d, float[4] q) { d = Identity(c) q = Neg(s) }>",

@@ -116,9 +116,9 @@ def test_any_backend_is_checked(opdiff):
     ("node", "counts", "words"),
     [
         (
-            "com.microsoft.ScaledSiLU",
+            "com.microsoft.SampleOp",
             "2 of 3 nodes judged",
-            "there is no oracle for com.microsoft.ScaledSiLU",
+            "there is no oracle for com.microsoft.SampleOp",
         ),
         ("mine.Thing", "1 of 3 nodes judged", "the runtime does not run the model as a whole"),
     ],
@@ -135,7 +135,7 @@ def test_nodes_with_no_oracle_are_passed_over_and_named(opdiff, node, counts, wo
 def test_a_model_with_nothing_to_judge_is_not_called_right(opdiff):
     save(
         parsed(
-            "(float[4] x) => (float[?] y) { y = com.microsoft.ScaledSiLU(x) }",
+            "(float[4] x) => (float[?] y) { y = com.microsoft.SampleOp(x) }",
             **{"com.microsoft": 1},
         )
     )

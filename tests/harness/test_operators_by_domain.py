@@ -32,6 +32,32 @@ class Rolls(Runtime):
 
 backend = Rolls(None)
 """
+SILU = """
+import numpy as np
+from plain_runtime import Runtime
+
+class Silu(Runtime):
+    def is_compatible(self, model):
+        return [node.domain for node in model.graph.node] == ["com.example"]
+
+    def prepare(self, model):
+        return Silu(self.kernel, model)
+
+    def run_node(self, node, values):
+        x, alpha = values[node.input[0]], node.attribute[0].f if node.attribute else 1
+        with np.errstate(all="ignore"):
+            z = (x.astype(float) * alpha).astype(x.dtype).astype(float)
+            return [np.asarray(z / (1 + np.exp(-self.kernel * z)), x.dtype)]
+
+right, steeper = Silu(1), Silu(1.001)
+"""
+AS_FUNCTION = """
+function_oracle('''<domain: "com.example", opset_import: ["": 18]>
+ScaledSiLU<alpha>(x) => (y) {
+    a = Constant<value_float: float = @alpha>() b = CastLike(a, x) z = Mul(x, b)
+    s = Sigmoid(z) y = Mul(z, s)
+}''')
+"""
 
 
 @pytest.mark.parametrize(
@@ -121,7 +147,7 @@ def test_the_harness_names_no_operator_but_those_of_control_flow():
     assert named == set()
 
 
-@pytest.mark.parametrize("name", ["own_operator.py", "scaled_silu.py"])
+@pytest.mark.parametrize("name", ["own_operator.py", "scaled_silu.py", "neg_pos.py"])
 def test_the_docs_show_the_plug_ins_that_are_tested(name):
     code = (SUPPORT / name).read_text().partition("\n\n")[2]
     assert code in (SUPPORT.parents[1] / "docs/adding-an-operator.md").read_text()
@@ -137,9 +163,24 @@ def test_the_docs_show_the_plug_ins_that_are_tested(name):
         ("return (z", "(z", 2, "returned None"),
     ],
 )
-def test_a_plug_in_runs_on_onnxruntime_or_says_what_it_lacks(tmp_path, old, new, status, message):
-    (tmp_path / "mine.py").write_text((SUPPORT / "scaled_silu.py").read_text().replace(old, new))
-    options = ("--plugin", "mine.py", "--op", "ScaledSiLU", "--examples", 60, "--jobs", 1)
-    ran = run(command("fuzz", *options, "--seed", 1), tmp_path)
+def test_a_plug_in_runs_or_says_what_it_lacks(tmp_path, old, new, status, message):
+    ran = fuzz_silu(tmp_path, (SUPPORT / "scaled_silu.py").read_text().replace(old, new), "right")
     assert ran.returncode == status
     assert message in ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize(("backend", "verdicts"), [("right", set()), ("steeper", {"wrong-value"})])
+def test_a_function_is_an_oracle(tmp_path, backend, verdicts):
+    code = (SUPPORT / "scaled_silu.py").read_text().replace("@oracle(NAME, newest=1)", "")
+    fuzz_silu(tmp_path, code.replace("Approx,", "function_oracle,") + AS_FUNCTION, backend)
+    report = read_json(tmp_path / "opdiff-report")
+    assert {finding["verdict"] for finding in report["findings"]} - {"imprecise"} == verdicts
+    assert report["operators"]["com.example.ScaledSiLU"]["verdicts"]["agree"] > 5
+
+
+def fuzz_silu(folder, plug_in, backend):
+    (folder / "mine.py").write_text(plug_in)
+    (folder / "silu.py").write_text(SILU)
+    options = ("--plugin", "mine.py", "--backend", f"silu:{backend}", "--examples", 60)
+    options += ("--op", "com.example.ScaledSiLU", "--jobs", 1, "--seed", 1)
+    return run(command("fuzz", *options), folder)

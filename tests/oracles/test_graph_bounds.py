@@ -7,7 +7,8 @@ from helpers import floats, graph_case, node_case
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.judge.compare import compare
-from opdiff.judge.expected import THOROUGH, Expected
+from opdiff.judge.expected import Expected
+from opdiff.oracles.spread import THOROUGH
 
 EXACT = graph_case(
     "(float[2] x) => (float[?] y) <float c = {3}> { a = Mul(x, c) y = Add(a, x) }",

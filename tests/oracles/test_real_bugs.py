@@ -8,8 +8,8 @@ from opdiff import assert_agrees
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.judge.compare import compare_outputs
-from opdiff.judge.expected import THOROUGH
 from opdiff.judge.runner import Runner
+from opdiff.oracles.spread import THOROUGH
 
 GRAPH_BUGS = real_bugs(GRAPHS)
 BUGS = real_bugs() + GRAPH_BUGS

@@ -1,9 +1,9 @@
-"""One of onnxruntime's own operators as a plug-in, as docs/adding-an-operator.md shows it."""
+"""A plug-in whose result is rounded, as docs/adding-an-operator.md shows it."""
 
 from opdiff.operators import declare, generator, oracle
 from opdiff.oracles import Approx, sigmoid, working_precision
 
-NAME, TYPES = "com.microsoft.ScaledSiLU", ["float32", "float16"]
+NAME, TYPES = "com.example.ScaledSiLU", ["float32", "float16"]
 declare(NAME, inputs={"X": TYPES}, outputs={"Y": TYPES}, attributes={"alpha": 1.0})
 
 
