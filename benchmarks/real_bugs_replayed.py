@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from running import GRAPHS, on_release, real_bugs
+from running import GRAPHS, MISTAKEN, on_release, real_bugs
 
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import folder_files
@@ -21,10 +21,10 @@ def verdicts(folder, release):
 
 
 def main():
-    bugs, right, total = real_bugs() + real_bugs(GRAPHS), 0, 0
+    bugs, right, total = real_bugs() + real_bugs(GRAPHS) + real_bugs(MISTAKEN), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for bug in bugs:
-            for name, content in folder_files(bug.case, [bug.expected]).items():
+            for name, content in folder_files(bug.case, [bug.expected or [None]]).items():
                 write_atomically(Path(folder, bug.name, name), content)
         for release in sorted({release for bug in bugs for release in bug.fails_on}):
             got = verdicts(folder, release)

@@ -15,7 +15,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SUPPORT), os.getenv
 
 from faults import FAULTS  # noqa: E402
 from models import POOL, TRANSPOSED, long_model, save  # noqa: E402
-from real_bugs import FOLDER, GRAPHS, real_bugs  # noqa: E402
+from real_bugs import FOLDER, GRAPHS, MISTAKEN, real_bugs  # noqa: E402
 from tuned_faults import TUNED  # noqa: E402
 
 from opdiff.backends.spec import BackendSpec  # noqa: E402
@@ -24,6 +24,7 @@ __all__ = [
     "FAULTS",
     "FOLDER",
     "GRAPHS",
+    "MISTAKEN",
     "POOL",
     "TRANSPOSED",
     "TUNED",

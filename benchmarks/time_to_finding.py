@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
-from running import CORES, FAULTS, FOLDER, GRAPHS, TUNED, on_release, real_bugs, start_fuzz, table
+from running import CORES, FAULTS, FOLDER, GRAPHS, MISTAKEN, TUNED, on_release, real_bugs, start_fuzz, table
 
 from opdiff import OpdiffError
 from opdiff.backends.client import Worker
@@ -48,10 +48,10 @@ def is_this_bug(bug, variant):
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
         expected = Expected(read_case(Path(folder)), PrecisionProfile())
-    if not set(map(trait_in, bug.signs)) <= expected.traits or bug.verdict not in (
-        "",
-        variant.symptom.verdict,
-    ):
+    has_signs = set(map(trait_in, bug.signs)) <= expected.traits
+    if not has_signs or bug.verdict not in ("", variant.symptom.verdict):
+        return False
+    if expected.case.mistake != bug.case.mistake:
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:
@@ -165,6 +165,9 @@ def main(names, seed_count):
         "Planted fault": [planted(name) for name in FAULTS if chosen(name)],
         "Fault of a tuned kernel": [tuned(name) for name in TUNED if chosen(name)],
         "Real bug": [real(bug, "--time", "20") for bug in real_bugs(FOLDER) if chosen(bug.name)],
+        "Real bug of a mistaken case": [
+            real(bug, "--invalid", "--time", "30") for bug in real_bugs(MISTAKEN) if chosen(bug.name)
+        ],
         "Real bug of a graph": [
             real(bug, "--graphs", "--time", "40") for bug in real_bugs(GRAPHS) if chosen(bug.name)
         ],

@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import expected, words
-from real_bugs import FOLDER, GRAPHS, real_bugs
+from real_bugs import FOLDER, GRAPHS, MISTAKEN, real_bugs
 
 from opdiff import assert_agrees
 from opdiff.backends.client import Worker
@@ -37,7 +37,7 @@ def test_the_oracle_gives_the_right_value(bug):
     assert set(bug.signs) <= words(own.traits)
 
 
-@each(BUGS)
+@each(BUGS + real_bugs(MISTAKEN))
 def test_it_fails_on_the_installed_release_if_that_has_the_bug(bug, worker):
     if worker.facts.version not in bug.fails_on + bug.passes_on:
         pytest.skip("no record of this release")

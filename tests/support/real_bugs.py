@@ -10,7 +10,7 @@ from opdiff import Case
 from opdiff.findings.known_file import StoredTensor
 
 FOLDER = Path(__file__).parent.parent / "real_bugs"
-GRAPHS = FOLDER / "graphs"
+GRAPHS, MISTAKEN = FOLDER / "graphs", FOLDER / "mistaken"
 
 
 @dataclass(eq=False)
@@ -33,12 +33,12 @@ def real_bugs(folder=FOLDER):
 def _read(path):
     data = tomllib.loads(path.read_text())
     inputs, expected = (
-        [StoredTensor(**t).array() for t in data[k]] for k in ("inputs", "expected")
+        [StoredTensor(**t).array() for t in data.get(k, [])] for k in ("inputs", "expected")
     )
     return RealBug(
         path.stem,
         data.get("ops") or [data["op"]],
-        Case(parser.parse_model(data["model"]), (tuple(inputs),)),
+        Case(parser.parse_model(data["model"]), (tuple(inputs),), mistake=data.get("mistake", "")),
         expected,
         data.get("fails_on", []),
         data.get("passes_on", []),
