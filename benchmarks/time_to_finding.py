@@ -16,7 +16,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
-from running import CORES, FAULTS, FOLDER, GRAPHS, MISTAKEN, TUNED, on_release, real_bugs, start_fuzz, table
+from running import (
+    CORES,
+    FAULTS,
+    FOLDER,
+    GRAPHS,
+    MISTAKEN,
+    TUNED,
+    on_release,
+    real_bugs,
+    start_fuzz,
+    table,
+)
 
 from opdiff import OpdiffError
 from opdiff.backends.client import Worker
@@ -166,7 +177,9 @@ def main(names, seed_count):
         "Fault of a tuned kernel": [tuned(name) for name in TUNED if chosen(name)],
         "Real bug": [real(bug, "--time", "20") for bug in real_bugs(FOLDER) if chosen(bug.name)],
         "Real bug of a mistaken case": [
-            real(bug, "--invalid", "--time", "30") for bug in real_bugs(MISTAKEN) if chosen(bug.name)
+            real(bug, "--invalid", "--time", "30")
+            for bug in real_bugs(MISTAKEN)
+            if chosen(bug.name)
         ],
         "Real bug of a graph": [
             real(bug, "--graphs", "--time", "40") for bug in real_bugs(GRAPHS) if chosen(bug.name)

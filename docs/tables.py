@@ -33,7 +33,7 @@ def dtypes_of(operator):
 
 
 def operators(known):
-    bugs = Counter(finding.op for finding in known.values())
+    bugs = Counter(finding.op for finding in known.values() if not finding.is_of_mistakes)
     rows, reasons = [], {}
     for op in operator_names():
         operator = operator_of(op)
@@ -52,6 +52,12 @@ def operators(known):
 
 
 def bugs(known):
+    valid = {path: each for path, each in known.items() if not each.is_of_mistakes}
+    mistaken = {path: each for path, each in known.items() if each.is_of_mistakes}
+    return f"{bug_table(valid)}\n## Mistakes that get no error\n\n{bug_table(mistaken)}"
+
+
+def bug_table(known):
     rows = []
     for path, finding in known.items():
         verdict = min((variant.verdict for variant in finding.variants), key=lambda v: v.rank)
@@ -60,7 +66,7 @@ def bugs(known):
             variant.optimizer.partition("+")[0] for variant in finding.variants
         )
         subject = ", ".join(filter(None, optimizers)) or finding.op
-        name = f"[{subject}](../diff_tests/known/{path.name})"
+        name = f"[{subject}](../diff_tests/{path.parent.name}/{path.name})"
         rows.append(
             (verdict.rank, [name, str(verdict), f"`{' or '.join(finding.releases)}`", what])
         )
@@ -76,7 +82,7 @@ def bugs(known):
 
 def pages():
     """Each page's path, with the text that it should have."""
-    known = load_known()
+    known = load_known(invalid=True)
     for name, write in (("operators.md", operators), ("onnxruntime-bugs.md", bugs)):
         path = Path(__file__).with_name(name)
         yield path, path.read_text().partition(MARK)[0] + MARK + "\n" + write(known)

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProt
 from onnx.numpy_helper import to_array
 
 from opdiff.core.dtypes import PrecisionProfile
-from opdiff.core.errors import InvalidCase, NoOracle, OracleFault, one_line
+from opdiff.core.errors import InvalidCase, NoOracle, OpenCase, OracleFault, one_line
 from opdiff.core.expectation import Expectation, Inexact, Unspecified, example_of, settled
 from opdiff.core.net import INITIALIZER, Leaf, Net
 from opdiff.core.nodes import reads
@@ -41,8 +41,8 @@ class Trace:
     updated_in_place: set[str] = field(default_factory=set)
     is_chained: bool = False  # some node computed with another's inexact result
     no_oracle: str = ""  # why a stand-in was needed, if one was
-    invalid: Step | None = None  # in a mistaken case, the first node that must be refused
     stand_in: StandIn | None = None  # and which
+    invalid: Step | None = None  # in a mistaken case, the first node that must be refused
     # The first evaluations of its spread, kept only if a respelled graph will want them too.
     samples: dict[int, tuple[Values, bool]] | None = None
 
@@ -164,7 +164,8 @@ class Evaluator:
             if not self._is_mistaken:
                 raise
             step.outputs = [Unspecified(str(error))] * len(node.output)
-            self.trace.invalid = self.trace.invalid or step
+            if not isinstance(error, OpenCase):
+                self.trace.invalid = self.trace.invalid or step
         self.trace.steps.append(step)
         return step.outputs
 
@@ -187,7 +188,7 @@ class Evaluator:
         try:
             result = operator.compute(context, *step.inputs, **step.attributes)
         except InvalidCase as error:
-            raise InvalidCase(f"{op}: {error}") from None
+            raise type(error)(f"{op}: {error}") from None
         except _ACCIDENTS as error:
             cause = one_line(f"{type(error).__name__}: {error}")
             raise OracleFault(op, cause) from error
@@ -214,12 +215,14 @@ class Evaluator:
         kinds = tuple([(attribute.name, attribute.type) for attribute in written])
         if problem := misfit(schema, kinds, dtypes, tuple(map(bool, node.input))):
             raise InvalidCase(f"{op}-{schema.version} {problem}")
-        if op in SIZED_BY_VALUES and least_size(op, inputs) > self.most_elements:
-            raise _TooLarge(f"no oracle for a result of over {self.most_elements:,} elements")
         try:
-            return schema.defaults | {a.name: attribute_value(a) for a in written}
+            given = schema.defaults | {a.name: attribute_value(a) for a in written}
         except UnicodeDecodeError:
             raise InvalidCase(f"{op}: an attribute is not UTF-8 text") from None
+        operands = inputs or [np.array(given.get("shape"))]
+        if op in SIZED_BY_VALUES and least_size(op, operands) > self.most_elements:
+            raise _TooLarge(f"no oracle for a result of over {self.most_elements:,} elements")
+        return given
 
     def _alone(self, node: NodeProto, values: Values) -> ModelProto:
         """With all that it reads as constants, since some kernels take nothing else."""

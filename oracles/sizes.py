@@ -9,14 +9,15 @@ from opdiff.core.errors import OpdiffError
 from opdiff.core.expectation import Expectation
 
 _MOST_ELEMENTS = 2**27  # in a tensor that a user's model asks for
-# The operand that holds a shape, or repeats.
-_SHAPES = {"ConstantOfShape": 0} | dict.fromkeys(
+# The operand that holds a shape, or repeats. With no operands, it is the attribute `shape`.
+_SHAPES = {"ConstantOfShape": 0, "RandomNormal": 0, "RandomUniform": 0} | dict.fromkeys(
     ("Expand", "Tile", "AffineGrid", "CenterCropPad", "Col2Im"), 1
 )
 _SHAPES |= {"MaxUnpool": 2, "Resize": 3}
 # The operand that holds a length, or what is added to some.
 _LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
 _LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)
+_LENGTHS |= {"com.microsoft.GroupQueryAttention": 6}
 SIZED_BY_VALUES = frozenset({*_SHAPES, *_LENGTHS, "Range", "Upsample"})
 # The oracles need some ten copies of a tensor in float64, but for the operands of these.
 FRUGAL = frozenset({"Gather", "Slice", "Shape", "Size", "MatMul", "Gemm"})
@@ -36,7 +37,10 @@ def least_size(op: str, inputs: Sequence[Expectation]) -> float:
     if op in _LENGTHS:
         return max(numbers(_LENGTHS[op]), default=0)
     size = math.prod(max(number, 1) for number in numbers(_SHAPES.get(op, len(inputs))))
-    return size * (getattr(inputs[0], "size", 1) if op == "Tile" else 1)
+    elements = getattr(inputs[0], "size", 1)
+    if op in ("Resize", "Upsample"):
+        return max(size, elements * math.prod(numbers(1 if len(inputs) == 2 else 2)))
+    return size * (elements if op == "Tile" else 1)
 
 
 def check_size(what: str, shape: Sequence[int], largest_weight: int = 0) -> None:

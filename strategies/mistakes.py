@@ -157,6 +157,10 @@ class Mistakes:
         reach = self._reach(part) + int(max(-sign * own, 0))
         if not is_past(reach):
             return None
+        if part.slot is None and not own and is_past(1) and is_past(-1):
+            return (
+                moved(1) if sign > 0 else None
+            )  # a flag, whose other values no text gives a meaning
         if self._amount == "the least":
             return moved(bisect_left(range(reach), True, lo=1, key=is_past))
         return moved(_FAR.get(self._amount, reach))

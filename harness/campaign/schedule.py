@@ -21,7 +21,8 @@ _MOST_EARNED = 8
 _UNJUDGED_PRICE = 50
 _TOO_SLOW_PRICE = 8
 _SHARE_OF_TIME = {Kind.LAYERS: 0.29, Kind.NEAR: 0.3}  # while there are usual cases left
-_CASES_NEAR_A_LEAD = 40
+# One cause shows in several ways, some of them only where lengths happen to match.
+_CASES_NEAR_A_LEAD, _CASES_NEAR_WHEN_COUNTED = 300, 40
 
 
 def block_size(examples: int | None) -> int:
@@ -134,7 +135,8 @@ class Schedule:
         if found or not traits <= share.traits:
             share.interest = 1.0 if found else max(share.interest, 0.5)
         share.traits |= traits
-        count = min(_CASES_NEAR_A_LEAD, self._plan.examples or _CASES_NEAR_A_LEAD)
+        examples = self._plan.examples
+        count = min(_CASES_NEAR_WHEN_COUNTED, examples) if examples else _CASES_NEAR_A_LEAD
         for lead in result.leads if found else ():
             near = Series(f"{unit.series.op} near {lead}", unit.series.op, Kind.NEAR, lead=lead)
             self._shares.setdefault(near.name, _Share(near, count))

@@ -14,6 +14,10 @@ class InvalidCase(OpdiffError):
     """The model or its inputs break the ONNX specification."""
 
 
+class OpenCase(InvalidCase):
+    """The specification gives the case no result, yet does not call it an error."""
+
+
 class NoOracle(OpdiffError):
     """opdiff cannot work out the right result, which is not to say that there is none."""
 

@@ -3,6 +3,16 @@
 from opdiff.operators.op_id import OpId
 from opdiff.operators.registry import generator, oracle, traits
 from opdiff.operators.schemas import declare
-from opdiff.operators.step import Context, Step, require
+from opdiff.operators.step import Context, Step, presume, require
 
-__all__ = ["Context", "OpId", "Step", "declare", "generator", "oracle", "require", "traits"]
+__all__ = [
+    "Context",
+    "OpId",
+    "Step",
+    "declare",
+    "generator",
+    "oracle",
+    "presume",
+    "require",
+    "traits",
+]

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from opdiff.core.dtypes import PrecisionProfile, dtype_name
-from opdiff.core.errors import InvalidCase
+from opdiff.core.errors import InvalidCase, OpenCase
 from opdiff.core.expectation import Expectation, example_of
 from opdiff.operators.op_id import OpId
 from opdiff.operators.schemas import Schema
@@ -30,6 +30,12 @@ class Context:
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise InvalidCase(problem)
+
+
+def presume(condition: object, problem: str) -> None:
+    """Like `require`, where a runtime that returns a value all the same is within its rights."""
+    if not condition:
+        raise OpenCase(problem)
 
 
 @dataclass(eq=False, slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, Within
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, declare, oracle, require, traits
+from opdiff.operators import Context, Step, declare, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx
 from opdiff.oracles.microsoft.attending import after, as_heads, attended, size_traits
 from opdiff.oracles.microsoft.fused import (
@@ -55,7 +55,7 @@ def _unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total:
     refuse_unread(ctx, such_a_mask=mask.ndim == 4 or mask.shape == (3 * batch + 2,))
     if mask.ndim > 1:
         require(mask.shape in ((batch, total), (batch, queries, total)), "the mask does not fit")
-        require(np.isin(mask, (0, 1)).all(), "the mask has other values than 0 and 1")
+        presume(np.isin(mask, (0, 1)).all(), "the mask has other values than 0 and 1")
         return np.asarray(mask.reshape(batch, 1, -1, total) != 0)
     has_starts = ctx.op == ATTENTION and mask.size == 2 * batch
     require(mask.shape == (batch * (1 + has_starts),), "the mask needs a length for each sample")

@@ -69,6 +69,7 @@ def rotary(ctx: Context, x: Array, positions: Array, cos: Array, sin: Array, **g
     is_packed, is_scaled = bool(given.pop("is_packed_batching")), given.pop("scale") != 1
     refuse_unread(ctx, is_packed_batching=is_packed, scale=is_scaled)
     require(x.ndim in (3, 4) and cos.ndim == 2 and cos.size, "an operand has a wrong rank")
+    require(sin.shape == cos.shape, "the two caches differ in shape")
     require(given["num_heads"] or not given["rotary_embedding_dim"], "needs num_heads")
     if positions.shape in ((), (1,)):  # that of the first token
         positions = np.tile(positions.item() + np.arange(x.shape[-2]), (len(x), 1))

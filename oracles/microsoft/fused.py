@@ -11,7 +11,7 @@ from opdiff.core.dtypes import DType
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import OneOf, Overflow, Within
 from opdiff.core.values import Array
-from opdiff.operators import Context, require
+from opdiff.operators import Context, presume, require
 from opdiff.oracles.bounds import Approx, working_precision
 
 HALVES = ("float32", "float16", "bfloat16")
@@ -38,7 +38,8 @@ def with_bias(x: Approx, bias: Array | None, dtype: DType) -> Approx:
     """Along the last axis."""
     if bias is None:
         return x
-    require(bias.ndim == 1 and bias.shape == x.shape[-1:], "the bias does not fit the last axis")
+    require(broadcasts(bias, x), "the bias does not fit the last axis")
+    presume(bias.shape == x.shape[-1:], "the bias is broadcast")
     return (x + Approx.of(bias, x.precision)).rounded_to(dtype)
 
 
@@ -99,3 +100,9 @@ def spans_of(offsets: Array, total: int) -> list[slice]:
     is_rising = (offsets[0], offsets[-1]) == (0, total) and (offsets[1:] > offsets[:-1]).all()
     require(is_rising, "the offsets must rise from 0 to the number of tokens")
     return list(starmap(slice, pairwise(offsets.tolist())))
+
+
+def broadcasts(one: Array, other: Approx | Array) -> bool:
+    """Whether the unfused graph would take the two, though the operator's text does not."""
+    pairs = zip(one.shape[::-1], other.shape[::-1], strict=False)
+    return all(a == b or 1 in (a, b) for a, b in pairs)

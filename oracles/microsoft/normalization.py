@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, dtype_of
 from opdiff.core.expectation import Expectation, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, declare, oracle, require, traits
+from opdiff.operators import Context, Step, declare, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx, precision_of
 from opdiff.oracles.elementary import sigmoid
 from opdiff.oracles.microsoft.fused import (
@@ -16,6 +16,7 @@ from opdiff.oracles.microsoft.fused import (
     FLOATS,
     HALVES,
     INT32,
+    broadcasts,
     finished,
     named,
     operand,
@@ -29,6 +30,7 @@ from opdiff.oracles.onnx.normalization.standardization import (
     normalized_by,
     rms_normalized,
     row_traits,
+    stash_precision,
 )
 from opdiff.traits import Fact, Trait
 
@@ -76,8 +78,9 @@ def simplified(
     ctx: Context, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Within, Within]:
     first, stash = one_axis(axis, x.ndim), dtype_of(stash_type)
-    require(scale.shape == x.shape[first:], "the scale must have the normalized axes")
-    data = Approx.of(x, precision_of(stash, ctx.profile.first_look))
+    require(broadcasts(scale, x), "the scale does not fit the normalized axes")
+    presume(scale.shape == x.shape[first:], "the scale is broadcast")
+    data = Approx.of(x, stash_precision(ctx, stash_type))
     y, root = rms_normalized(data, scale, tuple(range(first, x.ndim)), epsilon)
     return y, (data.constant(1) / root).stored(stash)
 

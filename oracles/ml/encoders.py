@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, STRING, dtype_name, is_float
 from opdiff.core.expectation import OneOf, Within
 from opdiff.core.values import Array, Value
-from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.operators import Context, Step, oracle, presume, require, traits
 from opdiff.oracles.bounds import exactly
 from opdiff.oracles.ml.scores import FLOAT32, as_batch, one_of
 from opdiff.traits import Fact, Trait, about, count_traits, holding, several
@@ -137,7 +137,7 @@ def cast_map(
     values = np.where(is_open & (dtype == _INT64), values.dtype.type(0), values).astype(dtype)
     if map_form == "DENSE":
         return _as_a_row(values, is_open)
-    require(0 <= keys[0] <= keys[-1] < max_map, "a key is beyond max_map")
+    presume(0 <= keys[0] <= keys[-1] < max_map, "a key is beyond max_map")
     places = _places(np.arange(max_map), keys)[0]
     gap = "0" if dtype == STRING else 0
     return _as_a_row(_looked_up(places, values, gap), _looked_up(places, is_open, dtype == STRING))

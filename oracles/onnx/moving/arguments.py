@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff.core.dtypes import STRING, DType
 from opdiff.core.values import Array
-from opdiff.operators import require
+from opdiff.operators import presume, require
 from opdiff.traits import Fact, Trait, steps_above_one
 
 # An attribute in older versions, and an input in newer ones.
@@ -33,7 +33,7 @@ def distinct_axes(axes: Integers | None, rank: int) -> list[int]:
     if axes is None:
         return list(range(rank))
     found = [one_axis(axis, rank) for axis in integers("axes", axes)]
-    require(len(set(found)) == len(found), "an axis is repeated")
+    presume(len(set(found)) == len(found), "an axis is repeated")
     return found
 
 

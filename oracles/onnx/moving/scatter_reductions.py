@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import STRING, integer_range, is_complex, is_float, is_integer
 from opdiff.core.expectation import Expectation, Unspecified, Within, unexcused_overflow
 from opdiff.core.values import Array, widened
-from opdiff.operators import require
+from opdiff.operators import presume, require
 from opdiff.oracles.bounds import ANY_ZERO, Approx, exactly, precision_of
 
 REDUCTIONS_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
@@ -52,7 +52,7 @@ def scattered(
     require(version >= REDUCTIONS_SINCE.get(reduction, math.inf), f"no reduction {reduction!r}")
     require(updates.dtype == data.dtype, "data and updates differ in type")
     if reduction == "none":
-        require(len(np.unique(positions)) == len(positions), "two updates address one place")
+        presume(len(np.unique(positions)) == len(positions), "two updates address one place")
         result = rows.copy()
         result[positions] = updates
         return result.reshape(data.shape)

@@ -60,7 +60,7 @@ def normalized_by(
     return Within.joined(lambda part: part.reshape(like.shape), stored)
 
 
-def _stash_precision(ctx: Context, stash_type: int) -> Precision:
+def stash_precision(ctx: Context, stash_type: int) -> Precision:
     require(is_float(dtype_of(stash_type)), "stash_type must be a floating-point type")
     return precision_of(dtype_of(stash_type), ctx.profile.first_look)
 
@@ -89,7 +89,7 @@ def layer_normalization(
     axes = _trailing_axes(x, axis, scale, bias)
     stashes = (TensorProto.FLOAT, TensorProto.BFLOAT16)
     require(stash_type in stashes, "stash_type is the type of Mean: float32 or bfloat16")
-    moments = moments_of(Approx.of(x, _stash_precision(ctx, stash_type)), axes)
+    moments = moments_of(Approx.of(x, stash_precision(ctx, stash_type)), axes)
     inverse, *one_pass = (moments.x.constant(1) / d for d in moments.deviations(epsilon))
     # Ruling infinite-mean: a running mean, as in Welford's method, turns infinity into NaN.
     mean = moments.mean.unknown_where(np.isinf(moments.mean.value))
@@ -104,7 +104,7 @@ def layer_normalization(
 def rms_normalization(
     ctx: Context, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> Within:
-    axes, precision = _trailing_axes(x, axis, scale), _stash_precision(ctx, stash_type)
+    axes, precision = _trailing_axes(x, axis, scale), stash_precision(ctx, stash_type)
     return rms_normalized(Approx.of(x, precision), scale, axes, epsilon)[0]
 
 
@@ -141,7 +141,7 @@ def group_normalization(
 ) -> Within:
     require(x.ndim >= 2, "needs a batch and channels")
     require(num_groups > 0 and x.shape[1] % num_groups == 0, "num_groups must divide the channels")
-    return _by_groups(x, scale, bias, num_groups, epsilon, _stash_precision(ctx, stash_type))
+    return _by_groups(x, scale, bias, num_groups, epsilon, stash_precision(ctx, stash_type))
 
 
 def _grouped(x: Array, groups: int) -> Array:

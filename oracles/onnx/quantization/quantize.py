@@ -55,7 +55,8 @@ def quantize_linear(
 ) -> Expectation:
     if zero is None:
         zero = np.zeros(scale.shape, dtype_of(output_dtype) if output_dtype else _UINT8)
-    require(not is_float(zero.dtype) or zero.dtype.itemsize == 1, "y must be of a quantized type")
+    is_code = is_integer(zero.dtype) or (is_float(zero.dtype) and zero.dtype.itemsize == 1)
+    require(is_code, "y must be of a quantized type")
     require(not output_dtype or dtype_of(output_dtype) == zero.dtype, "output_dtype is not y's")
     require(zero.size == scale.size, "needs as many zero points as scales")
     scale, zero = (_spread(parameter, x, axis, block_size) for parameter in (scale, zero))

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES, dtype_of, integer_range, is_float, is_integer
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.operators import Context, Step, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx, precision_of
 from opdiff.oracles.elementary import elementary, exp, log
 from opdiff.oracles.onnx.reductions.folds import scalar
@@ -53,7 +53,8 @@ def cosine_window(
     beta: float = 0,
 ) -> Expectation:
     n = scalar(size, "size")
-    require(n > 0, "size must be positive")
+    require(n >= 0, "size is negative")
+    presume(n, "a window of no points")
     period = n if periodic else n - 1
     angles = _number(np.arange(n)) * (_number(math.tau, rounded=True) / _number(period or 1))
     constant, *others = _COEFFICIENTS[ctx.op] if alpha is None else (alpha, -beta)
