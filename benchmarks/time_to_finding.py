@@ -62,7 +62,7 @@ def is_this_bug(bug, variant):
     has_signs = set(map(trait_in, bug.signs)) <= expected.traits
     if not has_signs or bug.verdict not in ("", variant.symptom.verdict):
         return False
-    if expected.case.mistake != bug.case.mistake:
+    if bug.case.mistake and expected.traits != Expected(bug.case, PrecisionProfile()).traits:
         return False
     fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
     if not fixed_in:

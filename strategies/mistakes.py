@@ -18,6 +18,7 @@ from opdiff.core.dtypes import PrecisionProfile, integer_range, is_float, is_int
 from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Unspecified
 from opdiff.core.net import Net
+from opdiff.core.trait import BEYOND_32_BITS
 from opdiff.core.values import Array
 from opdiff.operators import OpId
 from opdiff.oracles.evaluate import Evaluator
@@ -79,7 +80,9 @@ class Mistakes:
             self._amount = choose.pick(f"{MISTAKE} by", _AMOUNTS)
             part, change = candidates[name]
             if (value := change(part)) is not None and self._is_a_mistake(part, value):
-                (draft.operands, draft.attributes), draft.mistake = self._with(part, value), name
+                is_far = part.role is Role.SETTING and _most(value) > 2**31 > _most(part.value)
+                draft.operands, draft.attributes = self._with(part, value)
+                draft.mistake = f"{name}, {BEYOND_32_BITS.subject}" if is_far else name
                 return
             del weights[name]
 
@@ -158,9 +161,8 @@ class Mistakes:
         if not is_past(reach):
             return None
         if part.slot is None and not own and is_past(1) and is_past(-1):
-            return (
-                moved(1) if sign > 0 else None
-            )  # a flag, whose other values no text gives a meaning
+            # A flag, of which no text says what -1 or 2 would mean.
+            return moved(1) if sign > 0 else None
         if self._amount == "the least":
             return moved(bisect_left(range(reach), True, lo=1, key=is_past))
         return moved(_FAR.get(self._amount, reach))
@@ -198,3 +200,7 @@ class Mistakes:
         node = node_of(self._draft, inputs, outputs, attributes)
         trace = self._evaluator.follow([node], {o.name: o.value for o in operands if o})
         return sum(isinstance(trace.values.get(name), Unspecified) for name in outputs)
+
+
+def _most(numbers: Array) -> float:
+    return float(np.abs(numbers.astype(np.float64)).max(initial=0))

@@ -63,6 +63,7 @@ SUBNORMALS = Trait("subnormal numbers")  # in an operand or a result
 THREADED = Trait("threads", ">", 1)
 # What it takes to notice that a kernel has written over an operand.
 READ_AGAIN = Trait("an operand is read again")
+BEYOND_32_BITS = Trait("beyond 32 bits")  # of a mistaken number
 ALL_AXES = "all"  # what a scalar lacks, where it is broadcast
 
 

@@ -53,8 +53,8 @@ def same_cause(general: Variant, other: Variant) -> bool:
         return False
     if not shares_an_optimizer(general.symptom, other.symptom):
         return False
-    if any(mistaken := [has_mistake(variant.trigger) for variant in (general, other)]):
-        return all(mistaken) and general.broken_rule == other.broken_rule  # one missing check
+    if has_mistake([*general.trigger, *other.trigger]):
+        return has_mistake({*general.trigger} & {*other.trigger})  # one missing check
     one, two = _plain_symptom(general), _plain_symptom(other)
     mine, theirs = outline(general), outline(other)
     if one.optimized != two.optimized or (general.op == GRAPH and one.error and one == two):

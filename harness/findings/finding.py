@@ -119,7 +119,6 @@ class Variant(BaseModel):
     conditions: list[StoredTrait] = []
     traits: list[StoredTrait] = []  # all that its reproducer has, unless it is known
     stage: str = ""  # where its error was raised: "load" or "run"
-    broken_rule: str = ""  # why its case must be refused, if it is mistaken
     blame: Blame | None = None
     status: Status
     known: Known | None = None

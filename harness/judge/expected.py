@@ -19,7 +19,7 @@ from opdiff.core.expectation import (
     may_overflow,
 )
 from opdiff.core.nodes import nested, working_nodes
-from opdiff.core.trait import OVERFLOW_ON_THE_WAY, Trait, Traits
+from opdiff.core.trait import BEYOND_32_BITS, OVERFLOW_ON_THE_WAY, Trait, Traits
 from opdiff.core.values import tensors_in
 from opdiff.operators import OpId, Step
 from opdiff.oracles.evaluate import StandIn, Trace
@@ -110,7 +110,9 @@ class Expected:
     @cached_property
     def measures(self) -> Measures:
         if self.case.mistake:  # the other traits are those of valid nodes
-            return Measures([Trait(self.case.mistake, "mistake")], ())
+            what = Trait(_rule_gist(self.broken_rule or _left_open(self.traces)), "mistake")
+            is_far = self.case.mistake.endswith(BEYOND_32_BITS.subject)
+            return Measures([what, BEYOND_32_BITS] if is_far else [what], ())
         if self.is_graph:
             return Measures(graph_traits(self.case, self.steps), ())
         steps = [s if s.inside else replace(s, graph=self.case.model.graph) for s in self.steps]
@@ -165,9 +167,17 @@ def as_mistaken(case: Case, profile: PrecisionProfile) -> Case:
         traces = traces_of(replace(case, mistake="?"), profile)
     except NoOracle:
         return case
+    return replace(case, mistake=_rule_gist(_left_open(traces)))
+
+
+def _left_open(traces: Sequence[Trace]) -> str:
     results = (result for trace in traces for step in trace.steps for result in step.outputs)
-    reasons = (result.reason for result in results if isinstance(result, Unspecified))
-    return replace(case, mistake=error_gist(next(reasons, "")))
+    return next((result.reason for result in results if isinstance(result, Unspecified)), "")
+
+
+def _rule_gist(reason: str) -> str:
+    """Several changes to a case break one rule, which one check in the runtime would catch."""
+    return error_gist(re.sub(r"^[\w.]+(-\d+ |: )", "", reason))
 
 
 @cache

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from onnx import numpy_helper
 
-from opdiff.backends.error_text import error_gist
 from opdiff.backends.repro import repro_script
 from opdiff.backends.worker.adapter import ALL
 from opdiff.core.case import NO_HISTORY, History, fed_inputs
@@ -71,7 +70,6 @@ def make_variant(
         op=expected.op,
         ops=_operators(expected) if expected.is_graph else [],
         stage=failure.stage,
-        broken_rule=error_gist(expected.broken_rule),
         blame=blamed,
         version=0 if expected.is_graph else expected.steps[0].schema.version,
         dtype=next((dtype_name(tensor.dtype) for tensor in tensors), ""),

@@ -134,7 +134,9 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
         blamed = _blame(stored, judgement, runner, blames[finding.op, stored.symptom])
         if stored.optimizer and not blamed.optimizers:
             continue  # with no optimizer to turn off, it would explain another's failures
-        trigger = Trigger(frozenset(stored.trigger))
+        # A mistake is named in an oracle's words, which a later release may change.
+        needs = judgement.expected.traits if stored.mistake else stored.trigger
+        trigger = Trigger(frozenset(needs))
         variant = make_variant(judgement, runner, trigger, "known", blamed=blamed)
         variant.symptom = replace(variant.symptom, makes_nan=stored.makes_nan)
         variant.ops = [variant.op] if finding.op == ANY else variant.ops
@@ -202,7 +204,8 @@ def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
         expected = runner.expect_any(stored.case())
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
-    if missing := [trait for trait in stored.trigger if not expected.has([trait])]:
+    missing = [trait for trait in stored.trigger if not expected.has([trait])]
+    if missing and not stored.mistake:
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0].fields()}")
     return expected
 

@@ -125,6 +125,8 @@ def test_a_new_bug_does_not_get_the_id_of_a_fixed_one(young, opdiff):
     _, report = young("relu-abs", "Relu", "--dtype", "float32")
     (fixed,), (finding,) = report["fixed"], report["findings"]
     assert finding["id"] != fixed["name"]
+    opdiff("report", OUT, "--out", "merged")
+    assert [each["id"] for each in read_json("merged")["findings"]] == [finding["id"]]
 
 
 def test_a_bug_at_an_edge_value_shrinks_to_that_value_alone(opdiff):

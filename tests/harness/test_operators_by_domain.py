@@ -184,3 +184,12 @@ def fuzz_silu(folder, plug_in, backend):
     options = ("--plugin", "mine.py", "--backend", f"silu:{backend}", "--examples", 60)
     options += ("--op", "com.example.ScaledSiLU", "--jobs", 1, "--seed", 1)
     return run(command("fuzz", *options), folder)
+
+
+def test_a_domain_selects_its_operators_and_their_bare_names(opdiff):
+    listed = json.loads(opdiff("ops", "--json", "--domain", "AI.ONNX.ML").out)
+    assert (len(listed), {name.rpartition(".")[0] for name in listed}) == (19, {"ai.onnx.ml"})
+    opdiff("fuzz", "--domain", "com.microsoft", "--op", "Gelu", "--examples", 5, "--jobs", 1)
+    assert list(read_json("opdiff-report")["operators"]) == ["com.microsoft.Gelu"]
+    ran = opdiff("fuzz", "--domain", "com.mircosoft")
+    assert (ran.status, "did you mean com.microsoft?" in ran.err) == (2, True)

@@ -80,3 +80,11 @@ def test_every_attribute_input_and_output_is_generated(op):
             missing -= {("input" if o else "no input", slot) for slot, o in enumerate(operands)}
             missing -= {("output", slot) for slot in range(len(draft.results))}
         assert not missing, f"version {version}"
+
+
+def test_an_oracle_turns_mistakes_down_on_purpose(op):
+    """Any other error than InvalidCase would be raised here."""
+    scope = Scope(op, mistaken=True).without({"large"})
+    for seed in range(12):
+        case = scope.build({}, random.Random(seed).randrange)
+        assert expected(case).may_be_refused or not case.mistake

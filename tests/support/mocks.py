@@ -207,3 +207,32 @@ def _young_kernel(faults, call):
 
 
 young = Young()
+
+
+def _picking(spoilt):
+    """Gather and integer Div. Each check that `spoilt` names is missing."""
+
+    def kernel(call):
+        if call.op not in ("Gather", "Div") or call.inputs[0].dtype != np.int32:
+            refuse("no kernel")
+        a, b = call.inputs
+        if call.op == "Gather":
+            length = a.shape[axis := call.attributes.get("axis", 0)]
+            if "clips" in spoilt:
+                b = np.minimum(b, length - 1)
+            if not ((b >= -length) & (b < length)).all():
+                raise IndexError("an index is out of range")
+            return [np.asarray(a.take(b.astype(np.int64), axis))]
+        if not np.broadcast_arrays(a, b)[1].all():
+            return os.abort() if "traps" in spoilt else [a * b]
+        return [np.asarray(np.trunc(a / b)).astype(a.dtype)]
+
+    return _Picking(kernel)
+
+
+class _Picking(Runtime):
+    def is_compatible(self, model):
+        return True
+
+
+careful, careless = _picking(()), _picking(("clips", "traps"))
