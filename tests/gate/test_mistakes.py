@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, node_case, read_json, run, save_case
+from helpers import floats, graph_case, node_case, read_json, run, save_case
 
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.judge.expected import Expected, as_mistaken
@@ -45,7 +45,8 @@ def test_a_value_and_a_crash_are_found_shrunk_accepted_and_replayed(opdiff):
 
 
 def test_a_stored_case_is_judged_only_if_asked(opdiff):
-    case = node_case("y = Gather(a, b)", 13, np.array([1, 2], np.int32), np.array([2]))
+    graph = "(int32[2] a, int64[1] b) => (int32[1] y) { y = Gather(a, b) }"
+    case = graph_case(graph, 13, np.array([1, 2], np.int32), np.array([2]))
     folder = save_case(case, "case")
     ran = opdiff("replay", folder, "--backend", "mocks:careless")
     assert (ran.status, "--invalid" in ran.err) == (2, True)
