@@ -102,7 +102,7 @@ def gather_block_quantized(d: Draft) -> None:
     listed = d.shape("tuples", {0: 1, 1: 5, 2: 5}, limit=most, empty_percent=3)
     least = -shape[along] * d.choices.flag("negative indices", 30)
     d.fixed("indices", d.rng().integers(least, shape[along], listed), d.index_dtype("indices", 1))
-    real = DTYPES[d.choices.pick("scales dtype", {"float32": 6, "float16": 3})]
+    real = DTYPES[d.choices.pick("scales dtype", {"float32": 6, "float16": 3, "bfloat16": 1})]
     scale(d, "scales", tuple(blocks), real)
     d.mark_weights()
     if not is_float(d.dtype) and d.given("zero_points", 55):

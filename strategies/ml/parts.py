@@ -20,7 +20,7 @@ _WORDS = ("a", "b", "", "A", "é", "a ", "_Unused", "a long category's name")
 def samples(d: Draft, *, may_be_one: bool = True, limit: int = 2**13) -> Shape:
     """The shape of a batch of samples, or at times of a single one."""
     ranks = {1: 1, 2: 9} if may_be_one else {2: 1}
-    return d.shape("x", ranks, simplest_rank=2, limit=limit, may_be_empty=lambda axis: False)
+    return d.shape("x", ranks, simplest_rank=2, limit=limit, may_be_empty=lambda axis: axis == 0)
 
 
 def trained(d: Draft) -> np.random.Generator:
