@@ -145,6 +145,6 @@ def integer_product_traits(step: Step, a: Array, *rest: Any, **given: Any) -> It
         a, b = flipped(a, "A", given), flipped(rest[2], "B", given)
     yield from product_traits(a, b)
     if a.shape[-1] > 1 and step.op != WIDE:
-        yield from saturation_traits(np.uint8([255]) if step.op == DYNAMIC else a, b)  # type: ignore[arg-type]
+        yield from saturation_traits(np.array([255], np.uint8) if step.op == DYNAMIC else a, b)
     slot = step.schema.slots.get("b_scale")
     yield from ["quantized per column"] if slot and (a, *rest)[slot].size > 1 else []

@@ -224,6 +224,30 @@ def accumulation(rng: Random) -> Layer:
     return Layer(choices, _DATA * (slots + count) * width)
 
 
+def mixture(rng: Random) -> Layer:
+    """Fewer and narrower experts than a real model's, whose weights would not fit."""
+    width, inner = rng.choice(_WIDTHS[:7]), rng.choice((64, 128, 192, 256, 512))
+    count, experts = _near(rng, _TOKENS[:14]), rng.choice((2, 4, 8, 8, 16, 32))
+    chosen = min(rng.choice((1, 2, 2, 4, 8)), experts)
+    choices = _shape(1, count, width) | {"experts.size": experts, "inner.size": inner, "k": chosen}
+    choices |= {"router_probs source": INPUT, "router_weights source": INPUT}
+    return Layer(choices, 3 * width * inner * (experts + count * chosen // 16))
+
+
+def _causal(*shape: int) -> Layer:
+    sources = {f"{name} source": INPUT for name in ("past", "initial", "offsets")}
+    return _of_shape(*shape, dearer=2, kernel=4, **sources)
+
+
+def causal(rng: Random) -> Layer:
+    """The short convolution before a state-space layer, over a prompt or for one more token."""
+    return _causal(_batch(rng), _near(rng, _WIDTHS), _near(rng, _TOKENS))
+
+
+def packed_causal(rng: Random) -> Layer:
+    return _causal(_near(rng, _TOKENS), _near(rng, _WIDTHS))
+
+
 def _each(family: Family, ops: str, domain: str = "") -> dict[str, Family]:
     return {OpId(domain, op): family for op in ops.split()}
 
@@ -261,6 +285,13 @@ FAMILIES = {
     **_each(activations, "QLinearAdd QLinearMul QLinearSigmoid", _MS),
     **_each(scores, "QLinearSoftmax", _MS),
     **_each(image, "QLinearGlobalAveragePool", _MS),
+    **_each(mixture, "MoE QMoE", _MS),
+    **_each(convolution, "QLinearConv", _MS),
+    **_each(pooling, "NhwcMaxPool QLinearAveragePool", _MS),
+    **_each(causal, "CausalConvWithState", _MS),
+    **_each(packed_causal, "VarlenCausalConvWithState", _MS),
+    **_each(tokens, "GatedAdd ScaledSiLU", _MS),
+    **_each(activations, "QuantizeLinear DequantizeLinear", _MS),
 }
 # These have the most kernels to choose from, and so get more of the time.
 HEAVY = frozenset({"Conv", "MatMul", "Gemm", "Attention", "QLinearConv", "MatMulInteger"})

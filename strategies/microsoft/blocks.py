@@ -16,7 +16,7 @@ _BYTES = DTYPES["uint8"]
 _BLOCKS = {16: 6, 32: 8, 64: 3, 128: 4, 256: 2, 512: 1}
 
 
-def _weights(d: Draft, name: str, shape: Shape, dtype: DType) -> None:
+def packed_weights(d: Draft, name: str, shape: Shape, dtype: DType) -> None:
     """Codes that fill their range, and that a real model has as a constant."""
     kinds = {"counting": 1, "any": 6}
     if d.choices.pick(f"{name} codes", kinds) == "any":
@@ -55,7 +55,7 @@ def matmul_nbits(d: Draft) -> None:
         d.set(name, value)
     d.option("accuracy_level", {0: 5, 4: 5, 1: 1, 2: 1, 3: 1})
     d.tensor("A", (*rows, terms))
-    _weights(d, "B", (columns, count, size * bits // 8), _BYTES)
+    packed_weights(d, "B", (columns, count, size * bits // 8), _BYTES)
     is_flat = d.choices.flag("flat", 30)
 
     def by_column(width: int) -> Shape:
@@ -72,7 +72,7 @@ def matmul_nbits(d: Draft) -> None:
             )
             d.mark_weights()
         else:
-            _weights(d, "zero_points", by_column(-(-count * bits // 8)), _BYTES)
+            packed_weights(d, "zero_points", by_column(-(-count * bits // 8)), _BYTES)
     d.skip()
     if d.given("bias", 35):
         d.tensor("bias", (columns,))
@@ -97,7 +97,7 @@ def gather_block_quantized(d: Draft) -> None:
     shape[-1] += -shape[-1] % each
     blocks = shape.copy()
     blocks[axis] = -(-shape[axis] // size) if size else 1
-    _weights(d, "data", (*shape[:-1], shape[-1] // each), d.dtype)
+    packed_weights(d, "data", (*shape[:-1], shape[-1] // each), d.dtype)
     most = d.room_beside(math.prod(shape) // shape[along])
     listed = d.shape("tuples", {0: 1, 1: 5, 2: 5}, limit=most, empty_percent=3)
     least = -shape[along] * d.choices.flag("negative indices", 30)
@@ -106,5 +106,5 @@ def gather_block_quantized(d: Draft) -> None:
     scale(d, "scales", tuple(blocks), real)
     d.mark_weights()
     if not is_float(d.dtype) and d.given("zero_points", 55):
-        _weights(d, "zero_points", (*blocks[:-1], -(-blocks[-1] // each)), d.dtype)
+        packed_weights(d, "zero_points", (*blocks[:-1], -(-blocks[-1] // each)), d.dtype)
     d.output("y", rank - 1 + len(listed), real)

@@ -33,13 +33,17 @@ def _zero(d: Draft, name: str, dtype: DType, shape: Shape = ()) -> Array:
 
 def _coded(d: Draft, name: str, shape: Shape) -> float:
     """Adds the codes, their scale and their zero point. Returns the largest real value."""
-    values = codes(d, name, shape, d.dtype).astype(float)
+    return parameters(d, name, codes(d, name, shape, d.dtype))
+
+
+def parameters(d: Draft, name: str, values: Array) -> float:
+    """The same for codes that are an operand already."""
     about = d.choices.pick(f"{name}_scale about", {1: 1, 2**-4: 3})
     step = scale(d, f"{name}_scale", (), _FLOAT32, about)
-    return float(np.abs((values - _zero(d, name, d.dtype)) * step).max(initial=0))
+    return float(np.abs((values.astype(float) - _zero(d, name, d.dtype)) * step).max(initial=0))
 
 
-def _result(d: Draft, name: str, largest: float, rank: int) -> None:
+def coded_result(d: Draft, name: str, largest: float, rank: int) -> None:
     output_scale(d, f"{name}_scale", _FLOAT32, largest)
     _zero(d, name, d.dtype)
     d.output(name, rank)
@@ -49,7 +53,7 @@ def _result(d: Draft, name: str, largest: float, rank: int) -> None:
 def binary(d: Draft) -> None:
     both = shapes(d, "A", "B")
     a, b = (_coded(d, name, shape) for name, shape in zip("AB", both, strict=True))
-    _result(d, "C", a + b if d.op == ops.ADD else a * b, max(map(len, both)))
+    coded_result(d, "C", a + b if d.op == ops.ADD else a * b, max(map(len, both)))
 
 
 @generator(ops.SIGMOID, ops.LEAKY_RELU)
@@ -57,7 +61,7 @@ def activation(d: Draft) -> None:
     if d.op == ops.LEAKY_RELU:
         d.number("alpha", 0.5, 0.1, -1, 0)
     largest = _coded(d, "X", shape := d.shape("X"))
-    _result(d, "Y", 1 if d.op == ops.SIGMOID else largest, len(shape))
+    coded_result(d, "Y", 1 if d.op == ops.SIGMOID else largest, len(shape))
 
 
 @generator(ops.SOFTMAX)
@@ -66,7 +70,7 @@ def softmax(d: Draft) -> None:
     d.set("axis", d.axis("axis", len(shape), simplest=-1))
     d.set("opset", d.choices.pick("of opset", {13: 3, 11: 1}))
     if d.choices.flag("any output scale", 25):
-        _result(d, "Y", 1, len(shape))
+        coded_result(d, "Y", 1, len(shape))
     else:  # as quantizers write it
         d.fixed("Y_scale", 2**-8, _FLOAT32)
         d.fixed("Y_zero_point", integer_range(d.dtype)[0], d.dtype)
@@ -78,7 +82,7 @@ def global_average_pool(d: Draft) -> None:
     shape = d.shape("X", {3: 2, 4: 7, 5: 1}, simplest_rank=3, may_be_empty=lambda axis: axis == 0)
     is_last = d.option("channels_last", {0: 1, 1: 1})
     largest = _coded(d, "X", (shape[0], *shape[2:], shape[1]) if is_last else shape)
-    _result(d, "Y", largest / 2, len(shape))
+    coded_result(d, "Y", largest / 2, len(shape))
 
 
 @generator(ops.WHERE)
@@ -86,7 +90,7 @@ def where(d: Draft) -> None:
     condition, *both = shapes(d, "condition", "X", "Y")
     d.tensor("condition", condition, DTYPES["bool"])
     largest = max(_coded(d, name, shape) for name, shape in zip("XY", both, strict=True))
-    _result(d, "Z", largest, max(map(len, (condition, *both))))
+    coded_result(d, "Z", largest, max(map(len, (condition, *both))))
 
 
 @generator(ops.CONCAT)

@@ -15,7 +15,7 @@ from opdiff.strategies.shapes import RANKS, SMALL, WITH_AXES, Shape
 _INT64 = DTYPES["int64"]
 
 
-def _rearranged(d: Draft, axis: int | None = None) -> Callable[[Array], Array] | None:
+def rearranged(d: Draft, axis: int | None = None) -> Callable[[Array], Array] | None:
     """Shuffles or repeats the elements, or the slices along an axis, whatever their values."""
     how = d.choices.pick("arrangement", {None: 8, "reversed": 1, "shuffled": 4, "repeats": 7})
 
@@ -41,7 +41,7 @@ def arg_extreme(d: Draft) -> None:
     d.set("axis", axis)
     keepdims = d.option("keepdims", {1: 1, 0: 1})
     d.option("select_last_index", {0: 1, 1: 1})
-    d.tensor("data", _filled(shape, axis), adjust=_rearranged(d))
+    d.tensor("data", _filled(shape, axis), adjust=rearranged(d))
     d.output("reduced", len(shape) - 1 + keepdims, _INT64)
 
 
@@ -54,7 +54,7 @@ def top_k(d: Draft) -> None:
     d.option("largest", {1: 1, 0: 1})
     d.option("sorted", {1: 2, 0: 1})
     shape = _filled(shape, axis)
-    d.tensor("x", shape, adjust=_rearranged(d))
+    d.tensor("x", shape, adjust=rearranged(d))
     # Runtimes scan for one, keep a heap for a few, and sort for many.
     length = shape[axis]
     likely = {"few": SMALL, "any": None, "all": (length,)}[
@@ -78,7 +78,7 @@ def unique(d: Draft) -> None:
     d.option("sorted", {1: 1, 0: 1})
     # Repeated elements make slices that differ only late, and repeated slices make equal ones.
     whole = axis is not None and d.choices.flag("whole slices", 60)
-    d.tensor("x", shape, adjust=_rearranged(d, axis if whole else None))
+    d.tensor("x", shape, adjust=rearranged(d, axis if whole else None))
     d.output("y", 1 if axis is None else len(shape))
     for name in ("indices", "inverse_indices", "counts"):
         d.output(name, 1, _INT64)
