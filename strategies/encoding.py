@@ -115,7 +115,9 @@ class Encoding:
             else:
                 weights["returned"] = 20
             fates.append(self._choices.pick(f"{result.name} output", weights))
-        return fates if "returned" in fates else ["returned", *fates[1:]]
+        if "returned" not in fates:
+            fates[next(slot for slot, result in enumerate(results) if result.name)] = "returned"
+        return fates
 
     def _returned(self) -> list[Result]:
         results = zip(self._draft.results, self._fates, strict=True)

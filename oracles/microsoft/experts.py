@@ -152,6 +152,7 @@ def _mixture(
     require(fusion in (0, 1, 2) and x.ndim in (2, 3), "swiglu_fusion or the input's rank is wrong")
     (first, second, *third), rows = layers, x.reshape(np.prod(x.shape[:-1]), x.shape[-1])
     experts, width, inner = second.shape
+    require(not (kind == "swiglu" and fusion and third), "fused weights leave no room for fc3")
     is_fused = kind == "swiglu" and not third
     # Models that were exported before the attribute have fused weights, and leave it at 0.
     refuse_unread(ctx, fused_weights_in_no_stated_order=is_fused and not fusion)
@@ -277,16 +278,39 @@ def router(
     is_active, is_open = _best(totals, given["topk_group"])
     eligible = biased.where(is_active.repeat(size, 1), biased.constant(-np.inf))
     is_chosen, is_tied = _best(eligible, count)
-    # The logarithm needs the score to its last digits, however small it is.
+
+    def logarithm(score: Approx) -> Approx:
+        y = log(maximum(score, score.constant(_LEAST_SCORE, rounded=True)))
+        return y.where(is_chosen, y.constant(np.float32(given["router_sentinel"])))
+
+    # The logarithm needs a small score's last digits, which Sigmoid's usual bound lets go.
     error = 8 * weights.precision.unit * weights.size * (1 + np.abs(scores.value).clip(max=100))
-    exact = Approx(weights.value, error, weights.precision)
-    y = log(maximum(exact, exact.constant(_LEAST_SCORE, rounded=True)))
-    y = y.where(is_chosen, y.constant(np.float32(given["router_sentinel"])))
+    y = logarithm(Approx(weights.value, error, weights.precision))
     is_open |= is_tied | ~np.isfinite(biased.value).all(1)
-    return y.unknown_where(is_open[:, None]).stored(logits.dtype), None, None
+    y = y.unknown_where(is_open[:, None])
+    return y.stored(logits.dtype, unstable=(logarithm(weights),)), None, None
 
 
-@traits(MOE, QUANTIZED, replaces=[TOO_GENERAL, contents(*(f"{fc}_zero_points" for fc in _LAYERS))])
+@traits(MOE, replaces=TOO_GENERAL)
 def expert_traits(step: Step, x: Array, logits: Array, *_: Any, **given: Any) -> Iterator[Fact]:
     yield from size_traits(tokens=len(logits), experts=logits.shape[1], width=x.shape[-1])
     yield from holding({"an expert is passed over": given["k"] < logits.shape[1]})
+
+
+_PACKED = (f"{fc}_{part}" for fc in _LAYERS for part in ("experts_weights", "zero_points"))
+
+
+@traits(QUANTIZED, replaces=[TOO_GENERAL, contents(*_PACKED)])
+def quantized_traits(step: Step, x: Array, logits: Array, *rest: Any, **given: Any) -> Any:
+    yield from expert_traits(step, x, logits, **given)
+    operands, scores = padded(rest, 13), logits.astype(np.float64)
+    has_zeros = {operands[9 + n] is not None for n in range(3) if operands[3 * n] is not None}
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    weights = weights if operands[12] is None else operands[12].astype(np.float64)
+    chosen = np.take_along_axis(weights, np.argsort(-scores, 1)[:, : given["k"]], 1)
+    yield from holding(
+        {
+            "zero points for only some layers": len(has_zeros) > 1,
+            "a chosen expert's weight is tiny or negative": (chosen < 1e-7).any(),
+        }
+    )

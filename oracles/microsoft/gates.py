@@ -84,8 +84,10 @@ def gated_add(ctx: Context, x: Array, y: Array, gate: Array, weight: Any = None)
     require(x.ndim, "X needs an axis")
     require_shape("Y", y, x.shape)
     require_shape("gate", gate, (*x.shape[:-1], 1))
-    product = (operand(ctx, y) * operand(ctx, gate)).rounded_to(x.dtype)
-    return (operand(ctx, x) + product).stored(x.dtype)
+    product = operand(ctx, y) * operand(ctx, gate)
+    if x.itemsize == 2:  # the text demands this rounding, and so its overflow too
+        product = operand(ctx, product.value.astype(x.dtype))
+    return finished(operand(ctx, x) + product, x.dtype)
 
 
 @oracle(SILU, newest=1)

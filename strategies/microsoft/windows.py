@@ -21,7 +21,7 @@ _INT32 = DTYPES["int32"]
 _POOL_RANKS = {3: 20, 4: 65, 5: 15}
 _MOST_INPUT, _MOST_WORK = 1 << 14, 1 << 18
 _KERNELS = odds({1: 3, 2: 5, 3: 5, 4: 8, 5: 2, 9: 1})
-_SLOTS = {0: 8, 1: 1, 2: 2, 3: 1, 8: 1}
+_SLOTS = {0: 5, 1: 1, 2: 2, 3: 1, 8: 1}
 
 
 def _put_channels_last(d: Draft) -> None:
@@ -82,7 +82,7 @@ def _taps(d: Draft, *lengths: int) -> tuple[int, int]:
 def causal(d: Draft) -> None:
     batch, channels, length = image(d, lean(d), {3: 1}, _MOST_INPUT)
     d.set("ndim", 1)  # the text does not say how the other axes are padded
-    window = d.option("state_window", _SLOTS)
+    window = d.option("state_window", _SLOTS | {0: 40})
     kernel, kept = _taps(d, batch, channels, max(length, 2 * window))
     trailing: Shape = ()
     if d.option("channels_last", {0: 3, 1: 2}):
@@ -114,7 +114,7 @@ def packed_causal(d: Draft) -> None:
     shape = d.shape("x", {2: 1}, simplest_rank=2, limit=_MOST_INPUT, may_be_empty=lambda _: False)
     tokens, channels = shape
     count = d.choices.integer("sequences", 1, tokens, odds({1: 3, 2: 4, 3: 3, 4: 1, 8: 1}))
-    capacity = d.option("state_update_capacity", _SLOTS | {0: 5})
+    capacity = d.option("state_update_capacity", _SLOTS)
     kernel, kept = _taps(d, *shape)
     d.tensor("x", shape)
     d.tensor("w", (channels, 1, kernel))
