@@ -60,7 +60,8 @@ def _hard_sigmoid(f: Body, x: Approx, alpha: float, beta: float) -> Approx:
 def gelu_of(f: Body, x: Approx, approximate: str) -> Approx:
     require(approximate in ("none", "tanh"), "approximate must be none or tanh")
     # The gate is 0 or 1 long before this, and the cube must not overflow in the oracle.
-    t = x.where(~(x.size > 100), x.constant(np.sign(x.value) * 100))
+    # An error near the size of x leaves its sign open, and so the gate.
+    t = x.where(~(x.size > np.maximum(100, 2 * x.error)), x.constant(np.sign(x.value) * 100))
     if approximate == "none":
         gate = erf(f.held(t / f.held(f.number(math.sqrt(2)))))
     else:
