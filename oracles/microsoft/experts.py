@@ -236,8 +236,14 @@ def quantized_moe(ctx: Context, x: Array, logits: Array, *rest: Any, **given: An
             error = w.error + 2**bits * steps.size * steps.precision.unit * (shape[2] + 2)
             return Approx(w.value, error, w.precision, w.overflow).rounded_to(x.dtype)
 
-        level = 4 if block and (bits == 8 or given["accuracy_level"] == 4) else 0
-        return _Projection(shape, weights, bias, lambda data: as_allowed(data, level, block))
+        def coarsened(data: Approx) -> Approx:
+            level = 4 if block and (bits == 8 or given["accuracy_level"] == 4) else 0
+            data = as_allowed(data, level, block)
+            # The products with the codes may be added up before they are scaled.
+            overflow = data.overflow | (data.size * 2**bits * shape[2] > data.precision.largest)
+            return Approx(data.value, data.error, data.precision, overflow)
+
+        return _Projection(shape, weights, bias, coarsened)
 
     layers = [
         projection(*operands[3 * n : 3 * n + 3], operands[9 + n], bits)  # type: ignore[call-arg]
@@ -304,13 +310,21 @@ _PACKED = (f"{fc}_{part}" for fc in _LAYERS for part in ("experts_weights", "zer
 def quantized_traits(step: Step, x: Array, logits: Array, *rest: Any, **given: Any) -> Any:
     yield from expert_traits(step, x, logits, **given)
     operands, scores = padded(rest, 13), logits.astype(np.float64)
-    has_zeros = {operands[9 + n] is not None for n in range(3) if operands[3 * n] is not None}
+    layers = [n for n in range(3) if operands[3 * n] is not None]
+    has_zeros = {operands[9 + n] is not None for n in layers}
     weights = np.exp(scores - scores.max(1, keepdims=True))
     weights = weights if operands[12] is None else operands[12].astype(np.float64)
     chosen = np.take_along_axis(weights, np.argsort(-scores, 1)[:, : given["k"]], 1)
     yield from holding(
         {
+            "a layer's outputs are 128s": any(operands[3 * n].shape[1] % 128 == 0 for n in layers),
             "zero points for only some layers": len(has_zeros) > 1,
             "a chosen expert's weight is tiny or negative": (chosen < 1e-7).any(),
         }
     )
+
+
+@traits(ROUTER)
+def router_traits(step: Step, logits: Array, bias: Array, *_: Any, **given: Any) -> Iterator[Fact]:
+    yield from size_traits(experts=len(bias))
+    yield from holding({"a logit is below -2": (logits.astype(np.float64) < -2).any()})

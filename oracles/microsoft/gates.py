@@ -1,6 +1,7 @@
 """Gates, and the mixes of several residual streams."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -133,8 +134,12 @@ def engram(
     )
     size = key.shape[3]
     dot = (k * q).sum(lambda terms: terms.sum(3, keepdims=True), size) / k.constant(size).sqrt()
+    # The four factors may be multiplied before the norms divide them (ruling fused-overflow).
+    factors = (np.abs(x.astype(np.float64)).clip(1) for x in (key, query, *scales[:2]))
+    may_overflow = reduce(np.multiply, factors).sum(3, keepdims=True) > k.precision.largest
     root = elementary(dot, lambda t: np.sign(t) * np.sqrt(np.maximum(np.abs(t), _LEAST_DOT)))
     y = sigmoid(root).rounded_to(key.dtype) * operand(ctx, value[:, :, None])
+    y = y.unknown_where(may_overflow)
     if len(gains) < 3:
         return finished(y, key.dtype), None
     normed = _normalized(y.rounded_to(key.dtype), gains[2], epsilon)
