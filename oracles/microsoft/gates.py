@@ -200,3 +200,8 @@ def stream_traits(step: Step, x: Array, *_: Any, num_branches: int, **given: Any
     count, width = _streams(x, num_branches).shape[-2:]
     yield from size_traits(branches=count, width=width)
     yield from ["flattened"] if num_branches else []
+
+
+@traits(GATED_ADD, DECAY, ENGRAM)
+def gate_traits(step: Step, x: Array, *_: Any, **given: Any) -> Iterator[Fact]:
+    return size_traits(width=x.shape[-1])

@@ -125,7 +125,8 @@ def average_pool(ctx: Context, x: Array, *rest: Any, count_include_pad: int, **g
 
 def _with_pads(x: Array, pads: Array | None, given: dict[str, Any]) -> dict[str, Any]:
     require_shape("Pads", pads, (2 * x.ndim - 4,))
-    return given if pads is None else given | {"pads": pads.tolist()}
+    # Zeros say no more than none do, and so may go with auto_pad.
+    return given if pads is None or not pads.any() else given | {"pads": pads.tolist()}
 
 
 @oracle(TRANSPOSED, newest=1)

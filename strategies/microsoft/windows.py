@@ -59,9 +59,7 @@ def transposed(d: Draft) -> None:
     conv_transpose(d)
     bias, rank = d.operands.pop(), d.results[0].rank
     pads = d.attributes.pop("pads", None)
-    # ONNX forbids pads beside auto_pad.
-    is_explicit = d.attributes.get("auto_pad", "NOTSET") == "NOTSET"
-    if pads or (is_explicit and not d.choices.flag("no Pads", 15)):
+    if pads or not d.choices.flag("no Pads", 10):
         d.fixed("Pads", pads or [0] * (2 * rank - 4), np.int64)
     else:
         d.skip()
