@@ -1,6 +1,7 @@
 """Gates, and the mixes of several residual streams."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,10 @@ def gated_add(ctx: Context, x: Array, y: Array, gate: Array, weight: Any = None)
     require(x.ndim, "X needs an axis")
     require_shape("Y", y, x.shape)
     require_shape("gate", gate, (*x.shape[:-1], 1))
-    product = (operand(ctx, y) * operand(ctx, gate)).rounded_to(x.dtype)
-    return (operand(ctx, x) + product).stored(x.dtype)
+    product = operand(ctx, y) * operand(ctx, gate)
+    if x.itemsize == 2:  # the text demands this rounding, and so its overflow too
+        product = operand(ctx, product.value.astype(x.dtype))
+    return finished(operand(ctx, x) + product, x.dtype)
 
 
 @oracle(SILU, newest=1)
@@ -131,8 +134,12 @@ def engram(
     )
     size = key.shape[3]
     dot = (k * q).sum(lambda terms: terms.sum(3, keepdims=True), size) / k.constant(size).sqrt()
+    # The four factors may be multiplied before the norms divide them (ruling fused-overflow).
+    factors = (np.abs(x.astype(np.float64)).clip(1) for x in (key, query, *scales[:2]))
+    may_overflow = reduce(np.multiply, factors).sum(3, keepdims=True) > k.precision.largest
     root = elementary(dot, lambda t: np.sign(t) * np.sqrt(np.maximum(np.abs(t), _LEAST_DOT)))
     y = sigmoid(root).rounded_to(key.dtype) * operand(ctx, value[:, :, None])
+    y = y.unknown_where(may_overflow)
     if len(gains) < 3:
         return finished(y, key.dtype), None
     normed = _normalized(y.rounded_to(key.dtype), gains[2], epsilon)
@@ -193,3 +200,8 @@ def stream_traits(step: Step, x: Array, *_: Any, num_branches: int, **given: Any
     count, width = _streams(x, num_branches).shape[-2:]
     yield from size_traits(branches=count, width=width)
     yield from ["flattened"] if num_branches else []
+
+
+@traits(GATED_ADD, DECAY, ENGRAM)
+def gate_traits(step: Step, x: Array, *_: Any, **given: Any) -> Iterator[Fact]:
+    return size_traits(width=x.shape[-1])
