@@ -24,7 +24,7 @@ from opdiff.oracles.onnx.sequence_models.attention import TOO_GENERAL
 from opdiff.traits import Fact, Trait, about, several
 
 ATTENTION, MULTI_HEAD = named("Attention", "MultiHeadAttention")
-_SHARED = {"num_heads": int, "unidirectional": 0, "scale": float, "mask_filter_value": -10_000.0}
+SETTINGS = {"num_heads": int, "unidirectional": 0, "scale": float, "mask_filter_value": -10_000.0}
 
 declare(
     ATTENTION,
@@ -32,7 +32,7 @@ declare(
     | {"mask_index?": INT32, "past?": HALVES, "attention_bias?": HALVES}
     | {"past_sequence_length?": INT32},
     outputs={"output": HALVES, "present?": HALVES},
-    attributes={**_SHARED, "qkv_hidden_sizes": list[int], "rotary_embedding_dim": int}
+    attributes={**SETTINGS, "qkv_hidden_sizes": list[int], "rotary_embedding_dim": int}
     | {"do_rotary": 0, "past_present_share_buffer": 0},
     required=["num_heads"],
 )
@@ -43,12 +43,12 @@ declare(
     | dict.fromkeys(("attention_bias?", "past_key?", "past_value?"), HALVES)
     | dict.fromkeys(("past_sequence_length?", "cache_indirection?"), INT32),
     outputs=dict.fromkeys(("output", "present_key?", "present_value?", "qk?"), HALVES),
-    attributes=_SHARED,
+    attributes=SETTINGS,
     required=["num_heads"],
 )
 
 
-def _unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total: int) -> Array:
+def unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total: int) -> Array:
     """By lengths, by ends and then starts, or by a flag for each key."""
     if mask is None:
         return np.ones((), bool)
@@ -57,7 +57,7 @@ def _unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total:
         require(mask.shape in ((batch, total), (batch, queries, total)), "the mask does not fit")
         require(np.isin(mask, (0, 1)).all(), "the mask has other values than 0 and 1")
         return np.asarray(mask.reshape(batch, 1, -1, total) != 0)
-    has_starts = ctx.op == ATTENTION and mask.size == 2 * batch
+    has_starts = ctx.op != MULTI_HEAD and mask.size == 2 * batch
     require(mask.shape == (batch * (1 + has_starts),), "the mask needs a length for each sample")
     require(((mask >= 0) & (mask <= total)).all(), "a length in the mask is out of range")
     ends, starts = mask[:batch], mask[batch:] if has_starts else 0 * mask
@@ -69,7 +69,7 @@ def _output(
     ctx: Context, q: Approx, k: Approx, v: Approx, like: Array, mask: Any, bias: Any, given: Any
 ) -> Within:
     (batch, _, queries, _), total = q.shape, k.shape[2]
-    seen = _unmasked(ctx, mask, batch, queries, total)
+    seen = unmasked(ctx, mask, batch, queries, total)
     if given["unidirectional"]:
         seen = seen & (np.arange(total) <= np.arange(total - queries, total)[:, None])
     scale, penalty = given.get("scale"), given["mask_filter_value"]
@@ -91,19 +91,27 @@ def attention(
     require(
         len(sizes) == 3 and min(sizes) > 0 and sum(sizes) == w.shape[1], "the sizes do not add up"
     )
-    require(past is None or (past.ndim == 5 and len(past) == 2), "past holds K and V")
     whole = operand(ctx, x) @ operand(ctx, w)
     if bias is not None:  # the products may be added to it one by one
         require(bias.shape == w.shape[1:], "the bias does not fit the weights")
         whole = whole + operand(ctx, bias).sum(np.asarray, len(w) + 1)
-    whole, ends = whole.rounded_to(x.dtype), np.cumsum([0, *sizes])
+    return self_attended(ctx, whole, sizes, x, (mask, past, added), given)
+
+
+def self_attended(
+    ctx: Context, whole: Approx, sizes: list[int], like: Array, inputs: tuple[Any, ...], given: Any
+) -> tuple[Expectation, ...]:
+    """Of Q, K and V side by side, with the mask, the past and the bias of the scores."""
+    mask, past, added = inputs
+    require(past is None or (past.ndim == 5 and len(past) == 2), "past holds K and V")
+    whole, ends = whole.rounded_to(like.dtype), np.cumsum([0, *sizes])
     q, k, v = (as_heads(whole[..., ends[n] : ends[n + 1]], given["num_heads"]) for n in range(3))
     k, v = (after(None if past is None else past[n], new) for n, new in enumerate((k, v)))
-    y = _output(ctx, q, k, v, x, mask, added, given)
+    y = _output(ctx, q, k, v, like, mask, added, given)
     if not any(ctx.wanted[1:]):
         return y, None
     require(k.shape == v.shape, "with a state, K and V must have one size")
-    return y, finished(Approx.joined(lambda *both: np.stack(both), k, v), x.dtype)
+    return y, finished(Approx.joined(lambda *both: np.stack(both), k, v), like.dtype)
 
 
 @oracle(MULTI_HEAD, newest=1)

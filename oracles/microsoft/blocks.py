@@ -27,7 +27,7 @@ _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 _CODES = ("uint8", "int4", "uint4", "float4_e2m1fn", *_FLOAT8)
 _NARROWED = {2: DTYPES["float16"], 3: DTYPES["bfloat16"]}  # by accuracy_level
 _INT8_LEVEL = 4
-_MOST_AT_ONCE = 2**19  # weights, since a real layer's would not fit in float64
+MOST_AT_ONCE = 2**19  # weights, since a real layer's would not fit in float64
 
 declare(
     MATMUL,
@@ -117,7 +117,7 @@ def matmul_nbits(
         forms[0].overflow = forms[0].overflow | forms[-1].overflow | _sums_overflow(left, bits)
         return finished(forms[0], a.dtype, *forms[1:])
 
-    step = max(_MOST_AT_ONCE // terms, 1)
+    step = max(MOST_AT_ONCE // terms, 1)
     parts = (product(slice(at, at + step)) for at in range(0, columns, step))
     return Within.joined(lambda *blocks: np.concatenate(blocks, -1), *parts)
 

@@ -205,6 +205,23 @@ def attention(rng: Random) -> Layer:
     return Layer(choices, 3 * _DATA * batch * count * (queries * keys + (queries + keys) * size))
 
 
+def encoder(rng: Random) -> Layer:
+    """Self attention, with the projections that come before it."""
+    count, size, length = rng.choice((2, 4, 6, 12)), rng.choice(_HEAD_SIZES), _near(rng, _TOKENS)
+    choices = _shape(1, count, length, size) | {"input width.size": count * size}
+    choices |= {"past.size": _near(rng, _TOKENS), "mask source": INPUT, "past source": INPUT}
+    cost = _product_cost(length, count * size, 3 * count * size)
+    return Layer(choices, cost + 3 * _DATA * count * length**2)
+
+
+def delta_net(rng: Random) -> Layer:
+    """Each token leaves a state of its own to judge, so a prompt is short."""
+    count, length, size = rng.choice((2, 4, 8)), _near(rng, _TOKENS[:10]), rng.choice((64, 128))
+    choices = _shape(1, count, length, size) | {"v_head_size.size": rng.choice((size, 128))}
+    choices |= {f"{name} source": INPUT for name in ("k", "v", "decay", "beta", "initial_state")}
+    return Layer(choices, _DATA * count * length * size * 128)
+
+
 def embedding(rng: Random) -> Layer:
     words = _near(rng, (512, 2048, *_VOCABULARIES, 100_000, 250_002))
     table = words, _near(rng, tuple(n for n in (8, 16, 32, 64, *_WIDTHS) if n * words <= 2**24))
@@ -261,6 +278,13 @@ FAMILIES = {
     **_each(activations, "QLinearAdd QLinearMul QLinearSigmoid", _MS),
     **_each(scores, "QLinearSoftmax", _MS),
     **_each(image, "QLinearGlobalAveragePool", _MS),
+    **_each(encoder, "QAttention", _MS),
+    **_each(attention, "DecoderMaskedMultiHeadAttention", _MS),
+    **_each(tokens, "QEmbedLayerNormalization", _MS),
+    **_each(heads, "MRotaryEmbedding", _MS),
+    **_each(delta_net, "GatedDeltaNet", _MS),
+    **_each(projection, "MatMulBnb4", _MS),
+    **_each(embedding, "GatherPacked", _MS),
 }
 # These have the most kernels to choose from, and so get more of the time.
 HEAVY = frozenset({"Conv", "MatMul", "Gemm", "Attention", "QLinearConv", "MatMulInteger"})

@@ -8,7 +8,11 @@ from opdiff.core.dtypes import DTYPES
 from opdiff.operators import generator
 from opdiff.oracles.microsoft.attention import ATTENTION, MULTI_HEAD
 from opdiff.oracles.microsoft.decoding import GROUPED, LINEAR, ROTARY
+from opdiff.oracles.microsoft.masked_decoder import MASKED
+from opdiff.oracles.microsoft.multimodal_rotary import MULTIMODAL
+from opdiff.oracles.microsoft.quantized_encoders import QUANTIZED_ATTENTION
 from opdiff.strategies.draft import Draft
+from opdiff.strategies.onnx.quantization.requantize import codes, scale, typical_sum, zero_point
 from opdiff.strategies.onnx.sequence_models import attention as standard
 from opdiff.strategies.onnx.sequence_models.scaling import Scaled
 from opdiff.strategies.shapes import Shape
@@ -34,8 +38,8 @@ def _more_keys(d: Draft, name: str, shape: Shape) -> int:
 
 def _settings(d: Draft, heads: int) -> None:
     d.set("num_heads", heads)
-    if scale := d.choices.pick("scale", {None: 6, 1.0: 1, 0.125: 2}):
-        d.set("scale", scale)
+    if factor := d.choices.pick("scale", {None: 6, 1.0: 1, 0.125: 2}):
+        d.set("scale", factor)
     if d.has("mask_filter_value"):
         d.number("mask_filter_value", -1000, -1e30)
 
@@ -45,7 +49,7 @@ def _mask(d: Draft, batch: int, queries: int, total: int) -> None:
     if not d.given("mask", 55):
         return
     forms = {"keys": 4, "lengths": 3, "scores": 2} | (
-        {"ends and starts": 1} if d.op == ATTENTION else {}
+        {"ends and starts": 1} if d.op != MULTI_HEAD else {}
     )
     form, ends = d.choices.pick("mask form", forms), d.rng().integers(total, size=batch) + 1
     starts = d.rng().integers(99_999, size=batch) % ends
@@ -97,6 +101,74 @@ def attention(d: Draft) -> None:
 
 
 @generator(
+    QUANTIZED_ATTENTION,
+    left_out={"do_rotary": "the text gives no angles", "past_present_share_buffer": _SHARED_BUFFER},
+)
+def quantized_attention(d: Draft) -> None:
+    batch, heads, length, size = shape = _heads(d, 2**9)
+    choose, width = d.choices, 3 * heads * size
+    past = _more_keys(d, "past", shape) * (choose.pick("cache", {"none": 3, "past": 1}) == "past")
+    real = DTYPES[choose.pick("scales dtype", {"float32": 15, "float16": 1})]
+    dtype = DTYPES[choose.pick("weight dtype", {"uint8": 1, "int8": 1})]
+    _settings(d, heads)
+    d.option("unidirectional", {0: 2, 1: 1})
+    terms = d.length("input width", d.room_beside(max(width, batch * length)), empty_percent=0)
+    x, w = codes(d, "x", (batch, length, terms), d.dtype), codes(d, "w", (terms, width), dtype)
+    values, each = Scaled(d), (width,) if choose.flag("per column", 40) else ()
+    values.tensor("bias", (width,), 0.5, real)
+    # The scales suit the zero points, which come after them.
+    first = len(d.operands)
+    _mask(d, batch, length, past + length)
+    zeros = [
+        zero_point(d, name, own, like.dtype) if d.given(name, 80) else np.zeros(())
+        for name, own, like in (("x_zero_point", (), x), ("w_zero_point", each, w))
+    ]
+    one = np.ones(())
+    about = max(typical_sum(terms, (x, one, zeros[0]), (w, one, zeros[1])), 1) ** -0.5
+    scale(d, "x_scale", (), real, about)
+    scale(d, "w_scale", each, real, about)
+    d.operands[first:] = [*d.operands[-2:], *d.operands[first:-2]]
+    if past:
+        values.tensor("past", (2, batch, heads, past, size), 1, real)
+    d.output("y", 3, real)
+    if past or choose.flag("present", 20):
+        d.output("present", 5, real, omittable=False)
+
+
+_SELF_ATTENTION = ["past_key", "past_value", "past_sequence_length", "cache_indirection"]
+_SELF_ATTENTION += ["present_key", "present_value", "no key", "no value"]
+
+
+@generator(
+    MASKED,
+    left_out=dict.fromkeys(
+        (*_SELF_ATTENTION, "past_present_share_buffer"), f"of self attention: {_SHARED_BUFFER}"
+    ),
+)
+def masked_cross_attention(d: Draft) -> None:
+    batch, heads, _, size = _heads(d)
+    keys, values = _more_keys(d, "keys", (batch, heads, 1, size)), Scaled(d)
+    _settings(d, heads)
+    values.tensor("q", (batch, 1, heads * size), 1)
+    for name in "kv":
+        values.tensor(name, (batch, heads, keys, size), 1)
+    if d.given("mask", 50):
+        d.fixed("mask", np.arange(keys) <= d.rng().integers(keys, size=(batch, 1)), _INT32)
+    _bias(d, values, batch, heads, 1, keys)
+    d.operands += [None] * 3
+    if d.given("beam_width", 15):
+        d.fixed("beam_width", [1], _INT32)
+    d.skip()
+    if d.given("bias", 40):
+        values.tensor("bias", (3 * heads * size,), 0.5)
+    d.output("y", 3)
+    if d.option("output_qk", {0: 2, 1: 1}):
+        d.skip_output()
+        d.skip_output()
+        d.output("qk", 4, omittable=False)
+
+
+@generator(
     MULTI_HEAD,
     left_out={"past_sequence_length": _SHARED_BUFFER, "cache_indirection": _SHARED_BUFFER}
     | {"qk": "the text does not say at which stage it is taken"}
@@ -137,6 +209,15 @@ def _angles(d: Draft, positions: int, pairs: int) -> None:
     turns = np.arange(positions)[:, None] * 100.0 ** (-np.arange(pairs) / pairs) + 0.5
     d.fixed("cos", np.cos(turns), d.dtype)
     d.fixed("sin", np.sin(turns), d.dtype)
+
+
+def _sections(d: Draft, pairs: int) -> None:
+    d.option("mrope_layout", {0: 1, 1: 1})
+    # Models give each stream about a third.
+    likely = None if d.choices.sometimes(50) else (pairs // 3, (pairs + 1) // 3)
+    height = d.choices.integer("pairs of the height", 0, pairs, likely)
+    width = d.choices.integer("pairs of the width", 0, pairs - height, likely)
+    d.set("mrope_section", [pairs - height - width, height, width])
 
 
 _EXTRAS = ("k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens", "qk")
@@ -204,7 +285,9 @@ def group_query_attention(d: Draft) -> None:
 
 
 @generator(
-    ROTARY, left_out=dict.fromkeys(("is_packed_batching", "scale"), "the text says too little")
+    ROTARY,
+    MULTIMODAL,
+    left_out=dict.fromkeys(("is_packed_batching", "scale"), "the text says too little"),
 )
 def rotary_embedding(d: Draft) -> None:
     (batch, heads, length, pairs), choose = _heads(d, 2**13), d.choices
@@ -217,7 +300,12 @@ def rotary_embedding(d: Draft) -> None:
         d.set("num_heads", heads)
     d.tensor("x", (batch, length, heads * size) if is_packed else (batch, heads, length, size))
     spare = choose.integer("spare positions", 0, 9)
-    if choose.flag("only the first position", 35):
+    if d.op == MULTIMODAL:
+        _sections(d, pairs)
+        streams = 1 if choose.flag("only text", 15) else 3
+        places = d.rng().integers(length + spare, size=(streams, batch, length))
+        d.fixed("position_ids", places.repeat(3 // streams, 0), np.int64)
+    elif choose.flag("only the first position", 35):
         d.fixed("position_ids", [spare], np.int64)
     else:
         d.fixed("position_ids", d.rng().integers(length + spare, size=(batch, length)), np.int64)

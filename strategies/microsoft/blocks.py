@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from opdiff.core.dtypes import DTYPES, DType, is_float
+from opdiff.core.dtypes import DTYPES, DType, is_float, onnx_code
 from opdiff.operators import generator
 from opdiff.oracles.microsoft.blocks import GATHER, MATMUL
+from opdiff.oracles.microsoft.foreign_blocks import BNB4, GATHER_PACKED, LAYOUTS
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.onnx.linear_algebra.matmul import column_count, left_shape
+from opdiff.strategies.onnx.quantization.gguf import block_bytes
 from opdiff.strategies.onnx.quantization.requantize import scale
 from opdiff.strategies.shapes import Shape
 
@@ -108,3 +110,43 @@ def gather_block_quantized(d: Draft) -> None:
     if not is_float(d.dtype) and d.given("zero_points", 55):
         _weights(d, "zero_points", (*blocks[:-1], -(-blocks[-1] // each)), d.dtype)
     d.output("y", rank - 1 + len(listed), real)
+
+
+@generator(BNB4)
+def matmul_bnb4(d: Draft) -> None:
+    (*rows, terms), long = left_shape(d, "A", {1: 1, 2: 8, 3: 6, 4: 1})
+    size, terms = d.choices.pick("block_size", _BLOCKS), max(terms, 1)
+    if math.prod(rows) <= 32:
+        terms = _in_blocks(d, terms, size)
+    columns = max(column_count(d, long, (), max(math.prod(rows), 1), terms), 1)
+    lengths = (terms, columns) if d.option("transB", {1: 3, 0: 1}) else (columns, terms)
+    for name, value in zip(("K", "N", "block_size"), (*lengths, size), strict=True):
+        d.set(name, value)
+    d.option("quant_type", {1: 1, 0: 1})
+    d.option("training_mode", {0: 6, 1: 1})
+    d.tensor("A", (*rows, terms))
+    _weights(d, "B", (-(-terms * columns // 2),), _BYTES)
+    scale(d, "absmax", (-(-terms * columns // size),), d.dtype)
+    d.mark_weights()
+    d.output("Y", len(rows) + 1)
+
+
+@generator(GATHER_PACKED)
+def gather_packed(d: Draft) -> None:
+    code = d.choices.pick("packed_type", dict.fromkeys(LAYOUTS, 1))
+    layout = LAYOUTS[code]
+    words, width = (max(n, 1) for n in d.shape("data", {2: 1}, simplest_rank=2, limit=2**12))
+    # A short row counts blocks, and a long one elements.
+    blocks = width if width < 4 else -(-width // layout.elements)
+    words = min(words, d.room_beside(blocks, layout.block.itemsize))
+    real = DTYPES[d.choices.pick("output dtype", {"float32": 3, "float16": 2, "bfloat16": 2})]
+    d.set("packed_type", code)
+    d.set("K", blocks * layout.elements)
+    d.set("output_dtype", onnx_code(real))
+    d.fixed("data", block_bytes(d, layout, words * blocks).reshape(words, -1))
+    d.mark_weights()
+    most = d.room_beside(blocks, layout.elements)
+    listed = d.shape("tuples", {0: 1, 1: 5, 2: 5, 3: 1}, limit=most, empty_percent=3)
+    beyond = words * d.choices.flag("indices out of range", 25)
+    d.fixed("indices", d.rng().integers(-beyond, words + beyond, listed), d.dtype)
+    d.output("y", len(listed) + 1, real)

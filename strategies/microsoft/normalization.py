@@ -5,7 +5,9 @@ import numpy as np
 from opdiff.core.dtypes import DTYPES
 from opdiff.operators import generator
 from opdiff.oracles.microsoft.normalization import EMBED, GATED, SIMPLIFIED, SKIP, SKIP_SIMPLIFIED
+from opdiff.oracles.microsoft.quantized_encoders import QUANTIZED_EMBED
 from opdiff.strategies.draft import Draft
+from opdiff.strategies.onnx.quantization.requantize import codes, scale, zero_point
 from opdiff.strategies.shapes import WITH_AXES, Shape
 
 _FLOAT32, _INT32 = DTYPES["float32"], DTYPES["int32"]
@@ -78,6 +80,33 @@ def embed_normalization(d: Draft) -> None:
     d.skip_output() if has_index == 0 else d.output("mask_index", 1, _INT32)
     if d.choices.flag("sum wanted", 35):
         d.output("sum", 3)
+
+
+@generator(QUANTIZED_EMBED)
+def quantized_embed_normalization(d: Draft) -> None:
+    batch, length, width = (max(n, 1) for n in _tokens(d, {3: 1}))
+    words = d.length("words", d.room_beside(width), empty_percent=0)
+    places = length + d.choices.integer("spare positions", 0, 3)
+    has_segments = d.choices.flag("segments", 60)
+    shapes: dict[str, Shape] = {"words": (words, width), "positions": (places, width)}
+    shapes |= {"segments": (2, width) * has_segments, "gamma": (width,), "beta": (width,)}
+    d.fixed("ids", d.rng().integers(words, size=(batch, length)), _INT32)
+    if has_segments:
+        d.fixed("segment_ids", d.rng().integers(2, size=(batch, length)), _INT32)
+    else:
+        d.skip()
+    for name, shape in shapes.items():
+        codes(d, name, shape, d.dtype) if shape else d.skip()
+    d.mark_weights(5)
+    if d.given("mask", 60):
+        d.fixed("mask", np.arange(length) < d.rng().integers(length + 1, size=(batch, 1)), _INT32)
+    for name, shape in shapes.items():
+        scale(d, f"{name}_scale", (), _FLOAT32, 2**-6) if shape else d.skip()
+    for name, shape in shapes.items():
+        zero_point(d, f"{name}_zero_point", (), d.dtype) if shape else d.skip()
+    d.mark_weights(10)
+    d.output("y", 3, _FLOAT32)
+    d.output("mask_index", 1, _INT32)
 
 
 @generator(GATED)

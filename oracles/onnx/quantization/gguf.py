@@ -142,9 +142,14 @@ def dequantize_packed(
     require(shape[-1] % layout.elements == 0, f"rows must be blocks of {layout.elements}")
     count = math.prod(shape) // layout.elements
     require(x.shape == (count * layout.block.itemsize,), f"x must hold {count} blocks")
-    if not count:
-        return np.zeros(shape, dtype)
+    return decoded(x, layout).reshape(shape).astype(dtype)
+
+
+def decoded(x: Array, layout: Format) -> Array:
+    """The elements of the blocks that these bytes hold, as float32."""
+    if not x.size:
+        return np.zeros(0, np.float32)
     blocks = np.frombuffer(x.tobytes(), layout.block)
-    fields = (blocks[field].reshape(count, -1) for field in layout.block.names or ())
+    fields = (blocks[field].reshape(len(blocks), -1) for field in layout.block.names or ())
     wide = (f.astype(DTYPES["float32" if f.dtype.kind == "f" else "int64"]) for f in fields)
-    return layout.decode(*wide).reshape(shape).astype(dtype)
+    return layout.decode(*wide)

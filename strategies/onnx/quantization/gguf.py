@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from opdiff.core.dtypes import onnx_code
+from opdiff.core.values import Array
 from opdiff.operators import generator
-from opdiff.oracles.onnx.quantization.gguf import FORMATS
+from opdiff.oracles.onnx.quantization.gguf import FORMATS, Format
 from opdiff.strategies.draft import Draft
 from opdiff.strategies.shapes import MOST_ELEMENTS
 
@@ -19,8 +20,11 @@ def dequantize_packed(d: Draft) -> None:
     d.set("format", f"gguf:{name}")
     d.set("shape", [*shape[:-1], shape[-1] * layout.elements])
     d.set("output_dtype", onnx_code(d.dtype))
+    d.fixed("x", block_bytes(d, layout, math.prod(shape)))
+    d.output("y", len(shape))
 
-    count = math.prod(shape)
+
+def block_bytes(d: Draft, layout: Format, count: int) -> Array:
     size = count * layout.block.itemsize
     style = d.choices.pick("x bytes", {"counting": 2, "any": 12, "zeros": 1, "ones": 1})
     numbers = {
@@ -34,5 +38,4 @@ def dequantize_packed(d: Draft) -> None:
     for field in layout.block.names or ():
         if blocks[field].dtype.kind == "f":  # the scales
             blocks[field] = d.values(f"field {field}", (count,), np.dtype(blocks[field].dtype.name))
-    d.fixed("x", payload)
-    d.output("y", len(shape))
+    return payload

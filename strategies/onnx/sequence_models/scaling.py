@@ -11,8 +11,8 @@ from opdiff.strategies.shapes import Shape
 class Scaled:
     """Adds operands of a suitable size, or at times with their values as they come."""
 
-    def __init__(self, d: Draft) -> None:
-        self._draft = d
+    def __init__(self, d: Draft, dtype: DType | None = None) -> None:
+        self._draft, self.dtype = d, d.dtype if dtype is None else dtype
         self._percent = d.choices.bias({0: 78, 35: 16, 100: 6})
 
     def tensor(self, name: str, shape: Shape, size: float, dtype: DType | None = None) -> None:
@@ -20,7 +20,7 @@ class Scaled:
         # With NaN or a huge value in every operand at once, nothing could be judged.
         wild = unscaled or self._draft.choices.flag(f"{name} may be extreme", 35)
         adjust = None if unscaled else lambda values: scaled(values, size, wild=wild)
-        self._draft.tensor(name, shape, dtype, adjust=adjust)
+        self._draft.tensor(name, shape, self.dtype if dtype is None else dtype, adjust=adjust)
 
 
 def scaled(values: Array, size: float, *, wild: bool = True) -> Array:
