@@ -56,7 +56,9 @@ class _Tokens(NamedTuple):
     rates: Approx | None
 
     def between(self, start: int, end: int) -> "_Tokens":
-        return self._make(x and x[:, :, start:end] for x in self)
+        part = np.s_[:, :, start:end]
+        gates, rates = (x and x[part] for x in (self.gates, self.rates))
+        return _Tokens(self.keys[part], self.values[part], gates, rates)
 
 
 def _unpacked(query: Array, key: Any, value: Any, state: Array | None) -> tuple[Array, ...]:

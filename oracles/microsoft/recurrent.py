@@ -140,7 +140,9 @@ def attending_lstm(
 def _coarse(x: Approx, *others: Array) -> Approx:
     """Ruling dynamic-lstm: as 8 bits hold it, over its own range and that of the others."""
     ends = np.concatenate([x.value - x.error, x.value + x.error, *others, 0], None)
-    span = np.ptp(ends) if np.ptp(ends) < x.precision.largest else np.inf  # ruling dynamic-range
+    if not (span := np.ptp(ends)) < x.precision.largest:
+        # Ruling dynamic-range. As NaN it stays open through a gate, which would bound a number.
+        return x.constant(np.full(x.shape, np.nan)).unknown_where(True)
     error = span * (0.5 / 255 + 8 * x.precision.unit) + 256 * x.precision.underflow
     return Approx(x.value, np.full(x.shape, error) + x.error, x.precision, x.overflow)
 
@@ -179,6 +181,8 @@ def dynamic_lstm(
     lengths, initial = rest[1:3]
     is_uneven = lengths is not None and len(np.unique(lengths)) > 1
     staggered = [is_uneven and given["direction"] == "reverse", is_uneven]
+    if not all(np.isfinite(each).all() for each in rest[:5] if each is not None):
+        initial = np.array(np.nan)  # which some state may then be
     variation = _Quantizing(np.zeros(0) if initial is None else initial, staggered)
     return recurrent(replace(ctx, op=_LSTM), x, w, r, *rest[:5], variation=variation, **given)
 

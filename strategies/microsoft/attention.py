@@ -63,7 +63,7 @@ def _mask(d: Draft, batch: int, queries: int, total: int) -> None:
 
 
 def _bias(d: Draft, values: Scaled, batch: int, heads: int, queries: int, total: int) -> None:
-    if d.given("attention_bias", 30):
+    if d.given("attention_bias", 10 if d.op == MASKED else 30):
         pairs = (("samples", batch), ("heads", heads))
         lead = (1 if d.choices.flag(f"one bias for all {name}", 40) else n for name, n in pairs)
         values.tensor("attention_bias", (*lead, queries, total), 1)
@@ -296,7 +296,8 @@ def rotary_embedding(d: Draft) -> None:
     if pairs > 1 and choose.flag("partial rotation", 30):
         pairs = choose.integer("pairs", 1, pairs - 1)
         d.set("rotary_embedding_dim", 2 * pairs)
-    if "rotary_embedding_dim" in d.attributes or choose.flag("num_heads given", 40):
+    percent = 85 if d.op == MULTIMODAL else 40
+    if "rotary_embedding_dim" in d.attributes or choose.flag("num_heads given", percent):
         d.set("num_heads", heads)
     d.tensor("x", (batch, length, heads * size) if is_packed else (batch, heads, length, size))
     spare = choose.integer("spare positions", 0, 9)
