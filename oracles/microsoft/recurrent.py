@@ -63,6 +63,11 @@ _declare(
 )
 
 
+def _left_open(x: Approx) -> Approx:
+    """NaN where nothing is known. A gate would bound any number, though this may be none."""
+    return Approx(np.where(np.isinf(x.error), np.nan, x.value), x.error, x.precision, x.overflow)
+
+
 @dataclass(frozen=True)
 class _Attending(Variation):
     """The attention state is a third one, which the gates read beside X."""
@@ -85,7 +90,7 @@ class _Attending(Variation):
         def step(t: int, h: Approx, c: Approx, state: Approx) -> tuple[Approx, ...]:
             terms = layer.terms + depth
             inputs = layer.inputs[t : t + 1].sum(np.asarray, depth + 1)
-            inputs = inputs + state.dot(weights, np.matmul, terms)
+            inputs = _left_open(inputs + state.dot(weights, np.matmul, terms))
             h, c = cell(replace(layer, inputs=inputs, terms=terms), 0, h, c)
             context = self._context(side, h)
             if self.mixer is None:
@@ -96,7 +101,8 @@ class _Attending(Variation):
         return step
 
     def _context(self, side: int, h: Approx) -> Approx:
-        scores = tanh(self.keys[side] + (h @ self.query[side])[:, None]) @ self.vector[side]
+        sums = _left_open(self.keys[side] + (h @ self.query[side])[:, None])
+        scores = tanh(sums) @ self.vector[side]
         scores = scores.where(self.seen, scores.constant(-np.inf))  # ruling padded-memory
         return (softmax(scores, 1)[:, None] @ self.memory)[:, 0]
 
@@ -141,8 +147,7 @@ def _coarse(x: Approx, *others: Array) -> Approx:
     """Ruling dynamic-lstm: as 8 bits hold it, over its own range and that of the others."""
     ends = np.concatenate([x.value - x.error, x.value + x.error, *others, 0], None)
     if not (span := np.ptp(ends)) < x.precision.largest:
-        # Ruling dynamic-range. As NaN it stays open through a gate, which would bound a number.
-        return x.constant(np.full(x.shape, np.nan)).unknown_where(True)
+        return _left_open(x.unknown_where(True))  # ruling dynamic-range
     error = span * (0.5 / 255 + 8 * x.precision.unit) + 256 * x.precision.underflow
     return Approx(x.value, np.full(x.shape, error) + x.error, x.precision, x.overflow)
 
