@@ -13,7 +13,7 @@ _MOST_ELEMENTS = 2**27  # in a tensor that a user's model asks for
 _SHAPES = {"ConstantOfShape": 0} | dict.fromkeys(
     ("Expand", "Tile", "AffineGrid", "CenterCropPad", "Col2Im"), 1
 )
-_SHAPES |= {"MaxUnpool": 2, "Resize": 3}
+_SHAPES |= {"MaxUnpool": 2, "Resize": 3, "com.microsoft.CropAndResize": 3}
 # The operand that holds a length, or what is added to some.
 _LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
 _LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)

@@ -224,6 +224,25 @@ def accumulation(rng: Random) -> Layer:
     return Layer(choices, _DATA * (slots + count) * width)
 
 
+def neighbours(rng: Random) -> Layer:
+    """Samples, against those that a model of nearest neighbours has kept."""
+    samples, features = _near(rng, (8, 16, 32, 64)), _near(rng, (128, 256, 384))
+    kept = _near(rng, (16, 64, 150, 500))
+    return Layer(
+        _shape(samples, features) | {"rows of B.size": kept}, 4 * samples * features * kept
+    )
+
+
+def prompts(rng: Random) -> Layer:
+    """Of token ids."""
+    return _of_shape(rng.choice((4, 8, 16)), _near(rng, (1024, 2048, 4096)), dearer=2)
+
+
+def alignment(rng: Random) -> Layer:
+    """Of the tokens of a phrase with frames of sound."""
+    return _of_shape(_near(rng, (16, 24, 32)), _near(rng, (128, 256, 500)), dearer=16)
+
+
 def _each(family: Family, ops: str, domain: str = "") -> dict[str, Family]:
     return {OpId(domain, op): family for op in ops.split()}
 
@@ -261,6 +280,12 @@ FAMILIES = {
     **_each(activations, "QLinearAdd QLinearMul QLinearSigmoid", _MS),
     **_each(scores, "QLinearSoftmax", _MS),
     **_each(image, "QLinearGlobalAveragePool", _MS),
+    **_each(image, "ImageScaler Crop"),
+    **_each(image, "CropAndResize", _MS),
+    **_each(neighbours, "CDist", _MS),
+    **_each(prompts, "NGramHashMapping VarlenNGramHashMapping", _MS),
+    **_each(logits, "NGramRepeatBlock", _MS),
+    **_each(alignment, "DynamicTimeWarping", _MS),
 }
 # These have the most kernels to choose from, and so get more of the time.
 HEAVY = frozenset({"Conv", "MatMul", "Gemm", "Attention", "QLinearConv", "MatMulInteger"})

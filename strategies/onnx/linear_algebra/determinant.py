@@ -14,10 +14,15 @@ _FORMS = {"free": 8, "dominant": 3, "rows shuffled": 6, "triangular": 2, "singul
 
 @generator("Det")
 def det(d: Draft) -> None:
+    d.output("Y", square_matrices(d, _FORMS))
+
+
+def square_matrices(d: Draft, forms: dict[str, int]) -> int:
+    """Adds a batch of them, and gives its rank."""
     batch = d.shape("batch", {0: 45, 1: 30, 2: 15, 3: 7, 4: 2, 5: 1}, simplest_rank=0, limit=256)
     most = math.isqrt(8500 // math.prod(max(length, 1) for length in batch))
     order = d.length("order", most, (1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6))
-    form, anything = d.choices.pick("form", _FORMS), d.choices.flag("X anywhere", 15)
+    form, anything = d.choices.pick("form", forms), d.choices.flag("X anywhere", 15)
 
     def shaped(x: Array) -> Array:
         numbers: Array = x.astype(np.float64)
@@ -33,4 +38,4 @@ def det(d: Draft) -> None:
         return np.asarray(numbers[..., rows, :])
 
     d.tensor("X", (*batch, order, order), adjust=shaped)
-    d.output("Y", len(batch))
+    return len(batch)
