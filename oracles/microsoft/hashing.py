@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from opdiff.core.dtypes import STRING, integer_range
-from opdiff.core.expectation import Expectation, Unspecified
+from opdiff.core.expectation import Expectation, OneOf, Unspecified
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, declare, oracle, require, traits
 from opdiff.oracles.bounds import exactly
@@ -136,12 +136,15 @@ def _continued(segments: Array | None, ids: Array, reach: int) -> Array:
 
 
 @oracle(NGRAMS, newest=1)
-def ngram_hashes(ctx: Context, ids: Array, *rest: Any, **given: int) -> tuple[Array, Array]:
+def ngram_hashes(ctx: Context, ids: Array, *rest: Any, **given: int) -> tuple[Expectation, ...]:
     multipliers, sizes, past, offsets, eos, segments = padded(rest, 6)
     require(ids.ndim == 2, "input_ids must have a batch and a sequence")
     hasher = _Hasher.of(multipliers, sizes, offsets, eos, given)
     whole, reach = np.hstack([hasher.past(past, len(ids)), ids]), len(hasher.vocabularies)
-    return hasher.hashes(whole, _continued(segments, ids, reach)), whole[:, -reach:]
+    results = hasher.hashes(whole, _continued(segments, ids, reach)), whole[:, -reach:]
+    # Ruling ngram-hash.
+    may_wrap = offsets is not None and (offsets > integer_range(ids.dtype)[1] - sizes).any()
+    return tuple(OneOf([exactly(y)], may_refuse=True) for y in results) if may_wrap else results
 
 
 @oracle(PACKED_NGRAMS, newest=1)

@@ -11,10 +11,10 @@ from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, declare, oracle, require, traits
 from opdiff.oracles import sums
-from opdiff.oracles.bounds import Approx, exactly, working_precision
+from opdiff.oracles.bounds import Approx, Precision, exactly, precision_of, working_precision
 from opdiff.oracles.microsoft.fused import FLOAT32, INT32, REALS, named, operand
 from opdiff.oracles.onnx.linear_algebra.determinant import det_traits
-from opdiff.traits import Fact, Facts, compared, count_traits, holding, several
+from opdiff.traits import Fact, Facts, Pattern, compared, count_traits, holding, several
 
 DISTANCES, INVERSE, WARPING = named("CDist", "Inverse", "DynamicTimeWarping")
 _WIDE = ("float32", "float64")
@@ -22,6 +22,7 @@ _OTHER_METRICS = """braycurtis canberra correlation dice hamming jaccard jensens
 mahalanobis matching minkowski rogerstanimoto russellrao seuclidean sokalmichener sokalsneath
 wminkowski yule"""
 _MOST_PATHS = 256
+_SIZES: Pattern = [compared("size"), "several long axes"]
 
 declare(
     DISTANCES,
@@ -94,8 +95,16 @@ def inverse(ctx: Context, x: Array) -> Within:
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "needs square matrices")
     if not x.size:
         return exactly(x)
-    order, precision = x.shape[-1], working_precision(ctx.profile, x.dtype)
-    is_finite = np.isfinite(x).all((-1, -2), keepdims=True)
+    y, is_open = _inverted(x, working_precision(ctx.profile, x.dtype))
+    # Ruling near-singular. Elimination in a narrower type than the working one is imprecise.
+    narrow, may_fail = _inverted(x, precision_of(x.dtype))
+    narrow.overflow = may_fail
+    return y.unknown_where(is_open).stored(x.dtype, unstable=(narrow.unknown_where(may_fail),))
+
+
+def _inverted(x: Array, precision: Precision) -> tuple[Approx, Array]:
+    """With the matrices for which a pivot may be 0, or overflow."""
+    order, is_finite = x.shape[-1], np.isfinite(x).all((-1, -2), keepdims=True)
     matrices = np.where(is_finite, x.astype(np.float64), 0)
     # A power of two brings each near 1, so that the oracle's own norms stay in range.
     exponents = np.frexp(np.abs(matrices).max((-1, -2), keepdims=True))[1]
@@ -103,15 +112,16 @@ def inverse(ctx: Context, x: Array) -> Within:
     singular = np.linalg.svd(matrices, compute_uv=False)[..., None]
     largest, least = singular[..., :1, :], singular[..., -1:, :]
     moved = 3 * order * (precision.unit * largest + np.ldexp(precision.underflow, -exponents))
-    is_open = ~(2 * moved < least)  # ruling near-singular
+    is_open = ~(2 * moved < least)
     value = np.linalg.inv(np.where(is_open, np.eye(order), matrices))
     rows, columns = (np.linalg.norm(value, axis=axis, keepdims=True) for axis in (-1, -2))
     error = np.ldexp(rows * columns * moved / (1 - moved / least), -exponents)
     error = np.where(is_open, np.inf, error + order * precision.underflow * largest / least)
     # Pivots grow, and a substitution multiplies the result by them.
     reach = order * np.maximum(np.ldexp(largest, exponents), np.ldexp(1 / least, -exponents))
-    y = Approx(np.ldexp(value, -exponents), error, precision)
-    return y.unknown_where(reach > precision.largest).stored(x.dtype)  # ruling fused-overflow
+    return Approx(np.ldexp(value, -exponents), error, precision), is_open | (
+        reach > precision.largest
+    )
 
 
 def _cheapest(costs: Array) -> list[list[float]]:
@@ -166,13 +176,20 @@ def warping(ctx: Context, x: Array) -> Expectation:
 traits(INVERSE, like="Det")(det_traits)
 
 
-@traits(DISTANCES, enabling=several("features"), replaces=compared("size"))
+@traits(DISTANCES, enabling=several("features"), replaces=_SIZES)
 def distance_traits(step: Step, a: Array, b: Array, *, metric: str) -> Iterator[Fact]:
     for name, count in (("rows of A", len(a)), ("rows of B", len(b)), ("features", a.shape[1])):
         yield from count_traits(name, count) if count != 1 else []
+    left, right = (np.nan_to_num(x.astype(np.float64)).clip(-1e150, 1e150) for x in (a, b))
+    squares = (left**2).sum(1)[:, None] + (right**2).sum(1)
+    facts: Facts = {
+        "rows are close": (8 * left @ right.T > squares).any(),
+        "not a Euclidean metric": not metric.endswith("euclidean"),
+    }
+    yield from holding(facts)
 
 
-@traits(WARPING, enabling=several("rows", "columns"), replaces=compared("size"))
+@traits(WARPING, enabling=several("rows", "columns"), replaces=_SIZES)
 def warping_traits(step: Step, x: Array) -> Iterator[Fact]:
     rows, columns = x.shape[-2:]
     yield from (*count_traits("rows", rows), *count_traits("columns", columns))

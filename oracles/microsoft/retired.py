@@ -100,6 +100,11 @@ def crop(ctx: Context, x: Array, *, border: Sequence[int], scale: Any = None) ->
     return x[:, :, top : top + rows, left : left + columns]
 
 
+@traits("ImageScaler")
+def image_scaler_traits(step: Step, x: Array, **given: Any) -> list[Trait]:
+    return [] if "bias" in given else [Trait("bias", "omitted")]
+
+
 @traits("Crop")
 def crop_traits(
     step: Step, x: Array, *, border: Sequence[int], scale: Any = None

@@ -144,6 +144,7 @@ def tokenizer_traits(step: Step, x: Array, **given: Any) -> Iterator[Fact]:
     yield "by character" if by_character else "by separators" if separators else "by tokenexp"
     sources = separators or [given["tokenexp"]]
     facts: Facts = {
+        "no rows": x.shape[-1] and not x.size,
         "several separators": len(separators) > 1,
         "non-ASCII pattern": not "".join(sources).isascii(),
         "alternation in pattern": "|" in "".join(sources),

@@ -62,7 +62,7 @@ def ngram_hashes(d: Draft) -> None:
         )
 
     tokens("ids", shape)
-    _tables(
+    sizes = _tables(
         d, reach + 1 + choose.integer("spare multipliers", 0, 2, (0, 0, 0, 1, 2)), reach * heads
     )
     if is_packed:
@@ -70,7 +70,10 @@ def ngram_hashes(d: Draft) -> None:
     if d.given("past_ids"):
         tokens("past_ids", (batch, reach))
     if d.given("head_offsets", 35):
-        d.tensor("head_offsets", (reach * heads,))
+        if choose.flag("one table for all heads", 70):
+            d.fixed("head_offsets", np.cumsum(sizes) - sizes, d.dtype)
+        else:
+            d.tensor("head_offsets", sizes.shape)
     if d.given("eos_token_id", 55):
         d.fixed("eos_token_id", choose.pick("EOS", {1: 3, 2: 1, 0: 1}), d.dtype)
     if has_segments := d.given("segment_ids", 45):
@@ -89,15 +92,17 @@ def ngram_hashes(d: Draft) -> None:
         d.output("state_update", 3)
 
 
-def _tables(d: Draft, shifts: int, heads: int) -> None:
+def _tables(d: Draft, shifts: int, heads: int) -> Array:
+    """Adds the multipliers, and the sizes of the vocabularies, which it gives."""
     highest = integer_range(d.dtype)[1]
     if most := d.choices.pick("multipliers up to", {99: 3, highest // 2**17: 3, highest: 2, 0: 2}):
         d.tensor("multipliers", (shifts,), adjust=lambda _: d.rng().integers(most, size=shifts) | 1)
     else:
         d.tensor("multipliers", (shifts,))
     largest = d.choices.pick("vocabularies up to", {101: 4, 646_403: 3, 4: 1, highest: 1})
-    d.fixed("vocab_sizes", largest - 2 * np.arange(heads) % largest, d.dtype)
+    d.fixed("vocab_sizes", sizes := largest - 2 * np.arange(heads) % largest, d.dtype)
     d.mark_weights(2)
+    return sizes
 
 
 def _segments(d: Draft, shape: Shape) -> Array:
