@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from opdiff.core.errors import NoOracle
-from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
+from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, example_of
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, declare, oracle, require, traits
 from opdiff.oracles import sums
@@ -173,7 +173,11 @@ def warping(ctx: Context, x: Array) -> Expectation:
     return OneOf(list(map(exactly, sorted(paths, key=lambda path: costs[*path].sum()))))
 
 
-traits(INVERSE, like="Det")(det_traits)
+@traits(INVERSE, like="Det", edge=["the inverse overflows"])
+def inverse_traits(step: Step, x: Array) -> Iterator[Fact]:
+    yield from det_traits(step, x)
+    y = example_of(step.outputs[0])
+    yield from ["the inverse overflows"] if isinstance(y, np.ndarray) and np.isinf(y).any() else []
 
 
 @traits(DISTANCES, enabling=several("features"), replaces=_SIZES)

@@ -138,12 +138,13 @@ def repeat_block(ctx: Context, ids: Array, scores: Array, *, ngram_size: int) ->
     return blocked
 
 
-@traits(TOKENIZER, replaces=[about("separators", "pad_value"), compared("tokenexp")])
+@traits(TOKENIZER, replaces=[about("separators", "pad_value"), compared("tokenexp", "mincharnum")])
 def tokenizer_traits(step: Step, x: Array, **given: Any) -> Iterator[Fact]:
     by_character, separators = _is_by_character(given), given.get("separators", ())
     yield "by character" if by_character else "by separators" if separators else "by tokenexp"
     sources = separators or [given["tokenexp"]]
     facts: Facts = {
+        Trait("mincharnum", ">", 1): given["mincharnum"] > 1,
         "no rows": x.shape[-1] and not x.size,
         "several separators": len(separators) > 1,
         "non-ASCII pattern": not "".join(sources).isascii(),
