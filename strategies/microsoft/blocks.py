@@ -125,7 +125,7 @@ def matmul_bnb4(d: Draft) -> None:
     d.option("quant_type", {1: 1, 0: 1})
     d.option("training_mode", {0: 6, 1: 1})
     d.tensor("A", (*rows, terms))
-    _weights(d, "B", (-(-terms * columns // 2),), _BYTES)
+    packed_weights(d, "B", (-(-terms * columns // 2),), _BYTES)
     scale(d, "absmax", (-(-terms * columns // size),), d.dtype)
     d.mark_weights()
     d.output("Y", len(rows) + 1)
