@@ -20,7 +20,8 @@ _WORDS = ("a", "b", "", "A", "é", "a ", "_Unused", "a long category's name")
 def samples(d: Draft, *, may_be_one: bool = True, limit: int = 2**13) -> Shape:
     """The shape of a batch of samples, or at times of a single one."""
     ranks = {1: 1, 2: 9} if may_be_one else {2: 1}
-    return d.shape("x", ranks, simplest_rank=2, limit=limit, may_be_empty=lambda axis: axis == 0)
+    shape = d.shape("x", ranks, simplest_rank=2, limit=limit, may_be_empty=lambda axis: axis == 0)
+    return shape if shape[-1] else (0, 1)  # a batch may be empty, but no model has no features
 
 
 def trained(d: Draft) -> np.random.Generator:

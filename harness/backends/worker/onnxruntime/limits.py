@@ -87,6 +87,15 @@ DECLARED_LIMITS = {
     r"com\.microsoft:\w+\S* is not a registered function/op": "no kernel",
     # It has a kernel for a range of ratios of the two scales, and checks for it.
     r"QLinearGlobalAveragePool parameter out of computation range": "scales so far apart",
+    # The CPU kernels of the mixtures of experts name each of these as something that they lack.
+    r"CPU Q?MoE only supports interleaved SwiGLU": "SwiGLU that is not interleaved",
+    r"FC3 (gating )?is not (yet )?implemented": "experts with a third layer",
+    r"Mixed-width QMoE execution is not yet implemented": "experts of mixed widths",
+    r"CPU \w+ QMoE requires a shared layout": "bfloat16 experts in this layout",
+    # It enforces this when the kernel is made.
+    r"CPU CausalConvWithState does not support state_window": "a window of states",
+    # The kernel is registered for all types, and refuses by name those that it has no loop for.
+    r"UnfoldTensor.*Unsupported data type": "UnfoldTensor of this type",
     # binarizer.cc looks for NaN, and says so.
     r"Input data with index: \d+ is NaN": "Binarizer of NaN",
 }
