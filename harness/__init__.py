@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from opdiff.api import assert_agrees
+    from opdiff.check_api import CheckResult, check_model
     from opdiff.core.case import Case
     from opdiff.core.errors import OpdiffError
 
-__all__ = ["Case", "OpdiffError", "assert_agrees"]
+__all__ = ["Case", "CheckResult", "OpdiffError", "assert_agrees", "check_model"]
 # Imported on first use: pytest loads this package in every run, and `--help` should be quick.
 _HOMES = {"Case": "core.case", "OpdiffError": "core.errors", "assert_agrees": "api"}
+_HOMES |= dict.fromkeys(("CheckResult", "check_model"), "check_api")
 
 
 def __getattr__(name: str) -> object:

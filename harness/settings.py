@@ -139,6 +139,11 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     # What `accept` wrote by default counts by default, once it is there.
     if "known" not in values and (folder := default_known()).is_dir():
         values["known"] = [folder]
+    return given_settings(values)
+
+
+def given_settings(values: Mapping[str, Any]) -> Settings:
+    """These alone, with nothing from a settings file."""
     settings = validated(Settings, values, "bad option")
     return _with_operators(settings) if settings.plugin or settings.domain else settings
 

@@ -239,6 +239,8 @@ class Evaluator:
 def _covered(op: OpId, opset: int) -> tuple[Operator, Schema]:
     if not (operator := operator_of(op)).compute:
         raise NoOracle(f"no oracle for {op}")
+    # onnxruntime had it first, with the same meaning, and its optimizer writes it at any opset.
+    opset = max(opset, 17) if op == "LayerNormalization" else opset
     if not operator.covers((schema := schema_of(op, opset)).version):
         raise NoOracle(f"no oracle for {op}-{schema.version}")
     return operator, schema

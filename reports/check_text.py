@@ -3,17 +3,23 @@
 from collections import Counter
 
 from opdiff.core.errors import one_line
+from opdiff.findings.comparison import NodeName
 from opdiff.findings.finding import Finding
-from opdiff.findings.report import ModelCheck, NodeName, Report
+from opdiff.findings.report import ModelCheck, Report
+from opdiff.reports.comparison_text import distance_lines
+from opdiff.reports.text import failure_text
 from opdiff.reports.wording import trigger_words
 
 _MOST_NAMES = 12
 
 
 def inputs_line(model: ModelCheck) -> str:
-    source = (
-        " (made up)" if model.made_up else f" (the first of {model.runs} sets)" * (model.runs > 1)
-    )
+    some = f"made up: {', '.join(model.made_up_inputs)}" * bool(model.made_up_inputs)
+    notes = [
+        "made up" if model.made_up else some,
+        f"the first of {model.runs} sets" * (model.runs > 1),
+    ]
+    source = f" ({'; '.join(filter(None, notes))})" if any(notes) else ""
     return one_line(f"inputs{source}: {', '.join(model.inputs) or 'none'}", 2000)
 
 
@@ -58,6 +64,7 @@ def coverage_lines(report: Report) -> list[str]:
         f"wrong, but could not be cut out: {text}" for text in dict.fromkeys(model.unexplained)
     )
     lines += (f"note: {text}" for text in dict.fromkeys(model.notes))
+    lines += distance_lines(model, str(report.backend))
     return [one_line(line, 2000) for line in lines]
 
 
@@ -66,10 +73,23 @@ def conclusion(report: Report) -> str:
     assert model
     if model.unexplained or any(f.verdict.fails(strict=False) for f in report.findings):
         return "the runtime gets this model wrong"
+    if model.stored_wrong:
+        return "the stored outputs are not this model's"
+    if (comparison := model.comparison) and comparison.failures:
+        is_near = comparison.of_models and all(each.is_within for each in comparison.outputs)
+        if comparison.other_wrong and (is_near or not comparison.of_models):
+            return (
+                "the runtime gets the other model wrong"
+                if is_near
+                else f"{comparison.against} gets this model wrong"
+            )
+        return f"it is further from {comparison.against} than is allowed"
     if not totals.judged:
         return "nothing can be said of this model"
     if not report.finished:
         return "the check did not finish"
+    if comparison and comparison.not_done:
+        return f"no fault found, but the comparison with {comparison.against} is not whole"
     if model.not_run:
         return (
             "no fault in what was judged, which is not the whole model: the runtime does not run it"
@@ -79,6 +99,16 @@ def conclusion(report: Report) -> str:
     if totals.judged < totals.cases or model.unjudged:
         return "no fault in what was judged, which is not the whole model"
     return "every node and every output agrees on these inputs"
+
+
+def result_text(report: Report, other: Report | None) -> str:
+    lines = [conclusion(report)]
+    for each in filter(None, (report, other)):
+        assert each.model
+        for finding in each.findings:
+            lines += [failure_text(finding.variants[0], each.backend)]
+            lines += finding_lines(finding, each.model)
+    return "\n".join([*lines, *coverage_lines(report)])
 
 
 def _listed(nodes: list[NodeName]) -> str:

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from opdiff.core.verdict import Verdict
+from opdiff.findings.comparison import Comparison, NodeError
 from opdiff.findings.finding import Cells
 from opdiff.findings.report import GraphTally, Report, Tally
+from opdiff.reports.comparison_text import added_words
 from opdiff.reports.text import verdict_counts
 
 _ROW = 16
@@ -117,3 +119,27 @@ def plot(report: Report) -> Plot:
     else:
         advice = f"Nothing new turned up in {duration(length)}."
     return Plot(" ".join(f"{x},{y}" for x, y in [*corners, (100, level)]), dots, total, advice)
+
+
+@dataclass(frozen=True)
+class DepthPlot:
+    points: str  # in a box 100 wide and 100 high
+    dots: list[tuple[float, float, str]]  # the nodes that add most
+    ends: tuple[str, str]  # of the logarithmic scale
+    depth: int
+
+
+def depth_plot(comparison: Comparison) -> DepthPlot | None:
+    """None if no value differs."""
+    if not (errors := [each.error for each in comparison.by_depth if each.error]):
+        return None
+    top = math.floor(math.log10(max(errors))) + 1
+    bottom, depth = max(math.floor(math.log10(min(errors))), top - 9), comparison.by_depth[-1].depth
+
+    def place(found: NodeError) -> tuple[float, float]:
+        level = math.log10(max(found.error, 10.0**bottom))
+        return round(100 * found.depth / depth, 2), round(100 * (top - level) / (top - bottom), 2)
+
+    points = " ".join("{},{}".format(*place(each)) for each in comparison.by_depth)
+    dots = [(*place(each), added_words(each)) for each in comparison.add_most]
+    return DepthPlot(points, dots, (f"{10.0**bottom:g}", f"{10.0**top:g}"), depth)

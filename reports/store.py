@@ -24,6 +24,7 @@ from opdiff.reports.owned import OwnedFiles
 from opdiff.reports.pages import PAGES
 
 REPORT_FILE = "report.json"
+OTHER_SIDE = "against"  # the folder, within a comparison's report, of the other side's own
 _LOCK_FILE = ".opdiff.lock"
 _LOCK_SECONDS = 0.3  # the jobs of a run that was just killed may hold the lock for a moment
 

@@ -62,11 +62,18 @@ class Terminal:
         self._shown_at = time.monotonic()
         new = counted(sum(finding.status != "known" for finding in report.findings), "new finding")
         words = f"[{report.seconds:.0f} s] {report.totals.cases:,} cases, {new}"
+        self.show(words, _share_done(report))
+
+    @property
+    def is_live(self) -> bool:
+        return self._live is not None
+
+    def show(self, words: str, share_done: float) -> None:
         if not self._live:
             self.say(words)
             return
         line = Table.grid(padding=(0, 1))
-        line.add_row(ProgressBar(1, _share_done(report), width=20), Text(words, no_wrap=True))
+        line.add_row(ProgressBar(1, share_done, width=20), Text(words, no_wrap=True))
         self._live.update(line, refresh=True)
 
     def result(self, report: Report, folder: Path) -> None:
@@ -79,4 +86,4 @@ def _share_done(report: Report) -> float:
     shares = [report.seconds / plan.seconds] if plan.seconds else []
     if plan.examples:
         shares.append(report.totals.cases * plan.shard[1] / (plan.examples * len(report.tallies)))
-    return max(shares)
+    return max(shares, default=0)

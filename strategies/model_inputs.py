@@ -19,6 +19,7 @@ from opdiff.oracles.sizes import check_size
 _TOKENS, _PIXELS = 8, 32
 _HANDS_ON = re.compile("Cast|Identity|Reshape|Flatten|(Uns|S)queeze|Transpose|Slice|Expand|Tile")
 _INDEXING = re.compile("Gather.*|Scatter.*|NegativeLogLikelihoodLoss|SoftmaxCrossEntropyLoss")
+_TABLES = {0: 2, 1: 4}
 _NEEDS_POSITIVE = (("Sqrt", 0), ("Log", 0), ("Pow", 0), ("Reciprocal", 0), ("Div", 1), ("Mod", 1))
 
 
@@ -29,6 +30,7 @@ class InputMaker:
         self._graph, self._rng = model.graph, np.random.default_rng(abs(seed))
         self._model, self._constants, self._dims = model, constants, dict(dims)
         self._readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        self._past = self._total = 0  # tokens in a cache, and with the new ones
         self._shapes: dict[str, tuple[int, ...]] = {n: v.shape for n, v in constants.items()}
         for node in nested(model.graph.node):
             for slot, name in enumerate(node.input):
@@ -36,16 +38,61 @@ class InputMaker:
             if node.op_type == "Constant" and node.attribute:
                 self._shapes[node.output[0]] = tuple(node.attribute[0].t.dims)
 
-    def inputs(self) -> Feeds:
+    def inputs(self, given: Feeds | None = None) -> Feeds:
+        """Those that are `given` stay, and set the lengths that they share with the others."""
+        given = given or {}
         infos = [i for i in fed_inputs(self._graph) if i.name not in self._constants]
         symbols = [symbol for info in infos for symbol in _symbols(info) if symbol]
         for name in self._dims.keys() - symbols:
             if not symbols:
                 raise OpdiffError(f"--dim {name}: the model's inputs have no symbolic dimension")
             raise unknown_name("dimension", name, symbols)
-        shapes = {info.name: self._shape(info) for info in infos}
+        shapes = {n: v.shape for n, v in given.items() if isinstance(v, np.ndarray)}
+        for info in (info for info in infos if info.name in shapes):
+            for symbol, length in zip(_symbols(info), shapes[info.name], strict=False):
+                if symbol and self._dims.setdefault(symbol, length) != length:
+                    raise OpdiffError(
+                        f"{symbol} is {self._dims[symbol]}, but {length} in {info.name!r}"
+                    )
+        self._fit_cache(infos)
+        shapes |= {info.name: self._shape(info) for info in infos if info.name not in given}
         self._shapes = self._inferred(shapes) | self._shapes | shapes
-        return {info.name: self._value(info, shapes) for info in infos}
+        return {i.name: self._value(i, shapes) for i in infos if i.name not in given} | given
+
+    def _fit_cache(self, infos: list[ValueInfoProto]) -> None:
+        """A decoder's mask is as long as its cache and its new tokens together."""
+        dims, axes = self._dims, {info.name: _symbols(info) for info in infos}
+        cached = {name: past for name in axes if (past := self._cached_axis(name, axes[name]))}
+        masks = {name for name in axes if "mask" in name.lower()}
+        fed = [i for i in infos if i.name not in (*cached, *masks) and len(axes[i.name]) > 1]
+        if not (cached and fed):
+            return
+        past, new = next(iter(cached.values())), axes[fed[0].name][1]
+        elsewhere = {symbol for name in axes.keys() - masks for symbol in axes[name]}
+        totals = {axes[name][-1] for name in masks if axes[name]} - elsewhere - {""}
+        totals |= {
+            s for own in axes.values() for s in own if re.search("total|past.*[+]", s.lower())
+        }
+        total = next((dims[symbol] for symbol in totals if symbol in dims), None)
+        length = _tensor_type(fed[0]).shape.dim[1].dim_value
+        if new:
+            room = _TOKENS if total is None else total - dims.get(past, max(total - _TOKENS, 0))
+            length = dims.setdefault(new, max(room, 0))
+        self._past = dims.setdefault(past, _TOKENS if total is None else max(total - length, 0))
+        self._total = self._past + length
+        for symbol in totals:
+            dims.setdefault(symbol, self._total)
+
+    def _cached_axis(self, name: str, symbols: list[str]) -> str:
+        """The symbol of the axis along which new tokens are added to this input, if they are."""
+        named = (symbol for symbol in symbols if re.fullmatch("[^+]*past[^+]*", symbol.lower()))
+        for node, slot in self._readers[name] if len(symbols) > 2 else ():
+            axis = _integer(node, "axis", 0)
+            if (node.op_type, slot) == ("Concat", 0) and -len(symbols) < axis < len(symbols):
+                return symbols[axis]
+            if node.op_type.endswith("Attention") and slot > 2 and len(symbols) == 4:
+                return "" if "mask" in name.lower() else symbols[2]
+        return next(named, "")
 
     def _shape(self, info: ValueInfoProto) -> tuple[int, ...]:
         declared = _tensor_type(info)
@@ -106,6 +153,11 @@ class InputMaker:
             for node, slot in uses
             if _INDEXING.fullmatch(node.op_type) and slot == 1
         ]
+        lengths += [  # tokens and segments each have a table
+            self._shapes.get(node.input[_TABLES[slot]], (1,))[0]
+            for node, slot in uses
+            if node.op_type.endswith("EmbedLayerNormalization") and slot in _TABLES
+        ]
         numbers: Any
         if dtype == STRING:
             numbers = np.char.mod("word%d", self._rng.integers(0, 9, shape))
@@ -129,10 +181,13 @@ class InputMaker:
         self, name: str, dtype: DType, shape: tuple[int, ...], shapes: Mapping[str, tuple[int, ...]]
     ) -> Array:
         sequences = [own[1] for own in shapes.values() if len(own) > 1]
+        for node, slot in self._uses(name):
+            if node.op_type == "GroupQueryAttention" and slot in (5, 6) and sequences:
+                return np.full(shape, (self._total or min(sequences)) - (slot == 5))
         if re.search("len(gth)?s?($|_)", name.lower()) and sequences:
             return np.full(shape, min(sequences))
         if "position" in name.lower() and shape:
-            return np.broadcast_to(np.arange(shape[-1]), shape)
+            return np.broadcast_to(self._past + np.arange(shape[-1]), shape)
         low, high = integer_range(dtype)
         if dtype.itemsize == 1:  # pixels, or quantized numbers
             return self._rng.integers(low, high + 1, shape)

@@ -14,6 +14,7 @@ from packaging.version import Version
 from opdiff.backends.releases import PINNED, parse_release, python_with
 from opdiff.backends.worker.runtimes import RUNTIMES
 from opdiff.backends.worker.wire import PROTOCOL
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.errors import OpdiffError, require_posix, unknown_name
 
 ONNXRUNTIME = "onnxruntime"
@@ -80,6 +81,11 @@ class BackendSpec:
         if found is None:
             raise OpdiffError(f"no Python interpreter at {self.python}")
         return os.path.abspath(found)
+
+    def unstarted_record(self) -> BackendRecord:
+        """What a report says of it until it has started."""
+        name, options = self.transform or self.runtime, dict(self.options)
+        return BackendRecord(name=name, version="", arguments=self.arguments(), options=options)
 
     def settings(self) -> dict[str, object]:
         """What the worker is told."""

@@ -1,8 +1,11 @@
-"""How a user names a model, and the lengths of its inputs."""
+"""How a user names a model, the lengths of its inputs, and what to compare it with."""
 
 import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
+from opdiff.backends.spec import BackendSpec
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import existing
 from opdiff.core.folder import model_in
@@ -21,3 +24,18 @@ def model_file(path: Path) -> Path:
     if not (file := model_in(path) if existing(path).is_dir() else path):
         raise OpdiffError(f"{path}: has no model.onnx; name the model's file")
     return file
+
+
+def other_side(text: str, model: Path, spec: BackendSpec) -> tuple[Path, BackendSpec]:
+    """Another model on the very same backend, or the same model on another."""
+    path = Path(text).expanduser()
+    is_interpreter = re.fullmatch(r"(python|pypy)[\d.]*t?", path.name) and shutil.which(path)
+    if is_interpreter or (path / "bin" / "python").exists():
+        return model, replace(spec, name=spec.runtime, python=text)
+    # A backend's name is never taken for a folder that happens to have it.
+    if (path.is_dir() and model_in(path)) or path.is_file() or re.search(r"/|\.onnx$", text):
+        return model_file(path), spec
+    other = BackendSpec(text.strip(), memory=spec.memory, plugins=spec.plugins)
+    if other.runtime == spec.runtime and not spec.transform:  # with the same provider and options
+        other = replace(spec, name=other.name, python=None)
+    return model, other

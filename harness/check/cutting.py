@@ -1,8 +1,9 @@
 """Cuts a fault out of a model, and shrinks it to an ordinary finding."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 from onnx import NodeProto
@@ -18,6 +19,7 @@ from opdiff.findings.finding import Key, Variant
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import examine_nodes, lone_failure
 from opdiff.judge.runner import Runner
+from opdiff.oracles.spread import CAREFUL
 from opdiff.oracles.trace import traced
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.triage.cures import Cures
@@ -42,17 +44,21 @@ class Cut:
 
 
 class Cutter:
-    def __init__(self, runner: Runner, known: KnownFindings) -> None:
+    def __init__(self, runner: Runner, known: Callable[[], KnownFindings]) -> None:
         self.runner, self.variants = runner, dict[Key, Variant]()
         self.uncut: list[str] = []  # failures that were seen, but have no reproducer
-        # Only the user's own excuse a finding, so those are asked first.
+        self._load_known, self._found = known, Cures(runner, LiveKnown({}, runner))
+
+    @cached_property
+    def _known(self) -> list[Cures]:
+        """Only the user's own excuse a finding, so those are asked first."""
+        known = self._load_known()
         own = {path: finding for path, finding in known.items() if finding.is_own}
-        self._known = [Cures(runner, LiveKnown(each, runner)) for each in (own, known)]
-        self._found = Cures(runner, LiveKnown({}, runner))
+        return [Cures(self.runner, LiveKnown(each, self.runner)) for each in (own, known)]
 
     def cut(self, net: Net, only: Optimization | None = None) -> Cut | None:
         """None if these nodes are right after all. Raises NoOracle if that cannot be told."""
-        first = self._judge(net, only).verdict
+        first = self._judge(net, only).reconsidered(CAREFUL).verdict
         # A random node leaves all of a loop's results open, but each node in it can be judged.
         is_open = first is Verdict.UNSPECIFIED and only == OFF and any(map(subgraphs, net.nodes))
         if not (first.is_finding or is_open):

@@ -10,6 +10,7 @@ from itertools import count
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from opdiff.core.nodes import nested, renamed, subgraphs
+from opdiff.operators import OpId
 from opdiff.oracles.evaluate import opsets_of
 from opdiff.oracles.functions import function_body
 
@@ -19,6 +20,8 @@ def inlined(model: ModelProto) -> ModelProto:
     flat, opsets = ModelProto.FromString(model.SerializeToString()), opsets_of(model)
     for function in model.functions:
         opsets = opsets_of(function) | opsets
+    # onnxruntime's optimizer does not import the domain that it adds, and onnxruntime lets it pass.
+    opsets = {OpId.of(node).domain: 1 for node in nested(model.graph.node)} | opsets
     del flat.opset_import[:]
     flat.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     functions = {_key(f): f for f in model.functions if opsets_of(f).items() <= opsets.items()}

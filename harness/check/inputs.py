@@ -1,15 +1,17 @@
-"""The inputs that a user gives: .npz, .npy and .pb files, and ONNX test folders."""
+"""The samples that a user gives: .npz, .npy and .pb files, ONNX test folders, and arrays."""
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from opdiff.check.model_file import is_lfs_pointer
+from opdiff.check.samples import Sample
 from opdiff.core.case import fed_inputs
 from opdiff.core.dtypes import STRING, dtype_name, dtype_of
 from opdiff.core.errors import OpdiffError, one_line, unknown_name
@@ -28,18 +30,73 @@ class _Given:
     insists: bool = False  # the name must be an input's
 
 
-def given_inputs(arguments: Sequence[str], graph: GraphProto) -> list[Feeds]:
-    """One or more sets. Each argument is a path, or NAME=PATH."""
-    if len(arguments) == 1 and (data_sets := data_sets_in(Path(arguments[0]))):
-        return [feeds for folder in data_sets for feeds in given_inputs([str(folder)], graph)]
-    given: list[_Given] = []
+def given_samples(arguments: Sequence[str | Mapping[str, Any]], graph: GraphProto) -> list[Sample]:
+    """Each argument is a path, NAME=PATH or a mapping. A repeated input begins a new sample."""
+    samples, pending = list[Sample](), list[_Given]()
+
+    def flush() -> None:
+        if pending:
+            source = ", ".join(dict.fromkeys(str(item.path) for item in pending))
+            samples.append(Sample(_assigned(pending, graph), source))
+            pending.clear()
+
+    def take(file: Path, name: str = "") -> None:
+        items = list(_read(file, name, graph, len(pending)))
+        if _begins_another(items, pending, graph):
+            flush()
+        pending.extend(items)
+
     for argument in arguments:
+        if not isinstance(argument, str):
+            flush()
+            values = {
+                n: np.asarray(v) if _is_a_tensor(n, graph) else v for n, v in argument.items()
+            }
+            pending += (_Given(Path("inputs"), value, n, True) for n, value in values.items())
+            flush()
+            continue
         name, _, rest = argument.partition("=")
         is_named = rest and not Path(argument).exists()
         name, path = (name, Path(rest)) if is_named else ("", Path(argument))
-        for file in _files(path):
-            given += _read(file, name, graph, len(given))
-    return [_assigned(given, graph, ", ".join(arguments))]
+        for home in data_sets_in(path) or [path]:
+            stored = _stored_outputs(home, graph)
+            if is_a_set := bool(stored) or home is not path:
+                flush()
+            if not (files := _files(home)) and not stored and fed_inputs(graph):
+                raise OpdiffError(f"{home}: has no .npz, .npy or .pb file with an input")
+            for file in files:
+                take(file, name)
+            if is_a_set:
+                samples.append(Sample(_assigned(pending, graph), str(home), stored))
+                pending.clear()
+    flush()
+    return samples
+
+
+def _begins_another(items: list[_Given], so_far: list[_Given], graph: GraphProto) -> bool:
+    names = {info.name for info in graph.input}
+    comes_again = names & {item.name for item in items} & {item.name for item in so_far}
+    is_full = len(so_far) >= len(fed_inputs(graph)) and names.isdisjoint(i.name for i in items)
+    return bool(comes_again or is_full)
+
+
+def _is_a_tensor(name: str, graph: GraphProto) -> bool:
+    return any(info.name == name and info.type.HasField("tensor_type") for info in graph.input)
+
+
+def _stored_outputs(folder: Path, graph: GraphProto) -> Feeds:
+    """By the tensor's name, or else by the file's number."""
+    names, stored = [info.name for info in graph.output], Feeds()
+    for file in folder.glob("output_*"):
+        if match := re.fullmatch(r"output_(\d+)\.(pb|npy)", file.name, re.IGNORECASE):
+            if (slot := int(match[1])) >= len(names):
+                raise OpdiffError(f"{file}: the model has only {len(names)} outputs")
+            if file.suffix.lower() == ".pb":
+                name, value = read_value(file, graph.output[slot])
+            else:
+                name, value = "", next(_read(file, "", graph, 0)).value
+            stored[name if name in names else names[slot]] = value
+    return stored
 
 
 def _files(path: Path) -> list[Path]:
@@ -72,14 +129,17 @@ def _read(path: Path, name: str, graph: GraphProto, place: int) -> Iterator[_Giv
             arrays = dict(loaded.items())
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         if "pickle" in str(error):
-            raise OpdiffError(f"{path}: holds Python objects; save plain arrays") from None
+            advice = "save strings as np.array(texts, dtype=str), and numbers as plain arrays"
+            raise OpdiffError(f"{path}: holds Python objects; {advice}") from None
         raise OpdiffError(f"{path}: is truncated or damaged: {one_line(error)}") from None
+    if not arrays and (wanted := fed_inputs(graph)):
+        raise OpdiffError(f"{path}: is empty, with no value for the input {wanted[0].name!r}")
     for key, array in arrays.items():
         is_named = not re.fullmatch(r"arr_\d+", key)
         yield _Given(path, np.asarray(array), name or key, is_named or bool(name))
 
 
-def _assigned(given: list[_Given], graph: GraphProto, source: str) -> Feeds:
+def _assigned(given: list[_Given], graph: GraphProto) -> Feeds:
     """By name where there is one, and the rest in order."""
     infos, feeds = {info.name: info for info in graph.input}, Feeds()
     named = {item.name for item in given}
@@ -93,8 +153,9 @@ def _assigned(given: list[_Given], graph: GraphProto, source: str) -> Feeds:
         name = item.name if item.name in infos else unnamed.pop(0)
         feeds[name] = _converted(item, infos[name])
         check_fits(item.path, feeds[name], infos[name])
-    if unnamed:
-        raise OpdiffError(f"{source}: no value for the input {', '.join(map(repr, unnamed))}")
+    if unnamed and (lone := [item.path for item in given if item.name not in infos]):
+        advice = f"give it as NAME={lone[0]}, or give them all"
+        raise OpdiffError(f"{lone[0]}: does not say which input it is for; {advice}")
     return feeds
 
 

@@ -9,8 +9,9 @@ from opdiff.check.cutting import Cut
 from opdiff.check.model import name_of
 from opdiff.core.nodes import given_names, nested
 from opdiff.core.verdict import Verdict
+from opdiff.findings.comparison import NodeName
 from opdiff.findings.finding import Key
-from opdiff.findings.report import NEVER_RAN, NodeName, PassedOver, Tally
+from opdiff.findings.report import NEVER_RAN, PassedOver, Tally
 from opdiff.operators import Step
 from opdiff.operators.step import data_type
 
@@ -81,10 +82,6 @@ class Ledger:
         """The worst verdict stays, and any verdict beats none."""
         key = key or (*node.output, "0")
         self._entries[key] = min(entry, self._entries.get(key, entry), key=lambda e: e.verdict.rank)
-
-    @property
-    def seen(self) -> int:
-        return len(self._entries)
 
     def tallies(self) -> dict[str, Tally]:
         tallies: dict[str, Tally] = {}

@@ -12,7 +12,7 @@ from opdiff.check.weights import Weights, dense
 from opdiff.core.errors import InvalidCase, OpdiffError, one_line
 from opdiff.core.nodes import nested, reads
 from opdiff.core.values import Array
-from opdiff.findings.report import NodeName
+from opdiff.findings.comparison import NodeName
 from opdiff.operators import OpId
 from opdiff.oracles.evaluate import opsets_of
 

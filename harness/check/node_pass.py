@@ -175,6 +175,7 @@ class NodePass:
             state.values.update({name: v for name, v in right.items() if v is not None})
         is_random = trace is not None and _is_random(trace)
         reason = RANDOM if is_random and verdict is Verdict.UNSPECIFIED else reason
+        state.random.update(node.output if is_random else ())
         if is_random or not (verdict is Verdict.AGREE or stands_in):
             state.set_apart([node])
         elif state.is_constant(node):

@@ -48,11 +48,12 @@ class RewritePass:
         self._skipped: list[Cut] = []  # so that the next window does not find them again
         self._cones: dict[tuple[object, ...], Expected] = {}
 
-    def run(self, tick: Callable[[int, int], None]) -> None:
+    def run(self, tick: Callable[[int, int], None]) -> tuple[Feeds, Feeds]:
+        """Returns the outputs with optimizations off and on, none where it did not run."""
         plain = self._run(OFF)
         if plain.status != "ran":
             self._explain_refusal(plain)
-            return
+            return {}, {}
         optimized = plain if self._highest == OFF else self._run(ALL)
         if optimized.status != "ran" or self._differing(optimized) or self._differing(plain):
             stretches = list(windows.windows(self._nodes, self._state))
@@ -63,6 +64,14 @@ class RewritePass:
         if self._highest == ALL:
             rest = Optimization("all", self._blamed)
             self._judge_outputs(rest, self._run(rest) if self._blamed else optimized)
+        outputs = self._named(plain)
+        return outputs, outputs if optimized is plain else self._named(optimized)
+
+    def _named(self, reply: Reply) -> Feeds:
+        return dict(zip(self._outputs, next(iter(reply.outputs), ()), strict=False))
+
+    def verdict_from_inputs(self, got: Feeds) -> Verdict:
+        return self._verdict(needed(self._state.done, got)[0], got, CAREFUL)
 
     def _run(self, optimization: Optimization) -> Reply:
         return self._worker.run(self._whole, optimization, self._timeout)
@@ -148,12 +157,11 @@ class RewritePass:
 
     def _judge_from_inputs(self, got: Feeds, optimization: Optimization, subject: str) -> None:
         def is_cured(again: Reply) -> bool:
-            outputs = dict(zip(self._outputs, next(iter(again.outputs), ()), strict=False))
-            own = {name: value for name, value in outputs.items() if name in got}
+            own = {name: value for name, value in self._named(again).items() if name in got}
             return again.status == "ran" and not self._verdict(nodes, own, USUAL).is_finding
 
         nodes, _ = needed(self._state.done, got)
-        if (verdict := self._verdict(nodes, got, CAREFUL)).is_finding:
+        if (verdict := self.verdict_from_inputs(got)).is_finding:
             is_mild = not verdict.fails(strict=False)
             self._report(f"{subject} is {verdict}", optimization, is_cured, is_mild)
         elif not verdict.is_judged:

@@ -32,6 +32,7 @@ class State:
         self.done: list[NodeProto] = []  # in order, with each If's branch in its place
         # By their outputs: the nodes that are wrong, random or beyond the oracles.
         self.apart: set[str] = set()
+        self.random: set[str] = set()
         self.refused = False  # the runtime would not run some node
 
     def is_constant(self, node: NodeProto) -> bool:

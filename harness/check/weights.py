@@ -77,6 +77,10 @@ class Weights:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
 
+    def release(self) -> None:
+        """Gives back the memory of the weights that were read. They are read again when needed."""
+        self._bytes.madvise(mmap.MADV_DONTNEED)
+
     def stub(self, array: object) -> TensorProto | None:
         return self._stubs[id(array)][1] if id(array) in self._stubs else None
 

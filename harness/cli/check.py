@@ -1,79 +1,52 @@
 """`opdiff check`."""
 
 import contextlib
-import time
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from opdiff.check.arguments import model_file, parse_dims
-from opdiff.check.cutting import Cutter
-from opdiff.check.model import Model
-from opdiff.check.run import check, inputs_for
-from opdiff.cli.conclusion import conclude
+from opdiff.check.arguments import parse_dims
+from opdiff.check.run import Check, Request
+from opdiff.cli.conclusion import conclude, warn
 from opdiff.cli.signals import Interrupted, Signals
-from opdiff.cli.starting import started_worker, unstarted_record
 from opdiff.core.errors import OpdiffError
-from opdiff.core.folder import data_sets_in
-from opdiff.core.values import Feeds
-from opdiff.findings.gate import WRONG, gate
-from opdiff.findings.report import ModelCheck, Report
-from opdiff.judge.runner import Runner
+from opdiff.findings.gate import gate
 from opdiff.reports.check_terminal import CheckTerminal
-from opdiff.reports.store import REPORT_FILE, ReportFolder
-from opdiff.settings import Settings, load_settings
-from opdiff.triage.known import load_known
-
-# A runtime holds the weights, their packed form, and at times a rewritten copy.
-_COPIES_OF_THE_WEIGHTS = 4
+from opdiff.reports.store import OTHER_SIDE, REPORT_FILE, ReportFolder
+from opdiff.settings import load_settings
 
 
-def run(
-    path: Path, given: list[str], dims: list[str], partial: bool, options: Any, signals: Signals
-) -> int:
-    started, settings = time.monotonic(), load_settings(options)
-    lengths, file = parse_dims(dims), model_file(path)
-    if not given and not lengths and data_sets_in(path):
-        given = [str(path)]
-    _spare(settings.out, [file, *(Path(text.rpartition("=")[2]) for text in given)])
-    plan = settings.plan(partial=partial)
-    report = Report.begin(unstarted_record(settings.backend_spec), plan, settings.seed or 0)
-    report.model = ModelCheck(path=str(file), inputs=[], runs=0, made_up=not given)
-    terminal = CheckTerminal(report)
+def run(path: Path, asked: dict[str, Any], options: Any, signals: Signals) -> int:
+    """`asked` has the options that only this command takes."""
+    settings = load_settings(options)
+    plan, dims = settings.plan(partial=asked.pop("partial")), parse_dims(asked.pop("dims"))
+    known, seed = None if settings.no_known else settings.known, settings.seed or 0
+    check = Check(Request(path, settings.backend_spec, plan, known, dims=dims, seed=seed, **asked))
+    files = [text.rpartition("=")[2] for text in asked["inputs"]]
+    _spare(settings.out, [path, *map(Path, filter(None, [*files, asked["against"]]))])
+    terminal = CheckTerminal(check.report)
+
+    @contextlib.contextmanager
+    def showing() -> Iterator[None]:
+        for note in check.notes:
+            warn(note)
+        with terminal.showing(check.nodes, lambda: (check.stage, check.share)):
+            yield
+
     with ReportFolder(settings.out) as folder:
-        with contextlib.suppress(Interrupted), TemporaryDirectory(prefix="opdiff-") as scratch:
-            with signals.interruptible():
-                model = Model(file, Path(scratch))
-                runs = inputs_for(model, given, lengths, report.model, report.seed)
-            _check(model, runs, settings, terminal, signals)
-            report.finished = not report.not_done
-        report.seconds = time.monotonic() - started
-        folder.write(report)
-    terminal.result(settings.out)
-    return conclude(gate(report))
-
-
-def _check(
-    model: Model, runs: list[Feeds], settings: Settings, terminal: CheckTerminal, signals: Signals
-) -> None:
-    report, known = terminal.report, {} if settings.no_known else load_known(settings.known)
-    memory = settings.memory + _COPIES_OF_THE_WEIGHTS * model.weights.size
-    with started_worker(replace(settings.backend_spec, memory=memory), signals) as worker:
-        report.backend = worker.record()
-        cutter = Cutter(Runner(worker, settings.timeout + model.weights.largest / 1e7), known)
-        with terminal.showing(model.node_count), signals.interruptible():
-            try:
-                check(model, runs, cutter, report, terminal.progress)
-            except OpdiffError as error:
-                if gate(report).status != WRONG:
-                    raise
-                report.not_done.append(str(error))  # what was found until then still counts
+        with contextlib.suppress(Interrupted):
+            check.run(showing, signals.interruptible)
+        folder.write(check.report)
+        if check.other:
+            with ReportFolder(settings.out / OTHER_SIDE) as beside:
+                beside.write(check.other)
+    terminal.result(settings.out, check.other)
+    return conclude(gate(check.report))
 
 
 def _spare(out: Path, paths: list[Path]) -> None:
     """A new report sets aside the reproducers of the last one, which may be what is checked."""
-    homes = [(out / name).resolve() for name in ("findings", "variants")]
+    homes = [(out / name).resolve() for name in ("findings", "variants", OTHER_SIDE)]
     for path in paths if (out / REPORT_FILE).exists() else ():
         if any(path.resolve().is_relative_to(home) for home in homes):
             advice = "choose another --out"

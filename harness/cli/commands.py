@@ -84,12 +84,20 @@ def check(
         option("PATH", ".npz, .npy, .pb, a test folder, or NAME=PATH (default made up)."),
     ] = None,
     dim: Annotated[list[str] | None, option("NAME=N", "Set a symbolic dimension.")] = None,
+    samples: Annotated[int, option("N", "Make up this many sets of inputs.")] = 1,
+    against: Annotated[
+        str | None, option("OTHER", "Compare with a model, a backend or an interpreter.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, option("X", "The relative L2 error allowed in an output.")
+    ] = None,
     partial: Annotated[bool, switch("--partial", "Pass with some nodes not judged.")] = False,
 ) -> int:
     """Find the nodes of your own model that the runtime gets wrong, and cut them out."""
     from opdiff.cli.check import run
 
-    return run(model, inputs or [], dim or [], partial, options, context.obj)
+    given = {"inputs": inputs or [], "dims": dim or [], "samples": samples, "partial": partial}
+    return run(model, given | {"against": against, "tolerance": tolerance}, options, context.obj)
 
 
 @app.command()

@@ -18,7 +18,7 @@ from opdiff.campaign.session import Session
 from opdiff.cli.conclusion import conclude
 from opdiff.cli.resume import resumed_report, resumed_settings
 from opdiff.cli.signals import Interrupted, Signals
-from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.cli.starting import started_worker
 from opdiff.core.case import ANY, GRAPH
 from opdiff.core.errors import OpdiffError
 from opdiff.findings.gate import gate
@@ -63,7 +63,7 @@ def run(
         plan, spec = _plan(settings, model), settings.backend_spec
         ops = None if plan.graphs else plan.ops
         known = {} if settings.no_known else load_known(settings.known, ops, invalid=plan.invalid)
-        fresh = Report.begin(unstarted_record(spec), plan, settings.seed)
+        fresh = Report.begin(spec.unstarted_record(), plan, settings.seed)
         report = earlier or fresh
         try:
             worker = stack.enter_context(started_worker(spec, signals, early))

@@ -11,7 +11,7 @@ from typing import Any
 from opdiff.campaign.session import Checked, Session
 from opdiff.cli.conclusion import conclude
 from opdiff.cli.signals import Interrupted, Signals
-from opdiff.cli.starting import started_worker, unstarted_record
+from opdiff.cli.starting import started_worker
 from opdiff.core.errors import InvalidCase, NoOracle, OpdiffError, one_line
 from opdiff.core.folder import read_case, read_history, read_session
 from opdiff.core.trait import Trait
@@ -38,7 +38,7 @@ def run(
     invalid = settings.invalid or any(map(_is_mistaken, chain(*folders.values())))
     known = {} if settings.no_known else load_known(settings.known, invalid=invalid)
     plan = settings.plan(replayed=list(map(str, paths)), invalid=settings.invalid)
-    report = Report.begin(unstarted_record(settings.backend_spec), plan)
+    report = Report.begin(settings.backend_spec.unstarted_record(), plan)
     replayer = _Replayer(report, _open_findings(paths, known), verbose)
     with store.ReportFolder(out) if out else contextlib.nullcontext() as destination:
         with (

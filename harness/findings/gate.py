@@ -65,7 +65,8 @@ def _wrong(report: Report, baseline: Report | None) -> Iterator[Reason]:
             text = finding.id + ": this open finding could not be judged" * (status == NOT_DONE)
             yield Reason(status, failing[0].op, text, finding)
     if model := report.model:
-        problems = dict.fromkeys([*model.unexplained, *(model.notes if strict else ())])
+        apart = [*model.stored_wrong, *(model.comparison.failures if model.comparison else ())]
+        problems = dict.fromkeys([*model.unexplained, *apart, *(model.notes if strict else ())])
         old = baseline.model if baseline else None
         accepted = [*old.unexplained, *old.notes] if old else []
         yield from (Reason(WRONG, "model", text) for text in problems if text not in accepted)
@@ -95,6 +96,7 @@ def _not_done(report: Report) -> Iterator[Reason]:
 def _model_gaps(report: Report, model: ModelCheck) -> Iterator[str]:
     count = sum(len(group.nodes) for group in model.passed_over if group.is_gap)
     advice = " (only --partial allows that)"
+    yield from dict.fromkeys(model.comparison.not_done if model.comparison else ())
     if not report.totals.judged:
         yield f"no node of {model.path} could be judged on {report.backend}"
     elif report.plan.partial:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from opdiff.core.backend_record import BackendRecord
 from opdiff.core.verdict import Verdict
+from opdiff.findings.comparison import Comparison, Distance, NodeName
 from opdiff.findings.finding import Finding
 
 REPORT_FORMAT = 2
@@ -146,18 +147,6 @@ class Fault(BaseModel):
     cases: int = 1
 
 
-class NodeName(BaseModel):
-    """A node of a user's model, which may have no name of its own."""
-
-    name: str
-    op: str
-    output: str
-
-    def __str__(self) -> str:
-        unnamed = f"the {self.op} that makes {self.output!r}"
-        return f"{self.op} {self.name!r}" if self.name else unnamed
-
-
 class PassedOver(BaseModel):
     reason: str
     nodes: list[NodeName]
@@ -183,6 +172,7 @@ class ModelCheck(BaseModel):
     inputs: list[str]  # of the first set
     runs: int
     made_up: bool
+    made_up_inputs: list[str] = []  # where the others were given
     places: list[Place] = []
     passed_over: list[PassedOver] = []
     # Of the model as a whole: what could not be judged, failures with no reproducer, and mild ones.
@@ -190,6 +180,10 @@ class ModelCheck(BaseModel):
     unexplained: list[str] = []
     notes: list[str] = []
     not_run: list[str] = []  # why the runtime did not run it, where no finding says why
+    optimizations: list[Distance] = []  # of the outputs with them on, from those with them off
+    stored: list[Distance] = []  # of a test folder's outputs from the runtime's
+    stored_wrong: list[str] = []
+    comparison: Comparison | None = None
 
 
 class Progress(BaseModel):

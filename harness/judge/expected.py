@@ -29,7 +29,7 @@ from opdiff.oracles.trace import traces_of
 from opdiff.traits.measures import Measures
 from opdiff.traits.node import node_traits
 
-_EFFORTS = (1, GLANCE, USUAL, CAREFUL, THOROUGH)
+_EFFORTS = (1, GLANCE, 3, 5, USUAL, CAREFUL, THOROUGH)
 
 
 class Expected:

@@ -123,6 +123,10 @@ def same(one: Value, other: Value) -> bool:
     """Whether two values are equal down to the bits."""
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(same, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(
+            same(np.asarray(one[key]), np.asarray(other[key])) for key in one
+        )
     if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
         return one is other
     if (one.dtype, one.shape) != (other.dtype, other.shape):
