@@ -1,12 +1,13 @@
 """`opdiff check` on real models: what it says, how long it takes, and how much memory it needs.
 
-It downloads them from huggingface.co, for which it needs huggingface_hub and safetensors.
+Both costs are given beside those of a process that only loads the model and runs it once. It needs
+the packages of the tox environment `downloads`.
 """
 
 import argparse
-import copy
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,12 +18,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnx import TensorProto, compose, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from running import POOL, TRANSPOSED, long_model, save
 from safetensors.numpy import load_file
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+from opdiff.check.model import Model
+from opdiff.check.samples import completed
+
+# isort: split
+import downloaded
+
+BARE = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+session.run(None, dict(numpy.load(sys.argv[2])))
+"""
 
 
 def resnet(folder):
@@ -60,41 +70,76 @@ def resnet(folder):
     return folder / "resnet18.onnx"
 
 
-def minilms(count, folder):
-    """MiniLMs side by side, each with weights of its own. Past 2 GB they are external data."""
-    one = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
-    model = copy.deepcopy(one)
-    for number in range(1, count):
-        other = compose.add_prefix(one, f"copy{number}/", rename_inputs=False).graph
-        for tensor in (t for t in other.initializer if t.data_type == TensorProto.FLOAT):
-            scaled = numpy_helper.to_array(tensor) * np.float32(1 - number / 100)
-            tensor.CopyFrom(numpy_helper.from_array(scaled, tensor.name))
-        for field in ("node", "initializer", "output"):
-            getattr(model.graph, field).extend(getattr(other, field))
-    onnx.save(model, folder / "many.onnx", save_as_external_data=count > 20, location="many.data")
-    return folder / "many.onnx"
+def wide(folder):
+    """Sixty-four matrices of 64 MiB, as external data."""
+    nodes, weights, rng = [], [], np.random.default_rng(0)
+    with open(folder / "wide.data", "wb") as file:
+        for n in range(64):
+            weight = TensorProto(name=f"w{n}", data_type=TensorProto.FLOAT, dims=[4096, 4096])
+            weight.data_location = TensorProto.EXTERNAL
+            for key, value in (
+                ("location", "wide.data"),
+                ("offset", file.tell()),
+                ("length", 2**26),
+            ):
+                weight.external_data.add(key=key, value=str(value))
+            file.write(rng.standard_normal(2**24, np.float32) / 48)
+            weights.append(weight)
+            nodes.append(helper.make_node("MatMul", [f"x{n}", weight.name], [f"y{n}"]))
+            nodes.append(helper.make_node("Tanh", [f"y{n}"], [f"x{n + 1}"]))
+    ends = [[helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, 4096])] for x in ("x0", "x64")]
+    graph = helper.make_graph(nodes, "wide", *ends, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return save(model, folder / "wide.onnx")
+
+
+def real(name, folder):
+    return save(downloaded.MODELS[name](), folder / "model.onnx")
 
 
 MODELS = {
-    "minilm": lambda _: hf_hub_download(MINILM, "onnx/model.onnx"),
-    "minilm-quantized": lambda _: hf_hub_download(MINILM, "onnx/model_quantized.onnx"),
-    "piper": lambda _: hf_hub_download("rhasspy/piper-voices", VOICE),
+    **{name: partial(real, name) for name in downloaded.MODELS},
     "resnet18": resnet,
-    "minilm-times-10": partial(minilms, 10),
-    "minilm-times-25": partial(minilms, 25),
+    "wide-4-gb": wide,
     "wrong-node-of-120": lambda folder: save(long_model(POOL), folder / "model.onnx"),
     "wrong-fusion-of-120": lambda folder: save(long_model(TRANSPOSED), folder / "model.onnx"),
 }
 
 
-def peak_megabytes(process):
-    """Of opdiff's own process, mapped files included. The runtime has another."""
-    peak = 0
-    while process.poll() is None:
-        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
-        time.sleep(0.05)
-    return peak * 1024 / 1e6
+def resident(pid):
+    """In bytes, with its children. A page that two of them share counts once."""
+    try:
+        pss = re.search(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        children = [child for each in lists for child in each.read_text().split()]
+    except OSError:  # it has just ended
+        return 0
+    return 1024 * int(pss[1] if pss else 0) + sum(map(resident, children))
+
+
+def cost(*arguments):
+    """The exit status, the seconds, and the peak of megabytes."""
+    started, peak = time.monotonic(), 0
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            peak = max(peak, resident(run.pid))
+            time.sleep(max(0.01, (time.monotonic() - started) / 200))
+    return run.returncode, time.monotonic() - started, peak / 1e6
+
+
+def measure(name, folder):
+    path, inputs, out = MODELS[name](folder), folder / "inputs.npz", folder / "report"
+    size = sum(map(os.path.getsize, (path, *folder.glob("*.data")))) / 1e6
+    model = Model(path, Path(tempfile.mkdtemp(dir=folder)))
+    np.savez(inputs, **completed(model, [], {}, 1, 0)[0].feeds)
+    bare = min(cost("-c", BARE, path, inputs) for _ in range(3))
+    status, seconds, peak = cost("-m", "opdiff", "check", path, "--inputs", inputs, "--out", out)
+    verdicts = json.loads((out / "report.json").read_text())["totals"]["verdicts"]
+    print(
+        f"{name}, {size:.0f} MB: exit {status}, {verdicts}; {seconds:.1f} s, or "
+        f"{seconds / bare[1]:.1f} times; {peak:.0f} MB, or {peak / bare[2]:.1f} times",
+        flush=True,
+    )
 
 
 def main():
@@ -102,19 +147,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"of {', '.join(MODELS)}; default all")
     for name in parser.parse_args().names or MODELS:
         with tempfile.TemporaryDirectory() as folder:
-            path, out = MODELS[name](Path(folder)), Path(folder, "report")
-            size = sum(map(os.path.getsize, (path, *Path(folder).glob("*.data")))) / 1e6
-            command = [sys.executable, "-m", "opdiff", "check", path, "--no-known", "--out", out]
-            started = time.monotonic()
-            with subprocess.Popen(command) as run:
-                peak = peak_megabytes(run)
-            seconds = time.monotonic() - started
-            totals = json.loads((out / "report.json").read_text())["totals"] if out.exists() else {}
-        print(
-            f"=> {name}: exit {run.returncode}, {totals.get('verdicts')}, {seconds:.1f} s, "
-            f"{peak:.0f} MB or {peak / size:.1f} times its {size:.0f} MB\n",
-            flush=True,
-        )
+            measure(name, Path(folder))
 
 
 if __name__ == "__main__":

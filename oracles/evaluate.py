@@ -219,8 +219,7 @@ class Evaluator:
             given = schema.defaults | {a.name: attribute_value(a) for a in written}
         except UnicodeDecodeError:
             raise InvalidCase(f"{op}: an attribute is not UTF-8 text") from None
-        operands = inputs or [np.array(given.get("shape"))]
-        if op in SIZED_BY_VALUES and least_size(op, operands) > self.most_elements:
+        if op in SIZED_BY_VALUES and least_size(op, inputs, given) > self.most_elements:
             raise _TooLarge(f"no oracle for a result of over {self.most_elements:,} elements")
         return given
 

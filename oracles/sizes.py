@@ -1,7 +1,8 @@
 """How large a result its operands ask for, known before any memory is spent on it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +19,30 @@ _SHAPES |= {"MaxUnpool": 2, "Resize": 3, "com.microsoft.CropAndResize": 3}
 _LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
 _LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)
 _LENGTHS |= {"com.microsoft.GroupQueryAttention": 6}
-SIZED_BY_VALUES = frozenset({*_SHAPES, *_LENGTHS, "Range", "Upsample"})
+# The attribute that holds a length, or places along one.
+_ATTRIBUTES = {"Multinomial": "sample_size", "TfIdfVectorizer": "ngram_indexes"}
+_ATTRIBUTES |= {f"ai.onnx.ml.TreeEnsemble{kind}": "n_targets" for kind in ("", "Regressor")}
+_ATTRIBUTES |= {"ai.onnx.ml.FeatureVectorizer": "inputdimensions"}
+_RANGES = ("Range", "com.microsoft.Range")
+SIZED_BY_VALUES = frozenset({*_SHAPES, *_LENGTHS, *_ATTRIBUTES, *_RANGES, "Upsample"})
 # The oracles need some ten copies of a tensor in float64, but for the operands of these.
 FRUGAL = frozenset({"Gather", "Slice", "Shape", "Size", "MatMul", "Gemm"})
 
 
-def least_size(op: str, inputs: Sequence[Expectation]) -> float:
+def least_size(op: str, inputs: Sequence[Expectation], attributes: Mapping[str, Any]) -> float:
     """Of the result of one of `SIZED_BY_VALUES`; 0 where that cannot be told."""
+
+    inputs = inputs or [np.array(attributes.get("shape"))]
 
     def numbers(slot: int) -> list[float]:
         value = inputs[slot] if slot < len(inputs) else None
         is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "iuf"
         return list(map(float, np.ravel(value)[:64])) if is_numeric else []  # type: ignore[arg-type]
 
-    if op == "Range":
-        limits = [*numbers(0), *numbers(1), *numbers(2)]
+    if op in _ATTRIBUTES:
+        return float(np.max(attributes.get(_ATTRIBUTES[op], 0), initial=0))
+    if op in _RANGES:
+        limits = [*numbers(0), *numbers(1), *(numbers(2) or [1])]
         return (limits[1] - limits[0]) / limits[2] if len(limits) == 3 and limits[2] else 0
     if op in _LENGTHS:
         return max(numbers(_LENGTHS[op]), default=0)

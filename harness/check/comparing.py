@@ -32,23 +32,25 @@ class Comparer:
     ) -> None:
         self._ours, self._theirs, self._outputs = ours, theirs, outputs
         self._matches = matches(ours.state, theirs.state, inputs)
-        self._twins = {name: twin.name for name, twin in self._matches.items()}
+        self._counterparts = {name: counterpart.name for name, counterpart in self._matches.items()}
         self._nodes, values = ours.state.done, ours.state.values
         self._by_chance = set(ours.state.random)
         for node in self._nodes:
             if not self._by_chance.isdisjoint(reads(node)):
                 self._by_chance.update(node.output)
         self._errors = {
-            name: relative_error(np.asarray(values[name]), np.asarray(theirs.state.values[twin]))
-            for name, twin in self._twins.items()
+            name: relative_error(
+                np.asarray(values[name]), np.asarray(theirs.state.values[counterpart])
+            )
+            for name, counterpart in self._counterparts.items()
             if name not in inputs and name not in self._by_chance
         }
 
     def add_to(self, record: Comparison, tolerance: float | None) -> None:
         outputs = [
             self._distance(name, tolerance, record.of_models)
-            for name, twin in self._outputs.items()
-            if name in self._ours.outputs and twin in self._theirs.outputs
+            for name, counterpart in self._outputs.items()
+            if name in self._ours.outputs and counterpart in self._theirs.outputs
         ]
         for each in outputs:
             if each.output in self._by_chance and not each.is_within:
@@ -70,11 +72,11 @@ class Comparer:
             record.by_depth = [by_depth[depth] for depth in sorted(by_depth)]
 
     def _distance(self, name: str, tolerance: float | None, of_models: bool) -> Distance:
-        twin = self._outputs[name]
-        found = distance(name, self._ours.outputs[name], self._theirs.outputs[twin])
+        counterpart = self._outputs[name]
+        found = distance(name, self._ours.outputs[name], self._theirs.outputs[counterpart])
         # Two runtimes need no tolerance, since each node of each was held to its own bound.
         if tolerance is None and of_models:
-            tolerance = float(f"{self._explained(name, twin):.2g}")
+            tolerance = float(f"{self._explained(name, counterpart):.2g}")
         found.tolerance = tolerance
         return found
 
@@ -83,9 +85,9 @@ class Comparer:
         states = (self._ours.state, self._theirs.state)
         return [rounding_errors(s.done, s.values, s.model.constants) for s in states]
 
-    def _explained(self, name: str, twin: str) -> float:
+    def _explained(self, name: str, counterpart: str) -> float:
         ours, theirs = self._roundings
-        error = math.hypot(ours.get(name, 0), theirs.get(twin, 0))
+        error = math.hypot(ours.get(name, 0), theirs.get(counterpart, 0))
         return min(max(error, _LEAST_TOLERANCE), _MOST_TOLERANCE)
 
     @cached_property
@@ -111,8 +113,11 @@ class Comparer:
         for node in self._nodes:
             own = [self._node_errors[name] for name in node.output if name in self._node_errors]
             error = max((each.error for each in own), default=0)
-            twins = [self._twins.get(name, name) for name in node.output]
-            are_wrong = not ours.wrong.isdisjoint(node.output), not theirs.wrong.isdisjoint(twins)
+            counterparts = [self._counterparts.get(name, name) for name in node.output]
+            are_wrong = (
+                not ours.wrong.isdisjoint(node.output),
+                not theirs.wrong.isdisjoint(counterparts),
+            )
             right: Side
             if all(are_wrong) and self._have_one_fault(node):
                 continue
@@ -127,8 +132,10 @@ class Comparer:
 
     def _have_one_fault(self, node: NodeProto) -> bool:
         ours, theirs = self._ours.state.values, self._theirs.state.values
-        names = [(name, self._twins.get(name, name)) for name in node.output if name]
-        apart = (distance(name, ours.get(name), theirs.get(twin)) for name, twin in names)
+        names = [(name, self._counterparts.get(name, name)) for name in node.output if name]
+        apart = (
+            distance(name, ours.get(name), theirs.get(counterpart)) for name, counterpart in names
+        )
         return all(not each.problem and each.relative <= _SAME_FAULT for each in apart)
 
     def _is_unjudged(self, node: NodeProto) -> bool:
@@ -138,11 +145,11 @@ class Comparer:
         """In a deep model, the noise of 8 bits can hide that from the outputs' distance."""
         for node in self._nodes:
             for name in self._errors.keys() & {*node.output}:
-                twin = self._matches[name]
-                if not (twin.is_scaled and (twin.is_named or far)):
+                counterpart = self._matches[name]
+                if not (counterpart.is_scaled and (counterpart.is_named or far)):
                     continue
                 ours = np.asarray(self._ours.state.values[name])
-                theirs = np.asarray(self._theirs.state.values[twin.name])
+                theirs = np.asarray(self._theirs.state.values[counterpart.name])
                 ratio = size_ratio(theirs, ours)
                 is_off = ours.size >= _FEWEST_VALUES and max(ratio, 1 / ratio) > _MOST_RATIO
                 if is_off and likeness(ours, theirs) > LEAST_LIKENESS:
@@ -150,8 +157,10 @@ class Comparer:
         return None
 
     def _where_values_part(self, outputs: list[str]) -> Parting | None:
-        """Looks back from the outputs, so a value that only looks like its twin is passed over."""
-        parted = {n for n, e in self._errors.items() if e > self._explained(n, self._twins[n])}
+        """Looks back from the outputs, so that a false match of two values is passed over."""
+        parted = {
+            n for n, e in self._errors.items() if e > self._explained(n, self._counterparts[n])
+        }
         unsound = [n for n in self._nodes if parted >= self._errors.keys() & {*n.output}]
         for node in needed(unsound, outputs)[0]:
             if name := next((n for n in node.output if n in parted or n in outputs), None):
@@ -161,8 +170,8 @@ class Comparer:
     def _parting(self, node: NodeProto, name: str) -> Parting:
         unmatched = [n for n in self._nodes if self._errors.keys().isdisjoint(n.output)]
         before = [n for n in needed(unmatched, reads(node))[0] if n.op_type != "Constant"]
-        twin = self._twins.get(name) or self._outputs[name]
-        maker = next((n for n in self._theirs.state.done if twin in n.output), None)
+        counterpart = self._counterparts.get(name) or self._outputs[name]
+        maker = next((n for n in self._theirs.state.done if counterpart in n.output), None)
         return Parting(
             node=name_of(node),
             right="unknown" if self._is_unjudged(node) else "both",

@@ -16,7 +16,7 @@ _SAMPLE = 512
 LEAST_LIKENESS = 0.9  # of two values that are one and the same but for noise and a factor
 
 
-class Twin(NamedTuple):
+class Counterpart(NamedTuple):
     name: str
     is_named: bool  # both models have one name for it, so it is meant to be the same
     is_scaled: bool  # one of them gets it by multiplying codes by a scale
@@ -56,27 +56,27 @@ class _Flow:
         return [self.origins[n] for n in data if self.values[n].dtype not in (np.int64, np.bool_)]
 
 
-def matches(ours: State, theirs: State, inputs: Mapping[str, str]) -> dict[str, Twin]:
+def matches(ours: State, theirs: State, inputs: Mapping[str, str]) -> dict[str, Counterpart]:
     """By name where both have it, and else by the operator and what it reads."""
     mine, other = _Flow(ours), _Flow(theirs)
     alike = defaultdict[object, list[tuple[list[str], str]]](list)
     for node, name in other.steps:
         alike[plain_name(node), other.values[name].shape].append((other.sources(node), name))
-    twins = dict(inputs)  # of origins
+    counterparts = dict(inputs)  # of origins
     for node, name in mine.steps:
-        value, sources = mine.values[name], [twins.get(n, "") for n in mine.sources(node)]
+        value, sources = mine.values[name], [counterparts.get(n, "") for n in mine.sources(node)]
         candidates = alike[plain_name(node), value.shape]
         wired = [own for read, own in candidates if sorted(read) == sorted(sources)]
         if name in other.origins and other.values[name].shape == value.shape:
-            twins[name] = other.origins[name]
+            counterparts[name] = other.origins[name]
         elif candidates:
             names = wired or [own for _, own in candidates]
             scores = {own: likeness(value, other.values[own]) for own in names}
             best = max(scores, key=scores.__getitem__)
-            twins |= {name: best} if wired or scores[best] > LEAST_LIKENESS else {}
+            counterparts |= {name: best} if wired or scores[best] > LEAST_LIKENESS else {}
     forms, their_forms = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for name, origin in mine.real.items():
-        forms[twins.get(origin, "")].append(name)
+        forms[counterparts.get(origin, "")].append(name)
     for name, origin in other.real.items():
         their_forms[origin].append(name)
     found = {}
@@ -85,10 +85,10 @@ def matches(ours: State, theirs: State, inputs: Mapping[str, str]) -> dict[str, 
         # The last form is what the next node reads. A quantizer drops a Relu, as codes clip too.
         pairs = {own[0]: others[0]} if mine.real[own[0]] != mine.real[own[-1]] else {}
         pairs = {name: name for name in own} if own == others else pairs | {own[-1]: others[-1]}
-        for name, twin in pairs.items():
-            if other.values[twin].shape == mine.values[name].shape:
-                is_scaled = name in mine.scaled or twin in other.scaled
-                found[name] = Twin(twin, not set(own).isdisjoint(others), is_scaled)
+        for name, counterpart in pairs.items():
+            if other.values[counterpart].shape == mine.values[name].shape:
+                is_scaled = name in mine.scaled or counterpart in other.scaled
+                found[name] = Counterpart(counterpart, not set(own).isdisjoint(others), is_scaled)
     return found
 
 

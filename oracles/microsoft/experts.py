@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.dtypes import DType
 from opdiff.core.expectation import Expectation, OneOf
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, declare, oracle, require, traits
+from opdiff.operators import Context, Step, declare, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx
 from opdiff.oracles.elementary import log, maximum, minimum, sigmoid, softmax
 from opdiff.oracles.microsoft.attending import size_traits
@@ -156,6 +156,8 @@ def _mixture(
     is_fused = kind == "swiglu" and not third
     # Models that were exported before the attribute have fused weights, and leave it at 0.
     refuse_unread(ctx, fused_weights_in_no_stated_order=is_fused and not fusion)
+    # Models from before the text's layout have the last two axes of their weights swapped.
+    presume(rows.shape[1] == width or rows.shape[1] != inner, "the weights are in the old layout")
     require(width == rows.shape[1], "fc2 does not fit the input")
     require(first.shape == (experts, inner * (1 + is_fused), width), "fc1 does not fit fc2")
     require(all(layer.shape == first.shape for layer in third), "fc3 does not fit fc1")

@@ -164,9 +164,9 @@ def gated_rms_norm(
 ) -> Within:
     require(activation in ("silu", "swish", "sigmoid"), f"there is no activation {activation}")
     require(x.ndim and gate.shape == x.shape, "the gate must have the input's shape")
-    require(
-        scale.ndim == 1 and scale.size and x.shape[-1] % scale.size == 0, "the scale does not fit"
-    )
+    presume(scale.ndim, "the scale is broadcast")
+    is_vector = scale.ndim == 1 and scale.size
+    require(is_vector and x.shape[-1] % scale.size == 0, "the scale does not fit")
     data, z = (operand(ctx, each.reshape(-1, scale.size)) for each in (x, gate))
     root = (average(data * data, (1,)) + Approx.attribute(epsilon, data.precision)).sqrt()
     opening = sigmoid(z) if activation == "sigmoid" else z * sigmoid(z)

@@ -1,14 +1,16 @@
 """Cases with one mistake, which a runtime must refuse."""
 
+import random
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, graph_case, node_case, read_json, run, save_case
+from helpers import expected, floats, graph_case, node_case, read_json, run, save_case
 
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.judge.expected import Expected, as_mistaken
+from opdiff.strategies.scope import Scope
 
 OUT = "opdiff-report"
 FEW = ("--op", "Gather,Div", "--dtype", "int32", "--examples", 30, "--jobs", 1)
@@ -82,3 +84,19 @@ def test_only_what_the_text_bars_must_be_refused(node, inputs, is_barred):
 def test_graphs_have_no_mistakes(opdiff):
     ran = opdiff("fuzz", "--invalid", "--graphs")
     assert (ran.status, "does not go with --graphs" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("op", "mistake"),
+    [
+        ("TfIdfVectorizer", "ngram_counts too high"),
+        ("Multinomial", "sample_size too high"),
+        ("ai.onnx.ml.TreeEnsembleRegressor", "n_targets too high"),
+        ("com.microsoft.Range", "limit too high"),
+    ],
+)
+def test_a_vast_number_gets_no_memory_from_the_oracle(op, mistake):
+    scope, choices = Scope(op, mistaken=True).without({"large"}), {"mistake by": "2^32 more"}
+    for seed in range(30):
+        case = scope.build(choices | {"mistake": mistake}, random.Random(seed).randrange)
+        assert expected(case).may_be_refused or not case.mistake

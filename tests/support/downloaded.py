@@ -1,5 +1,7 @@
 """Real models from huggingface.co, and what their owners make of them."""
 
+from pathlib import Path
+
 import conversions
 import deployed
 import ml_dtypes
@@ -17,10 +19,8 @@ def minilm(file="model.onnx"):
 
 def smollm(layers=30, **options):
     """SmolLM2-135M's trained weights, which are published with no ONNX model."""
-    with open(
-        hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors"), "rb"
-    ) as f:
-        tensors = deserialize(f.read())
+    file = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    tensors = deserialize(Path(file).read_bytes())
     weights = {
         name: np.frombuffer(each["data"], ml_dtypes.bfloat16).reshape(each["shape"]).astype("f4")
         for name, each in tensors

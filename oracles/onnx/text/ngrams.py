@@ -38,9 +38,8 @@ def tf_idf_vectorizer(
     require(pool and not (pool_strings and pool_int64s), "needs one pool, of the type of X")
     grams = []
     for n, (start, stop) in enumerate(pairwise([*ngram_counts, len(pool)]), 1):
-        require(
-            0 <= start <= stop and (stop - start) % n == 0, "ngram_counts does not fit the pool"
-        )
+        is_inside = 0 <= start <= stop <= len(pool)
+        require(is_inside and (stop - start) % n == 0, "ngram_counts does not fit the pool")
         grams += [tuple(pool[first : first + n]) for first in range(start, stop, n)]
     weights = weights or [1.0] * len(grams)
     fits = len(grams) == len(ngram_indexes) == len(weights) and min(ngram_indexes, default=-1) >= 0

@@ -1,4 +1,4 @@
-"""com.microsoft's experts, gates, windows and twins, against the graphs that they stand for."""
+"""com.microsoft's experts, gates, windows and the like, against the graphs that they stand for."""
 
 import random
 from functools import partial
