@@ -19,7 +19,7 @@ _SHAPES |= {"MaxUnpool": 2, "Resize": 3, "com.microsoft.CropAndResize": 3}
 _LENGTHS = dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"), 0)
 _LENGTHS |= dict.fromkeys(("Pad", "OneHot", "DFT"), 1)
 _LENGTHS |= {"com.microsoft.GroupQueryAttention": 6}
-# The attribute that holds a length, or places along one.
+# The attribute that holds the length of each row, or places along it.
 _ATTRIBUTES = {"Multinomial": "sample_size", "TfIdfVectorizer": "ngram_indexes"}
 _ATTRIBUTES |= {f"ai.onnx.ml.TreeEnsemble{kind}": "n_targets" for kind in ("", "Regressor")}
 _ATTRIBUTES |= {"ai.onnx.ml.FeatureVectorizer": "inputdimensions"}
@@ -40,7 +40,8 @@ def least_size(op: str, inputs: Sequence[Expectation], attributes: Mapping[str, 
         return list(map(float, np.ravel(value)[:64])) if is_numeric else []  # type: ignore[arg-type]
 
     if op in _ATTRIBUTES:
-        return float(np.max(attributes.get(_ATTRIBUTES[op], 0), initial=0))
+        rows = next(iter(getattr(inputs[0], "shape", ())), 1)
+        return rows * float(np.max(attributes.get(_ATTRIBUTES[op], 0), initial=0))
     if op in _RANGES:
         limits = [*numbers(0), *numbers(1), *(numbers(2) or [1])]
         return (limits[1] - limits[0]) / limits[2] if len(limits) == 3 and limits[2] else 0

@@ -185,14 +185,14 @@ class Mistakes:
 
     def _is_a_mistake(self, part: _Part, value: Array) -> bool:
         """Whether the value makes the node invalid, or leaves open what was specified."""
+        valid = self._draft.operands, self._draft.attributes
         try:
             left_open = self._open_results(*self._with(part, value))
+            return left_open > 0 and left_open > self._open_results(*valid)
         except InvalidCase:
             return True
         except NoOracle:
             return False
-        draft = self._draft
-        return left_open > 0 and left_open > self._open_results(draft.operands, draft.attributes)
 
     def _open_results(self, operands: list[Operand | None], attributes: dict[str, object]) -> int:
         inputs = [o.name if o else "" for o in operands if not (o and o.captured)]

@@ -113,8 +113,12 @@ def decay(ctx: Context, a: Array, bias: Array, scale: Array, b: Any = None) -> t
 
 def _normalized(x: Approx, scale: Approx | None, epsilon: float) -> Approx:
     mean = average(x * x, (len(x.shape) - 1,))
-    y = x / (mean + Approx.attribute(epsilon, x.precision)).sqrt()
-    return y * scale if scale else y
+    root = (mean + Approx.attribute(epsilon, x.precision)).sqrt()
+    if not scale:
+        return x / root
+    y = x / root * scale
+    # The scale may come first, and what then underflows is divided by the root.
+    return Approx(y.value, y.error + x.precision.underflow / root.size, y.precision, y.overflow)
 
 
 @oracle(ENGRAM, newest=1)

@@ -283,3 +283,10 @@ MISTAKES = [
 def test_a_mistake_is_called_invalid(node, inputs, words):
     with pytest.raises(InvalidCase, match=words):
         verdict_on(contrib(node, *inputs), 0)
+
+
+def test_engram_s_sign_is_open_where_a_scaled_key_underflows():
+    key, query, scale = floats([[[[1e-45]]]]), floats([[[[4]]]]), floats([[-0.25]])
+    case = contrib("EngramGate(a, b, c, d, e)", key, query, floats([[[5]]]), scale, floats([[9]]))
+    verdicts = [verdict_on(case, [[[[got]]]]) for got in (2.5, 2.49875, 2.6)]
+    assert verdicts == [Verdict.AGREE, Verdict.AGREE, Verdict.WRONG_VALUE]
