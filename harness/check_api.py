@@ -8,6 +8,7 @@ from typing import Any
 
 from opdiff.backends.spec import ONNXRUNTIME
 from opdiff.check.run import Check, Request
+from opdiff.core.errors import OpdiffError
 from opdiff.findings.comparison import Comparison, Distance, NodeName
 from opdiff.findings.gate import PASSED, gate
 from opdiff.reports.check_text import result_text
@@ -45,7 +46,7 @@ class CheckResult:
 
 def check_model(
     model: AnyPath,
-    inputs: Inputs | Sequence[Inputs] = (),
+    inputs: Inputs | Sequence[Inputs] | None = None,
     *,
     against: AnyPath | None = None,
     tolerance: float | None = None,
@@ -78,12 +79,14 @@ def check_model(
         | {"known": [known] if isinstance(known, str | os.PathLike) else list(known)}
     )
     listed = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs
+    if listed is not None and not listed:
+        raise OpdiffError("the list of samples is empty; leave it out to have inputs made up")
     request = Request(
         Path(model),
         settings.backend_spec,
         settings.plan(partial=partial),
         settings.known,
-        [each if isinstance(each, Mapping) else os.fspath(each) for each in listed],
+        [each if isinstance(each, Mapping) else os.fspath(each) for each in listed or ()],
         dims or {},
         samples,
         seed,

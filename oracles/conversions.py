@@ -1,7 +1,7 @@
 """What converting a model to narrower types does to its nodes, and to its results."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from onnx import NodeProto
@@ -9,6 +9,8 @@ from onnx import NodeProto
 from opdiff.core.dtypes import DType, bit_width, is_float, is_integer
 from opdiff.core.nodes import reads
 from opdiff.core.values import Array, Value
+from opdiff.operators import OpId
+from opdiff.operators.schemas import opsets_by_version, schema_of
 
 HANDS_ON = frozenset(
     {"Cast", "Dropout", "Identity", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
@@ -17,6 +19,8 @@ _PACKED = ("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized", "QMoE")  # sever
 _PRODUCTS = ("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", *_PACKED[:2])
 _PLAIN = dict.fromkeys(_PRODUCTS, "MatMul") | {"ConvInteger": "Conv", "QGemm": "Gemm"}
 _PLAIN |= {"GatherBlockQuantized": "Gather", "QAttention": "Attention", "QMoE": "MoE"}
+_RESULT_SCALES = ("y_scale", "c_scale", "z_scale")
+_KEEPS_THE_ERROR = ("Add", "Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Tanh", "Unsqueeze")
 _LEAST_WEIGHTS = 4  # fewer codes are a zero point
 # The relative L2 error that rounding one tensor may add: about three times what is usual. For codes
 # that is a step over the root of 12, with a spread of an eighth of the range.
@@ -30,6 +34,46 @@ _SAMPLE = 1 << 16
 def plain_name(node: NodeProto) -> str:
     """Of the operator that a quantized one stands for."""
     return _PLAIN.get(node.op_type, node.op_type.removeprefix("QLinear"))
+
+
+def is_a_product(node: NodeProto) -> bool:
+    return plain_name(node) in ("Conv", "Gemm", "MatMul")
+
+
+def quantizations_around(part: Sequence[NodeProto], nodes: Iterable[NodeProto]) -> list[NodeProto]:
+    """Those without which the part would be fused in another way than it is in the model."""
+    read = {name for node in part for name in node.input}
+    made = {name for node in part for name in node.output}
+    return [
+        node
+        for node in nodes
+        if (node.op_type == "DequantizeLinear" and node.output[0] in read)
+        or (node.op_type == "QuantizeLinear" and node.input[0] in made)
+    ]
+
+
+def scale_of(node: NodeProto, values: Mapping[str, Value]) -> tuple[float, float] | None:
+    """The one scale and zero point of the codes that a node makes, if it is given them."""
+    versions = opsets_by_version(op := OpId.of(node))
+    formals = schema_of(op, max(versions)).inputs if versions and "Q" in node.op_type else ()
+    slots = (n for n, formal in enumerate(formals) if formal.name.lower() in _RESULT_SCALES)
+    given = [values.get(name) for name in node.input[next(slots, len(node.input)) :][:2]]
+    scale, zero = (np.ravel(0 if each is None else each) for each in [*given, None, None][:2])  # type: ignore[arg-type]
+    is_one = scale.size == zero.size == 1 and scale[0]
+    return (float(scale[0]), float(zero[0])) if is_one else None
+
+
+def size_of_terms(nodes: Sequence[NodeProto], values: Mapping[str, Value], name: str) -> float:
+    """The L2 norm that the product behind a value has if its terms do not cancel; or else 0."""
+    makers = {made: node for node in nodes for made in node.output}
+    while (node := makers.get(name)) and node.op_type in _KEEPS_THE_ERROR:
+        name = next((own for own in node.input if own in makers), "")
+    if not node or node.op_type not in ("MatMul", "Gemm"):
+        return 0
+    flags = {attribute.name for attribute in node.attribute if attribute.i}
+    a, b = (np.asarray(values[name], np.float32) for name in node.input[:2])
+    a, b = (x.T if flag in flags else x for x, flag in ((a, "transA"), (b, "transB")))
+    return math.sqrt(np.sum((a * a) @ (b * b)))
 
 
 def rounding_errors(

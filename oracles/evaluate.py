@@ -195,7 +195,14 @@ class Evaluator:
         if result is None and not any("optional" in kind for kind in schema.outputs[0].types):
             raise OracleFault(op, "no error, but returned None")
         made = result[: len(wanted)] if isinstance(result, tuple) else (result,)
-        return list(map(_as_array, made))
+        results = list(map(_as_array, made))
+        for formal, own in zip(schema.outputs, results, strict=False) if operator.plugin else ():
+            if (
+                isinstance(value := example_of(own), np.ndarray)
+                and value.dtype not in formal.dtypes
+            ):
+                raise OracleFault(op, f"no error, but returned {value.dtype} for {formal.name}")
+        return results
 
     def known(self, value: Expectation) -> Any:
         """One right value, for an oracle to compute with."""

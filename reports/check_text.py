@@ -83,6 +83,8 @@ def conclusion(report: Report) -> str:
                 if is_near
                 else f"{comparison.against} gets this model wrong"
             )
+        if is_near:
+            return f"a scale of {comparison.against} is off"
         return f"it is further from {comparison.against} than is allowed"
     if not totals.judged:
         return "nothing can be said of this model"

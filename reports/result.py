@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from opdiff.core.errors import one_line
@@ -134,7 +135,10 @@ def _ending(report: Report, decision: Decision, folder: Path) -> Iterator[Line]:
         replay = text.replay_command(folder / first.path, first.variants[0], report.backend)
         yield f"one in full: {replay} --verbose", ""
     if failing or report.lost_support:
-        yield f"accept all: {shlex.join(['opdiff', 'accept', text.as_argument(folder)])}", ""
+        options = pairwise(report.backend.arguments)
+        plugins = next((pair for pair in options if pair[0] == "--plugin"), ())
+        accept = ["opdiff", "accept", text.as_argument(folder), *plugins]
+        yield f"accept all: {shlex.join(accept)}", ""
     outcome = (
         "passed" if decision.status == PASSED else "failed" if report.finished else "unfinished"
     )

@@ -140,6 +140,8 @@ class Scope:
         with np.errstate(all="ignore"):
             if not (self.like and draw_like(draft, self.like, signature["opset"])):
                 generate(draft)
+        if not draft.results:
+            raise ValueError("the generator made no output; call `output` for each")
         while draft.operands and draft.operands[-1] is None:
             draft.operands.pop()
         return draft

@@ -37,6 +37,8 @@ class BackendSpec:
         require_posix()
         runtime, tested = self.runtime, self.transform or self.name
         if runtime not in (ONNXRUNTIME, *RUNTIMES) and not _MODULE_AND_NAME.fullmatch(runtime):
+            if re.fullmatch(rf"{ONNXRUNTIME}\W+[\d.]+", runtime):
+                raise OpdiffError(f"unknown backend {runtime!r}; a release is {ONNXRUNTIME}==X.Y.Z")
             raise unknown_name("backend", runtime, [ONNXRUNTIME, *RUNTIMES, "module:Name"])
         if self.name != runtime and runtime != ONNXRUNTIME:
             raise OpdiffError(f"only onnxruntime has releases by name; use --python for {runtime}")

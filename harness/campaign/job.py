@@ -19,6 +19,7 @@ from opdiff.core.errors import (
 from opdiff.findings.report import Fault, GraphTally, Tally
 from opdiff.judge.expected import Expected
 from opdiff.judge.runner import Pace, Runner
+from opdiff.operators.registry import operator_of
 from opdiff.strategies.scope import Scope
 from opdiff.triage.known import KnownFindings, KnownState, LiveKnown, replay_known
 from opdiff.triage.triage import Unsettled
@@ -90,7 +91,8 @@ class UnitRunner:
                     cause = (isinstance(error, OracleFault) and error.__cause__) or error
                     text = one_line(f"{type(cause).__name__}: {cause}")
                     trace = f"case {self._name(unit, result.reached)}\n{traceback.format_exc()}"
-                    result.faults.append(Fault(op=unit.scope.op, error=text, traceback=trace))
+                    plugin = operator_of(op := unit.scope.op).plugin
+                    result.faults.append(Fault(op=op, plugin=plugin, error=text, traceback=trace))
                     result.reached += 1
                 ahead, singly = [], True
             # A slow fault uses up the slice, and the next unit would only meet it again.

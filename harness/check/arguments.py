@@ -33,7 +33,7 @@ def other_side(text: str, model: Path, spec: BackendSpec) -> tuple[Path, Backend
     if is_interpreter or (path / "bin" / "python").exists():
         return model, replace(spec, name=spec.runtime, python=text)
     # A backend's name is never taken for a folder that happens to have it.
-    if (path.is_dir() and model_in(path)) or path.is_file() or re.search(r"/|\.onnx$", text):
+    if (path.is_dir() and model_in(path)) or path.is_file() or re.search(r"/|^[^:=]+\.\w+$", text):
         return model_file(path), spec
     other = BackendSpec(text.strip(), memory=spec.memory, plugins=spec.plugins)
     if other.runtime == spec.runtime and not spec.transform:  # with the same provider and options

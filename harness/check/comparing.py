@@ -11,9 +11,10 @@ from opdiff.check.distance import distance, relative_error, size_ratio
 from opdiff.check.matching import LEAST_LIKENESS, likeness, matches
 from opdiff.check.model import name_of
 from opdiff.check.side import Run
+from opdiff.core.dtypes import is_float
 from opdiff.core.nodes import needed, reads
 from opdiff.findings.comparison import Comparison, Distance, NodeError, Parting, Side, merged
-from opdiff.oracles.conversions import rounding_errors
+from opdiff.oracles.conversions import is_a_product, rounding_errors, size_of_terms
 
 # Even two float32 models part by more than their roundings, if one has a GELU by tanh.
 _LEAST_TOLERANCE, _MOST_TOLERANCE = 0.01, 0.5
@@ -33,16 +34,14 @@ class Comparer:
         self._ours, self._theirs, self._outputs = ours, theirs, outputs
         self._matches = matches(ours.state, theirs.state, inputs)
         self._counterparts = {name: counterpart.name for name, counterpart in self._matches.items()}
-        self._nodes, values = ours.state.done, ours.state.values
+        self._nodes = ours.state.done
         self._by_chance = set(ours.state.random)
         for node in self._nodes:
             if not self._by_chance.isdisjoint(reads(node)):
                 self._by_chance.update(node.output)
         self._errors = {
-            name: relative_error(
-                np.asarray(values[name]), np.asarray(theirs.state.values[counterpart])
-            )
-            for name, counterpart in self._counterparts.items()
+            name: relative_error(match.ours, match.theirs)
+            for name, match in self._matches.items()
             if name not in inputs and name not in self._by_chance
         }
 
@@ -58,10 +57,14 @@ class Comparer:
                 each.tolerance = None
         far = [each.output for each in outputs if not each.is_within]
         parting = self._where_a_side_is_wrong(record.of_models)
-        if record.of_models and not parting and (far or tolerance is None):
-            found = filter(None, [self._where_a_scale_is_off(far), self._where_values_part(far)])
-            places = [name_of(node) for node in self._nodes]
-            parting = min(found, key=lambda each: places.index(each.node), default=None)
+        record.holds_scales = tolerance is None
+        if record.of_models:
+            # A slight fault of the runtime must not hide where the models themselves differ.
+            is_clear = parting and parting.error > self._explained_at(parting.node.output)
+            found = [parting if is_clear else None, self._where_a_scale_is_off(far)]
+            found.append(self._where_values_part(far))
+            place = [name_of(node) for node in self._nodes].index
+            parting = min(filter(None, found), key=lambda each: place(each.node), default=parting)
         worst_before = max((each.relative for each in record.outputs), default=-1)
         record.outputs, record.parting = merged(record.outputs, outputs), record.parting or parting
         if max((each.relative for each in outputs), default=0) > worst_before:
@@ -76,9 +79,20 @@ class Comparer:
         found = distance(name, self._ours.outputs[name], self._theirs.outputs[counterpart])
         # Two runtimes need no tolerance, since each node of each was held to its own bound.
         if tolerance is None and of_models:
-            tolerance = float(f"{self._explained(name, counterpart):.2g}")
+            explained = self._explained(name, counterpart) * self._cancellation(name, counterpart)
+            tolerance = float(f"{explained:.2g}")
         found.tolerance = tolerance
         return found
+
+    def _cancellation(self, name: str, counterpart: str) -> float:
+        """A few results may be near 0 by chance, and their errors are then no smaller."""
+        value = self._theirs.outputs[counterpart]
+        if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
+            return 1
+        size = np.linalg.norm(value.astype(float)) if value.size < _FEWEST_VALUES else 0
+        sides = ((self._ours.state, name), (self._theirs.state, counterpart))
+        terms = max(size_of_terms(s.done, s.values, own) for s, own in sides) if size else 0
+        return float(terms / size) if size < terms < math.inf else 1
 
     @cached_property
     def _roundings(self) -> list[dict[str, float]]:
@@ -89,6 +103,9 @@ class Comparer:
         ours, theirs = self._roundings
         error = math.hypot(ours.get(name, 0), theirs.get(counterpart, 0))
         return min(max(error, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+
+    def _explained_at(self, name: str) -> float:
+        return self._explained(name, self._counterparts.get(name, name))
 
     @cached_property
     def _node_errors(self) -> dict[str, NodeError]:
@@ -148,8 +165,7 @@ class Comparer:
                 counterpart = self._matches[name]
                 if not (counterpart.is_scaled and (counterpart.is_named or far)):
                     continue
-                ours = np.asarray(self._ours.state.values[name])
-                theirs = np.asarray(self._theirs.state.values[counterpart.name])
+                ours, theirs = counterpart.ours, counterpart.theirs
                 ratio = size_ratio(theirs, ours)
                 is_off = ours.size >= _FEWEST_VALUES and max(ratio, 1 / ratio) > _MOST_RATIO
                 if is_off and likeness(ours, theirs) > LEAST_LIKENESS:
@@ -158,14 +174,22 @@ class Comparer:
 
     def _where_values_part(self, outputs: list[str]) -> Parting | None:
         """Looks back from the outputs, so that a false match of two values is passed over."""
-        parted = {
-            n for n, e in self._errors.items() if e > self._explained(n, self._counterparts[n])
-        }
+        parted = {n for n, e in self._errors.items() if e > self._explained_at(n)}
         unsound = [n for n in self._nodes if parted >= self._errors.keys() & {*n.output}]
-        for node in needed(unsound, outputs)[0]:
+        # A product with one name in both is no false match, even if a later node hides its error.
+        starts = {n.output[0] for n in needed(unsound, outputs)[0]}
+        starts |= {
+            n.output[0] for n in needed(self._nodes, outputs)[0] if self._is_a_named_product(n)
+        }
+        for node in (n for n in self._nodes if n.output[0] in starts):
             if name := next((n for n in node.output if n in parted or n in outputs), None):
                 return self._parting(node, name)
         return None
+
+    def _is_a_named_product(self, node: NodeProto) -> bool:
+        match = self._matches.get(node.output[0])
+        is_telling = match and match.is_named and match.ours.size >= _FEWEST_VALUES
+        return bool(is_telling) and is_a_product(node)
 
     def _parting(self, node: NodeProto, name: str) -> Parting:
         unmatched = [n for n in self._nodes if self._errors.keys().isdisjoint(n.output)]

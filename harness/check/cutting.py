@@ -8,7 +8,7 @@ from itertools import product
 
 from onnx import NodeProto
 
-from opdiff.backends.worker.adapter import OFF, Optimization
+from opdiff.backends.worker.adapter import ALL, OFF, Optimization
 from opdiff.check.model import name_of
 from opdiff.core.case import NO_HISTORY
 from opdiff.core.errors import InvalidCase, NoOracle
@@ -16,11 +16,13 @@ from opdiff.core.net import Net
 from opdiff.core.nodes import nested, subgraphs
 from opdiff.core.verdict import Verdict
 from opdiff.findings.finding import Key, Variant
+from opdiff.judge.blame import blame
 from opdiff.judge.judge import Judgement
 from opdiff.judge.kernels import examine_nodes, lone_failure
 from opdiff.judge.runner import Runner
 from opdiff.oracles.spread import CAREFUL
 from opdiff.oracles.trace import traced
+from opdiff.shrink.drift import NO_LIMITS, Limits
 from opdiff.shrink.shrinker import Shrinker
 from opdiff.triage.cures import Cures
 from opdiff.triage.evidence import make_variant
@@ -72,14 +74,14 @@ class Cutter:
             return None
         nodes, is_graph = list(failure.expected.case.model.graph.node), failure.expected.is_graph
         if is_graph or not (key := self._earlier(failure)):
-            shrinker = self._shrinker(failure)
+            shrinker = self._shrinker(failure, self._limits(failure))
             if not (shrunk := shrinker.shrink(lambda smaller: self._earlier(smaller) is not None)):
                 return None
             nodes = list(shrinker.named.nodes) if is_graph and shrinker.named else nodes
             key = self._earlier(shrunk) or self._add(shrunk, failure)
-        blame = self.variants[key].blame
+        blamed = self.variants[key].blame
         own = frozenset((node.op_type, *node.output) for node in nested(nodes))
-        return Cut(key, failure.verdict, own, tuple(blame.optimizers if blame else ()))
+        return Cut(key, failure.verdict, own, tuple(blamed.optimizers if blamed else ()))
 
     def note_uncut(self, verdict: Verdict, nodes: Sequence[NodeProto], why: str = "flaky") -> None:
         if verdict.fails(strict=False):
@@ -104,9 +106,31 @@ class Cutter:
         alone = lone_failure(failure, self.runner) if failure.symptom.error else None
         return alone.failure if alone else failure
 
-    def _shrinker(self, failure: Judgement) -> Shrinker:
+    def _limits(self, failure: Judgement) -> Limits:
+        """An edit can make a pattern that the model lacks, with a bug of its own."""
+        runner = self.runner
+        if not (failure.symptom.optimized and failure.expected.is_graph):
+            return NO_LIMITS
+
+        def kernels(own: Judgement) -> set[str]:
+            model = runner.worker.rewritten(own.expected.case.model, ALL, runner.timeout)
+            given = {node.op_type for node in nested(own.expected.case.model.graph.node)}
+            return {node.op_type for node in nested(model.graph.node if model else ())} - given
+
+        def rejects(simpler: Judgement) -> bool:
+            """If it has a known bug's trigger or a fused kernel anew, or needs another cure."""
+            triggers = (key.trigger for key in self._known[-1].matching(simpler, []))
+            if not (all(map(failure.expected.has, triggers)) and kernels(simpler) <= added):
+                return True
+            left = runner.judge(simpler.expected, Optimization("all", cure)) if cure else None
+            return left is not None and left.symptom == simpler.symptom
+
+        added, cure = kernels(failure), tuple(blame(failure, runner).optimizers)
+        return Limits(rejects=rejects)
+
+    def _shrinker(self, failure: Judgement, limits: Limits = NO_LIMITS) -> Shrinker:
         deadline = time.monotonic() + SHRINKING_SECONDS
-        return Shrinker(failure, self.runner, lambda: time.monotonic() > deadline)
+        return Shrinker(failure, self.runner, lambda: time.monotonic() > deadline, limits)
 
     def _earlier(self, failure: Judgement) -> Key | None:
         match = self._found.match(failure, list(self.variants))

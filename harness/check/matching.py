@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from onnx import NodeProto
 
 from opdiff.check.state import State
 from opdiff.core.dtypes import is_float, is_integer
 from opdiff.core.values import Array
-from opdiff.oracles.conversions import HANDS_ON, plain_name
+from opdiff.oracles.conversions import plain_name
+from opdiff.oracles.flow import Flow, lone_clips, stem
 
 _SAMPLE = 512
 LEAST_LIKENESS = 0.9  # of two values that are one and the same but for noise and a factor
@@ -18,57 +18,30 @@ LEAST_LIKENESS = 0.9  # of two values that are one and the same but for noise an
 
 class Counterpart(NamedTuple):
     name: str
+    ours: Array  # both as real numbers
+    theirs: Array
     is_named: bool  # both models have one name for it, so it is meant to be the same
     is_scaled: bool  # one of them gets it by multiplying codes by a scale
 
 
-class _Flow:
-    """A model's data, seen through its casts and quantizations."""
-
-    def __init__(self, state: State) -> None:
-        self.values = {n: v for n, v in state.values.items() if isinstance(v, np.ndarray)}
-        # Where the data in each value was computed. Constants, scales and shapes have no origin.
-        self.origins = {name: name for name in state.feeds if name in self.values}
-        self.steps: list[tuple[NodeProto, str]] = []  # that compute, each with a result
-        self.real: dict[str, str] = {}  # the values that hold real numbers, with their origins
-        self.scaled = set[str]()
-        unscaled = set[str]()  # an integer product as floats, before its scales are applied
-        for node in state.done:
-            data = [name for name in node.input if name in self.origins]
-            is_scaling = node.op_type == "Mul" and len(data) == 1 and data[0] in unscaled
-            hands_on = is_scaling or plain_name(node) in HANDS_ON
-            if is_scaling or node.op_type == "DequantizeLinear" or plain_name(node) != node.op_type:
-                self.scaled.update(node.output)
-            for name in node.output[: 1 if hands_on else None] if data else ():
-                if name not in self.values:
-                    continue
-                self.origins[name] = self.origins[data[0]] if hands_on else name
-                self.steps += [] if hands_on else [(node, name)]
-                if node.op_type == "Cast" and self.values[data[0]].dtype == np.int32:
-                    unscaled.add(name)
-                elif is_float(self.values[name].dtype):
-                    self.real[name] = self.origins[name]
-        self.real |= {n: n for n in state.feeds if n in self.values}
-
-    def sources(self, node: NodeProto) -> list[str]:
-        """Wide integers are left out, since exporters compute shapes in many ways."""
-        data = (name for name in node.input if name in self.origins)
-        return [self.origins[n] for n in data if self.values[n].dtype not in (np.int64, np.bool_)]
-
-
 def matches(ours: State, theirs: State, inputs: Mapping[str, str]) -> dict[str, Counterpart]:
     """By name where both have it, and else by the operator and what it reads."""
-    mine, other = _Flow(ours), _Flow(theirs)
+    # A quantizer drops a Relu, as codes clip too. It then counts as a part of the node before it.
+    clips = lone_clips(ours.done), lone_clips(theirs.done)
+    folded = clips if len(clips[0]) != len(clips[1]) else ((), ())
+    mine = Flow(ours.done, ours.values, ours.feeds, folded[0])
+    other = Flow(theirs.done, theirs.values, theirs.feeds, folded[1])
     alike = defaultdict[object, list[tuple[list[str], str]]](list)
     for node, name in other.steps:
         alike[plain_name(node), other.values[name].shape].append((other.sources(node), name))
+    named = {stem(name): name for name in other.origins}
     counterparts = dict(inputs)  # of origins
     for node, name in mine.steps:
         value, sources = mine.values[name], [counterparts.get(n, "") for n in mine.sources(node)]
         candidates = alike[plain_name(node), value.shape]
         wired = [own for read, own in candidates if sorted(read) == sorted(sources)]
-        if name in other.origins and other.values[name].shape == value.shape:
-            counterparts[name] = other.origins[name]
+        if (namesake := named.get(stem(name))) and other.values[namesake].shape == value.shape:
+            counterparts[name] = other.origins[namesake]
         elif candidates:
             names = wired or [own for _, own in candidates]
             scores = {own: likeness(value, other.values[own]) for own in names}
@@ -82,13 +55,16 @@ def matches(ours: State, theirs: State, inputs: Mapping[str, str]) -> dict[str, 
     found = {}
     for origin in forms.keys() & their_forms.keys():
         own, others = forms[origin], their_forms[origin]
-        # The last form is what the next node reads. A quantizer drops a Relu, as codes clip too.
-        pairs = {own[0]: others[0]} if mine.real[own[0]] != mine.real[own[-1]] else {}
+        # The last form is what the next node reads, and the first is from before any clipping.
+        is_computed = own[0] not in mine.scaled and others[0] not in other.scaled
+        pairs = {own[0]: others[0]} if is_computed and min(len(own), len(others)) > 1 else {}
         pairs = {name: name for name in own} if own == others else pairs | {own[-1]: others[-1]}
         for name, counterpart in pairs.items():
             if other.values[counterpart].shape == mine.values[name].shape:
                 is_scaled = name in mine.scaled or counterpart in other.scaled
-                found[name] = Counterpart(counterpart, not set(own).isdisjoint(others), is_scaled)
+                is_named = not set(map(stem, own)).isdisjoint(map(stem, others))
+                values = mine.numbers(name), other.numbers(counterpart)
+                found[name] = Counterpart(counterpart, *values, is_named, is_scaled)
     return found
 
 

@@ -27,6 +27,7 @@ from opdiff.judge.blame import guilty
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import judge
 from opdiff.judge.kernels import same
+from opdiff.oracles.conversions import quantizations_around
 from opdiff.oracles.spread import CAREFUL, GLANCE, USUAL
 from opdiff.oracles.trace import traced
 
@@ -109,6 +110,9 @@ class RewritePass:
         for _ in range(_MOST_FAULTS_IN_A_WINDOW):
             sound = (node for node in window if not state.is_apart(node))
             nodes = [node for node in sound if not any(cut.holds(node) for cut in skipped)]
+            around = quantizations_around(nodes, (n for n in self._nodes if not state.is_apart(n)))
+            taken = set(map(id, (*nodes, *around)))
+            nodes = [node for node in self._nodes if id(node) in taken]
             net, cut = self._part(nodes), None
             with contextlib.suppress(NoOracle, InvalidCase):  # the outputs are judged all the same
                 cut = None if not net.nodes or self._is_unchanged(net) else self._cutter.cut(net)

@@ -132,7 +132,7 @@ class Check:
         assert record
         other = self._opened(self._other_file, stack) if of_models else model
         if not paired(model.flat.graph.output, other.flat.graph.output):
-            raise OpdiffError(f"{other.path} has no output of the same name, and not as many")
+            raise OpdiffError(f"no output of {other.path} can be paired with one of {model.path}")
         side = self._side(other, self._other_spec, report, stack)
         assert report.model
         report.model.inputs, report.model.runs = record.inputs, record.runs

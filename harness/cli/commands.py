@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from opdiff.cli.options import BACKEND, CASES, JUDGING, option, switch, with_settings
+from opdiff.core.errors import OpdiffError
 
 app = typer.Typer(
     help="Finds where an ONNX runtime computes an operator wrongly, and shrinks each case.\n\n"
@@ -86,7 +87,7 @@ def check(
     dim: Annotated[list[str] | None, option("NAME=N", "Set a symbolic dimension.")] = None,
     samples: Annotated[int, option("N", "Make up this many sets of inputs.")] = 1,
     against: Annotated[
-        str | None, option("OTHER", "Compare with a model, a backend or an interpreter.")
+        list[str] | None, option("OTHER", "Compare with a model, a backend or an interpreter.")
     ] = None,
     tolerance: Annotated[
         float | None, option("X", "The relative L2 error allowed in an output.")
@@ -97,7 +98,14 @@ def check(
     from opdiff.cli.check import run
 
     given = {"inputs": inputs or [], "dims": dim or [], "samples": samples, "partial": partial}
-    return run(model, given | {"against": against, "tolerance": tolerance}, options, context.obj)
+    if len(against or ()) > 1:
+        raise OpdiffError("--against takes one other side; run `check` once for each")
+    return run(
+        model,
+        given | {"against": against[0] if against else None, "tolerance": tolerance},
+        options,
+        context.obj,
+    )
 
 
 @app.command()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import tomlkit
 
 from opdiff.core.backend_record import BackendRecord
+from opdiff.core.case import ANY, GRAPH
+from opdiff.core.errors import OpdiffError
 from opdiff.core.folder import read_case, read_history
 from opdiff.findings.finding import Variant
 from opdiff.findings.got import Got
@@ -19,6 +21,7 @@ from opdiff.findings.known_file import (
     from_release,
     toml_text,
 )
+from opdiff.operators.registry import operators
 
 UNREVIEWED = "Accepted as it was found, and not yet reviewed."
 
@@ -36,6 +39,8 @@ def known_findings(finding: Accepted, why: str, link: str) -> Iterator[tuple[str
     ops = dict.fromkeys(variant.op for variant in finding.variants.values())
     backend, stem = finding.backend, Path(finding.id).name
     for op in ops:
+        if op not in (GRAPH, ANY, *operators()):
+            raise OpdiffError(f"{finding.id}: {op} is not opdiff's own; name its --plugin")
         own = [_stored(folder, v) for folder, v in finding.variants.items() if v.op == op]
         is_named = len(ops) == 1 or stem.startswith(f"{op.lower()}-")
         known = KnownFinding(

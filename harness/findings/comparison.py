@@ -65,6 +65,7 @@ class Comparison(BaseModel):
     of_models: bool  # and not of runtimes
     outputs: list[Distance] = []
     parting: Parting | None = None
+    holds_scales: bool = False  # no tolerance was given, so a scale that is off fails
     matched: int = 0  # inner values that were compared
     by_depth: list[NodeError] = []  # the worst at each depth
     add_most: list[NodeError] = []
@@ -78,7 +79,7 @@ class Comparison(BaseModel):
         texts = [f"the output {name!r} is too far from that of {self.against}" for name in far]
         if self.parting and self.parting.right == "unknown" and not self.of_models:
             texts.append(f"the runtimes part at {self.parting.node}, which no oracle can judge")
-        if self.parting and self.parting.ratio:
+        if self.parting and self.parting.ratio and self.holds_scales:
             texts.append(f"a scale of {self.against} is off at {self.parting.node}")
         return texts + self.other_wrong
 

@@ -80,7 +80,8 @@ def _wrong(report: Report, baseline: Report | None) -> Iterator[Reason]:
 
 def _not_done(report: Report) -> Iterator[Reason]:
     for fault in report.faults:
-        text = f"fault in opdiff itself, on {fault.op}: {fault.error} (see the report)"
+        culprit = f"the plug-in {fault.plugin}" if fault.plugin else "opdiff itself"
+        text = f"fault in {culprit}, on {fault.op}: {fault.error} (see the report)"
         yield Reason(NOT_DONE, fault.op, text, detail=fault.traceback)
     if report.missing_shards:
         yield Reason(NOT_DONE, "run", f"the report lacks shard {', '.join(report.missing_shards)}")

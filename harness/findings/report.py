@@ -139,9 +139,10 @@ class Lost(NamedTuple):
 
 
 class Fault(BaseModel):
-    """An error in opdiff itself, which says nothing of the runtime."""
+    """An error in opdiff itself or in a plug-in, which says nothing of the runtime."""
 
     op: str
+    plugin: str = ""  # that the operator comes from
     error: str
     traceback: str
     cases: int = 1

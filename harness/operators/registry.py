@@ -41,6 +41,12 @@ class Operator:
     implies: Pairs = ()
     same: Sequence[tuple[Pattern, Fact]] = ()
 
+    @cached_property
+    def plugin(self) -> str:
+        """The module that it comes from, unless it is opdiff's own."""
+        modules = (part.__module__ for part in (self.compute, self.generate) if part)
+        return next((module for module in modules if not module.startswith("opdiff.")), "")
+
     def covers(self, version: int) -> bool:
         """Whether its oracle knows this version."""
         is_old = not self.id.domain and opsets_by_version(self.id)[version][-1] < self.first_opset

@@ -127,3 +127,27 @@ def test_the_function_gives_a_typed_result_and_writes_nothing_unasked(tmp_path, 
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     with pytest.raises(OpdiffError, match="needs --against"):
         check_model("model.onnx", tolerance=0.1)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
+def test_one_output_value_may_be_near_zero_by_chance(opdiff, factor, status):
+    graph = deployed.Graph({"w": floats(np.random.default_rng(0).normal(size=(32, 1)))})
+    graph.output(graph.MatMul(graph.input("x", deployed.FLOAT, 1, 32), "w"), "y", 1, 1)
+    other = conversions.with_wrong_scale(conversions.in_int8(graph.model(17)), "w_scale", factor)
+    save(graph.model(17)), save(other, "other.onnx")
+    ran = opdiff("check", "model.onnx", "--against", "other.onnx", "--samples", 60)
+    assert (ran.status, comparison()["outputs"][0]["relative"] > 0.1) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--against reference --against tract", "takes one other side"),
+        ("--against other.onx", "no such file"),
+        ("--against onnxruntime=1.22.1", "a release is onnxruntime==X.Y.Z"),
+        ("--tolerance 0.1", "needs --against"),
+    ],
+)
+def test_a_slip_in_naming_the_other_side(opdiff, options, words):
+    ran = opdiff("check", chain(), *options.split())
+    assert (ran.status, words in ran.err) == (2, True)

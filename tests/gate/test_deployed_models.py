@@ -1,5 +1,6 @@
 """`check` on small models that are built as deployed ones are. tests/downloads has real ones."""
 
+import re
 from functools import cache
 
 import conversions
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from models import save
 from one_kernel import target
+from onnxruntime.quantization import QuantFormat, QuantType
 
 from opdiff import check_model
 
@@ -16,9 +18,10 @@ def decoder(**options):
     return deployed.decoder(deployed.llama_weights(), **options)
 
 
-def quantized_vision():
+def quantized_vision(**options):
     images = np.random.default_rng(0).normal(size=(20, 1, 3, 16, 16)).astype(np.float32)
-    return conversions.in_static_int8(deployed.vision(), [{"image": each} for each in images])
+    samples = [{"image": each} for each in images]
+    return conversions.in_static_int8(deployed.vision(), samples, **options)
 
 
 # How each is made, and the operator whose kernel gets a fault.
@@ -32,6 +35,10 @@ MODELS = {
     "fused decoder": (lambda: conversions.in_4_bits(decoder(fused=True)), "GroupQueryAttention"),
     "vision": (deployed.vision, "Conv"),
     "quantized vision": (quantized_vision, "DequantizeLinear"),
+    "vision in codes": (
+        lambda: quantized_vision(quant_format=QuantFormat.QOperator),
+        "QLinearConv",
+    ),
 }
 CLASSICAL = {
     "forest": "TreeEnsembleClassifier",
@@ -41,12 +48,12 @@ CLASSICAL = {
     "pipeline": "Scaler",
 }
 ORIGINALS = dict.fromkeys(("optimized", "float16", "int8", "4 bits"), "encoder")
-ORIGINALS |= {"fused decoder": "decoder", "quantized vision": "vision"}
+ORIGINALS |= {"fused decoder": "decoder", "quantized vision": "vision", "vision in codes": "vision"}
 
 
 @cache
 def built(name):
-    return deployed.classical(name) if name in CLASSICAL else (MODELS[name][0](), ())
+    return deployed.classical(name) if name in CLASSICAL else (MODELS[name][0](), None)
 
 
 @pytest.fixture
@@ -90,6 +97,7 @@ def test_a_sound_conversion_passes(file, name):
         ("4 bits", "constant_24_scales", 0.5, "MatMul_46"),
         ("quantized vision", "Relu_3:0_scale", 0.1, "Relu_3"),
         ("quantized vision", "constant_2_scale", 3, "Conv_2"),
+        ("vision in codes", "constant_4_scale", 2, "Conv_4"),
     ],
 )
 def test_a_wrong_scale_is_stopped_where_it_is(file, tmp_path, name, scale, factor, node):
@@ -97,3 +105,13 @@ def test_a_wrong_scale_is_stopped_where_it_is(file, tmp_path, name, scale, facto
     result = check_model(file(ORIGINALS[name]), against=save(spoilt, tmp_path / "spoilt.onnx"))
     parting = result.comparison.parting
     assert (result.status, parting.node.name, parting.right) == (1, node, "both"), result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_shrinking_does_not_lead_to_a_bug_that_the_model_lacks(tmp_path, per_channel):
+    """Signed codes saturate on processors with AVX2 and no VNNI, and are right on the others."""
+    signed = dict.fromkeys(("weight_type", "activation_type"), QuantType.QInt8)
+    model = quantized_vision(per_channel=per_channel, **signed)
+    cited = re.findall(r"known finding: (\S+);", check_model(save(model, tmp_path / "m.onnx")).text)
+    assert set(cited) <= {"graph-quantized-products-saturate"}

@@ -161,6 +161,9 @@ def test_the_docs_show_the_plug_ins_that_are_tested(name):
         ("@generator(NAME)", "", 2, "ScaledSiLU has no generator"),
         ("declare(NAME", "dict(name=NAME", 2, "ScaledSiLU has no schema"),
         ("return (z", "(z", 2, "returned None"),
+        ("stored(x.dtype)", "value", 2, "returned float64 for Y"),
+        ("sigmoid(z)", "sigmod(z)", 2, "fault in the plug-in mine"),
+        ('d.output("y", len(shape))', "pass", 2, "the generator made no output"),
     ],
 )
 def test_a_plug_in_runs_or_says_what_it_lacks(tmp_path, old, new, status, message):
@@ -176,6 +179,13 @@ def test_a_function_is_an_oracle(tmp_path, backend, verdicts):
     report = read_json(tmp_path / "opdiff-report")
     assert {finding["verdict"] for finding in report["findings"]} - {"imprecise"} == verdicts
     assert report["operators"]["com.example.ScaledSiLU"]["verdicts"]["agree"] > 5
+
+
+def test_a_plug_in_s_finding_is_accepted_by_the_command_that_is_printed(tmp_path):
+    ran = fuzz_silu(tmp_path, (SUPPORT / "scaled_silu.py").read_text(), "steeper")
+    printed = ran.stdout.partition("accept all: opdiff ")[2].splitlines()[0].split()
+    assert "name its --plugin" in run(command(*printed[:2]), tmp_path).stderr
+    assert run(command(*printed), tmp_path).returncode == 0
 
 
 def fuzz_silu(folder, plug_in, backend):

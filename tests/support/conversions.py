@@ -39,7 +39,7 @@ def in_int8(model):
     return _through_files(quantization.quantize_dynamic, model, weight_type=unsigned)
 
 
-def in_static_int8(model, samples):
+def in_static_int8(model, samples, **options):
     class Reader(quantization.CalibrationDataReader):
         left = iter(samples)
 
@@ -47,7 +47,7 @@ def in_static_int8(model, samples):
             return next(self.left, None)
 
     unsigned = dict.fromkeys(("weight_type", "activation_type"), quantization.QuantType.QUInt8)
-    return _through_files(quantization.quantize_static, model, Reader(), **unsigned)
+    return _through_files(quantization.quantize_static, model, Reader(), **unsigned | options)
 
 
 def in_4_bits(model):

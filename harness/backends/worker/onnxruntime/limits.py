@@ -85,6 +85,8 @@ DECLARED_LIMITS = {
     r"zero_points are not supported for uint8": "zero points of uint8 blocks",
     # A build may leave out this domain, and each release adds to it.
     r"com\.microsoft:\w+\S* is not a registered function/op": "no kernel",
+    # A user's own operator, whose library was not loaded.
+    r"\w\.[\w.]+:\w+\S* is not a registered function/op": "no kernel; does it need --op-library?",
     # It has a kernel for a range of ratios of the two scales, and checks for it.
     r"QLinearGlobalAveragePool parameter out of computation range": "scales so far apart",
     # The CPU kernels of the mixtures of experts name each of these as something that they lack.
