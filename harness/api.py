@@ -51,6 +51,7 @@ def assert_agrees(
     backend: str = ONNXRUNTIME,
     *,
     python: str | os.PathLike[str] | None = None,
+    cpu: str | None = None,
     provider: str | None = None,
     provider_library: str | os.PathLike[str] | None = None,
     op_library: str | os.PathLike[str] | None = None,
@@ -79,6 +80,7 @@ def assert_agrees(
         provider_library=None if provider_library is None else os.fspath(provider_library),
         op_library=None if op_library is None else os.fspath(op_library),
         transform=transform,
+        cpu=cpu,
     )
     chosen = SessionSettings(spec, timeout, None if no_known else tuple(map(Path, folders)), strict)
     with _off_hypothesis_clock():

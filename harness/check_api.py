@@ -56,6 +56,7 @@ def check_model(
     partial: bool = False,
     backend: str = ONNXRUNTIME,
     python: AnyPath | None = None,
+    cpu: str | None = None,
     provider: str | None = None,
     op_library: AnyPath | None = None,
     options: Mapping[str, object] | None = None,
@@ -75,7 +76,7 @@ def check_model(
     settings = given_settings(
         {name: os.fspath(path) for name, path in paths.items() if path is not None}
         | {"backend": backend, "provider": provider, "option": dict(options or {})}
-        | {"timeout": timeout, "strict": strict}
+        | {"cpu": cpu, "timeout": timeout, "strict": strict}
         | {"known": [known] if isinstance(known, str | os.PathLike) else list(known)}
     )
     listed = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs

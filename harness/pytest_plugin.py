@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opdiff", "differential tests of an ONNX runtime").addoption
     add("--opdiff-backend", metavar="SPEC", help="onnxruntime[==X], a runtime, or module:Name")
     add("--opdiff-python", metavar="PATH", help="run the backend in this interpreter")
+    add("--opdiff-cpu", metavar="NAME", help="run it under qemu, as on sse4, avx2 or arm64")
     add("--opdiff-provider", metavar="NAME", help="onnxruntime's execution provider")
     add("--opdiff-provider-library", metavar="PATH", help="load this plugin provider")
     add("--opdiff-op-library", metavar="PATH", help="load these custom operators")

@@ -20,7 +20,15 @@ from opdiff.findings.report import Plan
 
 DEFAULT_KNOWN = "opdiff-known"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_OF_THE_BACKEND = ("python", "provider", "provider_library", "op_library", "transform", "memory")
+_OF_THE_BACKEND = (
+    "python",
+    "provider",
+    "provider_library",
+    "op_library",
+    "transform",
+    "memory",
+    "cpu",
+)
 _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
@@ -81,6 +89,7 @@ class Settings(BaseModel):
     provider: str | None = None
     provider_library: str | None = None
     op_library: str | None = None
+    cpu: str | None = None
     option: Annotated[list[str], BeforeValidator(_pairs)] = []
     transform: str | None = None
     plugin: Annotated[list[str], BeforeValidator(_words)] = []
@@ -133,7 +142,7 @@ def load_settings(options: Mapping[str, Any], earlier: Mapping[str, Any] | None 
     for rivals in ({"time", "examples"}, {"backend", "transform"}, {"op", "domain"}):
         if rivals & given.keys():
             stored = {key: value for key, value in stored.items() if key not in rivals}
-    if "==" in str(given.get("backend")):
+    if re.search("==|^cmd:|^onnxruntime-web", str(given.get("backend"))):
         stored.pop("python", None)
     values = stored | given
     # What `accept` wrote by default counts by default, once it is there.

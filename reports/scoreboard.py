@@ -29,17 +29,45 @@ class Column:
     name: str
     link: str  # to its own page, from the scoreboard's folder
 
+    @property
+    def figures(self) -> dict[str, str]:
+        return _figures(self.report)
+
     def cell(self, op: str) -> Cell:
         tally = self.report.operators.get(op, Tally())
         findings = [finding for finding in self.report.findings if op in finding.ops]
         counts = text.verdict_counts(tally.verdicts)
-        if failing := sum(finding.verdict.fails(strict=False) for finding in findings):
-            return Cell("failed", f"✗ {failing}", counts, findings)
+        if any(causes := _causes(findings)):
+            return Cell("failed", "✗ {} + {}".format(*causes), counts, findings)
         if findings:
             return Cell("inexact", f"≈ {len(findings)}", counts, findings)
         if tally.judged:
             return Cell("agreed", f"{tally.judged:,}", counts, [])
         return Cell(*(("unsupported", "n/a") if tally.cases else ("untried", "?")), counts, [])
+
+
+def _causes(findings: Sequence[Finding]) -> tuple[int, int]:
+    """Of those that fail, the ordinary ones and those at the edges."""
+    impacts = [finding.impact for finding in findings if finding.verdict.fails(strict=False)]
+    return impacts.count("ordinary"), impacts.count("edge")
+
+
+def _figures(report: Report) -> dict[str, str]:
+    totals, (ordinary, edge) = report.totals, _causes(report.findings)
+    supported = sum(bool(tally.judged) for tally in report.operators.values())
+    return {
+        "operators supported": f"{supported} of {len(report.operators)}",
+        "cases judged": f"{totals.judged:,} of {totals.cases:,}",
+        "ordinary causes": str(ordinary),
+        "edge causes": str(edge),
+    }
+
+
+def summary_table(reports: Sequence[Report]) -> str:
+    """In Markdown, which a terminal shows well enough."""
+    rows = [["runtime", *_figures(reports[0])], ["---", *["--:"] * len(_figures(reports[0]))]]
+    rows += ([str(report.backend), *_figures(report).values()] for report in reports)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def write_scoreboard(reports: Sequence[tuple[Path, Report]], out: Path) -> Path:

@@ -187,19 +187,19 @@ class Mistakes:
         """Whether the value makes the node invalid, or leaves open what was specified."""
         valid = self._draft.operands, self._draft.attributes
         try:
-            left_open = self._open_results(*self._with(part, value))
-            return left_open > 0 and left_open > self._open_results(*valid)
+            return self._is_open(*self._with(part, value)) and not self._is_open(*valid)
         except InvalidCase:
             return True
         except NoOracle:
             return False
 
-    def _open_results(self, operands: list[Operand | None], attributes: dict[str, object]) -> int:
+    def _is_open(self, operands: list[Operand | None], attributes: dict[str, object]) -> bool:
         inputs = [o.name if o else "" for o in operands if not (o and o.captured)]
         outputs = [result.name for result in self._draft.results]
         node = node_of(self._draft, inputs, outputs, attributes)
         trace = self._evaluator.follow([node], {o.name: o.value for o in operands if o})
-        return sum(isinstance(trace.values.get(name), Unspecified) for name in outputs)
+        # The later ones may be left out of the model, and the case would then have no mistake.
+        return isinstance(trace.values.get(next(filter(None, outputs))), Unspecified)
 
 
 def _most(numbers: Array) -> float:

@@ -9,24 +9,30 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto, parser
+from onnx.external_data_helper import load_external_data_for_model
 
+from opdiff.backends.emulation import CPUS
+from opdiff.backends.messages import Breach, checked, garbled, greeting_in
 from opdiff.backends.past import Past, Recorder
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
-from opdiff.backends.worker import values, wire
+from opdiff.backends.worker import machine, values, wire
 from opdiff.backends.worker.adapter import ALL, ANY_MODEL, OFF, Optimization
 from opdiff.backends.worker.values import Message
-from opdiff.core.backend_record import BackendRecord
+from opdiff.core.backend_record import BackendRecord, Cpu
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import PrecisionProfile, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.values import Value
 
 Batch = Sequence[tuple[Case, Sequence[Optimization]]]  # each case with its configurations
-_IMPORT_SECONDS = 120
+_IMPORT_SECONDS, _GREETING_SECONDS, _TRIAL_SECONDS = 120, 30, 10
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
 _LONG_QUEUE, _LONGEST_DOZE, _QUICKEST_SECONDS = 2, 24, 0.0003  # a full socket would stall it
@@ -86,6 +92,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def notes(self) -> list[str]:
         """What its user may not expect. Raises OpdiffError if the backend refuses an option."""
         notes = []
+        if self.spec.is_a_program:
+            self._try_a_conversation()
         if (release := self.spec.cached_release) and not self.spec.release:
             notes.append(
                 f"no onnxruntime is installed here, so this is release {release} from opdiff's "
@@ -94,6 +102,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         if self.spec.options or self.spec.transform:
             model = parser.parse_model(ANY_MODEL)
             answer = self._ask("check_options", model, OFF, _IMPORT_SECONDS)
+            if "check_options" not in self._hello.asks:
+                answer = "", [key for key, _ in self.spec.options]
             self.refresh()
             refusal, unchecked = answer or ("the backend dies of it", [])
             if refusal:
@@ -105,6 +115,16 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             )
         return notes
 
+    def _try_a_conversation(self) -> None:
+        """A program that drops a request or ends early would look like one whose kernels do."""
+        case = Case(parser.parse_model(ANY_MODEL), ((np.ones(1, np.float32),),))
+        ways = (OFF, ALL) if self.facts.levels else (OFF,)
+        for count, task in ((2, "two requests in one frame"), (1, "a second frame of requests")):
+            replies = self.run_many([(case, ways)] * count, _TRIAL_SECONDS * self.spec.slowdown)
+            if (last := replies[-1][-1]).status in ("crash", "timeout"):
+                said = ": ".join(filter(None, (last.cause, last.detail)))
+                raise Breach(f"it does not answer {task}, each a Relu of one number: {said}")
+
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -112,31 +132,35 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self.supervisor, self._log = supervisor, supervisor.log
         self._control = wire.Channel(supervisor.control)
         try:
-            hello = self._greeting(self._control)
-            if "error" in hello:
-                raise OpdiffError(one_line(hello["error"]))
+            said = self._greeting(self._control)
+            self.forks = said.get("forks")  # then a fresh process costs next to nothing
+            hello = greeting_in(self._greet_a_child() if self.spec.is_a_program else said)
         except BaseException:
             self.close()
             raise
         self._hello, profile = hello, PrecisionProfile()
-        if (computes_in := hello["computes_in"]) is not None:
+        if (computes_in := hello.computes_in) is not None:
             names = (tuple(dtype_name(parse_dtype(name)) for name in pair) for pair in computes_in)
             profile = PrecisionProfile(tuple((given, used) for given, used in names))
-        version, levels = one_line(hello["version"], limit=100), tuple(hello["levels"])
-        self.facts = BackendFacts(hello["name"], version, hello["provider"], levels, profile)
+        name, version = (one_line(text, limit=100) for text in (hello.name, hello.version))
+        self.facts = BackendFacts(name, version, hello.provider, tuple(hello.levels), profile)
 
     def _greeting(self, channel: wire.Channel, settings: object = None) -> Any:
-        channel.socket.settimeout(_IMPORT_SECONDS)
+        is_a_program = self.spec.is_a_program
+        seconds = (_GREETING_SECONDS if is_a_program else _IMPORT_SECONDS) * self.spec.slowdown
+        channel.socket.settimeout(seconds)
         try:
             if settings:
                 channel.send(settings)
             return channel.receive()
+        except wire.Garbled as error:
+            raise garbled(*error.args) from None
         except TimeoutError:
-            cause = f"no answer in {_IMPORT_SECONDS} s"
+            cause = f"no answer in {seconds} s" + "; does it flush its greeting?" * is_a_program
         except (EOFError, ConnectionError):
             cause = self._last_words() or "the process ended"
-        python = self.spec.interpreter()
-        raise OpdiffError(f"cannot load backend {self.spec.name!r} in {python}: {cause}")
+        place = "" if is_a_program else f" in {self.supervisor.program[-1]}"
+        raise OpdiffError(f"cannot load backend {self.spec.name!r}{place}: {cause}")
 
     def close(self) -> None:
         if self._child:
@@ -160,10 +184,17 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             provider=self.facts.provider,
             arguments=self.spec.arguments(),
             options=dict(self.spec.options),
-            cpu=self._hello["cpu"],
-            versions=self._hello["versions"],
+            wraps=self._hello.wraps,
+            cpu=self._cpu(),
+            versions=self._hello.versions,
             notes=self.notes,
         )
+
+    def _cpu(self) -> Cpu | None:
+        if not (name := self.spec.cpu):
+            return self._hello.cpu or Cpu.model_validate(machine.cpu())
+        _, _, features, marks = CPUS[name]
+        return Cpu(name=f"{name} under qemu", features=list(features), marks=list(marks))
 
     def refresh(self, *, dirty_heap: bool = True) -> None:
         """Has the next case run in a process that has run nothing."""
@@ -181,7 +212,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         through, which may have spoilt its memory. A batch runs much faster than its cases would
         alone, as the two processes do not keep evicting each other.
         """
-        requests = [_request(case, each, place) for place, (case, each) in enumerate(cases)]
+        reads_files = self._hello.external_data
+        requests = [_request(*each, place, reads_files) for place, each in enumerate(cases)]
         answers = self._exchange(requests, timeout)
         pasts = self._recorder.record(requests, self._sent)
         for count, ((case, _), own) in enumerate(zip(cases, answers, strict=False), 1):
@@ -207,10 +239,12 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def workaround(self, optimizers: Sequence[str], safe_level: str) -> str:
         """The code that turns these optimizers off, or else that stays at this level."""
-        code = self._hello["workarounds"].get("without" if optimizers else safe_level, "")
+        code = self._hello.workarounds.get("without" if optimizers else safe_level, "")
         return one_line(code.replace("{names}", repr(list(optimizers))))
 
     def _ask(self, what: str, model: ModelProto, optimization: Optimization, timeout: float) -> Any:
+        if what not in self._hello.asks:
+            return None
         request = {"ask": what, "model": model.SerializeToString(), "junk": junk_for(model)}
         ((answer,),) = self._exchange([request | {"optimizations": [optimization]}], timeout)
         return answer.get("answer")
@@ -230,14 +264,17 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
                     self._reap()
                     answers[-1].append(failure)
                     break
-                answer = child.receive()
+                asked = cases[len(answers) - 1]
+                answer = self._receive(child, asked, not answers[-1])
                 answers[-1].append(
                     answer := answers[-1][-1] if answer["status"] == "same" else answer
                 )
-                asked = cases[len(answers) - 1]
                 has_stopped = answer["status"] != "ran" and not asked.get("go_on")
                 if has_stopped or len(answers[-1]) == len(asked["optimizations"]):
                     answers.append([])
+            if self._child and child.has_unread:
+                self._receive(child, cases[-1], False)  # which tells if it is a stray print
+                raise Breach("it sent more answers than it was asked for")
         except (EOFError, ConnectionError, TimeoutError):
             cause = _death(self._reap())
             answers[-1].append({"status": "crash", "cause": cause, "detail": self._last_words()})
@@ -250,6 +287,20 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             if self._resident_bytes() > self.spec.memory // 2:
                 self._reap()  # a slow leak is not the next case's fault
         return list(filter(None, answers))
+
+    def _receive(self, child: wire.Channel, asked: Message, is_first: bool) -> Any:
+        if not self.spec.is_a_program:
+            return child.receive()
+        try:
+            return checked(child.receive(), asked, is_first, self._hello.wraps)
+        except wire.Garbled as error:
+            raise garbled(*error.args) from None
+        except (EOFError, TimeoutError):
+            if child.has_unread:
+                raise Breach(
+                    "a frame is shorter than its lengths say, or was not flushed"
+                ) from None
+            raise
 
     def _wait(self, child: socket.socket, timeout: float) -> Message | None:
         """None once there is an answer to read."""
@@ -270,16 +321,18 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return {"status": "timeout", "cause": f"no answer in {round(timeout, 1):g} s"}
 
     def _resident_bytes(self) -> int:
-        try:
-            with open(f"/proc/{self._pid}/statm", "rb", buffering=0) as file:
-                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        except (OSError, IndexError):
-            return 0
+        return _resident_bytes(self._pid, with_children=self.spec.is_a_program)
 
     def _spawn(self) -> wire.Channel:
         if self.supervisor.has_ended:  # something killed it too
             self.close()
             self._start(Supervisor(self.spec))
+        if not self._child:
+            self._greet_a_child()
+        assert self._child
+        return self._child
+
+    def _greet_a_child(self) -> Any:
         self._log.truncate(0)
         self._recorder = Recorder()
         ours, theirs = socket.socketpair()
@@ -287,9 +340,11 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         with theirs:
             command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
             socket.send_fds(self._control.socket, [command], [theirs.fileno()])
-        settings = None if self._hello["forks"] else self.spec.settings()
-        self._pid = self._greeting(self._child, settings)["pid"]
-        return self._child
+        self._pid = self._greeting(self._control)
+        said = self._greeting(self._child, None if self.forks else self.spec.settings())
+        if self.spec.is_a_program:  # from here on this only bounds a frame that has begun
+            ours.settimeout(_TRIAL_SECONDS * self.spec.slowdown)
+        return said
 
     def _reap(self) -> int:
         child, self._child = self._child, None
@@ -310,6 +365,17 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return one_line(lines[-1]) if lines else ""
 
 
+def _resident_bytes(pid: int, *, with_children: bool) -> int:
+    """A program may be a script that starts the runtime."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+            size = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        listed = Path(f"/proc/{pid}/task/{pid}/children").read_text() if with_children else ""
+    except (OSError, IndexError):
+        return 0
+    return size + sum(_resident_bytes(int(own), with_children=True) for own in listed.split())
+
+
 def _doze(child: socket.socket, seconds: float) -> None:
     """Sleeps through its answers, but not through its death."""
     poll = select.poll()
@@ -317,8 +383,10 @@ def _doze(child: socket.socket, seconds: float) -> None:
     poll.poll(seconds * 1000)
 
 
-def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> Message:
-    model = case.model
+def _request(
+    case: Case, optimizations: Sequence[Optimization], place: int, reads_files: bool
+) -> Message:
+    model = case.model if reads_files else _with_its_weights(case)
     request = {
         "ask": "run",
         "model": model.SerializeToString(),
@@ -333,9 +401,21 @@ def _request(case: Case, optimizations: Sequence[Optimization], place: int) -> M
         request["junk"] = junk_for(model)
     if case.mistake:  # an optimizer may put a kernel with fewer checks in the node's place
         request["go_on"] = True
-    if case.weights:
+    if case.weights and reads_files:
         request["folder"] = str(case.weights.folder)
     return request
+
+
+def _with_its_weights(case: Case) -> ModelProto:
+    if not case.weights:
+        return case.model
+    model = ModelProto.FromString(case.model.SerializeToString())
+    load_external_data_for_model(model, str(case.weights.folder))
+    try:
+        model.ByteSize()
+    except EncodeError:
+        raise OpdiffError("a model of over 2 GB needs a backend that reads external data") from None
+    return model
 
 
 def junk_for(model: ModelProto) -> int:

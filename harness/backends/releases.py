@@ -5,17 +5,17 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
-from platformdirs import user_cache_path
 from uv import find_uv_bin
 
+from opdiff.backends.cache import cached
 from opdiff.core.errors import OpdiffError, one_line
 
 OLDEST = Version("1.16")
 PINNED = Version("1.32.0")  # the one that the shipped known findings were last checked on
-_READY = "opdiff-ready"  # written last, so that a build that was cut short is done again
 _NO_NETWORK = re.compile(r"(?i)failed to (fetch|download)|sending request|network|offline|dns")
 
 
@@ -30,35 +30,32 @@ def parse_release(text: str) -> Version:
 
 
 def python_with(release: Version) -> str:
-    """Safe to call from several processes at once: one builds, and the others wait for it."""
-    root = Path(os.environ.get("OPDIFF_CACHE") or user_cache_path("opdiff")).absolute()
-    home = root / f"onnxruntime-{release}"
-    python = home / "bin" / "python"
-    if (home / _READY).exists() and python.exists():
-        return str(python)
-    from filelock import FileLock  # slow to import, and seldom needed here
+    home = cached(f"onnxruntime-{release}", partial(_build, release), "bin/python")
+    return str(home / "bin" / "python")
 
-    try:
-        with FileLock(root / f"{home.name}.lock"):
-            if not ((home / _READY).exists() and python.exists()):
-                _build(release, home)
-    except OSError as error:
-        raise OpdiffError(f"cannot write {root}: {error.strerror}; set OPDIFF_CACHE") from None
-    return str(python)
+
+def install_for_arm64(release: Version, python: str, target: Path) -> None:
+    platform = ("--python-platform", "aarch64-manylinux_2_28", "--python-version", python)
+    options = ("--only-binary", ":all:", "--python", sys.executable, "--target", str(target))
+    done = _uv("pip", "install", *platform, *options, *_packages(release))
+    if done.returncode:
+        raise _failure(f"install onnxruntime {release} for arm64", done.stderr)
+
+
+def _packages(release: Version) -> tuple[str, str]:
+    return f"onnxruntime=={release}", "numpy<2" if release < Version("1.19") else "numpy"
 
 
 def _build(release: Version, home: Path) -> None:
-    numpy = "numpy<2" if release < Version("1.19") else "numpy"
     # Old releases have no wheels for a new Python.
     pythons = [sys.executable, *["3.11"] * (sys.version_info >= (3, 12))]
     for python in pythons:
         shutil.rmtree(home, ignore_errors=True)
         done = _uv("venv", "--no-project", "--python", python, str(home))
         if not done.returncode:
-            packages = (f"onnxruntime=={release}", numpy)
+            packages = _packages(release)
             done = _uv("pip", "install", "--only-binary", ":all:", "--python", str(home), *packages)
         if not done.returncode:
-            (home / _READY).touch()
             return
         if "no version of" in done.stderr or _NO_NETWORK.search(done.stderr):
             break

@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,13 +23,13 @@ class Supervisor:
 
     def __init__(self, spec: BackendSpec, original: "Supervisor | None" = None) -> None:
         """A copy of an `original`, which a forked job has inherited, need load nothing."""
-        self.spec, python = spec, spec.interpreter()
+        self.spec, self.program = spec, spec.program()
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self.control, theirs = socket.socketpair()
         self._process: subprocess.Popen[bytes] | None = None
         with theirs:
             if not (original and original._clone(theirs.fileno(), self.log.fileno())):
-                self._launch(python, theirs.fileno())
+                self._launch(theirs.fileno())
 
     def _clone(self, control: int, log: int) -> bool:
         try:
@@ -36,10 +37,12 @@ class Supervisor:
         except OSError:
             return False
 
-    def _launch(self, python: str, control: int) -> None:
+    def _launch(self, control: int) -> None:
+        is_a_program = self.spec.is_a_program
+        python = [sys.executable] if is_a_program else self.program
         try:
             self._process = subprocess.Popen(
-                [python, str(_START_SCRIPT), "supervisor", str(control)],
+                [*python, str(_START_SCRIPT), "supervisor", str(control)],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
@@ -49,9 +52,10 @@ class Supervisor:
             )
         except OSError as error:
             self.close()
-            raise OpdiffError(f"cannot run {python}: {error.strerror}") from None
+            raise OpdiffError(f"cannot run {python[0]}: {error.strerror}") from None
         with contextlib.suppress(ConnectionError):  # which shows when its greeting is awaited
-            wire.Channel(self.control).send(self.spec.settings())
+            own = {"program" if is_a_program else "python": self.program}
+            wire.Channel(self.control).send(self.spec.settings() | own)
 
     @property
     def has_ended(self) -> bool:

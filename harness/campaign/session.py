@@ -73,6 +73,8 @@ class Session:
         return outcome
 
     def _checked(self, outcome: Outcome) -> Checked:
+        if outcome.keys and self.runner.worker.forks:
+            self.runner.worker.refresh()  # a bug may have spoilt the memory that the next case gets
         self._found |= outcome.found
         variants = [self._found[key] for key in dict.fromkeys(outcome.keys)]
         variants.sort(key=lambda variant: bool(variant.known))

@@ -29,6 +29,8 @@ def model_file(path: Path) -> Path:
 def other_side(text: str, model: Path, spec: BackendSpec) -> tuple[Path, BackendSpec]:
     """Another model on the very same backend, or the same model on another."""
     path = Path(text).expanduser()
+    if text.startswith("cmd:"):
+        return model, BackendSpec(text, memory=spec.memory, plugins=spec.plugins)
     is_interpreter = re.fullmatch(r"(python|pypy)[\d.]*t?", path.name) and shutil.which(path)
     if is_interpreter or (path / "bin" / "python").exists():
         return model, replace(spec, name=spec.runtime, python=text)

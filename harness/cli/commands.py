@@ -172,6 +172,35 @@ def compare(
 
 
 @app.command()
+def scoreboard(
+    backends: Annotated[
+        list[str] | None, _paths("BACKEND...", "Default onnxruntime, its web build and the others.")
+    ] = None,
+    op: Annotated[list[str] | None, option("NAME", "Only these operators.")] = None,
+    domain: Annotated[list[str] | None, option("NAME", "Only this domain's operators.")] = None,
+    examples: Annotated[int, option("N", "Cases for each operator (default 20).")] = 20,
+    seed: Annotated[int, option("N", "The seed that all share (default 1).")] = 1,
+    jobs: Annotated[int | None, option("N", "Cores to use (default all).")] = None,
+    out: Annotated[Path, option("DIR", "Default opdiff-scoreboard.")] = Path("opdiff-scoreboard"),
+) -> int:
+    """Fuzz several backends on one seed, and set their support and their causes side by side."""
+    from opdiff.cli.scoreboard import run
+
+    numbers = {"examples": examples, "seed": seed, "jobs": jobs}
+    chosen = {key: [str(value)] for key, value in numbers.items() if value is not None}
+    return run(backends or [], chosen | {"op": op or [], "domain": domain or []}, out)
+
+
+@app.command()
+@with_settings("backend python cpu option timeout memory")
+def conform(options: Options) -> int:
+    """Tell the author of a program what it gets wrong of the backend protocol."""
+    from opdiff.cli.conform import run
+
+    return run(options)
+
+
+@app.command()
 @with_settings("plugin domain")
 def ops(options: Options, as_json: Json = False) -> int:
     """List the operators, versions and dtypes that opdiff covers."""

@@ -24,10 +24,14 @@ def switch(name: str, text: str) -> Any:
 
 
 _Many, _Flag = list[str] | None, bool | None
-_BACKENDS = "onnxruntime (default), onnxruntime==X, reference, openvino, tract, or module:Name."
+_BACKENDS = (
+    "onnxruntime (default), onnxruntime==X, onnxruntime-web, reference, openvino, tract, "
+    'module:Name, or "cmd:PROGRAM ARG...".'
+)
 _SETTINGS = {
     "backend": _setting("SPEC", _BACKENDS),
     "python": _setting("PATH", "Run the backend in this interpreter."),
+    "cpu": _setting("NAME", "Run it under qemu, as on sse4, avx2 or arm64."),
     "provider": _setting("NAME", "onnxruntime's execution provider."),
     "provider_library": _setting("PATH", "Load this plugin provider: a file or a module."),
     "op_library": _setting("PATH", "Load these custom operators: a file or a module."),
@@ -58,7 +62,7 @@ _SETTINGS = {
     "strict": Annotated[_Flag, switch("--strict", "Also fail on imprecise, disputed and fixed.")],
     "out": _setting("DIR", "Where the report goes (default opdiff-report).", Path | None),
 }
-BACKEND = "backend python provider provider_library op_library option transform plugin"
+BACKEND = "backend python cpu provider provider_library op_library option transform plugin"
 CASES, JUDGING = (
     "op domain graphs dtype opset without examples seed",
     "timeout memory known no_known strict",

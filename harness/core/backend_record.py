@@ -6,12 +6,18 @@ from pydantic import BaseModel
 class Cpu(BaseModel):
     name: str
     features: list[str]
+    marks: list[str] = []  # if it is emulated, the features that set it apart
+
+    def has(self, needs: list[str]) -> bool:
+        """Each is a feature, or "no" and one that it must lack."""
+        return all((n.removeprefix("no ") in self.features) != n.startswith("no ") for n in needs)
 
 
 class BackendRecord(BaseModel):
     name: str
     version: str
     provider: str = ""
+    wraps: str = ""  # the runtime whose known findings it inherits
     arguments: list[str] = []  # the options that select it
     options: dict[str, str] = {}
     cpu: Cpu | None = None

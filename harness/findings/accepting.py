@@ -49,6 +49,7 @@ def known_findings(finding: Accepted, why: str, link: str) -> Iterator[tuple[str
             backend=backend.name,
             provider=backend.provider,
             releases=from_release(backend.version),
+            cpu_features=backend.cpu.marks if backend.cpu else [],
             why=why,
             link=link,
             variants=own,

@@ -209,7 +209,8 @@ class KnownFinding(_Strict):
     backend: str
     provider: str = ""  # empty for any
     releases: Releases = []
-    some_cpus: bool = False  # only those have it, so that a pass does not mean that it is fixed
+    cpu_features: list[str] = []  # that it needs, such as "avx2" and "no avx_vnni"
+    some_cpus: bool = False  # only those have it, and it is not known which
     why: str = Field(min_length=1)
     link: str = ""
     variants: list[KnownVariant] = Field(min_length=1)
@@ -237,9 +238,23 @@ class KnownFinding(_Strict):
             raise ValueError(str(error)) from None
 
     def applies_to(self, backend: BackendRecord) -> bool:
+        if self.is_inherited_by(backend):
+            return self.provider in ("", "CPUExecutionProvider")
         other_provider = self.provider.lower() not in ("", backend.provider.lower())
         is_same = self.backend.lower() == backend.name.lower() and not other_provider
         return is_same and is_among(backend.version, self.releases)
+
+    def is_inherited_by(self, backend: BackendRecord) -> bool:
+        """Then it counts wherever it replays, since the release within is not known."""
+        return self.backend.lower() == backend.wraps != backend.name.lower()
+
+    def must_show_on(self, backend: BackendRecord) -> bool:
+        """Whether a pass there means that it is fixed."""
+        lacks_the_cpu = self.cpu_features and not (
+            backend.cpu and backend.cpu.has(self.cpu_features)
+        )
+        by_luck = any(stored.intermittent for stored in self.variants)
+        return not (lacks_the_cpu or self.some_cpus or by_luck or self.is_inherited_by(backend))
 
     def to_toml(self) -> str:
         data = self.model_dump(exclude_defaults=True)

@@ -51,6 +51,7 @@ class Runner:
     """A hang is first only suspected, after a short wait; it is reported only after a long one."""
 
     def __init__(self, worker: Worker, timeout: float, pace: Pace | None = None) -> None:
+        timeout *= worker.spec.slowdown
         self.worker, self.timeout, self.profile = worker, timeout, worker.facts.profile
         self.configurations = (OFF, ALL) if worker.facts.levels else (OFF,)
         # For stored cases and users' models, which may have nodes with no oracle.
@@ -113,7 +114,7 @@ class Runner:
     def run(self, case: Case, ways: Sequence[Optimization], wait: float = 0) -> list[Reply]:
         """Only runs the case, and learns the backend's pace from it."""
         was_fresh, started = self.worker.is_fresh, time.monotonic()
-        allowance = allowance_for(case)
+        allowance = allowance_for(case) * self.worker.spec.slowdown
         longest = min(self.with_start(wait) + allowance, self.timeout)
         (replies,) = self.worker.run_many([(case, ways)], longest)
         seconds = time.monotonic() - started - allowance

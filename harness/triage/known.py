@@ -120,7 +120,7 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
     distinct: dict[str, tuple[Path, int, KnownVariant]] = {}
     for path, finding in findings.items():
         for order, stored in enumerate(finding.variants):
-            if is_among(facts.version, stored.releases):
+            if is_among(facts.version, stored.releases) or finding.is_inherited_by(facts):
                 distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
     judgements = _replay([(path, stored) for path, _, stored in entries], runner)
@@ -153,8 +153,8 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
     verdicts = {text: j.verdict for text, j in zip(distinct, judgements, strict=True)}
     for path, finding in findings.items():
         own = {verdicts[s.content] for s in finding.variants if s.content in verdicts}
-        by_luck = finding.some_cpus or any(stored.intermittent for stored in finding.variants)
-        if Verdict.AGREE in own and not by_luck and not any(v.is_finding for v in own):
+        is_gone = Verdict.AGREE in own and not any(verdict.is_finding for verdict in own)
+        if is_gone and finding.must_show_on(facts):
             state.fixed.append(Fixed(name=path.stem, op=finding.op))
     if state.live:
         runner.worker.refresh()

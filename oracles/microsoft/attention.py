@@ -54,6 +54,8 @@ def unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total: 
         return np.ones((), bool)
     refuse_unread(ctx, such_a_mask=mask.ndim == 4 or mask.shape == (3 * batch + 2,))
     if mask.ndim > 1:
+        is_broadcast = mask.shape in ((1, 1), (batch, 1)) and mask.shape != (batch, total)
+        presume(not is_broadcast, "the mask is broadcast")
         require(mask.shape in ((batch, total), (batch, queries, total)), "the mask does not fit")
         presume(np.isin(mask, (0, 1)).all(), "the mask has other values than 0 and 1")
         return np.asarray(mask.reshape(batch, 1, -1, total) != 0)

@@ -136,7 +136,8 @@ def group_query_attention(ctx: Context, *inputs: Any, **given: Any) -> tuple[Exp
         require(((turns >= 0) & (turns < len(cos))).all(), "a position is not cached")
         is_counted = (turns == turns.flat[0] + places).all()
         refuse_unread(ctx, a_prompt_with_gaps_in_its_positions=total == length and not is_counted)
-        require(2 * cos.shape[1] <= q.shape[3], "the caches are wider than half a head")
+        head = min(q.shape[3], k.shape[3])
+        require(2 * cos.shape[1] <= head, "the caches are wider than half a head")
         angles = cos[turns], sin[turns], given["rotary_interleaved"]
         q, k = (rotated(x, *angles).rounded_to(dtype) for x in (q, k))
     capacity = max(total, 0 if past_key is None else past_key.shape[2])

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.dtypes import STRING, is_integer
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.operators import Context, Step, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx, Precision, working_precision
 from opdiff.oracles.ml.forests import LEAF, MODES, Forest, listed_forest, split_forest
 from opdiff.oracles.ml.scores import (
@@ -30,6 +30,7 @@ AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 def _scores(forest: Forest, x: Array, count: int, how: str, precision: Precision) -> Approx:
     """For each sample and target, what the leaves' votes come to."""
+    presume(x.ndim != 1, "X is one sample with no batch")
     require(x.ndim == 2, "X must be a batch of samples")
     require(how in AGGREGATES, f"there is no aggregate function {how}")
     require(((forest.targets >= 0) & (forest.targets < count)).all(), "a vote has no such target")

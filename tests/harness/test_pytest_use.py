@@ -99,7 +99,7 @@ def test_assert_agrees_takes_a_case_made_by_hand(tmp_path, monkeypatch):
 
 
 def test_the_public_surface():
-    assert opdiff.__all__ == ["Case", "OpdiffError", "assert_agrees"]
+    assert opdiff.__all__ == ["Case", "CheckResult", "OpdiffError", "assert_agrees", "check_model"]
     assert opdiff.strategies.__all__ == ["cases", "graphs"]
 
 

@@ -153,7 +153,8 @@ def test_time_goes_where_news_turns_up_and_no_operator_starves():
     seconds = {"Quiet": 0, "Lively": 0}
     for _ in range(500):
         seconds[run_a_block(schedule, lively="Lively")] += 1
-    assert 3 < seconds["Lively"] / seconds["Quiet"] <= 4
+    # Four shares for news of late, and eight more that its variants have earned.
+    assert 9 < seconds["Lively"] / seconds["Quiet"] <= 12
 
 
 def test_an_operator_that_the_backend_lacks_gets_little_time():

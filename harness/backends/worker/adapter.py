@@ -25,6 +25,9 @@ ANY_MODEL = (
 )
 
 
+HARMLESS_OPERATORS = ("Identity", "Relu", "Abs")  # each hands a positive number back
+
+
 class Unusable(Exception):
     """The backend cannot be tested at all. The message tells the user why."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import tempfile
 from typing import Any
@@ -26,20 +25,21 @@ def create(settings: dict[str, Any]) -> Adapter:
     from .onnxruntime.adapter import OnnxRuntime
     from .onnxruntime.providers import Provider
 
-    libraries = settings["library"], settings["op_library"]
+    libraries = settings["library"], settings.get("op_library")
     return OnnxRuntime(Provider(settings["provider"], *libraries, options))
 
 
 def greeting(adapter: Adapter) -> Message:
     names = ("name", "version", "provider", "levels", "computes_in", "workarounds")
     facts = {name: getattr(adapter, name) for name in names}
-    facts.update(cpu=machine.cpu(), versions=machine.versions())
+    facts.update(cpu=machine.cpu(), versions=machine.versions(), external_data=True)
+    facts["asks"] = ["rewritten", "optimizers", "check_options"]
     return {"protocol": wire.PROTOCOL, **facts}
 
 
 def serve(adapter: Adapter, channel: wire.Channel, hello: Message, dirty_heap: bool) -> None:
     heap.keep_freed_memory()
-    channel.send({**hello, "pid": os.getpid()})
+    channel.send(hello)
     while True:
         try:
             requests = channel.receive()

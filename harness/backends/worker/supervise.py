@@ -32,6 +32,9 @@ def _channel(descriptor: int) -> wire.Channel:
 
 
 def _start(control: wire.Channel, settings: dict[str, Any], role: str) -> None:
+    if "program" in settings:
+        _supervise(control, None, {"forks": False, "program": settings["program"]})
+        return
     try:
         from .serve import create, greeting, serve  # with NumPy, whose threads do survive a fork
 
@@ -47,7 +50,7 @@ def _start(control: wire.Channel, settings: dict[str, Any], role: str) -> None:
         return
     # A forked child would lack any thread that the import started, and might wait on it for ever.
     forks = _thread_count() <= threads
-    hello = {**greeting(adapter), "forks": forks}
+    hello = {**greeting(adapter), "forks": forks, "python": settings["python"]}
     gc.freeze()  # or each child would copy every page that the collector walks
     _supervise(control, adapter if forks else None, hello)
 
@@ -79,6 +82,7 @@ def _supervise(control: wire.Channel, adapter: Adapter | None, hello: dict[str, 
                 clones.append(pid)
             else:
                 child = pid
+                control.send(pid)
             for descriptor in descriptors:
                 os.close(descriptor)
     finally:
@@ -103,10 +107,16 @@ def _become_child(adapter: Adapter | None, hello: Any, descriptor: int, dirty: b
     status = 1
     try:
         os.setpgid(0, 0)  # so that whatever the runtime starts ends with it
+        if "program" in hello:
+            for stream in (0, 1):
+                os.dup2(descriptor, stream)
+            os.close(descriptor)
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # which Python has turned off
+            os.execv(hello["program"][0], hello["program"])
         if adapter is None:
             os.set_inheritable(descriptor, True)
             role = "dirty child" if dirty else "child"
-            os.execv(sys.executable, [sys.executable, sys.argv[0], role, str(descriptor)])
+            os.execv(hello["python"][0], [*hello["python"], sys.argv[0], role, str(descriptor)])
         from .serve import serve
 
         os.set_inheritable(descriptor, False)

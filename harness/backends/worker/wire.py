@@ -7,11 +7,15 @@ from typing import Any
 
 PROTOCOL = 1
 _HEADER = struct.Struct("!QQ")
-_CHUNK = 1 << 17
+_CHUNK, _MOST_BYTES, _SHOWN = 1 << 17, 1 << 34, 120
 
 # What opdiff asks of the supervisor. The first two come with a socket for the new child, and the
 # last with a socket and a log for the new supervisor.
 SPAWN, SPAWN_DIRTY, REAP, CLONE = b"s", b"d", b"r", b"c"
+
+
+class Garbled(Exception):
+    """What came is no frame. Its argument is how that began."""
 
 
 class Channel:
@@ -37,9 +41,20 @@ class Channel:
 
     def receive(self) -> Any:
         """Raises EOFError if the other end has gone."""
-        text_size, raw_size = _HEADER.unpack(self._take(_HEADER.size))
-        text, self._raw = self._take(text_size), self._take(raw_size)
-        return self._decoder.decode(text.decode())
+        self._fill(1)
+        if self._buffer[0]:  # a length begins with zeros, and text never does
+            raise Garbled(bytes(self._buffer[:_SHOWN]))
+        self._fill(_HEADER.size)
+        text_size, raw_size = _HEADER.unpack_from(self._buffer)
+        if text_size + raw_size > _MOST_BYTES:
+            raise Garbled(bytes(self._buffer[:_SHOWN]))
+        self._fill(end := (middle := _HEADER.size + text_size) + raw_size)
+        text, self._raw = self._buffer[_HEADER.size : middle], self._buffer[middle:end]
+        del self._buffer[:end]
+        try:
+            return self._decoder.decode(text.decode())
+        except (ValueError, TypeError, RecursionError):
+            raise Garbled(bytes(text[:_SHOWN])) from None
 
     def _put(self, data: bytes) -> dict[str, tuple[int, int]]:
         self._raw += data
@@ -49,13 +64,12 @@ class Channel:
         if "$bytes" not in fields:
             return fields
         start, length = fields["$bytes"]
+        if not 0 <= start <= start + length <= len(self._raw):
+            raise ValueError("outside the frame")
         return bytes(memoryview(self._raw)[start : start + length])
 
-    def _take(self, size: int) -> bytearray:
+    def _fill(self, size: int) -> None:
         while len(self._buffer) < size:
             if not (received := self.socket.recv(_CHUNK)):
                 raise EOFError
             self._buffer += received
-        taken = self._buffer[:size]
-        del self._buffer[:size]
-        return taken

@@ -163,6 +163,8 @@ def _batched_scan(
         return exactly(value, past_end.reshape(past_end.shape + (1,) * (value.ndim - 2)))
 
     columns: list[Any] = list(zip(*runs, strict=True))
+    shapes = ({own.shape[n >= len(state) :] for own in column} for n, column in enumerate(columns))
+    require(all(len(own) == 1 for own in shapes), "a result differs in shape from sample to sample")
     return (*map(np.stack, columns[: len(state)]), *map(padded, columns[len(state) :]))
 
 

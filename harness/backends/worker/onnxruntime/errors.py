@@ -4,7 +4,8 @@ import re
 
 # An error is wrapped once for each node around it, in a class that differs by release.
 _WRAPPING = re.compile(
-    r"^.*(Status Message:|inferencing failed:|\) , Error|\[ONNXRuntimeError\] : \d+ : \w+ :)",
+    r"^.*(Status Message:|ERROR_MESSAGE:|inferencing failed:|\) , Error|"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ :)",
     re.DOTALL,
 )
 _CPP_FUNCTION = re.compile(
