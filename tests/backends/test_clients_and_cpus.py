@@ -10,6 +10,9 @@ import pytest
 from helpers import SUPPORT, node_case, read_json, save_case
 
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates older x86 CPUs")
+ON_DEBIAN = pytest.mark.skipif(
+    platform.freedesktop_os_release()["ID"] != "debian", reason="apt's sources need arm64"
+)
 SEEDED = ("--seed", 1, "--jobs", 1)
 
 
@@ -42,7 +45,11 @@ def test_the_example_in_c_plus_plus(opdiff):
 
 @pytest.mark.parametrize(
     ("cpu", "status"),
-    [pytest.param("sse4", 0, marks=ON_X86), pytest.param("avx2", 1, marks=ON_X86), ("arm64", 0)],
+    [
+        pytest.param("sse4", 0, marks=ON_X86),
+        pytest.param("avx2", 1, marks=ON_X86),
+        pytest.param("arm64", 0, marks=ON_DEBIAN),
+    ],
 )
 def test_products_saturate_only_with_avx2(opdiff, cpu, status):
     a, b = np.full((1, 4), 255, np.uint8), np.full((4, 1), 127, np.int8)
