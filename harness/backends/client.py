@@ -13,20 +13,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from google.protobuf.message import EncodeError
-from onnx import ModelProto, TensorProto, parser
-from onnx.external_data_helper import load_external_data_for_model
+from onnx import ModelProto, parser
 
 from opdiff.backends.emulation import CPUS
 from opdiff.backends.messages import Breach, checked, garbled, greeting_in
 from opdiff.backends.past import Past, Recorder
+from opdiff.backends.requests import junk_for, run_request
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
 from opdiff.backends.worker import machine, values, wire
 from opdiff.backends.worker.adapter import ALL, ANY_MODEL, OFF, Optimization
 from opdiff.backends.worker.values import Message
 from opdiff.core.backend_record import BackendRecord, Cpu
-from opdiff.core.case import Case, fed_inputs
+from opdiff.core.case import Case
 from opdiff.core.dtypes import PrecisionProfile, dtype_name, parse_dtype
 from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.values import Value
@@ -36,14 +35,8 @@ _IMPORT_SECONDS, _GREETING_SECONDS, _TRIAL_SECONDS = 120, 30, 10
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
 _LONG_QUEUE, _LONGEST_DOZE, _QUICKEST_SECONDS = 2, 24, 0.0003  # a full socket would stall it
-# Dirtying a session's heap costs as much as a small model does. Between the cases of a batch that
-# get it, the heap holds what they have left, which shows unwritten memory nearly as well.
-_DIRTY_EVERY = 8
 _LOG_BYTES = 1 << 20
 _OVER_MEMORY = "over the memory limit"
-# For glibc's M_PERTURB: malloc fills with the complement of the low byte.
-_NAN, _LARGE = 0x100, 0xA5
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 class Stopped(Exception):
@@ -213,7 +206,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         alone, as the two processes do not keep evicting each other.
         """
         reads_files = self._hello.external_data
-        requests = [_request(*each, place, reads_files) for place, each in enumerate(cases)]
+        requests = [run_request(*each, place, reads_files) for place, each in enumerate(cases)]
         answers = self._exchange(requests, timeout)
         pasts = self._recorder.record(requests, self._sent)
         for count, ((case, _), own) in enumerate(zip(cases, answers, strict=False), 1):
@@ -381,47 +374,6 @@ def _doze(child: socket.socket, seconds: float) -> None:
     poll = select.poll()
     poll.register(child, select.POLLHUP)
     poll.poll(seconds * 1000)
-
-
-def _request(
-    case: Case, optimizations: Sequence[Optimization], place: int, reads_files: bool
-) -> Message:
-    model = case.model if reads_files else _with_its_weights(case)
-    request = {
-        "ask": "run",
-        "model": model.SerializeToString(),
-        "optimizations": optimizations,
-        "threads": case.threads,
-        "names": [info.name for info in fed_inputs(model.graph)],
-        "runs": [[values.encode(value) for value in run] for run in case.inputs],
-    }
-    nodes = model.graph.node
-    is_graph = len(nodes) > 1 and sum(node.op_type != "Constant" for node in nodes) > 1
-    if is_graph or place % _DIRTY_EVERY == 0:
-        request["junk"] = junk_for(model)
-    if case.mistake:  # an optimizer may put a kernel with fewer checks in the node's place
-        request["go_on"] = True
-    if case.weights and reads_files:
-        request["folder"] = str(case.weights.folder)
-    return request
-
-
-def _with_its_weights(case: Case) -> ModelProto:
-    if not case.weights:
-        return case.model
-    model = ModelProto.FromString(case.model.SerializeToString())
-    load_external_data_for_model(model, str(case.weights.folder))
-    try:
-        model.ByteSize()
-    except EncodeError:
-        raise OpdiffError("a model of over 2 GB needs a backend that reads external data") from None
-    return model
-
-
-def junk_for(model: ModelProto) -> int:
-    """What to fill the heap with. NaN survives a product with 0, but as an integer it is -1."""
-    outputs = model.graph.output
-    return _NAN if outputs and outputs[0].type.tensor_type.elem_type in _FLOATS else _LARGE
 
 
 def _replies(answers: list[Message], past: Past) -> list[Reply]:

@@ -11,7 +11,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from onnx import TensorProto
 
-from opdiff.backends.client import Worker, junk_for
+from opdiff.backends.client import Worker
+from opdiff.backends.requests import junk_for
 from opdiff.backends.worker.module_adapter import keywords
 from opdiff.backends.worker.onnxruntime.defaults import default_options
 from opdiff.backends.worker.runtimes import RUNTIMES

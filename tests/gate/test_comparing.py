@@ -1,5 +1,6 @@
 """`check --against`, stored outputs, and samples."""
 
+import re
 from pathlib import Path
 
 import conversions
@@ -151,3 +152,12 @@ def test_one_output_value_may_be_near_zero_by_chance(opdiff, factor, status):
 def test_a_slip_in_naming_the_other_side(opdiff, options, words):
     ran = opdiff("check", chain(), *options.split())
     assert (ran.status, words in ran.err) == (2, True)
+
+
+def test_the_report_plots_error_against_depth(opdiff):
+    save(deployed.encoder()), save(conversions.in_int8(deployed.encoder()), "other.onnx")
+    assert opdiff("check", "model.onnx", "--against", "other.onnx").status == 0
+    page, depths = Path("opdiff-report/index.html").read_text(), comparison()["by_depth"]
+    (points,) = re.findall(r'id="error-by-depth".*?points="([^"]*)"', page, re.DOTALL)
+    assert len(points.split()) == len(depths) > 40
+    assert comparison()["add_most"][0]["node"]["name"] in page.partition('id="add-most"')[2]

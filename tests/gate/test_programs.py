@@ -11,6 +11,8 @@ from models import parsed, save
 from onnx import numpy_helper
 
 from opdiff.backends import client as worker
+from opdiff.core.backend_record import BackendRecord, Cpu
+from opdiff.findings.known_file import read_known
 
 FEW = ("--op", "Abs,Neg", "--dtype", "float32", "--examples", 40, "--seed", 1, "--jobs", 1)
 
@@ -130,3 +132,12 @@ def test_a_scoreboard_sets_backends_side_by_side(opdiff):
     rows = [line.strip("| ").split(" | ") for line in ran.out.splitlines()[2:4]]
     assert [[row[1], *row[3:]] for row in rows] == [["1 of 2", "0", "0"], ["1 of 2", "1", "0"]]
     assert "✗ 1 + 0" in Path("opdiff-scoreboard/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("features", "is_fixed"), [(["avx2"], True), (["avx2", "avx_vnni"], False), ([], False)]
+)
+def test_only_a_cpu_that_had_a_bug_can_show_it_to_be_fixed(features, is_fixed):
+    known = read_known(SUPPORT.parents[1] / "diff_tests/known/matmulinteger-u8s8-saturates.toml")
+    backend = BackendRecord(name="onnxruntime", version="2", cpu=Cpu(name="x", features=features))
+    assert (known.applies_to(backend), known.must_show_on(backend)) == (True, is_fixed)

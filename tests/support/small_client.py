@@ -45,6 +45,8 @@ def spoilt(op, y):
 
 
 def answer(request):
+    if FAULT == "echoes":
+        return {"status": "ran", "outputs": [run[:1] for run in request["runs"]]}
     graph, outputs = ModelProto.FromString(request["model"]).graph, []
     kinds = {value["type"] for run in request["runs"] for value in run}
     if not graph.node or kinds - {"float32"} or any(n.op_type not in KERNELS for n in graph.node):
