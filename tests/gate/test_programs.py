@@ -139,5 +139,6 @@ def test_a_scoreboard_sets_backends_side_by_side(opdiff):
 )
 def test_only_a_cpu_that_had_a_bug_can_show_it_to_be_fixed(features, is_fixed):
     known = read_known(SUPPORT.parents[1] / "diff_tests/known/matmulinteger-u8s8-saturates.toml")
-    backend = BackendRecord(name="onnxruntime", version="2", cpu=Cpu(name="x", features=features))
+    cpu = Cpu(name="any", features=features)
+    backend = BackendRecord(name="onnxruntime", version="2", provider=known.provider, cpu=cpu)
     assert (known.applies_to(backend), known.must_show_on(backend)) == (True, is_fixed)
