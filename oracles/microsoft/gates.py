@@ -113,12 +113,8 @@ def decay(ctx: Context, a: Array, bias: Array, scale: Array, b: Any = None) -> t
 
 def _normalized(x: Approx, scale: Approx | None, epsilon: float) -> Approx:
     mean = average(x * x, (len(x.shape) - 1,))
-    root = (mean + Approx.attribute(epsilon, x.precision)).sqrt()
-    if not scale:
-        return x / root
-    y = x / root * scale
-    # The scale may come first, and what then underflows is divided by the root.
-    return Approx(y.value, y.error + x.precision.underflow / root.size, y.precision, y.overflow)
+    y = x / (mean + Approx.attribute(epsilon, x.precision)).sqrt()
+    return y * scale if scale else y
 
 
 @oracle(ENGRAM, newest=1)
@@ -140,7 +136,13 @@ def engram(
     dot = (k * q).sum(lambda terms: terms.sum(3, keepdims=True), size) / k.constant(size).sqrt()
     # The four factors may be multiplied before the norms divide them (ruling fused-overflow).
     factors = (np.abs(x.astype(np.float64)).clip(1) for x in (key, query, *scales[:2]))
-    may_overflow = reduce(np.multiply, factors).sum(3, keepdims=True) > k.precision.largest
+    reach = reduce(np.multiply, factors).sum(3, keepdims=True)
+    may_overflow = reach > k.precision.largest
+    # A product that underflows then is lost, with all that would have made it larger.
+    squares = (np.mean(x.astype(np.float64) ** 2, 3, keepdims=True) for x in (key, query))
+    norms = reduce(np.multiply, (np.sqrt(mean + epsilon).clip(max=1) for mean in squares))
+    lost = 3 * k.precision.underflow * reach / norms
+    dot = Approx(dot.value, dot.error + lost, dot.precision, dot.overflow)
     root = elementary(dot, lambda t: np.sign(t) * np.sqrt(np.maximum(np.abs(t), _LEAST_DOT)))
     y = sigmoid(root).rounded_to(key.dtype) * operand(ctx, value[:, :, None])
     y = y.unknown_where(may_overflow)

@@ -9,7 +9,7 @@ import pytest
 from helpers import read_json
 
 from opdiff import OpdiffError
-from opdiff.backends.client import BackendFacts
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.dtypes import DTYPES
 from opdiff.findings.known_file import StoredTensor, read_known
 from opdiff.settings import load_settings
@@ -69,12 +69,15 @@ def test_a_known_finding_belongs_to_its_backend_provider_and_releases():
     known = read_known(SHIPPED).model_copy(update={"releases": [">=1.20,<1.22", "==1.28.0"]})
     cpu = "CPUExecutionProvider"
     releases = ["1.19.0", "1.21.1", "1.24.4", "1.28.0"]
-    applies = [known.applies_to(BackendFacts("onnxruntime", v, cpu, True)) for v in releases]
+    applies = [
+        known.applies_to(BackendRecord(name="onnxruntime", version=v, provider=cpu))
+        for v in releases
+    ]
     assert applies == [False, True, False, True]
     assert not known.applies_to(
-        BackendFacts("onnxruntime", "1.28.0", "CUDAExecutionProvider", True)
+        BackendRecord(name="onnxruntime", version="1.28.0", provider="CUDAExecutionProvider")
     )
-    assert not known.applies_to(BackendFacts("mine:backend", "1.28.0", cpu, False))
+    assert not known.applies_to(BackendRecord(name="mine:backend", version="1.28.0", provider=cpu))
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)

@@ -285,8 +285,9 @@ def test_a_mistake_is_called_invalid(node, inputs, words):
         verdict_on(contrib(node, *inputs), 0)
 
 
-def test_engram_s_sign_is_open_where_a_scaled_key_underflows():
-    key, query, scale = floats([[[[1e-45]]]]), floats([[[[4]]]]), floats([[-0.25]])
+@pytest.mark.parametrize(("key", "query", "scale"), [(1e-45, 4, -0.25), (0.01, 5e-6, -1.2e-38)])
+def test_engram_s_sign_is_open_where_a_product_underflows(key, query, scale):
+    key, query, scale = floats([[[[key]]]]), floats([[[[query]]]]), floats([[scale]])
     case = contrib("EngramGate(a, b, c, d, e)", key, query, floats([[[5]]]), scale, floats([[9]]))
     verdicts = [verdict_on(case, [[[[got]]]]) for got in (2.5, 2.49875, 2.6)]
     assert verdicts == [Verdict.AGREE, Verdict.AGREE, Verdict.WRONG_VALUE]
