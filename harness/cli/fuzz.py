@@ -75,12 +75,18 @@ def run(
                 support = load_support(settings.known * (not settings.no_known), report.backend)
                 _note(report, probed, support, session.runner)
                 like = model.examples(session.runner.stand_in) if model else {}
-            of_nodes = {path: finding for path, finding in known.items() if finding.op != GRAPH}
-            setup = Setup(
-                spec, settings.timeout, report.seed, probed.pace, of_nodes if plan.graphs else {}
-            )
+            # These are never called fixed by this run, so they are replayed only when needed.
+            later = {
+                path: each
+                for path, each in known.items()
+                if (plan.graphs and each.op != GRAPH) or each.is_inherited_by(report.backend)
+            }
+            setup = Setup(spec, settings.timeout, report.seed, probed.pace, later)
             pool = stack.enter_context(contextlib.closing(_pool(settings, setup, worker)))
-            parts = in_parts(known, [*(ops or [GRAPH]), ANY], settings.jobs or _cores())
+            first = {
+                p: each for p, each in known.items() if not each.is_inherited_by(report.backend)
+            }
+            parts = in_parts(first, [*(ops or [GRAPH]), ANY], settings.jobs or _cores())
             with signals.interruptible():
                 state = pool.replay(parts)
                 found = [*probed.variants, *session.behind_changes(state.changed)]

@@ -123,11 +123,14 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
             if is_among(facts.version, stored.releases) or finding.is_inherited_by(facts):
                 distinct.setdefault(stored.content, (path, order, stored))
     entries = list(distinct.values())
-    judgements = _replay([(path, stored) for path, _, stored in entries], runner)
+    inherited = {path for path, finding in findings.items() if finding.is_inherited_by(facts)}
+    judgements = _replay([(path, stored) for path, _, stored in entries], runner, inherited)
     state, blames = KnownState(), defaultdict[tuple[str, Symptom], list[Blame]](list)
     for (path, order, stored), judgement in zip(entries, judgements, strict=True):
         finding = findings[path]
-        if not _shows(stored, judgement):
+        # Another build words the same error in its own way.
+        is_inherited = path in inherited and judgement.verdict is stored.verdict
+        if not (is_inherited or _shows(stored, judgement)):
             if finding.is_own and judgement.verdict.is_finding and not stored.intermittent:
                 state.changed.append(judgement.expected.case)
             continue
@@ -187,11 +190,16 @@ def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
     return not stored.got or stored.got.is_like(Got.of(seen.verdict, evidence_of(judgement)))
 
 
-def _replay(entries: list[tuple[Path, KnownVariant]], runner: Runner) -> list[Judgement]:
+def _replay(
+    entries: list[tuple[Path, KnownVariant]], runner: Runner, inherited: set[Path]
+) -> list[Judgement]:
     """In batches first. One that does not show its symptom there is given a run of its own."""
     cases = {_expected(stored, path, runner): stored for path, stored in entries}
-    waiting = [c for c in cases if cases[c].verdict not in UNCHECKED]  # these end their process
-    shown: dict[Expected, Judgement] = {}
+    # Many that are inherited will not show, and a fresh process for each would take minutes.
+    once = (case for case, (path, _) in zip(cases, entries, strict=True) if path in inherited)
+    shown = {case: runner.judge(case) for case in once}
+    # A crash or a hang would end its batch.
+    waiting = [c for c in cases if cases[c].verdict not in UNCHECKED and c not in shown]
     while waiting:
         for judgement in runner.judge_many(waiting[: runner.batch_size]):
             if _shows(cases[case := waiting.pop(0)], judgement):

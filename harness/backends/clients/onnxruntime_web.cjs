@@ -1,6 +1,8 @@
 // onnxruntime-web as a client of opdiff's protocol. Its argument is the package's folder.
 "use strict";
 const fs = require("node:fs");
+// A process is short-lived, so optimizing all of the WebAssembly would cost more than it saves.
+require("node:v8").setFlagsFromString("--no-wasm-tier-up --no-wasm-dynamic-tiering --wasm-lazy-compilation");
 
 console.log = console.info = console.error; // the standard output carries the protocol
 const ort = require(process.argv[2]);
