@@ -16,7 +16,7 @@ const ARRAYS = {
 };
 const LEVELS = { off: "disabled", basic: "basic", extended: "extended", all: "all" };
 // What its JavaScript API says of a type or a kind of value that it cannot carry.
-const NOT_CARRIED = /unsupported data type|Invalid data type|unsupported type|not a tensor/i;
+const NOT_CARRIED = /unsupported data type|Invalid data type|unsupported type|non-tensor/i;
 
 class Unsupported extends Error {}
 
