@@ -12,6 +12,7 @@ import onnx
 import pytest
 from helpers import floats, node_case, read_json, run, save_case
 
+from opdiff.core.backend_record import BackendRecord
 from opdiff.operators.registry import operator_names, operator_of
 from opdiff.triage.known import load_known
 
@@ -56,7 +57,8 @@ def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     assert {finding["status"] for finding in report["findings"]} == {"known"}
     shipped = {path.stem: known for path, known in load_known().items() if known.op != "graph"}
     listed = {v["known"]["name"] for finding in report["findings"] for v in finding["variants"]}
-    by_luck = {n for n, k in shipped.items() if k.some_cpus or k.variants[0].intermittent}
+    backend = BackendRecord.model_validate(report["backend"])
+    by_luck = {name for name, known in shipped.items() if not known.must_show_on(backend)}
     assert shipped.keys() - listed - by_luck == set()
     assert report["fixed"] == []
     assert sum(finding["cases"] for finding in report["findings"]) > 10
