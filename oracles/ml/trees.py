@@ -139,7 +139,7 @@ def tree_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
         yield from holding({"two classes": len(labels) == 2, "labels not from 0": is_odd})
     yield from count_traits("scores", count)
     yield from count_traits("trees", len(forest.roots))
-    yield from count_traits("branches", int(inner.sum()) // len(forest.roots))
+    yield from count_traits("branches", int(inner.sum()) // max(len(forest.roots), 1))
     yield from (Trait("mode", "=", MODES[mode]) for mode in set(forest.modes[inner].tolist()))
     ends = np.concatenate([forest.if_true[inner], forest.if_false[inner]])
     has_vote = np.zeros((len(forest.modes), max(count, 2)), bool)

@@ -103,7 +103,7 @@ def squeeze(ctx: Context, data: Array, axes: Integers | None = None) -> Expectat
 def unsqueeze(ctx: Context, data: Array, axes: Integers) -> Array:
     listed = np.atleast_1d(axes)  # ONNX's own tests give one axis as a scalar
     rank = data.ndim + listed.size
-    require(len({*listed % max(rank, 1)}) == listed.size, "an axis is repeated")
+    require(len({*listed.ravel() % max(rank, 1)}) == listed.size, "an axis is repeated")
     return np.expand_dims(data, distinct_axes(listed, rank))
 
 
