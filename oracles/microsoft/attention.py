@@ -54,6 +54,7 @@ def unmasked(ctx: Context, mask: Array | None, batch: int, queries: int, total: 
         return np.ones((), bool)
     refuse_unread(ctx, such_a_mask=mask.ndim == 4 or mask.shape == (3 * batch + 2,))
     if mask.ndim > 1:
+        # The unfused graph adds the mask to the scores, and so would broadcast it.
         is_broadcast = mask.shape in ((1, 1), (batch, 1)) and mask.shape != (batch, total)
         presume(not is_broadcast, "the mask is broadcast")
         require(mask.shape in ((batch, total), (batch, queries, total)), "the mask does not fit")

@@ -30,6 +30,7 @@ AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 def _scores(forest: Forest, x: Array, count: int, how: str, precision: Precision) -> Approx:
     """For each sample and target, what the leaves' votes come to."""
+    # The text gives X the shape [N, F], but a vector can only mean one sample.
     presume(x.ndim != 1, "X is one sample with no batch")
     require(x.ndim == 2, "X must be a batch of samples")
     require(how in AGGREGATES, f"there is no aggregate function {how}")
