@@ -6,7 +6,7 @@ import time
 
 from running import SUPPORT
 
-from opdiff.backends.client import Worker
+from opdiff.backends.program import ProgramWorker
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.worker.adapter import OFF
 from opdiff.strategies.scope import PLAIN, Scope
@@ -17,7 +17,7 @@ CASES = 5000
 def main():
     case = Scope("Add").build(PLAIN)
     words = [sys.executable, str(SUPPORT / "small_client.py"), "echoes"]
-    with Worker(BackendSpec(f"cmd:{shlex.join(words)}")) as worker:
+    with ProgramWorker(BackendSpec(f"cmd:{shlex.join(words)}")) as worker:
         for size in (1, 50):
             started = time.perf_counter()
             for _ in range(CASES // size):

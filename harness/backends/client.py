@@ -9,14 +9,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from onnx import ModelProto, parser
 
 from opdiff.backends.emulation import CPUS
-from opdiff.backends.messages import Breach, checked, garbled, greeting_in
+from opdiff.backends.messages import Breach, garbled, greeting_in
 from opdiff.backends.past import Past, Recorder
 from opdiff.backends.requests import junk_for, run_request
 from opdiff.backends.spec import BackendSpec
@@ -31,7 +29,7 @@ from opdiff.core.errors import OpdiffError, one_line
 from opdiff.core.values import Value
 
 Batch = Sequence[tuple[Case, Sequence[Optimization]]]  # each case with its configurations
-_IMPORT_SECONDS, _GREETING_SECONDS, _TRIAL_SECONDS = 120, 30, 10
+_IMPORT_SECONDS = 120
 _TICK_SECONDS = 0.05
 _LEAK_CHECK_RUNS = 8
 _LONG_QUEUE, _LONGEST_DOZE, _QUICKEST_SECONDS = 2, 24, 0.0003  # a full socket would stall it
@@ -67,9 +65,14 @@ class Reply:
     def is_over_memory(self) -> bool:
         return self.status == "crash" and self.cause == _OVER_MEMORY
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.status, self.cause, self.detail)))
+
 
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """Runs cases in a child process, which is replaced whenever it dies or hangs."""
+
+    _greeting_seconds, _if_silent = _IMPORT_SECONDS, ""
 
     def __init__(self, spec: BackendSpec, started: Supervisor | None = None) -> None:
         """`started` may have been started ahead, and is used if it is of this backend."""
@@ -83,10 +86,11 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     @cached_property
     def notes(self) -> list[str]:
-        """What its user may not expect. Raises OpdiffError if the backend refuses an option."""
+        """What its user may not expect. Raises OpdiffError if the backend proves unusable."""
+        return self._try_out()
+
+    def _try_out(self) -> list[str]:
         notes = []
-        if self.spec.is_a_program:
-            self._try_a_conversation()
         if (release := self.spec.cached_release) and not self.spec.release:
             notes.append(
                 f"no onnxruntime is installed here, so this is release {release} from opdiff's "
@@ -108,16 +112,6 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             )
         return notes
 
-    def _try_a_conversation(self) -> None:
-        """A program that drops a request or ends early would look like one whose kernels do."""
-        case = Case(parser.parse_model(ANY_MODEL), ((np.ones(1, np.float32),),))
-        ways = (OFF, ALL) if self.facts.levels else (OFF,)
-        for count, task in ((2, "two requests in one frame"), (1, "a second frame of requests")):
-            replies = self.run_many([(case, ways)] * count, _TRIAL_SECONDS * self.spec.slowdown)
-            if (last := replies[-1][-1]).status in ("crash", "timeout"):
-                said = ": ".join(filter(None, (last.cause, last.detail)))
-                raise Breach(f"it does not answer {task}, each a Relu of one number: {said}")
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -127,7 +121,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         try:
             said = self._greeting(self._control)
             self.forks = said.get("forks")  # then a fresh process costs next to nothing
-            hello = greeting_in(self._greet_a_child() if self.spec.is_a_program else said)
+            hello = greeting_in(self._runtimes_own(said))
         except BaseException:
             self.close()
             raise
@@ -138,9 +132,12 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         name, version = (one_line(text, limit=100) for text in (hello.name, hello.version))
         self.facts = BackendFacts(name, version, hello.provider, tuple(hello.levels), profile)
 
+    def _runtimes_own(self, greeting: Any) -> Any:
+        """The runtime's greeting, given the supervisor's."""
+        return greeting
+
     def _greeting(self, channel: wire.Channel, settings: object = None) -> Any:
-        is_a_program = self.spec.is_a_program
-        seconds = (_GREETING_SECONDS if is_a_program else _IMPORT_SECONDS) * self.spec.slowdown
+        seconds = self._greeting_seconds * self.spec.slowdown
         channel.socket.settimeout(seconds)
         try:
             if settings:
@@ -149,11 +146,14 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         except wire.Garbled as error:
             raise garbled(*error.args) from None
         except TimeoutError:
-            cause = f"no answer in {seconds} s" + "; does it flush its greeting?" * is_a_program
+            cause = f"no answer in {seconds} s{self._if_silent}"
         except (EOFError, ConnectionError):
             cause = self._last_words() or "the process ended"
-        place = "" if is_a_program else f" in {self.supervisor.program[-1]}"
-        raise OpdiffError(f"cannot load backend {self.spec.name!r}{place}: {cause}")
+        raise OpdiffError(f"cannot load backend {self._title}: {cause}")
+
+    @property
+    def _title(self) -> str:
+        return f"{self.spec.name!r} in {self.supervisor.program[-1]}"
 
     def close(self) -> None:
         if self._child:
@@ -282,18 +282,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return list(filter(None, answers))
 
     def _receive(self, child: wire.Channel, asked: Message, is_first: bool) -> Any:
-        if not self.spec.is_a_program:
-            return child.receive()
-        try:
-            return checked(child.receive(), asked, is_first, self._hello.wraps)
-        except wire.Garbled as error:
-            raise garbled(*error.args) from None
-        except (EOFError, TimeoutError):
-            if child.has_unread:
-                raise Breach(
-                    "a frame is shorter than its lengths say, or was not flushed"
-                ) from None
-            raise
+        return child.receive()
 
     def _wait(self, child: socket.socket, timeout: float) -> Message | None:
         """None once there is an answer to read."""
@@ -314,7 +303,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return {"status": "timeout", "cause": f"no answer in {round(timeout, 1):g} s"}
 
     def _resident_bytes(self) -> int:
-        return _resident_bytes(self._pid, with_children=self.spec.is_a_program)
+        return resident_bytes(self._pid)
 
     def _spawn(self) -> wire.Channel:
         if self.supervisor.has_ended:  # something killed it too
@@ -334,10 +323,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             command = wire.SPAWN_DIRTY if self._dirty_heap else wire.SPAWN
             socket.send_fds(self._control.socket, [command], [theirs.fileno()])
         self._pid = self._greeting(self._control)
-        said = self._greeting(self._child, None if self.forks else self.spec.settings())
-        if self.spec.is_a_program:  # from here on this only bounds a frame that has begun
-            ours.settimeout(_TRIAL_SECONDS * self.spec.slowdown)
-        return said
+        return self._greeting(self._child, None if self.forks else self.spec.settings())
 
     def _reap(self) -> int:
         child, self._child = self._child, None
@@ -358,15 +344,12 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         return one_line(lines[-1]) if lines else ""
 
 
-def _resident_bytes(pid: int, *, with_children: bool) -> int:
-    """A program may be a script that starts the runtime."""
+def resident_bytes(pid: int) -> int:
     try:
         with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
-            size = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        listed = Path(f"/proc/{pid}/task/{pid}/children").read_text() if with_children else ""
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except (OSError, IndexError):
         return 0
-    return size + sum(_resident_bytes(int(own), with_children=True) for own in listed.split())
 
 
 def _doze(child: socket.socket, seconds: float) -> None:

@@ -124,7 +124,7 @@ def repro_script(
 
 def _is_plain(outputs: Sequence[Expectation], symptom: Symptom, place: int, got: Value) -> bool:
     """Whether `numpy.isclose` can judge the outputs, and would see this failure."""
-    if symptom.where and not re.fullmatch(r"output \d+", symptom.where):
+    if symptom.where and not symptom.is_of_an_output:
         return False
     for own, output in enumerate(outputs):
         readings = output.accepted if isinstance(output, OneOf) else [output]

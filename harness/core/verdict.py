@@ -55,6 +55,10 @@ class Symptom:
     # Whether a node's wrong value is NaN or infinite, from moderate inputs. None if not recorded.
     makes_nan: bool | None = None
 
+    @property
+    def is_of_an_output(self) -> bool:
+        return self.where.removeprefix("output ").isdigit()
+
 
 class Blame(BaseModel):
     """What is at fault: one kernel, the optimizer, or else the graph as a whole."""

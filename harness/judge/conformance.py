@@ -80,7 +80,7 @@ class Conformance:
         for self._op in HARMLESS_OPERATORS:
             if (reply := self._reply(self._case(_NUMBERS))).status == "ran":
                 return self._echo(_NUMBERS)
-        raise Breach(f"it runs none of {', '.join(HARMLESS_OPERATORS)} in float32: {_told(reply)}")
+        raise Breach(f"it runs none of {', '.join(HARMLESS_OPERATORS)} in float32: {reply}")
 
     def _echo(self, *runs: Array) -> None:
         case = self._case(*runs)
@@ -100,26 +100,20 @@ class Conformance:
     def _broken_model(self) -> None:
         reply = self._reply(Case(ModelProto(ir_version=7), ((),)))
         if reply.status not in ("error", "unsupported"):
-            raise Breach(f"an empty model needs an error for an answer, not: {_told(reply)}")
+            raise Breach(f"an empty model needs an error for an answer, not: {reply}")
         self._echo(_NUMBERS)
 
     def _unknown_operator(self) -> None:
         reply = self._reply(self._case(_NUMBERS, op="com.example.Unheard"))
         if reply.status != "unsupported":
-            raise Breach(
-                f"each kernel that it lacks would be a finding, as it says: {_told(reply)}"
-            )
-
-
-def _told(reply: Reply) -> str:
-    return ": ".join(filter(None, (reply.status, reply.cause, reply.detail)))
+            raise Breach(f"each kernel that it lacks would be a finding, as it says: {reply}")
 
 
 def _hold(reply: Reply, case: Case) -> None:
     if reply.status == "unsupported":
         raise _Unsupported(reply.cause)
     if reply.status != "ran":
-        raise Breach(_told(reply))
+        raise Breach(str(reply))
     for got, (given,) in zip(reply.outputs, case.inputs, strict=True):
         if len(got) != 1 or not same(got[0], given):
             shown = ", ".join(map(_shown, got)) or "nothing"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Judgement:
     output: int = 0
     got: Value = None
     comparison: Comparison | None = None
+    right: tuple[str, ...] = ()  # the outputs that pass, as a symptom would name them
     replies: tuple[Reply | None, Reply | None] = None, None  # with optimizations off, and on
 
     @property
@@ -134,13 +136,17 @@ def _judge_run(expected: Expected, run: int, got: list[Value]) -> Judgement:
     results = compare_outputs(outputs, got, expected.slots)
     ranks = [result.verdict.rank for result in results]
     worst, symptom = results[output := ranks.index(min(ranks))], _AGREE
+    right: tuple[str, ...] = ()
     if worst.verdict is not Verdict.AGREE:
         has_place = worst.verdict.is_finding and not expected.is_graph
-        symptom = Symptom(worst.verdict, f"output {expected.slots[output]}" * has_place)
+        places = [f"output {slot}" for slot in expected.slots]
+        symptom = Symptom(worst.verdict, places[output] if has_place else "")
+        right = tuple(compress(places, (result.verdict is Verdict.AGREE for result in results)))
         if has_place and worst.verdict is Verdict.WRONG_VALUE:
             symptom = replace(symptom, makes_nan=_makes_nan(expected, worst, got[output]))
     verdicts = [worst.verdict]
-    return Judgement(expected, symptom, verdicts, worst.note, run, output, got[output], worst)
+    note = worst.note
+    return Judgement(expected, symptom, verdicts, note, run, output, got[output], worst, right)
 
 
 def _makes_nan(expected: Expected, wrong: Comparison, got: Value) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import ModelProto, checker
 
 from opdiff.backends.client import Batch, Reply, Worker
+from opdiff.backends.program import ProgramWorker
 from opdiff.backends.spec import BackendSpec
 from opdiff.backends.supervisor import Supervisor
 from opdiff.core.case import Case, fed_inputs
@@ -27,7 +28,8 @@ _NODE_NAMES = re.compile(r"(?<=Node)\([^)]*\)|\s*==> Context:.*", re.S)
 
 def start_worker(spec: BackendSpec, started: Supervisor | None = None) -> Worker:
     load_plugins(spec.plugins)  # on a cluster's machine, nothing else has
-    return (_TransformWorker if spec.transform else Worker)(spec, started)
+    kind = _TransformWorker if spec.transform else ProgramWorker if spec.is_a_program else Worker
+    return kind(spec, started)
 
 
 class _TransformWorker(Worker):

@@ -1,6 +1,7 @@
 """Matches a failure to findings by symptom and traits, and then tests each one's cure."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -48,12 +49,13 @@ class Cures:
             return expected.has(trigger) or _has_all_but_room(expected, trigger)
 
         def distance(key: Key) -> tuple[bool, bool, bool, int]:
-            own, is_near = key.symptom, not expected.has(key.trigger)
+            own = key.symptom
             differences = own.verdict is not seen.verdict, own.error != seen.error
-            return is_near, *differences, -len(key.trigger)
+            return not _fits_exactly(key, failure), *differences, -len(key.trigger)
 
         steady = self.steady_keys(failure.expected.op, keys)
-        return sorted((key for key in steady if covers(key, seen, has)), key=distance)
+        found = (key for key in steady if covers(key, _as_seen_by(key, failure), has))
+        return sorted(found, key=distance)
 
     def may_hang(self, op: str, keys: Iterable[Key]) -> list[Key]:
         return [key for key in self.steady_keys(op, keys) if key.symptom.verdict is Verdict.HANG]
@@ -89,7 +91,7 @@ class Cures:
             neighbour = key not in undone and self._undoer.undo(failure.expected, held)
             left = neighbour and self.judge(neighbour, keys)
             if not left or not left.verdict.is_judged:
-                if not failure.expected.has(key.trigger):
+                if not _fits_exactly(key, failure):
                     break
                 return Match([*found, key], is_tested=False)
             undone.update(other for other in candidates if _narrows(other, widest))
@@ -136,6 +138,19 @@ class Cures:
         names = self._runner.worker.optimizers_of("+".join(key.symptom.optimizer for key in keys))
         left = self._runner.judge(failure.expected, Optimization("all", names))
         return left.symptom != failure.symptom
+
+
+def _as_seen_by(key: Key, failure: Judgement) -> Symptom:
+    """One slip spoils several outputs, and which is named depends on which the case asks for."""
+    seen, own = failure.symptom, key.symptom
+    is_open = seen.is_of_an_output and own.is_of_an_output and own.where not in failure.right
+    return replace(seen, where=own.where) if is_open and not key.is_flaky else seen
+
+
+def _fits_exactly(key: Key, failure: Judgement) -> bool:
+    """Only then may it explain the failure with no test of its cure."""
+    seen = failure.symptom
+    return _as_seen_by(key, failure) == seen and failure.expected.has(key.trigger)
 
 
 def _has_all_but_room(expected: Expected, trigger: Traits) -> bool:

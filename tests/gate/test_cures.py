@@ -103,3 +103,52 @@ def test_each_wrong_node_of_a_replayed_graph_is_reported(opdiff):
     assert opdiff("replay", "case", "--no-known", "--out", "out").status == 1
     found = sorted(finding["ops"] for finding in read_json("out")["findings"])
     assert found == [["AveragePool", "MaxPool"]]
+
+
+RECURRENT = """
+import onnxruntime
+
+class backend:
+    @classmethod
+    def prepare(cls, model):
+        self = cls()
+        self.graph = model.graph
+        self.session = onnxruntime.InferenceSession(model.SerializeToString())
+        return self
+
+    def run(self, inputs):
+        names = [info.name for info in self.session.get_inputs()]
+        outputs = self.session.run(None, dict(zip(names, inputs)))
+        node, bug = self.graph.node[0], open("bug").read()
+        is_clipped = any(attribute.name == "clip" for attribute in node.attribute)
+        slots = [slot for slot, name in enumerate(node.output) if name]
+        spoilt = {
+            "": [is_clipped, is_clipped],
+            "any state": [is_clipped, True],
+            "clipped state": [False, is_clipped],
+        }[bug if len(node.output) > 1 else ""]
+        return [y + spoilt[slot] for slot, y in zip(slots, outputs)]
+"""
+
+
+def clipped_rnn(outputs):
+    ones = np.ones((1, 1, 1), np.float32)
+    declared = ", ".join({"y": "float[1,1,1,1] y", "h": "float[1,1,1] h"}[n] for n in outputs if n)
+    graph = f"""(float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => ({declared})
+    {{ {", ".join(name or '""' for name in outputs)} = RNN<hidden_size=1, clip=0.5>(x, w, r) }}"""
+    return graph_case(graph, 14, ones, ones, ones)
+
+
+@pytest.mark.parametrize(
+    ("bug", "outputs", "status"),
+    [("", ["", "h"], 0), ("any state", ["", "h"], 1), ("clipped state", ["y", "h"], 1)],
+)
+def test_a_known_bug_takes_in_another_output_only_if_its_cure_works_and_its_own_is_not_right(
+    opdiff, bug, outputs, status
+):
+    Path("mine.py").write_text(RECURRENT)
+    Path("bug").write_text("")
+    assert opdiff("replay", save_case(clipped_rnn(["y"]), "y"), *MINE[:2], "--out", "r").status == 1
+    assert opdiff("accept", "r", *MINE[2:]).status == 0
+    Path("bug").write_text(bug)
+    assert opdiff("replay", save_case(clipped_rnn(outputs), "h"), *MINE).status == status

@@ -5,6 +5,10 @@ const fs = require("node:fs");
 require("node:v8").setFlagsFromString("--no-wasm-tier-up --no-wasm-dynamic-tiering --wasm-lazy-compilation");
 
 console.log = console.info = console.error; // the standard output carries the protocol
+let overheard = null; // the log, while it is being read
+const write = fs.writeSync;
+fs.writeSync = (to, text, ...rest) => // which is how WebAssembly prints
+  to === 2 && overheard !== null ? (overheard += text).length : write(to, text, ...rest);
 const ort = require(process.argv[2]);
 ort.env.wasm.numThreads = 1;
 ort.env.logLevel = "fatal";
@@ -61,12 +65,28 @@ function valueOf({ type, dims, data }) {
   return { type, shape: dims, data };
 }
 
-async function answer(request, level, options) {
+function settingsFor(level, without, options) {
+  const optimization = { disable_specified_optimizers: without.join(";") };
+  const extra = without.length ? { extra: { optimization } } : {};
+  return { ...options, ...extra, graphOptimizationLevel: LEVELS[level], logSeverityLevel: 4 };
+}
+
+// Only a session's log names the passes that this release has.
+async function optimizers(request, options) {
+  const settings = { ...settingsFor("all", [], options), logSeverityLevel: 1 };
+  overheard = "";
+  await (await ort.InferenceSession.create(request.model, settings)).release();
+  const lines = [...overheard.matchAll(/GraphTransformer (\w+) modified/g)];
+  overheard = null;
+  return { status: "told", answer: lines.map(([, name]) => [name, name]) };
+}
+
+async function answer(request, level, without, options) {
+  if (request.ask === "optimizers") return optimizers(request, options);
   let stage = "load", session;
   try {
     const runs = request.runs.map((run) => run.map(tensorOf));
-    const settings = { ...options, graphOptimizationLevel: LEVELS[level], logSeverityLevel: 4 };
-    session = await ort.InferenceSession.create(request.model, settings);
+    session = await ort.InferenceSession.create(request.model, settingsFor(level, without, options));
     stage = "run";
     const outputs = [];
     for (const run of runs) {
@@ -91,11 +111,15 @@ async function main() {
   const { options } = receive();
   const versions = { node: process.versions.node }, levels = ["basic", "extended", "all"];
   const version = ort.env.versions.web;
-  send({ protocol: 1, name: "onnxruntime-web", version, wraps: "onnxruntime", levels, versions });
+  const without = "extra: {optimization: {disable_specified_optimizers: {names}.join(';')}}";
+  const workarounds = { without };
+  for (const level in LEVELS) workarounds[level] = `graphOptimizationLevel: '${LEVELS[level]}'`;
+  const declared = { wraps: "onnxruntime", levels, asks: ["optimizers"], workarounds, versions };
+  send({ protocol: 1, name: "onnxruntime-web", version, ...declared });
   for (;;) {
     for (const request of receive()) {
-      for (const [level] of request.optimizations) {
-        const reply = await answer(request, level, options);
+      for (const [level, without] of request.optimizations) {
+        const reply = await answer(request, level, without, options);
         send(reply);
         if (reply.status !== "ran" && !request.go_on) break;
       }

@@ -66,6 +66,10 @@ class Adapter:
         is_limit = isinstance(error, (NotImplementedError, unittest.SkipTest))
         return (str(error) or type(error).__name__) if is_limit else None
 
+    def is_spoilt_by(self, error: Exception) -> bool:
+        """Whether its process can run nothing more, which is as bad as a crash."""
+        return False
+
 
 def error_of(attempt: Callable[[], object]) -> str:
     try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 import tempfile
 from typing import Any
 
@@ -73,6 +75,9 @@ def _answer(adapter: Adapter, how: Optimization, request: Message) -> Message:
         return {"status": "unsupported", "cause": str(error)}
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
+        if adapter.is_spoilt_by(error):
+            print(" ".join(text.split()), file=sys.stderr, flush=True)
+            os._exit(os.EX_SOFTWARE)
         if folder:
             path = rf"{re.escape(folder)}/\w+\.onnx"
             text = re.sub(f"(Load model from )?{path}( failed:)?", "", text)

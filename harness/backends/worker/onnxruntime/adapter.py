@@ -19,7 +19,7 @@ from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
 from .defaults import series_of
 from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA
-from .optimizers import LEVEL_NAMES, WORKAROUNDS, family_of, optimizer_names
+from .optimizers import LEVEL_NAMES, WORKAROUNDS, logged_by, with_families
 from .providers import CPU, Provider
 
 # Types that NumPy lacks: ONNX's name and number for each, and its bits.
@@ -37,6 +37,11 @@ _RAW_TYPES = {
     "int2": ("int2", 26, 2),
 }
 _RAW_BY_TYPE_TEXT = {f"tensor({onnx_name})": name for name, (onnx_name, _, _) in _RAW_TYPES.items()}
+# After one of these, CUDA fails every call of the process.
+_DEVICE_FAULT = (
+    "illegal memory access|illegal instruction|misaligned address|device-side assert"
+    "|unspecified launch failure"
+)
 # y = Identity(x), as this interpreter may not have onnx.
 _IDENTITY = bytes.fromhex(
     "08073a2f0a100a017812017922084964656e746974791201675a0b0a01781206"
@@ -87,8 +92,7 @@ class OnnxRuntime(Adapter):
         return self._provider.check(model)
 
     def optimizers(self, model: bytes, how: Optimization) -> list[tuple[str, str]]:
-        names = optimizer_names(lambda: self._session(model, how, log_severity_level=1))
-        return [(name, family_of(name)) for name in names]
+        return with_families(logged_by(lambda: self._session(model, how, log_severity_level=1)))
 
     def load(self, model: bytes | str, how: Optimization, threads: int, names: list[str]) -> Run:
         options = self._usual_options(how.level, threads)
@@ -144,6 +148,9 @@ class OnnxRuntime(Adapter):
         # The class of an error differs between releases, so only its text can tell.
         text = str(error)
         return next((limit for pattern, limit in _limits() if pattern.search(text)), None)
+
+    def is_spoilt_by(self, error: Exception) -> bool:
+        return self.provider != CPU and bool(re.search(_DEVICE_FAULT, str(error)))
 
 
 @cache

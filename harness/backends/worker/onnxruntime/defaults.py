@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+CUDA = "CUDAExecutionProvider"
+
 
 def series_of(release: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", release)[:2]))
@@ -12,4 +14,4 @@ def series_of(release: str) -> tuple[int, ...]:
 def default_options(provider: str, release: str) -> dict[str, str]:
     """CUDA computes float32 products in TF32, which has 11 of its 24 bits."""
     has_option = series_of(release) >= (1, 18)
-    return {"use_tf32": "0"} if provider == "CUDAExecutionProvider" and has_option else {}
+    return {"use_tf32": "0"} if provider == CUDA and has_option else {}

@@ -37,8 +37,7 @@ _GENERAL = """
 """
 
 
-def optimizer_names(start_logging_session: Callable[[], object]) -> list[str]:
-    """In the order to blame them in. A session's log adds those of releases that we do not know."""
+def logged_by(start_logging_session: Callable[[], object]) -> list[str]:
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
@@ -48,9 +47,14 @@ def optimizer_names(start_logging_session: Callable[[], object]) -> list[str]:
             os.dup2(stderr, 2)
             os.close(stderr)
         log.seek(0)
-        logged = re.findall(r"GraphTransformer (\w+) modified", log.read().decode(errors="ignore"))
+        return re.findall(r"GraphTransformer (\w+) modified", log.read().decode(errors="ignore"))
+
+
+def with_families(logged: list[str]) -> list[tuple[str, str]]:
+    """In the order to blame them in. A session's log adds those of releases that we do not know."""
     named, general = _NAMED.split(), _GENERAL.split()
-    return [*dict.fromkeys([*named, *(name for name in logged if name not in general)]), *general]
+    special = dict.fromkeys([*named, *(name for name in logged if name not in general)])
+    return [(name, family_of(name)) for name in (*special, *general)]
 
 
 def family_of(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ..adapter import Checked, Unusable, error_of
-from .defaults import default_options
+from .defaults import CUDA, default_options
 
 CPU = "CPUExecutionProvider"
 # opdiff sets these itself, for each case.
@@ -30,6 +30,8 @@ class Provider:
         added = _register(library) if library else []
         self.name = _find(wanted or (added[0] if added else CPU), added)
         self._is_plugin = self.name in added
+        if self.name == CUDA and hasattr(ort, "preload_dlls"):
+            ort.preload_dlls()  # pip puts NVIDIA's libraries where the loader does not look
         # A key is a field of SessionOptions, a dotted entry of its config, or the provider's.
         self.fields: dict[str, Any] = {}
         # With the fall-back on, a run would pass without testing the provider.
