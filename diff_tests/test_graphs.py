@@ -42,4 +42,4 @@ def test_graphs_agree(
     example, sampler = data.draw(graphs_of(scope)), suite.session.sampler
     # Those that it seeds are drawn where the backend has kernels.
     seed = zlib.crc32(salt + example.model.SerializeToString())
-    checker.run(example, lambda n: sampler.draw_graph(scope, str(seed), n - 1, one_run=False))
+    checker.run(example, lambda n: sampler.draw_graph(scope, f"{seed}/{n}", one_run=False))

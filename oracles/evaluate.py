@@ -43,8 +43,6 @@ class Trace:
     no_oracle: str = ""  # why a stand-in was needed, if one was
     stand_in: StandIn | None = None  # and which
     invalid: Step | None = None  # in a mistaken case, the first node that must be refused
-    # The first evaluations of its spread, kept only if a respelled graph will want them too.
-    samples: dict[int, tuple[Values, bool]] | None = None
 
     @property
     def examples(self) -> dict[str, Value]:

@@ -48,7 +48,7 @@ def least_size(op: str, inputs: Sequence[Expectation], attributes: Mapping[str, 
     if op in _LENGTHS:
         return max(numbers(_LENGTHS[op]), default=0)
     size = math.prod(max(number, 1) for number in numbers(_SHAPES.get(op, len(inputs))))
-    elements = getattr(inputs[0], "size", 1)
+    elements = math.prod(max(n, 1) for n in getattr(inputs[0], "shape", ()))  # even if it is empty
     if op in ("Resize", "Upsample"):
         return max(size, elements * math.prod(numbers(1 if len(inputs) == 2 else 2)))
     return size * (elements if op == "Tile" else 1)

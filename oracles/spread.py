@@ -66,7 +66,7 @@ class Spread:
             pair, mirrored = divmod(self._taken, 2)
             # Chance seldom hits a zero, a tie or an equality, so every fourth pair aims for them.
             sample = _Sample(self, pair, mirrored, snaps=pair % 4 == 3 and bool(mirrored))
-            self._note(sample.values(self._taken if self._taken < 2 else None), self._noise)
+            self._note(sample.values(), self._noise)
             self._rounds |= sample.has_moved
             self._taken += 1
         is_quantized = samples > 2 and any(s.op == "QuantizeLinear" for s in self._trace.steps)
@@ -183,17 +183,12 @@ class _Sample(Evaluator):
             else super().attributes(op, node, schema, inputs)
         )
 
-    def values(self, kept_as: int | None = None) -> dict[str, Expectation] | None:
-        graph, kept = self._model.graph, self._trace.samples
-        if kept and kept_as in kept:
-            values, self.has_moved = kept[kept_as]
-        else:
-            try:
-                values = self.follow(graph.node, self._trace.values).values
-            except (InvalidCase, NoOracle):
-                return None
-            if kept is not None and kept_as is not None:
-                kept[kept_as] = values, self.has_moved
+    def values(self) -> dict[str, Expectation] | None:
+        graph = self._model.graph
+        try:
+            values = self.follow(graph.node, self._trace.values).values
+        except (InvalidCase, NoOracle):
+            return None
         with np.errstate(all="ignore"):
             return values | {info.name: self._moved(values[info.name]) for info in graph.output}
 

@@ -20,7 +20,7 @@ HEADINGS = {
     "edge": "At the edges: empty tensors, infinities, rare types, odd attributes",
 }
 _MISTAKES = "Mistakes that got no error"
-_MOST_ROWS, _FEW_ROWS = 24, 6
+_MOST_ROWS, _FEW_ROWS, _MOST_PASSES = 24, 6, 10
 _MOST_LINES = 50
 _MOST_NAMES, _MOST_NEEDS = 30, 50  # characters
 
@@ -44,6 +44,7 @@ def result_lines(report: Report, folder: Path) -> list[Line]:
 def _count_lines(report: Report) -> Iterator[str]:
     if graphs := report.graphs:
         yield from (text.graph_counts(graphs), text.rewrite_share(graphs))
+        yield from filter(None, [one_line(text.idle_passes(graphs, _MOST_PASSES), 400)])
         return
     tallies = report.operators
     if len(tallies) <= _FEW_ROWS:

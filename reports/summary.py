@@ -16,6 +16,7 @@ from opdiff.reports.text import (
     failure_text,
     finding_counts,
     graph_counts,
+    idle_passes,
     replay_command,
     rewrite_share,
 )
@@ -72,6 +73,7 @@ def _checked(report: Report, model: ModelCheck) -> list[str]:
 
 def _rewrites(graphs: GraphTally) -> list[str]:
     parts = ["## Graphs and rewrites", f"{graph_counts(graphs)}. {rewrite_share(graphs)}"]
+    parts += [block(idle_passes(graphs))] * bool(graphs.passes)
     for title, rows in rewrite_groups(graphs).items():
         parts.append(f"{title}: " + ", ".join(f"{code(name)} {seen:,}" for name, seen in rows))
     return parts

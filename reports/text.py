@@ -152,6 +152,13 @@ def graph_counts(graphs: GraphTally) -> str:
     return f"{graphs.cases:,} graphs, of {size}: {verdict_counts(graphs.verdicts)}"
 
 
+def idle_passes(graphs: GraphTally, most: int | None = None) -> str:
+    idle, count = graphs.never_fired, len(graphs.passes)
+    names = ", ".join(idle[:most]) + ", …" * (most is not None and len(idle) > most)
+    said = f"{count - len(idle)} of its {count} passes fired." + f" Never: {names}" * bool(idle)
+    return said if count else ""
+
+
 def rewrite_share(graphs: GraphTally) -> str:
     if not graphs.inspected:
         return "The backend does not show what it rewrites."

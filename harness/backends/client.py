@@ -14,7 +14,7 @@ from typing import Any, Literal
 from onnx import ModelProto, parser
 
 from opdiff.backends.emulation import CPUS
-from opdiff.backends.messages import Breach, garbled, greeting_in
+from opdiff.backends.messages import Breach, Passes, garbled, greeting_in, passes_in
 from opdiff.backends.past import Past, Recorder
 from opdiff.backends.requests import junk_for, run_request
 from opdiff.backends.spec import BackendSpec
@@ -219,6 +219,13 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         """The model as the runtime would run it, if it says."""
         saved = self._ask("rewritten", model, how, timeout)
         return ModelProto.FromString(saved) if saved else None
+
+    def passes(self, model: ModelProto, timeout: float) -> Passes | None:
+        """None if it cannot load the model. A backend that does not say gives an empty answer."""
+        if "passes" not in self._hello.asks:
+            return Passes()
+        answer = self._ask("passes", model, ALL, timeout)
+        return answer and passes_in(answer)
 
     @cached_property
     def optimizers(self) -> dict[str, str]:

@@ -38,6 +38,18 @@ class Greeting(BaseModel):
     versions: dict[str, str] = {}
 
 
+class Passes(BaseModel):
+    model: bytes = b""  # as it would be run
+    fired: dict[str, bool | None] = {}  # None for a pass that may have
+
+
+def passes_in(answer: object) -> Passes:
+    try:
+        return Passes.model_validate(answer)
+    except ValidationError as error:
+        raise Breach(f"its answer to passes: {error.errors()[0]['msg']}") from None
+
+
 def greeting_in(message: object) -> Greeting:
     if isinstance(message, dict) and "error" in message:
         raise OpdiffError(one_line(message["error"]))

@@ -111,22 +111,23 @@ class UnitRunner:
 
     def _run_batch(self, unit: Unit, result: UnitResult, ahead: list[Expected], size: int) -> None:
         """One stage at a time for all the cases, which keeps each stage's code in the caches."""
+        search = self._search
         if not ahead:
             cases, place = list[Case](), result.reached
             pause = time.monotonic() + min(unit.slice_seconds / 3, unit.seconds_left)
             while place < unit.stop and len(cases) < size:
-                cases.append(self._search.draw(unit, self._name(unit, place), unit.stop - place))
+                cases.append(search.draw(unit, self._name(unit, place), unit.stop - place))
                 place += len(cases[-1].inputs)
-                if time.monotonic() > pause:
+                if time.monotonic() > pause or search.awaits_verdicts(unit, result.reached, place):
                     break
             ahead += (self._runner.expect(case, quick=True) for case in cases)
-        for probe in self._search.sampler.failed_probes(unit.scope):
-            outcome = self._search.triage.settle(probe, unit.keys)
+        for probe in search.sampler.failed_probes(unit.scope):
+            outcome = search.triage.settle(probe, unit.keys)
             result.new, result.stalls = [*outcome.found.values()], result.stalls + outcome.stalled
             if result.new:
                 return
-        for judgement in self._search.triage.judge_many(ahead, unit.keys):
-            self._search.record(judgement, unit, result)
+        for judgement in search.triage.judge_many(ahead, unit.keys):
+            search.record(judgement, self._name(unit, result.reached), unit, result)
             del ahead[0]
             if result.new:
                 return

@@ -3,7 +3,6 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from opdiff.backends.worker.adapter import OFF
 from opdiff.campaign.unit import Probes
@@ -17,6 +16,7 @@ from opdiff.strategies.choices import Choices, Source
 from opdiff.strategies.drawn_choices import DrawnChoices, RandomDraws
 from opdiff.strategies.features import SYMBOLIC, UNNAMED
 from opdiff.strategies.graph.builder import schema_at
+from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
@@ -53,7 +53,6 @@ class Sampler:
         self._kernels: dict[Scope, dict[tuple[object, ...], bool]] = defaultdict(dict)
         self._has_node: dict[tuple[str, int, DType], bool] = {}
         self._opsets: dict[int, bool] = {}
-        self._sketch = lru_cache(maxsize=1)(GraphScope.sketch)
 
     def draw(self, scope: Scope, name: str, fixed: Values) -> Case:
         """The case of this name: it depends on nothing else but what the backend supports."""
@@ -111,15 +110,15 @@ class Sampler:
         while failed:
             yield failed.pop(0)
 
-    def draw_graph(self, scope: GraphScope, series: str, place: int, one_run: bool) -> Case:
-        """Growing a graph costs more than all the rest, so every second is the last, respelled.
-
-        The graphs of a few operators are small and cheap, so there it is every fourth.
-        """
-        every, self._without = 4 if scope.ops else 2, scope.constraints.without
-        respell, profile = place % every == every - 1, self._runner.profile
-        sketch = self._sketch(scope, f"{series}/{place - respell}", profile, self.supports)
-        return finished(sketch, Rng(f"{series}/{place}/written"), one_run=one_run, respell=respell)
+    def draw_graph(
+        self, scope: GraphScope, name: str, one_run: bool, parents: Iterable[Cutting] = ()
+    ) -> Case:
+        """A mutant of the first of these that gives one, or else a new graph."""
+        self._without, profile = scope.constraints.without, self._runner.profile
+        rng = Rng(f"{name}/written")
+        mutants = (scope.mutant(parent, rng, profile, self.supports) for parent in parents)
+        sketch = next(filter(None, mutants), None) or scope.sketch(name, profile, self.supports)
+        return finished(sketch, rng, one_run=one_run)
 
     def supports(self, op: str, opset: int, dtype: DType) -> bool:
         """Whether a graph can have such a node. One run tells, for all of a version's opsets."""

@@ -3,6 +3,7 @@
 import math
 import random
 
+from opdiff.campaign.breeding import GENERATION, Breeder
 from opdiff.campaign.sampling import Sampler
 from opdiff.campaign.unit import Kind, Series, Unit, UnitResult
 from opdiff.core.case import GRAPH, Case, Origin
@@ -39,6 +40,7 @@ _REWRITE_SAMPLE = 33
 class Search:
     def __init__(self, runner: Runner, known: LiveKnown) -> None:
         self._runner, self.sampler, self.triage = runner, Sampler(runner), Triage(runner, known)
+        self._breeder = Breeder(runner, self.sampler)
         self._slow_sizes: dict[str, float] = {}
 
     def draw(self, unit: Unit, name: str, most_runs: int) -> Case:
@@ -48,7 +50,7 @@ class Search:
         if not isinstance(scope, Scope):
             if kind is Kind.LAYERS:
                 return block_case(scope, self._runner.profile, name)
-            return self.sampler.draw_graph(scope, series, int(place), most_runs == 1)
+            return self._breeder.draw(scope, series, int(place), most_runs == 1)
         pair, is_second = divmod(int(place.rstrip("'")), 2)
         odds = _PAIRS_TO_SISTERS.get(kind)
         if odds and place.isdigit() and _one_in(odds, f"{series}/{pair} pair"):
@@ -78,8 +80,14 @@ class Search:
             return self.sampler.draw_evenly(scope, name, fixed, {})
         return self.sampler.draw(scope, name, fixed)
 
-    def record(self, first: Judgement, unit: Unit, result: UnitResult) -> None:
+    def awaits_verdicts(self, unit: Unit, first: int, place: int) -> bool:
+        """Whether the case at this place is drawn from how those since the first have fared."""
+        return unit.scope.op == GRAPH and first // GENERATION < place // GENERATION
+
+    def record(self, first: Judgement, name: str, unit: Unit, result: UnitResult) -> None:
         """Settles a first verdict, and counts it."""
+        if unit.scope.op == GRAPH:
+            self._breeder.note(name.rpartition("/")[0], result.reached, first)
         outcome = self.triage.settle(first, unit.keys)
         if unit.series.kind is not Kind.NEAR:
             self._count(outcome, first.expected, unit, result)
@@ -130,6 +138,8 @@ class Search:
                 if op in culprits or not verdict.is_finding:
                     own = result.operators.get(op) or result.operators.setdefault(op, Tally())
                     own.count(verdict, step.schema.version, data_type(step), reason)
+        tally.count_passes(self._breeder.scout.counts)
+        self._breeder.scout.counts.clear()
         is_sampled = not unit.block or result.reached % _REWRITE_SAMPLE == 0
         if is_sampled and worker.shows_rewrites and judgement.verdict.is_judged:
             seen = rewrites(expected.case.model, worker, self._runner.usual_wait)

@@ -36,7 +36,7 @@ def _draw(scope: Scope | GraphScope, name: str) -> Case:
         # Other runners load a model afresh for each data set, and on threads of their own choosing.
         return scope.build({"second run": None, "threads": 1}, random.Random(name).randrange)
     sketch = scope.sketch(name, _PROFILE)
-    return finished(sketch, sketch.rng, one_run=True, respell=False)
+    return finished(sketch, sketch.rng, one_run=True)
 
 
 def _files(case: Case) -> dict[str, bytes] | None:

@@ -108,11 +108,20 @@ class GraphTally(Tally):
     inspected: int = 0
     rewritten: int = 0
     rewrites: dict[str, int] = {}
+    passes: dict[str, int] = {}  # the backend's, each with the graphs that it was seen to fire on
+
+    @property
+    def never_fired(self) -> list[str]:
+        return sorted(name for name, count in self.passes.items() if not count)
+
+    def count_passes(self, more: Mapping[str, int]) -> None:
+        _add(self.passes, more)
 
     def add(self, other: Tally) -> None:
         super().add(other)
         if isinstance(other, GraphTally):
             self.nodes += other.nodes
+            self.count_passes(other.passes)
             self.inspected += other.inspected
             self.rewritten += other.rewritten
             self.rewrites = dict((Counter(self.rewrites) + Counter(other.rewrites)).most_common())

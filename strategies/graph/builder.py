@@ -115,8 +115,8 @@ class Builder:
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take
         self.types: dict[str, TypeProto] = {}
-        self.trace = Trace(profile, samples={})
-        self.size = 0  # nodes, with those in subgraphs
+        self.trace = Trace(profile)
+        self.size, self.most_nodes = 0, MOST_NODES  # nodes, with those in subgraphs
         self._names = 0
         self._evaluator = Evaluator(Net({"": opset}, (), {}, ()).header(), profile)
         self._evaluator.most_elements = _MOST_ELEMENTS
@@ -178,7 +178,7 @@ class Builder:
             raise Misfit
         node = self._node(call, schema)
         size = len(list(nested([node]))) if call.op in _WITH_SUBGRAPHS else 1
-        if self.size + size > MOST_NODES:
+        if self.size + size > self.most_nodes:
             raise Misfit
         steps = len(self.trace.steps)
         try:

@@ -52,10 +52,7 @@ def drawn_graph(draw: st.DrawFn, scope: GraphScope) -> Case:
                 scope.add(g, "plain", partial(scope.piece, g, next(iter(parts))))
     assume(len(g.nodes) > 1 and (not scope.ops or len(g.missing()) < len(scope.ops)))
     is_varied = choose.option({False: 1, True: 9})
-    respell = is_varied and choose.option({False: 1, True: 1})
-    case = finished(
-        g, Rng(choose.seed()) if is_varied else Plain(0), one_run=False, respell=respell
-    )
+    case = finished(g, Rng(choose.seed()) if is_varied else Plain(0), one_run=False)
     case = conformed(_thinned(choose, case, scope), g)
     assume(is_valid(case.model))  # ONNX's shape inference is at times the one that is wrong
     return case

@@ -21,15 +21,13 @@ from opdiff.core.net import (
 from opdiff.core.nodes import reads
 from opdiff.oracles.trace import traced, traces_of
 from opdiff.strategies.features import SYMBOLIC, UNNAMED, features_of, redeclare
-from opdiff.strategies.graph.builder import MOST_NODES, Tensor, all_of_use
-from opdiff.strategies.graph.respelling import respelled
+from opdiff.strategies.graph.builder import Tensor, all_of_use
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import Sketch
 
 
-def finished(g: Sketch, rng: Rng, *, one_run: bool, respell: bool) -> Case:
-    """Leaves the sketch as it is, so that it can be written again."""
-    return conformed(_written(g, rng, one_run, respell), g)
+def finished(g: Sketch, rng: Rng, *, one_run: bool) -> Case:
+    return conformed(_written(g, rng, one_run), g)
 
 
 def conformed(case: Case, g: Sketch) -> Case:
@@ -51,7 +49,7 @@ def conformed(case: Case, g: Sketch) -> Case:
     return case
 
 
-def _written(g: Sketch, rng: Rng, one_run: bool, respell: bool) -> Case:
+def _written(g: Sketch, rng: Rng, one_run: bool) -> Case:
     read = {name for node in g.nodes for name in reads(node)}
     outputs = []
     for node in g.nodes:
@@ -63,13 +61,8 @@ def _written(g: Sketch, rng: Rng, one_run: bool, respell: bool) -> Case:
     net = g.net(outputs, read)
     values = {n: v for n, v in g.trace.values.items() if n in read or n not in g.leaves}
     trace = replace(g.trace, values=values)
-    if respell:
-        again = respelled(net, trace, rng)
-        # Swapping two operands makes the other one the data.
-        if g.constraints.is_free or not any(map(g.constraints.distance, again[1].steps)):
-            net, trace = again
     leaves = _as_nodes(g, net.leaves) if rng.chance(12) else net.leaves
-    is_symbolic = rng.chance(20)
+    is_symbolic = rng.chance(g.symbolic_percent)
     leaves = _symbolic(g, rng, leaves) if is_symbolic else leaves
     shapes = rng.pick({RANKS_ONLY: 60, OUTPUT_SHAPES: 28, ALL_SHAPES: 12})
     net = replace(net, leaves=leaves, declares=RANKS_ONLY if is_symbolic else shapes)
@@ -87,7 +80,7 @@ def _as_nodes(g: Sketch, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:
     names = [
         n for n, leaf in leaves.items() if leaf.source == INITIALIZER and g.leaves[n].dtype in takes
     ]
-    room = MOST_NODES - g.size
+    room = g.most_nodes - g.size
     return {**leaves, **{name: replace(leaves[name], source=CONSTANT) for name in names[:room]}}
 
 

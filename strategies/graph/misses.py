@@ -4,7 +4,6 @@ An optimizer that forgets to check one of these things rewrites a pattern that i
 miss returns None where it does not apply, and one that makes the node invalid is dropped.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,10 +11,11 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from opdiff.core.dtypes import float_info, integer_range, is_float, is_integer, onnx_code
-from opdiff.core.net import INPUT, OVERRIDABLE
-from opdiff.core.values import Array
+from opdiff.core.dtypes import is_float, is_integer, onnx_code
+from opdiff.core.net import INITIALIZER, INPUT, OVERRIDABLE
+from opdiff.oracles.graph_traits import COMMUTATIVE
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
+from opdiff.strategies.graph.other_values import other_constant, other_list
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.single_nodes import drawn_call
 
@@ -39,12 +39,9 @@ _SIBLINGS = [
         "LayerNormalization RMSNormalization",
     )
 ]
-_BROADCASTING = re.compile(
-    "Add|Sub|Mul|Div|Pow|Sum|Max|Min|Where|PRelu|MatMul|Gemm|Gather|Greater.*|Less.*|Equal"
-    "|(Layer|RMS)Normalization"
-)
+_DRAWS = 4
 _PASSED_THROUGH = ("Identity", "Transpose", "Reshape", "Cast", "Dropout", "Neg", "Relu")
-_MODES = {"Pad": ("reflect", "edge", "wrap"), "Gelu": ("tanh",), "Resize": ("nearest", "linear")}
+_CAST_TO = ("float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool")
 
 
 def _miss(weight: int) -> Callable[[Miss], Miss]:
@@ -69,67 +66,60 @@ def swapped_operands(g: Builder, rng: Rng, call: Call) -> Call | None:
     return call.with_operand(slot, y).with_operand(other, x)
 
 
-@_miss(22)
+@_miss(4)
+def commuted(g: Builder, rng: Rng, call: Call) -> Call | None:
+    return replace(call, operands=call.operands[::-1]) if call.op in COMMUTATIVE else None
+
+
+@_miss(24)
 def another_constant(g: Builder, rng: Rng, call: Call) -> Call | None:
     slot, x = _some(rng, call, lambda x: x.is_constant and x.value.size)
-    if (
-        x.dtype == np.int64
-        and x.rank == 1
-        and g.schema(call.op).input(slot) is not g.schema(call.op).data
-    ):
+    schema = g.schema(call.op)
+    if x.dtype.name in ("int64", "int32") and x.rank == 1 and schema.input(slot) is not schema.data:
         rank = np.ndim(call.operands[0].value) if call.operands[0] else 0
-        value = np.array(_other_list(rng, x.value.tolist(), rank), np.int64)
-    elif is_float(x.dtype):
-        value = _other_floats(rng, x.value)
-        if call.op in ("Resize", "Upsample", "Range") and np.abs(value).max() > 16:
-            return None  # these set the size of the result
-    elif is_integer(x.dtype):
-        low, high = integer_range(x.dtype)
-        numbers = [0, 1, 2, 3, max(low, -1), *([low, high, high // 2] if high < 2**16 else [])]
-        value = np.full_like(x.value, min(rng.pick(numbers), high))
+        value = np.array(other_list(rng, x.value.tolist(), rank), np.int64).astype(x.dtype)
     else:
-        value = rng.values(x.shape, x.dtype)
+        others = (y for y in call.operands if y and y is not x and y.is_constant)
+        beside = [float(y.value.flat[0]) for y in others if _is_number(y) and y.dtype == x.dtype]
+        value = other_constant(rng, x.value, beside)
     return call.with_operand(slot, g.leaf(value))
 
 
-def _other_floats(rng: Rng, value: Array) -> Array:
-    info, numbers = float_info(value.dtype), value.astype(np.float64)
-    match rng.pick({"plain": 5, "nudged": 4, "scaled": 2, "one element": 2 * (value.size > 1)}):
-        case "plain":
-            numbers = np.full(value.shape, rng.pick((0, 1, -1, 2, 3, 4, 0.5, 0.25, 6)))
-        case "nudged":  # as good as the same, to a check with a tolerance or in a narrower type
-            tiny = rng.pick((float(info.smallest_normal) * 64, float(info.eps) ** 4, 1e-7))
-            near = 1 + rng.pick((float(info.eps) * 1024, 1e-3))
-            numbers = np.where(numbers == 0, tiny, numbers * near)
-        case "scaled":
-            numbers = numbers * rng.pick((-1, -1, 2, 0.5, 2**-20, 256))
-        case _:
-            numbers.flat[rng.below(value.size)] += rng.pick((1, -2))
-    return np.asarray(numbers).astype(value.dtype)
+def _is_number(x: Tensor) -> bool:
+    is_one = isinstance(x.value, np.ndarray) and x.value.size == 1
+    return is_one and (is_float(x.dtype) or is_integer(x.dtype))
 
 
-def _other_list(rng: Rng, numbers: list[int], rank: int) -> list[int]:
-    if not numbers:
-        return [0]
-    at = rng.below(len(numbers))
-    number = numbers[at] if abs(numbers[at]) < 2**30 else 0
-    if len(numbers) > 1 and rng.chance(25):
-        return [numbers[i] for i in rng.permutation(len(numbers))]
-    if rng.chance(8):
-        return numbers[1:] if len(numbers) > 1 else [number - 1, *numbers]
-    other_sign = number + rank if number < 0 else number - rank
-    new = rng.pick((number + 1, number + 1, number - 1, number + 2, other_sign, 0, -1))
-    return [*numbers[:at], new, *numbers[at + 1 :]]
+@_miss(5)
+def another_type(g: Builder, rng: Rng, call: Call) -> Call | None:
+    """Of operands that need not have the data's, such as an exponent or indices."""
+    schema = g.schema(call.op)
+    slot, x = _some(rng, call, lambda x: x.source)
+    formal = schema.input(slot)
+    dtypes = [dtype for dtype in formal.dtypes if dtype.name in _CAST_TO and dtype != x.dtype]
+    if formal.shared_type == schema.data.shared_type or not dtypes:
+        return None
+    dtype = rng.pick(dtypes)
+    for other, y in enumerate(call.operands):
+        if y and y.source and schema.input(other).shared_type == formal.shared_type:
+            call = call.with_operand(other, g.leaf(np.asarray(y.value).astype(dtype), y.source))
+    return call
+
+
+@_miss(5)
+def numbers_as_vectors(g: Builder, rng: Rng, call: Call) -> Call | None:
+    """And the other way round."""
+    _, first = _some(rng, call, lambda x: x.is_constant and x.rank < 2 and _is_number(x))
+    for slot, x in enumerate(call.operands):
+        if x and x.is_constant and _is_number(x) and x.rank == first.rank:
+            call = call.with_operand(slot, g.leaf(x.value.reshape(() if x.rank else (1,))))
+    return call
 
 
 @_miss(18)
 def another_shape(g: Builder, rng: Rng, call: Call) -> Call | None:
-    """Of a leaf that is broadcast."""
-    if call.op.endswith("uantizeLinear") and len(call.operands) > 1:
-        return _as_vectors(g, call)
-    if not _BROADCASTING.fullmatch(call.op):
-        return None
-    first = call.operands[0]
+    """Of a leaf, as it might be broadcast to another operand."""
+    first = call.operands[0] if call.operands else None
     slot, x = _some(rng, call, lambda x: x.is_constant or (x.source and x is not first))
     _, data = _some(rng, call, lambda y: y is not x)
     own, full = x.shape, data.shape
@@ -152,23 +142,20 @@ def another_shape(g: Builder, rng: Rng, call: Call) -> Call | None:
     )
     if shape == own or not x.value.size:
         return None
-    return call.with_operand(slot, g.leaf(np.resize(x.value, shape), x.source))
+    value = np.resize(x.value, shape)
+    if value.size > x.value.size and rng.chance(60):  # copies would hide a wrong axis
+        value = rng.values(shape, x.dtype, positive=_is_positive(x))
+    return call.with_operand(slot, g.leaf(value, x.source))
 
 
-def _as_vectors(g: Builder, call: Call) -> Call | None:
-    """One scale and zero point for a whole tensor may also be written with an axis."""
-    data, *parameters = call.operands
-    if any(x and (x.rank or not x.source) for x in parameters):
-        return None
-    return replace(
-        call, operands=(data, *(x and g.leaf(x.value[None], x.source) for x in parameters))
-    )
+def _is_positive(x: Tensor) -> bool:
+    return is_float(x.dtype) and bool((x.value > 0).all())
 
 
-@_miss(10)
+@_miss(12)
 def another_source(g: Builder, rng: Rng, call: Call) -> Call | None:
-    slot, x = _some(rng, call, lambda x: x.is_constant)
-    source = rng.pick({INPUT: 5, OVERRIDABLE: 2, "a node": 3})
+    slot, x = _some(rng, call, lambda x: x.is_constant or (x.source and rng.chance(50)))
+    source = rng.pick({INPUT: 5, OVERRIDABLE: 2, "a node": 3}) if x.is_constant else INITIALIZER
     if source != "a node":
         return call.with_operand(slot, g.leaf(x.value, source, is_free=x.is_free))
     return call.with_operand(slot, _passed_through(g, rng, x, ("Identity", "Cast", "Reshape")))
@@ -189,7 +176,7 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     elif name == "axis":
         new = rng.randrange(-first.rank, first.rank + 1)
     elif name in ("to", "stash_type", "output_dtype"):
-        new = onnx_code(np.dtype(rng.pick(("float32", "float16", "float64", "int32", "uint8"))))
+        new = onnx_code(np.dtype(rng.pick(_CAST_TO)))
     elif kind == AttributeProto.INT and old in (0, 1):
         new = 1 - old
     elif kind == AttributeProto.FLOAT:
@@ -197,11 +184,69 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     elif name == "perm":
         new = rng.permutation(first.rank)
     elif kind == AttributeProto.INTS and old:
-        new = _other_list(rng, list(old), first.rank)
-    elif name in ("mode", "approximate") and call.op in _MODES:
-        new = rng.pick(_MODES[call.op])
+        new = other_list(rng, list(old), first.rank) or None
+    else:
+        return _from_its_generator(g, rng, call, lambda other: _with_attribute(call, other, name))
     attributes = {key: v for key, v in (call.attributes | {name: new}).items() if v is not None}
     return replace(call, attributes=attributes) if attributes != call.attributes else None
+
+
+def _from_its_generator(
+    g: Builder, rng: Rng, call: Call, take: Callable[[Call], Call | None]
+) -> Call | None:
+    """Only an operator's own generator knows all the values that its parts may have."""
+    slot = g.schema(call.op).data_slot
+    data = call.operands[slot] if slot is not None and slot < len(call.operands) else None
+    if not (data and isinstance(data.value, np.ndarray)):
+        return None
+    others = (drawn_call(g, rng, call.op, data, {}) for _ in range(_DRAWS))
+    return next(filter(None, map(take, others)), None)
+
+
+def _with_attribute(call: Call, other: Call, name: str) -> Call | None:
+    value = other.attributes.get(name)
+    is_other = isinstance(value, str | int | list | tuple) and value != call.attributes.get(name)
+    return replace(call, attributes=call.attributes | {name: value}) if is_other else None
+
+
+@_miss(8)
+def redrawn(g: Builder, rng: Rng, call: Call) -> Call | None:
+    """Any node of this operator, on the values that other nodes make for it."""
+
+    def take(other: Call) -> Call:
+        for slot, (x, y) in enumerate(zip(call.operands, other.operands, strict=False)):
+            other = other.with_operand(slot, x) if x and y and x.maker else other
+        return other
+
+    return _from_its_generator(g, rng, call, take)
+
+
+@_miss(8)
+def optional_input_added(g: Builder, rng: Rng, call: Call) -> Call | None:
+    schema, given = g.schema(call.op), dict(enumerate(call.operands))
+    if schema.inputs and schema.inputs[-1].variadic:
+        _, x = _some(rng, call, lambda x: True)
+        more = x if rng.chance(30) else g.leaf(rng.values(x.shape, x.dtype), INPUT, is_free=True)
+        return replace(call, operands=rng.pick(((*call.operands, more), (more, *call.operands))))
+    slots = [n for n, formal in enumerate(schema.inputs) if formal.optional and not given.get(n)]
+    if not slots:
+        return None
+    slot = rng.pick(slots)
+
+    def take(other: Call) -> Call | None:
+        x = dict(enumerate(other.operands)).get(slot)
+        return call.with_operand(slot, x) if x else None
+
+    return _from_its_generator(g, rng, call, take)
+
+
+@_miss(5)
+def optional_output_added(g: Builder, rng: Rng, call: Call) -> Call | None:
+    outputs = g.schema(call.op).outputs
+    if len(outputs) <= len(call.outputs) or outputs[-1].variadic:
+        return None
+    wanted = [rng.chance(75) for _ in outputs[len(call.outputs) : -1]]
+    return replace(call, outputs=(*call.outputs, *wanted, True))
 
 
 @_miss(5)
@@ -267,3 +312,7 @@ def producer_in_another_slot(g: Builder, rng: Rng, call: Call) -> Call | None:
             return call.with_operand(other, made).with_operand(slot, data)
         g.take_back(count)
     return None
+
+
+# Exporters write all of a pattern in one way, which one near miss at a time would seldom reach.
+HABITS: dict[Miss | None, int] = {None: 72, commuted: 16, numbers_as_vectors: 12}

@@ -2,8 +2,8 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +13,16 @@ from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name
 from opdiff.core.errors import unknown_name
 from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import NEWEST_OPSET, is_declared, schema_of
+from opdiff.operators.step import data_type
 from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
 from opdiff.strategies.features import with_dependents
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
+from opdiff.strategies.graph.cuttings import Cutting, lay
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
 from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
 from opdiff.strategies.graph.rng import Rng
-from opdiff.strategies.graph.sketch import HABITS, Sketch
+from opdiff.strategies.graph.sketch import Sketch
+from opdiff.strategies.graph.variations import VARIATIONS
 from opdiff.strategies.scope import Scope, scopes
 
 # Optimizers list the versions that they know, so each opset is a case of its own.
@@ -31,6 +34,9 @@ _FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
 _MOST_WANTED = 8
 _WAYS = {"plain": 84, "If": 3, "Loop": 2, "constant": 4, "repeated": 7}  # to add a piece
 _MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
+_CHANGES = {"node": 60, "whole": 22, "opset": 6, "more": 7, "way": 3, "habit": 2}  # to a cutting
+_CHANGE_COUNTS = {1: 55, 2: 33, 3: 12}
+_LIKE_TRIES = 30
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class GraphScope:
     dtypes: frozenset[str] = frozenset()
     opsets: frozenset[int] = frozenset()
     constraints: Constraints = UNCONSTRAINED
+    like: tuple[Cutting, ...] = field(default=(), compare=False)  # of a model, in place of motifs
     op = GRAPH
 
     @classmethod
@@ -95,20 +102,68 @@ class GraphScope:
     ) -> Sketch:
         """A graph that depends on nothing but these arguments."""
         rng = Rng(seed)
+        for _ in range(_LIKE_TRIES if self.like else 0):
+            if g := self.mutant(rng.pick(self.like), rng, profile, supports or _anything, least=0):
+                return g
         wanted = sorted(self.ops)
         if len(wanted) > _MOST_WANTED:
             wanted = rng.sample(wanted, rng.pick((1, 2, 3)))
         size = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
         for attempt in range(100):
             # A backend that lacks the operators still has to be asked, so that the report says so.
-            allowed = supports if supports and attempt < 2 else lambda op, opset, dtype: True
-            opset = self._opset(rng, wanted, allowed)
+            allowed = supports if supports and attempt < 2 else _anything
+            first = rng.pick(self._motifs(frozenset(wanted))) if rng.chance(92) else None
+            opset = self._opset(rng, wanted, allowed, first.opsets if first else ())
             g = Sketch(rng, opset, profile, allowed, frozenset(wanted), self.constraints)
             with np.errstate(all="ignore"):
-                self._fill(g, size)
+                self._fill(g, size, first)
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
                 return g
         raise AssertionError(f"no graph of {wanted} could be built")
+
+    def mutant(
+        self,
+        parent: Cutting,
+        rng: Rng,
+        profile: PrecisionProfile,
+        supports: Supports,
+        least: int = 1,
+    ) -> Sketch | None:
+        """The cutting with at least so many changes. None if those that were drawn do not fit."""
+        changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_CHANGE_COUNTS))]
+        opset, nodes = parent.net.opsets[""], parent.net.nodes
+        if "opset" in changes or opset not in (odds := self.opset_odds(())):
+            odds = self.opset_odds(parent.ops)
+            opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
+        places = {n: 5 if parent.is_core(node) else 2 for n, node in enumerate(nodes)}
+        missed = {rng.pick(places) for change in changes if change == "node"}
+        wanted = self.ops if len(self.ops) <= _MOST_WANTED else frozenset()
+        g = Sketch(rng, opset, profile, supports, wanted, self.constraints)
+        with np.errstate(all="ignore"), contextlib.suppress(Misfit):
+            net = parent.net
+            for _ in range(changes.count("whole")):
+                net = rng.pick(VARIATIONS)(net, rng)
+            if "habit" in changes:
+                g.take_up_a_habit()
+            way = g.pick(self.way_odds(g) | {"plain": 0}) if "way" in changes else "plain"
+            self._add(g, way, lambda: lay(g, replace(parent, net=net), missed))
+            g.habit = None
+            for _ in range(changes.count("more") + (len(g.nodes) < 2)):
+                self._add_to(g, parent)
+            return g if self._holds(g) else None
+        return None
+
+    def _add_to(self, g: Sketch, parent: Cutting) -> None:
+        if g.chance(30):
+            self.add(g, "repeated", g.close)
+        else:
+            grow(g, g.pick(sorted(parent.ops)) if g.chance(30) else self._operator(g))
+
+    def _holds(self, g: Sketch) -> bool:
+        steps = g.trace.steps
+        has_type = not self.dtypes or not self.dtypes.isdisjoint(map(data_type, steps))
+        has_op = not self.ops or not self.ops.isdisjoint(step.op for step in steps)
+        return len(g.nodes) > 1 and has_op and has_type
 
     def opset_odds(self, wanted: Iterable[str]) -> dict[int, float]:
         odds = {opset: _OPSETS.get(opset, 1.0) for opset in sorted(self.opsets)} or dict(_OPSETS)
@@ -128,12 +183,15 @@ class GraphScope:
         scale = ops.total() / sum(weight for _, weight in motifs)
         return dict([*ops.items(), *((motif, weight * scale) for motif, weight in motifs)])
 
-    def _opset(self, rng: Rng, wanted: list[str], supports: Supports) -> int:
-        odds = self.opset_odds(wanted)
+    def _opset(self, rng: Rng, wanted: list[str], supports: Supports, apt: Container[int]) -> int:
+        odds = {n: odds * (30 if n in apt else 1) for n, odds in self.opset_odds(wanted).items()}
         opsets = (rng.pick(odds) for _ in range(20))
         return next((o for o in opsets if supports("Add", o, DTYPES["float32"])), rng.pick(odds))
 
-    def _fill(self, g: Sketch, size: int) -> None:
+    def _fill(self, g: Sketch, size: int, first: Motif | None) -> None:
+        if first:
+            g.most_nodes = max(g.most_nodes, first.nodes + 4)
+            self.add(g, g.pick(self.way_odds(g)), lambda: self.piece(g, first))
         for _ in range(size + 6):
             if len(g.nodes) > 1 and g.size >= size:
                 break
@@ -142,14 +200,17 @@ class GraphScope:
 
     def add(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
         with contextlib.suppress(Misfit):
-            if way == "repeated":
-                repeat(g)
-            elif way == "constant":
-                fold(g, piece)
-            elif way == "plain" or g.opset < 11:  # earlier Ifs and Loops leave shapes unclear
-                piece()
-            else:
-                nest(g, piece, way)
+            self._add(g, way, piece)
+
+    def _add(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
+        if way == "repeated":
+            repeat(g)
+        elif way == "constant":
+            fold(g, piece)
+        elif way == "plain" or g.opset < 11:  # earlier Ifs and Loops leave shapes unclear
+            piece()
+        else:
+            nest(g, piece, way)
 
     def add_wanted(self, g: Sketch) -> None:
         for op in g.rng.sample(g.missing(), len(g.missing())):
@@ -177,10 +238,11 @@ class GraphScope:
             return
         g.dtype = self._dtype(g, part.dtypes, part.ops)
         g.miss_percent = min(100 * g.pick(_MISSES) / part.nodes, 70)
-        g.is_enclosed, g.habit = g.chance(part.enclosed), g.pick(HABITS)
+        g.is_enclosed = g.chance(part.enclosed)
+        g.take_up_a_habit()
         with contextlib.suppress(Misfit):  # what there is of it by then stays
             part.draw(g)
-        g.miss_percent, g.habit, count = 0, "", len(g.nodes)
+        g.miss_percent, g.habit, count = 0, None, len(g.nodes)
         if g.chance(40 if g.is_enclosed else 15):
             grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))
         if g.is_enclosed and len(g.nodes) == count:
@@ -209,6 +271,10 @@ class GraphScope:
                 if all(_takes(g, op, dtype) for op in ops):
                     return dtype
         return DTYPES[next(iter(odds))]
+
+
+def _anything(op: str, opset: int, dtype: DType) -> bool:
+    return True
 
 
 def _takes(g: Sketch, op: str, dtype: DType) -> bool:

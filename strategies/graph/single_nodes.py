@@ -1,16 +1,21 @@
 """A node from an operator's own generator, fitted to a value that the graph already has."""
 
+import random
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
 from opdiff.core.dtypes import DType, dtype_name, is_float
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.core.nodes import nested, renamed
+from opdiff.operators.registry import operator_of
+from opdiff.operators.schemas import schema_of
 from opdiff.strategies.choices import Choices
 from opdiff.strategies.draft import Draft, Operand
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
@@ -22,6 +27,7 @@ from opdiff.strategies.shapes import Unfit
 _WILD = re.compile(r".* (values|special|sweep|swept|close|free|anywhere)|may overflow")
 _is_wild = cache(lambda name: bool(_WILD.fullmatch(name)))
 _scope = cache(Scope)
+_DRAFTS = 40
 
 
 class _Tame(dict[str, Any]):
@@ -39,6 +45,28 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
     operands = _scope(op).draft(Choices({"version": version})).operands
     operand = operands[slot] if slot < len(operands) else None
     return operand.name if operand and not operand.declared else None
+
+
+@cache
+def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
+    """Of the operands, other than the data, that its generator gives one rank or two."""
+    ranks: dict[int, set[int]] = defaultdict(set)
+    for number in range(_DRAFTS):
+        drawn = Choices({"version": version}, random.Random(number).randrange)
+        for slot, operand in enumerate(_scope(op).draft(drawn, small=True).operands):
+            if operand and isinstance(operand.value, np.ndarray):
+                ranks[slot].add(operand.value.ndim)
+    data = schema_of(op, version).data_slot
+    return {slot: own for slot, own in ranks.items() if len(own) < 3 and slot != data}
+
+
+def has_lawful_ranks(g: Builder, call: Call) -> bool:
+    """An oracle may take a scalar for a vector of one, where the specification does not."""
+    if len(call.operands) < 2 or not operator_of(call.op).generate:
+        return True
+    ranks = _fixed_ranks(call.op, g.schema(call.op).version)
+    tensors = ((slot, x) for slot, x in enumerate(call.operands) if x and slot in ranks)
+    return all(np.ndim(x.value) in ranks[slot] for slot, x in tensors)
 
 
 def drawn_call(

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,15 @@ from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
-from opdiff.strategies.graph.misses import MISSES
+from opdiff.strategies.graph.misses import HABITS, MISSES, Miss, numbers_as_vectors
 from opdiff.strategies.graph.rng import Rng
-from opdiff.strategies.graph.single_nodes import drawn_call
+from opdiff.strategies.graph.single_nodes import drawn_call, has_lawful_ranks
 from opdiff.strategies.shapes import Shape
 
 ANY_RANK = {0: 4, 1: 16, 2: 34, 3: 27, 4: 16, 5: 3}
 # Nodes that can stand before a pattern without spoiling its values.
 _LEAD_INS = ("Neg", "Neg", "Abs", "Relu", "Floor")
 _TRIES = 4
-# Exporters write all of a pattern in one way, which one near miss at a time would seldom reach.
-HABITS = {"": 72, "operands in any order": 16, "numbers as vectors": 12}
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 
 
 class Sketch(Builder):
@@ -40,29 +36,36 @@ class Sketch(Builder):
         self.chance, self.pick = rng.chance, rng.pick
         self.dtype: DType = DTYPES["float32"]  # of the motif in hand
         self.miss_percent = 0.0  # for each node
-        self.habit = ""  # of the motif in hand: one of HABITS
+        self.habit: Miss | None = None  # for most nodes of the motif in hand
         self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
+        self.symbolic_percent = 20  # the odds that it is written with symbolic dimensions
         self.tapped: list[str] = []  # values that are outputs although a node reads them
 
     def add(self, call: Call) -> list[Tensor]:
-        count, call = len(self.nodes), self._by_habit(call) if self.habit else call
+        count, usual = len(self.nodes), self._by_habit(call)
         for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
-            if self.chance(6) and self._tap(call):
+            if self.chance(7) and self._tap(call):
                 break
             with contextlib.suppress(Misfit):
-                if missed := self.pick(MISSES)(self, self.rng, call):
+                missed = self.pick(MISSES)(self, self.rng, usual)
+                if missed and has_lawful_ranks(self, missed):
                     return self.place(missed)
             if len(self.nodes) > count:
                 self.take_back(count)
+        with contextlib.suppress(Misfit):
+            return self.place(usual)
+        if usual is call:
+            raise Misfit
         return self.place(call)
 
+    def take_up_a_habit(self) -> None:
+        self.habit = self.pick(HABITS)
+
     def _by_habit(self, call: Call) -> Call:
-        if self.habit == "operands in any order":
-            swaps = call.op in ("Add", "Mul") and self.chance(50)
-            return replace(call, operands=call.operands[::-1]) if swaps else call
-        for slot, x in enumerate(call.operands if call.op in _ARITHMETIC else ()):
-            if x and x.is_constant and not x.rank:
-                call = call.with_operand(slot, self.leaf(x.value.reshape(1)))
+        with contextlib.suppress(Misfit):
+            if self.habit and self.chance(65):
+                changed = self.habit(self, self.rng, call)
+                return changed if changed and has_lawful_ranks(self, changed) else call
         return call
 
     def _tap(self, call: Call) -> bool:
@@ -100,7 +103,7 @@ class Sketch(Builder):
     def data(self, ranks: dict[int, int] = ANY_RANK, empty_percent: float = 4) -> Tensor:
         """What a pattern starts from: a recent value if one fits, or else a new input."""
         ranks = ANY_RANK if self.chance(6) else ranks
-        if self.habit == "numbers as vectors" and 0 in ranks and self.chance(25):
+        if self.habit is numbers_as_vectors and 0 in ranks and self.chance(25):
             ranks = {0: 1}  # the only data beside which a vector of one is not as good as a number
         recent = [x for x in self.made[-4:] if x.dtype == self.dtype and 0 < x.value.size <= 512]
         if recent and self.chance(80):

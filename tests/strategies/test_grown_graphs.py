@@ -34,7 +34,7 @@ PROFILE = PrecisionProfile()
 
 def grown(seed):
     sketch = GraphScope().sketch(seed, PROFILE)
-    return finished(sketch, sketch.rng, one_run=False, respell=bool(seed % 2))
+    return finished(sketch, sketch.rng, one_run=False)
 
 
 @cache
@@ -144,7 +144,7 @@ def test_a_motif_with_no_near_miss_is_rewritten(name, rewrite, worker):
         with contextlib.suppress(Misfit), np.errstate(all="ignore"):
             motif.draw(g)
         g.close()
-        model = finished(g, g.rng, one_run=True, respell=False).model
+        model = finished(g, g.rng, one_run=True).model
         return rewrites(model, worker, 30) or []
 
     assert any(text.startswith(rewrite) for seed in range(40) for text in seen(seed))

@@ -52,6 +52,10 @@ class Adapter:
         """The model as the runtime would run it."""
         return model
 
+    def passes(self, model: bytes, how: Optimization) -> Message:
+        """That model, and whether each pass changed it: true, false, or None for "perhaps"."""
+        return {"model": self.rewritten(model, how), "fired": {}}
+
     def optimizers(self, model: bytes, how: Optimization) -> list[tuple[str, str]]:
         """The name and family of each that can be turned off, the most specific first."""
         return []

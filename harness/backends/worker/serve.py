@@ -35,7 +35,7 @@ def greeting(adapter: Adapter) -> Message:
     names = ("name", "version", "provider", "levels", "computes_in", "workarounds")
     facts = {name: getattr(adapter, name) for name in names}
     facts.update(cpu=machine.cpu(), versions=machine.versions(), external_data=True)
-    facts["asks"] = ["rewritten", "optimizers", "check_options"]
+    facts["asks"] = ["rewritten", "passes", "optimizers", "check_options"]
     return {"protocol": wire.PROTOCOL, **facts}
 
 

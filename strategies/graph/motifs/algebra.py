@@ -1,13 +1,19 @@
 """Identities of arithmetic and logic."""
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
+from opdiff.core.dtypes import DTYPES
+from opdiff.core.net import INPUT
 from opdiff.strategies.graph.motifs.layers import activation
 from opdiff.strategies.graph.motifs.registry import NUMBERS, motif
 from opdiff.strategies.graph.sketch import Sketch
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 _UNDONE_BY = {"Neg": "Neg", "Reciprocal": "Reciprocal", "Exp": "Log", "Abs": "Sqrt", "Relu": "Relu"}
+_ENCODER = "ai.onnx.ml.LabelEncoder"
 _COMPARISONS = "Greater Less Equal GreaterOrEqual LessOrEqual"
 
 
@@ -78,3 +84,22 @@ def equal_constants(g: Sketch) -> None:
     shape = g.pick(((), (1,), x.shape[-1:]))
     for _ in range(g.pick((2, 3))):
         x = g(g.one_of("Add Mul Sub"), x, np.full(shape, number, x.dtype))
+
+
+@motif(_ENCODER, nodes=2, weight=0.3, opsets=range(13, 24))
+def encoded_twice(g: Sketch) -> None:
+    kinds = [g.pick(("int64", "string")) for _ in range(3)]
+
+    def labels(kind: str, count: int) -> list[int] | list[str]:
+        numbers = g.rng.sample(range(4), count)
+        return numbers if kind == "int64" else [f"s{number}" for number in numbers]
+
+    x = g.leaf(np.array(labels(kinds[0], 4), DTYPES[kinds[0]]), INPUT)
+    for given, made in pairwise(kinds):
+        count = g.pick((1, 2, 3))
+        table: dict[str, Any] = {
+            f"keys_{given}s": labels(given, count),
+            f"values_{made}s": labels(made, count),
+            f"default_{made}": labels(made, 1)[0] if g.chance(60) else None,
+        }
+        x = g(_ENCODER, x, **table)

@@ -249,7 +249,7 @@ def integer_product_to_float(g: Sketch) -> None:
         y + g.weight(*shape[-1:])
 
 
-@motif("DequantizeLinear MatMul", "Add", dtypes=SINGLE, weight=0.6)
+@motif("DequantizeLinear MatMul", "Add", dtypes=SINGLE, weight=0.8, opsets=range(21, 25))
 def product_with_quantized_weights(g: Sketch) -> None:
     block, blocks, columns = g.pick((16, 16, 32)), g.pick((1, 2)), g.rng.length()
     terms = block * blocks - g.pick((0, 0, 3))
@@ -264,5 +264,6 @@ def product_with_quantized_weights(g: Sketch) -> None:
             g, codes
         )
     y = g.input((*g.rng.shape(g.pick((1, 2))), terms)) @ weights
-    if g.wants("Add", 35):
+    if g.wants("Add", 45):
+        g.symbolic_percent = 60  # or the product and its bias become a Gemm
         y + g.weight(columns)

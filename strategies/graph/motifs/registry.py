@@ -1,6 +1,6 @@
 """Where motifs are registered, and the words that they share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from opdiff.strategies.graph.sketch import Sketch
@@ -34,6 +34,7 @@ class Motif:
     nodes: int
     weight: float
     enclosed: int
+    opsets: Container[int]
 
     def odds(self, wanted: frozenset[str]) -> float:
         """Far higher for a motif that is made of the operators that the user asked for."""
@@ -56,18 +57,20 @@ def motif(
     nodes: int = 0,
     weight: float = 1,
     enclosed: int = 25,
+    opsets: Container[int] = (),
 ) -> Callable[[Draw], Draw]:
     """Registers a pattern that optimizers rewrite, which always has `ops` and `maybe` others.
 
     Its near misses are spread over about `nodes` nodes, by default one more than it has `ops`.
     Some rewrites keep away from a graph's inputs and outputs, so `enclosed` percent of the time it
-    has a node before it and one after.
+    has a node before it and one after. A graph that begins with it is mostly of one of `opsets`.
     """
 
     def register(draw: Draw) -> Draw:
         always, others = tuple(ops.split()), frozenset(maybe.split())
         size = nodes or len(always) + bool(maybe)
-        MOTIFS.append(Motif(draw, always, others, ANY in maybe, dtypes, size, weight, enclosed))
+        facts = always, others, ANY in maybe, dtypes, size, weight, enclosed, opsets
+        MOTIFS.append(Motif(draw, *facts))
         return draw
 
     return register

@@ -11,6 +11,7 @@ from opdiff.strategies.graph.motifs.registry import SINGLE, motif
 from opdiff.strategies.graph.sketch import Sketch
 
 _TOKENS = {3: 55, 2: 35, 4: 6, 1: 4}
+_NORMS = range(17, 25)  # the opsets that have them as operators
 
 
 def _mean_square_root(g: Sketch, x: Tensor, axes: list[int]) -> Tensor:
@@ -54,12 +55,19 @@ def rms_norm(g: Sketch) -> None:
     (cast(g, y, dtype) if y.dtype != dtype else y) * g.weight(*x.shape[-len(axes) :])
 
 
-@motif("Add", "LayerNormalization RMSNormalization MatMul Cast", nodes=3, weight=2.5)
+@motif(
+    "Add",
+    "LayerNormalization RMSNormalization MatMul Cast",
+    nodes=3,
+    weight=2.5,
+    opsets=_NORMS,
+)
 def skip_and_norm(g: Sketch) -> None:
     x = g.data({3: 80, 2: 20}, empty_percent=2)
     hidden = x.shape[-1:]
-    y = x @ g.weight(*hidden, *hidden) if g.wants("MatMul", 20) else x
-    y = y + g.weight(*hidden) if g.chance(35) else y
+    y = x @ g.weight(*hidden, *hidden) if g.wants("MatMul", 30) else x
+    g.symbolic_percent = 20 if y is x else 60  # or the product and its bias become a Gemm
+    y = y + g.weight(*hidden) if g.chance(35 if y is x else 80) else y
     y = y + g.either(g.pick({x.shape: 8, (1, *x.shape[1:]): 1, x.shape[1:]: 1}), 10)
     if g.opset >= 23 and g.wants("RMSNormalization", 30):
         g("RMSNormalization", y, g.weight(*hidden))
@@ -92,7 +100,7 @@ def gelu_by_tanh(g: Sketch) -> None:
     _half_of_x_times(g, x, g("Tanh", inner) + 1)
 
 
-@motif("Add", "Gelu Softmax Dropout", nodes=2, weight=1.2)
+@motif("Add", "Gelu Softmax Dropout", nodes=2, weight=1.2, opsets=range(20, 24))
 def bias_before_activation(g: Sketch) -> None:
     x = _biased(g, 100)
     op = g.one_of("Gelu Gelu Softmax Dropout" if g.opset >= 20 else "Softmax Dropout")
@@ -132,19 +140,19 @@ def dot_product_attention(g: Sketch) -> None:
     "MatMul Add Reshape Transpose Div Softmax Unsqueeze Sub Mul",
     "LayerNormalization Cast Gather",
     dtypes=SINGLE,
-    nodes=28,
-    weight=0.8,
+    nodes=47,
+    opsets=(11, 12),  # onnxruntime fuses it in no later one
 )
 def bert_attention(g: Sketch) -> None:
     batch, tokens, heads, each = g.pick((1, 2)), g.pick((2, 3, 4)), g.pick((1, 2)), g.pick((2, 4))
-    hidden = heads * each
-    mask = g.leaf((g.rng.numbers.random((batch, tokens)) < 0.75).astype(np.int64), INPUT)
-    if g.wants("Gather", 25):
-        ids = g.leaf(g.rng.numbers.integers(0, 5, (batch, tokens)), INPUT)
-        x = g("Gather", g.weight(5, hidden), ids) + g.weight(batch, tokens, hidden)
+    hidden, g.symbolic_percent = heads * each, 80
+    is_seen = (g.rng.numbers.random((batch, tokens)) < 0.75) | (np.arange(tokens) == 0)
+    mask = g.leaf(is_seen.astype(g.pick((np.int64, np.int64, np.int32))), INPUT)
+    if g.wants("Gather", 50):
+        x = _embeddings(g, batch, tokens, hidden)
     else:
         x = g.leaf(g.rng.values((batch, tokens, hidden), g.dtype), INPUT, is_free=True)
-    x = _layer_norm(g, x, spelled_percent=0) if g.opset >= 17 else x
+    x = _layer_norm(g, x, spelled_percent=0)
 
     def linear(x: Tensor) -> Tensor:
         weights = g.rng.values((hidden, hidden), g.dtype) / np.array(4, g.dtype)
@@ -157,6 +165,18 @@ def bert_attention(g: Sketch) -> None:
     mask = cast(g, g("Unsqueeze", g("Unsqueeze", mask, axes=[1]), axes=[2]), g.dtype)
     weights = g("Softmax", scores + (1 - mask) * -10000, axis=3)
     mixed = transposed(g, weights @ split([0, 2, 1, 3]), [0, 2, 1, 3])
-    y = linear(g("Reshape", mixed, [0, 0, hidden])) + x
-    if g.opset >= 17:
-        g("LayerNormalization", y, g.weight(hidden), g.weight(hidden))
+    linear(g("Reshape", mixed, [0, 0, hidden])) + x
+
+
+def _embeddings(g: Sketch, batch: int, tokens: int, hidden: int) -> Tensor:
+    """Of words, places and segments."""
+    dtype = g.pick((np.int64, np.int64, np.int32))
+    words, segments = (
+        g.leaf(g.rng.numbers.integers(-2 * g.chance(15), 2, (batch, tokens)).astype(dtype), INPUT)
+        for _ in range(2)
+    )
+    shape, zero, one = g("Shape", words), np.array(0), np.array(1)
+    count = g("Range", zero, g("Gather", shape, one), one)
+    places = g("Expand", g("Unsqueeze", count, axes=[0]), g("Shape", words))
+    x = g("Gather", g.weight(5, hidden), words) + g("Gather", g.weight(tokens, hidden), places)
+    return x + g("Gather", g.weight(2, hidden), segments)

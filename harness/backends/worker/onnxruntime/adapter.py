@@ -19,7 +19,7 @@ from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
 from .defaults import series_of
 from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA
-from .optimizers import LEVEL_NAMES, WORKAROUNDS, logged_by, with_families
+from .optimizers import LEVEL_NAMES, WORKAROUNDS, logged_by, with_families, with_rules
 from .providers import CPU, Provider
 
 # Types that NumPy lacks: ONNX's name and number for each, and its bits.
@@ -77,11 +77,16 @@ class OnnxRuntime(Adapter):
             setattr(options, name, value)
         return self._provider.session(model, options, how.without)
 
-    def rewritten(self, model: bytes, how: Optimization) -> bytes:
+    def passes(self, model: bytes, how: Optimization) -> Message:
+        saved: list[bytes] = []
+        logged = logged_by(lambda: saved.append(self.rewritten(model, how, log_severity_level=1)))
+        return {"model": saved[0], "fired": with_rules(logged)}
+
+    def rewritten(self, model: bytes, how: Optimization, **settings: Any) -> bytes:
         with tempfile.TemporaryFile() as file:  # one with a name would outlive a crash
             try:
                 path = f"/dev/fd/{file.fileno()}"
-                self._session(model, how, optimized_model_filepath=path)
+                self._session(model, how, optimized_model_filepath=path, **settings)
             except Exception:
                 if not os.fstat(file.fileno()).st_size:  # it may be saved, and only then refused
                     raise

@@ -1,8 +1,11 @@
 """onnxruntime's optimizers, by the names that `disabled_optimizers` takes."""
 
+from __future__ import annotations
+
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 from typing import Callable
 
 LEVEL_NAMES = {
@@ -35,9 +38,20 @@ _GENERAL = """
     CastElimination UnsqueezeElimination EliminateIdentity CommonSubexpressionElimination
     ConstantSharing ConstantFolding Level2_RuleBasedTransformer Level1_RuleBasedTransformer
 """
+_RULES = {
+    "Level1_RuleBasedTransformer": """
+        Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion
+        GemmSumFusion GemmTransposeFusion DivMulFusion FuseReluClip NotWhereFusion
+        LabelEncoderFusion NoopElimination ExpandElimination EliminateSlice EliminateDropout
+        PreShapeNodeElimination CastElimination UnsqueezeElimination EliminateIdentity
+    """,
+    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
+}
+_LOGGED = r"GraphTransformer (\w+) modified: (\d)"
 
 
-def logged_by(start_logging_session: Callable[[], object]) -> list[str]:
+def logged_by(start_logging_session: Callable[[], object]) -> dict[str, bool]:
+    """Each pass that ran, and whether it changed the graph."""
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
@@ -47,10 +61,19 @@ def logged_by(start_logging_session: Callable[[], object]) -> list[str]:
             os.dup2(stderr, 2)
             os.close(stderr)
         log.seek(0)
-        return re.findall(r"GraphTransformer (\w+) modified", log.read().decode(errors="ignore"))
+        lines = re.findall(_LOGGED, log.read().decode(errors="ignore"))
+    return {name: (name, "1") in lines for name in dict(lines)}
 
 
-def with_families(logged: list[str]) -> list[tuple[str, str]]:
+def with_rules(logged: dict[str, bool]) -> dict[str, bool | None]:
+    """A rule-based pass gives way to its rules. None for one that may have fired."""
+    fired: dict[str, bool | None] = {n: did for n, did in logged.items() if n not in _RULES}
+    for name in logged.keys() & _RULES.keys():
+        fired.update(dict.fromkeys(_RULES[name].split(), None if logged[name] else False))
+    return fired
+
+
+def with_families(logged: Iterable[str]) -> list[tuple[str, str]]:
     """In the order to blame them in. A session's log adds those of releases that we do not know."""
     named, general = _NAMED.split(), _GENERAL.split()
     special = dict.fromkeys([*named, *(name for name in logged if name not in general)])

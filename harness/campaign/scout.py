@@ -1,0 +1,75 @@
+"""Learns which passes of the optimizer fire on a graph, and on which of its nodes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from onnx import ModelProto, NodeProto
+
+from opdiff.backends.worker.adapter import Optimization
+from opdiff.core.case import Case
+from opdiff.core.net import Net
+from opdiff.judge.blame import guilty
+from opdiff.judge.runner import Runner
+from opdiff.oracles.trace import traces_of
+from opdiff.strategies.graph.cuttings import Cutting, connected, cut
+
+_LEAST_WAIT = 5  # so that a busy machine does not change what is learnt
+_TRIALS = 6  # for each operator that an unnamed rule may have removed
+
+
+class Seen(NamedTuple):
+    passes: frozenset[str]
+    cuttings: list[Cutting]
+
+
+class Scout:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._wait = runner, max(_LEAST_WAIT, runner.usual_wait)
+        self.counts: Counter[str] = Counter()  # of graphs, for each pass: 0 if it has not fired
+        self._has_fired: set[str] = set()
+        self._trials: Counter[str] = Counter()
+
+    def look(self, case: Case) -> Seen | None:
+        """None if the backend does not load it. If that hides its rewrites, any part will do."""
+        worker, net = self._runner.worker, Net.of(case)
+        if not (told := worker.passes(case.model, self._wait)):
+            return None
+        fired = {name for name, did in told.fired.items() if did}
+        unsure = [name for name, did in told.fired.items() if did is None]
+        if told.fired and not (fired or unsure):
+            changed = []
+        elif told.model and worker.shows_rewrites:
+            kept = set(_nodes(ModelProto.FromString(told.model)))
+            changed = [node for node in net.nodes if _identity(node) not in kept]
+        else:
+            changed = list(net.nodes[len(case.model.SerializeToString()) % len(net.nodes) :][:3])
+        found = fired | self._rules(case, unsure, changed)
+        self._has_fired |= found
+        self.counts.update({name: int(name in found) for name in told.fired})
+        trace = traces_of(case, self._runner.profile)[0]
+        cuttings = (cut(net, trace, core) for core in connected(changed))
+        return Seen(frozenset(fired), [cutting for cutting in cuttings if cutting])
+
+    def _rules(self, case: Case, unsure: list[str], changed: list[NodeProto]) -> set[str]:
+        """A log does not name these. Each is looked for, by turning it off, until it has fired."""
+        unseen = [name for name in unsure if name not in self._has_fired]
+        ops = {node.op_type for node in changed}
+        if not unseen or all(self._trials[op] >= _TRIALS * (1 + len(unseen)) for op in ops):
+            return set()
+        self._trials.update(ops)
+
+        def made(without: tuple[str, ...]) -> object:
+            how = Optimization("all", without)
+            model = self._runner.worker.rewritten(case.model, how, self._wait)
+            return model and Counter(node.op_type for node in model.graph.node)
+
+        usual = made(())
+        return set(guilty(unseen, lambda without: made(without) != usual))
+
+
+def _identity(node: NodeProto) -> tuple[str, ...]:
+    return node.op_type, *node.output
+
+
+def _nodes(model: ModelProto) -> list[tuple[str, ...]]:
+    return list(map(_identity, model.graph.node))

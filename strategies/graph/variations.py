@@ -1,0 +1,94 @@
+"""Near misses of a whole cutting, which keep its nodes in step with each other."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.dtypes import DTYPES, DType, is_float, onnx_code
+from opdiff.core.net import INPUT, Net
+from opdiff.core.nodes import copied
+from opdiff.core.values import Array, widened
+from opdiff.strategies.graph.other_values import edge_data
+from opdiff.strategies.graph.rng import Rng
+
+Variation = Callable[[Net, Rng], Net]
+_NUMBERS = {"float32": 6, "float64": 8, "float16": 8, "int32": 4, "int64": 4, "int8": 1, "uint8": 1}
+_CODES = {"int8": 4, "uint8": 4, "int16": 1, "uint16": 1, "int4": 1, "uint4": 1, "int32": 1}
+_TYPE_ATTRIBUTES = ("to", "output_dtype")
+
+
+def _values(net: Net) -> dict[str, Any]:
+    return {name: leaf.value() for name, leaf in net.leaves.items()}
+
+
+def _with_values(net: Net, values: dict[str, Array]) -> Net:
+    changed = {name: replace(net.leaves[name], values=(v,)) for name, v in values.items()}
+    return replace(net, leaves={**net.leaves, **changed})
+
+
+def _data(net: Net) -> dict[str, Any]:
+    """What is fed, but for what may be a shape or an index."""
+    fed = {name: v for name, v in _values(net).items() if net.leaves[name].source == INPUT}
+    return {name: v for name, v in fed.items() if v.dtype != np.int64} or fed
+
+
+def _refilled(rng: Rng, like: Array, shape: tuple[int, ...]) -> Array:
+    if like.size < 2 or not is_float(like.dtype):
+        return np.resize(like, shape)
+    return rng.values(shape, like.dtype, positive=bool((widened(like) > 0).all()))
+
+
+def other_data(net: Net, rng: Rng) -> Net:
+    data = _data(net)
+    names = [name for name in data if len(data) == 1 or rng.chance(60)]
+    return _with_values(net, {name: edge_data(rng, data[name]) for name in names})
+
+
+def other_type(net: Net, rng: Rng) -> Net:
+    """Everywhere that one type is used."""
+    values = _values(net)
+    usable = [v.dtype for v in values.values() if v.dtype.name in (*_NUMBERS, *_CODES)]
+    if not usable:
+        return net
+    old: DType = rng.pick([dtype for dtype in usable if dtype != np.int64] or usable)
+    is_code = old.name in _CODES and old.itemsize < 4
+    new = DTYPES[rng.pick(_CODES if is_code else _NUMBERS)]
+    nodes = list(map(copied, net.nodes))
+    for attribute in (each for node in nodes for each in node.attribute):
+        if attribute.name in _TYPE_ATTRIBUTES and attribute.i == onnx_code(old):
+            attribute.i = onnx_code(new)
+    cast = {n: np.asarray(widened(v)).astype(new) for n, v in values.items() if v.dtype == old}
+    return replace(_with_values(net, cast), nodes=tuple(nodes))
+
+
+def other_length(net: Net, rng: Rng) -> Net:
+    """On one axis of the data, or wherever that length is."""
+    data, values = _data(net), _values(net)
+    if not (places := [(name, axis) for name, v in data.items() for axis in range(v.ndim)]):
+        return net
+    chosen, axis = rng.pick(places)
+    old = data[chosen].shape[axis]
+    new = rng.pick({1: 6, 0: 3, 2: 2, 3: 2, 8: 1} | {old + 1: 3, 2 * old: 1} | {old: 0})
+    if old < 2 or rng.chance(40):
+        shape = (*data[chosen].shape[:axis], new, *data[chosen].shape[axis + 1 :])
+        alike = [n for n, v in data.items() if v.shape == data[chosen].shape and rng.chance(70)]
+        return _with_values(net, {n: _refilled(rng, data[n], shape) for n in (chosen, *alike)})
+    changed = {}
+    for name, v in values.items():
+        if v.dtype == np.int64 and v.ndim == 1 and name not in data:
+            changed[name] = np.where(v == old, new, v)
+        elif old in v.shape:
+            changed[name] = _refilled(rng, v, tuple(new if n == old else n for n in v.shape))
+    return _with_values(net, changed)
+
+
+def other_rank(net: Net, rng: Rng) -> Net:
+    data, more = _data(net), rng.pick(((), (), (1,), (2,)))
+    shapes = {name: (*more, *v.shape[not more :]) for name, v in data.items()}
+    names = [name for name in data if len(data) == 1 or rng.chance(65)]
+    return _with_values(net, {name: _refilled(rng, data[name], shapes[name]) for name in names})
+
+
+VARIATIONS: dict[Variation, int] = {other_data: 4, other_type: 4, other_length: 4, other_rank: 3}
