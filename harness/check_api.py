@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onnx import ModelProto
+
 from opdiff.backends.spec import ONNXRUNTIME
 from opdiff.check.run import Check, Request
 from opdiff.core.errors import OpdiffError
@@ -72,6 +74,8 @@ def check_model(
 
     Raises OpdiffError if the model, the inputs or a backend cannot be used.
     """
+    if isinstance(model, ModelProto) or isinstance(against, ModelProto):
+        raise OpdiffError("check_model takes a model's path; save it first, with onnx.save")
     paths = {"python": python, "op_library": op_library}
     settings = given_settings(
         {name: os.fspath(path) for name, path in paths.items() if path is not None}

@@ -6,10 +6,11 @@ The plainest graph has little but its wiring, so simplifying one only ever takes
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import DType, bit_width, dtype_name, float_info, is_float, is_integer
@@ -22,7 +23,14 @@ from opdiff.operators.patterns import as_trait
 from opdiff.operators.schemas import NEWEST_OPSET, opsets_by_version, schema_of
 from opdiff.oracles.onnx.quantization.saturation import saturation_traits
 from opdiff.traits import Fact, Trait
-from opdiff.traits.graph import EMPTY_TENSOR, HAS_SUBGRAPH, SEVERAL_READERS, is_wiring
+from opdiff.traits.graph import (
+    EMPTY_TENSOR,
+    HAS_SUBGRAPH,
+    IN_A_SUBGRAPH,
+    READ_IN_A_SUBGRAPH,
+    SEVERAL_READERS,
+    is_wiring,
+)
 from opdiff.traits.node import formal_input, session_traits
 
 COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal")
@@ -34,11 +42,14 @@ OVER_LAST_AXIS = re.compile(r"Reduce\w+|(Log)?Softmax|(Layer|RMS)Normalization")
 _USUAL = ("axis", "axes", "perm", "kernel_shape", "epsilon", "num_outputs", "split", "output_dtype")
 _BY_PRODUCTS = (
     SEVERAL_READERS,
+    IN_A_SUBGRAPH,
+    READ_IN_A_SUBGRAPH,
     "also an output",
     "one scale in a vector",
     "only the data is quantized",
     "only the weights are quantized",
 )
+_HUGE, _TINY = 6e4, 1e-13  # past float16, and below any epsilon in use
 # These always work on integers.
 _COUNTING = ("Shape", "Size", "Range", "Loop")
 
@@ -60,13 +71,14 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> Traits:
 
     found: set[Fact] = {*session_traits(case), *_wiring_traits(case.model, constants)}
     found.update(["input with a default"] if overridable else [])
-    found.update([HAS_SUBGRAPH] if len(nodes) > len(graph.node) else [])
+    found.update(_subgraph_traits(graph.node) if len(nodes) > len(graph.node) else [])
     found.update(["declared inner shapes"] if graph.value_info else [])
     coded = {s.node.output[0]: s.inputs for s in steps if s.op == "DequantizeLinear"}
     for step in steps:
         op, node = step.op, step.node
         fixed = [name in constants for name in node.input]
         own: list[Fact] = [*_setting_traits(step), *_operand_traits(step, fixed)]
+        own += [*_result_traits(step), *_edge_traits(step, fixed)]
         if op in _WEIGHTED:
             own += _quantized_product_traits([coded.get(name) for name in node.input])
         for name in node.output:
@@ -94,6 +106,39 @@ def _wiring_traits(model: ModelProto, constants: set[str]) -> Iterator[Fact]:
                 yield Trait(operand, "reads", makers[name], op)
             if name and operand and name not in constants:
                 yield Trait(operand, "not constant", op=op)
+
+
+def _subgraph_traits(top: Sequence[NodeProto]) -> Iterator[Fact]:
+    yield HAS_SUBGRAPH
+    inner = [n for node in top for n in list(nested([node]))[1:] if n.op_type != "Constant"]
+    captured = {name for node in inner for name in node.input}
+    yield from (Trait(IN_A_SUBGRAPH, op=OpId.of(node)) for node in inner)
+    for node in (node for node in top if node.op_type != "Constant"):
+        if not captured.isdisjoint(filter(None, node.output)):
+            yield Trait(READ_IN_A_SUBGRAPH, op=OpId.of(node))
+
+
+def _result_traits(step: Step) -> Iterator[Fact]:
+    for slot, name in enumerate(step.node.output):
+        if name and slot and (formal := step.schema.output(slot)).optional:
+            yield Trait(formal.name, "wanted")
+    given, made = (example_of(own[0]) if own else None for own in (step.inputs, step.outputs))
+    if step.op == "Cast" and isinstance(given, np.ndarray) and isinstance(made, np.ndarray):
+        is_plain = all(x.dtype.kind in "biuf" for x in (given, made))
+        yield from ["narrows"] if is_plain and not np.can_cast(given.dtype, made.dtype) else []
+
+
+def _edge_traits(step: Step, fixed: list[bool]) -> Iterator[Fact]:
+    inputs = list(map(example_of, step.inputs))
+    for value in compress(inputs, fixed):
+        if isinstance(value, np.ndarray) and value.size and is_float(value.dtype):
+            sizes = np.abs(widened(value))
+            yield from ["huge constant"] if sizes.max() > _HUGE else []
+            yield from ["tiny constant"] if 0 < sizes.min() < _TINY else []
+    if step.op == "Clip":
+        bounds: Any = dict(zip(("min", "max"), inputs[1:], strict=False)) or step.attributes
+        low, high = (bounds.get(name) for name in ("min", "max"))
+        yield from ["bounds cross"] if low is not None and high is not None and low > high else []
 
 
 def _operand_name(op: str, slot: int) -> str:

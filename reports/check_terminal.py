@@ -11,7 +11,7 @@ from opdiff.findings.report import Report
 from opdiff.reports.check_text import conclusion, coverage_lines, finding_lines, inputs_line
 from opdiff.reports.store import OTHER_SIDE
 from opdiff.reports.terminal import Terminal
-from opdiff.reports.text import counted, failure_text, finding_counts, replay_command
+from opdiff.reports.text import counted, failure_text, finding_counts, replay_in
 
 _QUIET_SECONDS = 3
 Progress = Callable[[], tuple[str, float]]  # the stage, and the share that is done
@@ -67,4 +67,4 @@ class CheckTerminal:
             say(title, "bold red" if finding.verdict.fails(strict=False) else "bold yellow")
             say(rest + "\n")
             say("\n".join(finding_lines(finding, report.model)))
-            say(f"replay: {replay_command(folder / finding.path, head, report.backend)}")
+            say(f"replay: {replay_in(report, folder, finding)}")

@@ -11,7 +11,7 @@ from opdiff.reports.text import (
     description,
     failure_text,
     fixed_line,
-    replay_command,
+    replay_in,
     summary_line,
     verdict_counts,
 )
@@ -43,7 +43,7 @@ def junit_xml(report: Report, folder: Path) -> str:
     outcomes = {r.finding.id: _OUTCOMES[r.status] for r in decision.reasons if r.finding}
     for finding in report.findings:
         head = finding.variants[0]
-        replay = replay_command(folder / finding.path, head, report.backend)
+        replay = replay_in(report, folder, finding)
         text = "" if finding.is_only_replayed else f"{failure_text(head, report.backend)}\n\n"
         text += f"replay: {replay}"
         if finding.id in outcomes:

@@ -127,13 +127,13 @@ def _in_full(finding: Finding, report: Report, folder: Path) -> Iterator[Line]:
     yield from [("", ""), (title, "bold"), *((line, "") for line in rest), ("", "")]
     if more := len(finding.variants) - 1:
         yield f"and {counted(more, 'more variant')} of it", "dim"
-    yield f"replay: {text.replay_command(folder / finding.path, head, report.backend)}", ""
+    yield f"replay: {text.replay_in(report, folder, finding)}", ""
 
 
 def _ending(report: Report, decision: Decision, folder: Path) -> Iterator[Line]:
     if failing := decision.failing:
         first = failing[0]
-        replay = text.replay_command(folder / first.path, first.variants[0], report.backend)
+        replay = text.replay_in(report, folder, first)
         yield f"one in full: {replay} --verbose", ""
     if failing or report.lost_support:
         options = pairwise(report.backend.arguments)

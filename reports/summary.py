@@ -17,7 +17,7 @@ from opdiff.reports.text import (
     finding_counts,
     graph_counts,
     idle_passes,
-    replay_command,
+    replay_in,
     rewrite_share,
 )
 
@@ -45,7 +45,7 @@ def summary_markdown(report: Report, folder: Path) -> str:
         parts.append("## The first in full")
         for finding in failing[:_IN_FULL]:
             head = finding.variants[0]
-            replay = replay_command(folder / finding.path, head, report.backend)
+            replay = replay_in(report, folder, finding)
             text = f"{failure_text(head, report.backend)}\n\nreplay: {replay}"
             parts += [f"### {code(finding.id)}", block(text)]
     if report.fixed:

@@ -106,11 +106,19 @@ def as_argument(path: PurePath) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
-def replay_command(path: PurePath, variant: Variant, backend: BackendRecord) -> str:
+def replay_in(report: Report, folder: PurePath, finding: Finding) -> str:
+    """What is new to a run with no known findings may be one of them."""
+    path, head = folder / finding.path, finding.variants[0]
+    return replay_command(path, head, report.backend, no_known=report.plan.known is None)
+
+
+def replay_command(
+    path: PurePath, variant: Variant, backend: BackendRecord, *, no_known: bool = False
+) -> str:
     """A command that exits 1 while the bug is there."""
     words = ["opdiff", "replay", as_argument(path)]
     words += backend.arguments
-    words += ["--no-known"] if variant.known else []
+    words += ["--no-known"] if variant.known or no_known else []
     words += [] if variant.symptom.verdict.fails(strict=False) else ["--strict"]
     return shlex.join(words)
 
@@ -200,9 +208,9 @@ def caveat_lines(report: Report) -> list[str]:
 
 def like_note(plan: Plan, kinds: Mapping[str, int], unknown: Sequence[str]) -> str:
     """What `--like` found in a model. `kinds` counts each operator's distinct nodes."""
-    count = sum(kinds.get(op, 0) for op in plan.ops)
-    parts = [f"like {plan.like}: {counted(count, 'distinct node')}"]
-    if unmet := [op for op in plan.ops if op not in kinds]:
+    count = sum(kinds.get(op, 0) for op in ([GRAPH] if plan.graphs else plan.ops))
+    parts = [f"like {plan.like}: {counted(count, 'pattern' if plan.graphs else 'distinct node')}"]
+    if unmet := [op for op in plan.ops if op not in kinds and not plan.graphs]:
         parts.append(f"the usual cases of {', '.join(unmet)}, whose shapes are not known")
     if unknown:
         parts.append(f"no cases of {', '.join(unknown)}, which opdiff has no oracle for")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from opdiff.campaign.job import GRACE_SECONDS
 from opdiff.campaign.pool import Pool, result_of
@@ -23,7 +24,6 @@ from opdiff.findings.same_bug import shows_as
 from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.layers.families import HEAVY
-from opdiff.strategies.like.examples import Example
 from opdiff.strategies.scope import Scope, scopes
 from opdiff.triage.investigation import TOO_SLOW
 from opdiff.triage.known import KnownState
@@ -44,15 +44,12 @@ class Campaign:
         known: KnownState,
         probed: list[Variant],
         started: float,
-        like: Mapping[str, tuple[Example, ...]],
+        like: Mapping[str, Any],  # by operator: its examples in a model, or the patterns of graphs
     ) -> None:
         self.report = report
         self.interrupted = False
         plan = report.plan
-        own = (
-            replace(s, like=like[s.op]) if isinstance(s, Scope) and s.op in like else s
-            for s in scopes_of(plan)
-        )
+        own = (replace(s, like=like[s.op]) if s.op in like else s for s in scopes_of(plan))
         self._scopes = {scope.op: scope.without(report.left_out) for scope in own}
         self._schedule = Schedule(plan, list(_series(self._scopes.values())), report.progress)
         self._origin = started - report.seconds

@@ -38,7 +38,7 @@ _IDLE = ("opset", " place", " values")  # other options of these seldom make ano
 
 def has_layers(scope: Scope | GraphScope) -> bool:
     if isinstance(scope, GraphScope):
-        return has_blocks(scope)
+        return has_blocks(scope) and not scope.like
     is_usual = not (scope.like or scope.mistaken or "large" in scope.constraints.without)
     return is_usual and scope.op in FAMILIES
 

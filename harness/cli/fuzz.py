@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from opdiff.backends.client import Worker
@@ -74,7 +75,7 @@ def run(
                 probed = Prober(session, report.plan).run()
                 support = load_support(settings.known * (not settings.no_known), report.backend)
                 _note(report, probed, support, session.runner)
-                like = model.examples(session.runner.stand_in) if model else {}
+                like = _like(model, plan, session.runner) if model else {}
             # These are never called fixed by this run, so they are replayed only when needed.
             later = {
                 path: each
@@ -121,11 +122,15 @@ def _like_model(settings: Settings) -> "LikeModel | None":
         raise OpdiffError("--dim gives a length of the model that --like names")
     if not settings.like:
         return None
-    if settings.graphs:
-        raise OpdiffError("--like draws single nodes, so it does not go with --graphs")
     from opdiff.check.examples import LikeModel
 
     return LikeModel(settings.like, settings.dim)
+
+
+def _like(model: "LikeModel", plan: Plan, runner: Runner) -> Mapping[str, tuple[Any, ...]]:
+    if plan.graphs:
+        return {GRAPH: model.patterns(runner.stand_in, plan.ops)}
+    return model.examples(runner.stand_in)
 
 
 def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
@@ -140,7 +145,7 @@ def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
     filters = settings.dtype, settings.opset, Constraints.of(settings.without)
     found = scopes(ops, *filters, mistaken=settings.invalid)
     return settings.plan(
-        ops=sorted(scope.op for scope in found if ops or not settings.graphs),
+        ops=sorted(scope.op for scope in found if settings.operators or not settings.graphs),
         domains=settings.domain,
         invalid=settings.invalid,
         named=named,

@@ -139,7 +139,8 @@ class Expected:
 
     @property
     def may_be_refused(self) -> bool:
-        if self.broken_rule:
+        # An operator that is newer than its model's opset is one runtime's extension.
+        if self.broken_rule or any(step.opset < step.schema.version for step in self.steps):
             return True
         if not self.is_graph:
             return any(allows_refusal(output) for run in self.outputs for output in run)

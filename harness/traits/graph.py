@@ -7,6 +7,7 @@ from opdiff.operators.patterns import Pattern
 
 HAS_SUBGRAPH, EMPTY_TENSOR = Trait("has a subgraph"), Trait("tensor", "empty")
 SEVERAL_READERS = "several readers"
+IN_A_SUBGRAPH, READ_IN_A_SUBGRAPH = "in a subgraph", "read in a subgraph"
 # What no exporter or quantizer writes.
 ODD_IN_A_GRAPH: Pattern = [
     "scale not positive",
@@ -16,6 +17,9 @@ ODD_IN_A_GRAPH: Pattern = [
     "moves nothing",
     "mixed types",
     "bias in other units",
+    "bounds cross",
+    "huge constant",
+    "tiny constant",
 ]
 
 
@@ -26,7 +30,8 @@ def is_wiring(trait: Trait) -> bool:
 def is_structure(trait: Trait) -> bool:
     """Whether it says how a pattern is put together, rather than what is unusual about it."""
     is_part = trait.relation in ("node", "reads")
-    return is_part or trait == HAS_SUBGRAPH or trait.subject == SEVERAL_READERS
+    is_a_place = trait.subject in (SEVERAL_READERS, IN_A_SUBGRAPH, READ_IN_A_SUBGRAPH)
+    return is_part or is_a_place or trait == HAS_SUBGRAPH
 
 
 def names_a_cause(trait: Trait) -> bool:

@@ -29,6 +29,10 @@ _most = partial(np.maximum.reduce, axis=None)
 Supports = Callable[[str, int, DType], bool]
 
 
+def anything(op: str, opset: int, dtype: DType) -> bool:
+    return True
+
+
 class Misfit(Exception):
     """A node cannot be added: it is invalid or unsupported, or its result is of no use."""
 

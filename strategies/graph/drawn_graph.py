@@ -18,7 +18,7 @@ from opdiff.operators import OpId
 from opdiff.oracles.trace import traced, traces_of
 from opdiff.oracles.validity import is_valid
 from opdiff.strategies.drawn_choices import Draws
-from opdiff.strategies.graph.builder import MOST_NODES
+from opdiff.strategies.graph.builder import MOST_NODES, anything
 from opdiff.strategies.graph.finish import conformed, finished
 from opdiff.strategies.graph.rng import KINDS, Plain, Rng
 from opdiff.strategies.graph.scope import GraphScope
@@ -36,7 +36,7 @@ def drawn_graph(draw: st.DrawFn, scope: GraphScope) -> Case:
     """The details of each piece come from a seed of its own."""
     choose, odds = HypothesisDraws(draw), scope.opset_odds(scope.ops)
     opset = choose.option(dict(sorted(_likely(odds).items(), key=lambda item: -item[1])))
-    g = Sketch(Rng(0), opset, _PROFILE, lambda op, opset, dtype: True, scope.ops, scope.constraints)
+    g = Sketch(Rng(0), opset, _PROFILE, anything, scope.ops, scope.constraints)
     g.rng.kind, parts = choose.option(KINDS), _likely(scope.part_odds(scope.ops))
     with np.errstate(all="ignore"):
         for n in range(_MOST_PIECES):

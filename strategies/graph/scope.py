@@ -16,13 +16,13 @@ from opdiff.operators.schemas import NEWEST_OPSET, is_declared, schema_of
 from opdiff.operators.step import data_type
 from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
 from opdiff.strategies.features import with_dependents
-from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports
+from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports, anything
 from opdiff.strategies.graph.cuttings import Cutting, lay
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
 from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import Sketch
-from opdiff.strategies.graph.variations import VARIATIONS
+from opdiff.strategies.graph.variations import VARIATIONS, refilled
 from opdiff.strategies.scope import Scope, scopes
 
 # Optimizers list the versions that they know, so each opset is a case of its own.
@@ -103,7 +103,7 @@ class GraphScope:
         """A graph that depends on nothing but these arguments."""
         rng = Rng(seed)
         for _ in range(_LIKE_TRIES if self.like else 0):
-            if g := self.mutant(rng.pick(self.like), rng, profile, supports or _anything, least=0):
+            if g := self.mutant(rng.pick(self.like), rng, profile, supports or anything, least=0):
                 return g
         wanted = sorted(self.ops)
         if len(wanted) > _MOST_WANTED:
@@ -111,7 +111,7 @@ class GraphScope:
         size = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
         for attempt in range(100):
             # A backend that lacks the operators still has to be asked, so that the report says so.
-            allowed = supports if supports and attempt < 2 else _anything
+            allowed = supports if supports and attempt < 2 else anything
             first = rng.pick(self._motifs(frozenset(wanted))) if rng.chance(92) else None
             opset = self._opset(rng, wanted, allowed, first.opsets if first else ())
             g = Sketch(rng, opset, profile, allowed, frozenset(wanted), self.constraints)
@@ -140,7 +140,7 @@ class GraphScope:
         wanted = self.ops if len(self.ops) <= _MOST_WANTED else frozenset()
         g = Sketch(rng, opset, profile, supports, wanted, self.constraints)
         with np.errstate(all="ignore"), contextlib.suppress(Misfit):
-            net = parent.net
+            net = refilled(parent.net, rng) if rng.chance(50) else parent.net
             for _ in range(changes.count("whole")):
                 net = rng.pick(VARIATIONS)(net, rng)
             if "habit" in changes:
@@ -271,10 +271,6 @@ class GraphScope:
                 if all(_takes(g, op, dtype) for op in ops):
                     return dtype
         return DTYPES[next(iter(odds))]
-
-
-def _anything(op: str, opset: int, dtype: DType) -> bool:
-    return True
 
 
 def _takes(g: Sketch, op: str, dtype: DType) -> bool:

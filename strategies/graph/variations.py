@@ -40,6 +40,12 @@ def _refilled(rng: Rng, like: Array, shape: tuple[int, ...]) -> Array:
     return rng.values(shape, like.dtype, positive=bool((widened(like) > 0).all()))
 
 
+def refilled(net: Net, rng: Rng) -> Net:
+    """Hardly a near miss: other data and weights of the same kind."""
+    many = {name: v for name, v in _values(net).items() if v.size > 4 and is_float(v.dtype)}
+    return _with_values(net, {name: _refilled(rng, v, v.shape) for name, v in many.items()})
+
+
 def other_data(net: Net, rng: Rng) -> Net:
     data = _data(net)
     names = [name for name in data if len(data) == 1 or rng.chance(60)]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -51,14 +51,29 @@ def examples_in(
     feeds: Mapping[str, Value],
     evaluator: Evaluator,
 ) -> dict[str, tuple[Example, ...]]:
-    """By operator. The nodes are followed on these inputs, but each kind of node only once."""
+    """By operator."""
+    found = defaultdict[str, dict[Example, None]](dict)
+    for _, _, examples in followed(nodes, constants, feeds, evaluator):
+        for example in examples:
+            found[example.op][example] = None
+    return {op: tuple(examples) for op, examples in found.items()}
+
+
+def followed(
+    nodes: Sequence[NodeProto],
+    constants: Mapping[str, Array],
+    feeds: Mapping[str, Value],
+    evaluator: Evaluator,
+) -> Iterator[tuple[NodeProto, tuple[Slot | None, ...], list[Example]]]:
+    """Each node with its operands. Only the first of its kind is computed, and has examples."""
     values: dict[str, Expectation] = {**constants, **feeds}
     fixed, readers = set(constants), Counter(name for node in nodes for name in reads(node))
-    found, results = defaultdict[str, dict[Example, None]](dict), dict[str, list[Value]]()
+    results = dict[str, list[Value]]()
     for node in (node for node in nodes if values.keys() >= set(reads(node))):
         slots = tuple(_slot(values.get(name), name in fixed) for name in node.input)
         is_plain = not subgraphs(node) and [*map(bool, slots)] == [*map(bool, node.input)]
         identity = repr((node.op_type, node.domain, node.attribute, len(node.output), slots))
+        steps: list[Step] = []
         if not (is_plain and identity in results):
             results[identity] = []
             with contextlib.suppress(InvalidCase, NoOracle, OracleFault):
@@ -66,8 +81,8 @@ def examples_in(
                 results[identity] = [example_of(trace.values.get(name)) for name in node.output]
                 if not fixed >= set(reads(node)):
                     results[identity] = list(map(_tamed, results[identity]))
-                for step in trace.steps if is_plain and node.input else ():
-                    found[step.op][_example(identity, step, slots)] = None
+                steps = trace.steps if is_plain and node.input else []
+        yield node, slots, [_example(identity, step, slots) for step in steps]
         values |= {
             n: v for n, v in zip(node.output, results[identity], strict=False) if v is not None
         }
@@ -75,7 +90,6 @@ def examples_in(
         readers.subtract(reads(node))
         for name in (name for name in reads(node) if not readers[name]):
             values.pop(name, None)
-    return {op: tuple(examples) for op, examples in found.items()}
 
 
 def _tamed(value: Value) -> Value:

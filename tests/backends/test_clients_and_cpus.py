@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SUPPORT, node_case, read_json, save_case
+from helpers import SUPPORT, floats, graph_case, node_case, read_json, save_case
 
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates older x86 CPUs")
 ON_DEBIAN = pytest.mark.skipif(
@@ -66,3 +66,19 @@ def test_a_bug_of_one_cpu_is_found_blind_and_is_not_fixed_on_another(opdiff):
     assert opdiff("accept", "opdiff-report").status == 0
     opdiff("fuzz", "--cpu", "sse4", *options)
     assert read_json("opdiff-report")["fixed"] == []
+
+
+def test_the_web_build_names_the_pass_at_fault(opdiff):
+    text = "(float[2,2] x, float[2] v) => (float[?] y) { t = Transpose(x) y = MatMul(t, v) }"
+    case = save_case(graph_case(text, 13, floats([[1, 2], [3, 4]]), floats([1, 2])), "case")
+    ran = opdiff("replay", case, "--backend", "onnxruntime-web", "--no-known")
+    assert (ran.status, "the optimizer MatmulTransposeFusion" in ran.out) == (1, True)
+    ran = opdiff("replay", case, "--backend", "onnxruntime-web")
+    assert (ran.status, "known: graph-transposed-matrix-times-vector" in ran.out) == (0, True)
+
+
+def test_a_trap_of_webassembly_is_a_crash(opdiff):
+    lowest, minus_one = np.array([-(2**31)], np.int32), np.array([-1], np.int32)
+    case = save_case(node_case("y = Div(a, b)", 14, lowest, minus_one), "case")
+    ran = opdiff("replay", case, "--backend", "onnxruntime-web", "--no-known")
+    assert (ran.status, "crash" in ran.out, "unrepresentable" in ran.out) == (1, True, True)

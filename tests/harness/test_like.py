@@ -1,6 +1,7 @@
 """`fuzz --like` draws cases around a model's own nodes."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,9 +62,30 @@ def test_bad_input_is_refused(opdiff, model):
     for arguments, words in [
         (["nothing.onnx"], "nothing.onnx"),
         (["junk.onnx"], "junk.onnx"),
-        ([model, "--graphs"], "--graphs"),
         ([model, "--op", "Abs"], "Abs"),
         ([model, "--dim", "batch=2"], "no symbolic dimension"),
     ]:
         ran = opdiff("fuzz", "--like", *arguments)
         assert (ran.status, words in ran.err) == (2, True)
+
+
+def test_graphs_are_grown_from_its_patterns_at_small_sizes(opdiff):
+    graph = """(float[2,7,384] x) => (float[2,12,7,7] y)
+    <int64[4] heads = {2, 7, 12, 32}, float root = {5.65}> {
+        p = MatMul(x, w) r = Reshape(p, heads) q = Transpose<perm=[0,2,1,3]>(r)
+        k = Transpose<perm=[0,2,3,1]>(r) s = MatMul(q, k) y = Div(s, root) }"""
+    model = parsed(graph, 17)
+    model.graph.initializer.append(numpy_helper.from_array(floats(np.full((384, 384), 7.5)), "w"))
+    with (like := LikeModel(path := save(model, Path("model.onnx")), [])):
+        patterns = like.patterns(None, [])
+    whole = max(patterns, key=lambda pattern: len(pattern.net.nodes))
+    assert len(whole.net.nodes) == 6
+    values = {name: leaf.value() for name, leaf in whole.net.leaves.items()}
+    assert (values["heads"].tolist(), values["w"].shape) == ([2, 7, 2, 4], (8, 8))
+    assert 7.5 not in values["w"]
+    ran = opdiff("fuzz", "--graphs", "--like", path, "--examples", 60, "--seed", 1, "--jobs", 1)
+    report = read_json("opdiff-report")
+    assert (ran.status < 2, "patterns" in ran.out + ran.err) == (True, True)
+    assert report["graphs"]["passes"]["MatMulScaleFusion"] > 0
+    cases = {op: tally["cases"] for op, tally in report["operators"].items()}
+    assert set(sorted(cases, key=cases.get)[-3:]) <= {"MatMul", "Reshape", "Transpose", "Div"}

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from helpers import expected, words
+from helpers import expected, floats, graph_case, words
 from hypothesis import given
 from onnx import checker
 
@@ -15,13 +15,15 @@ from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.expectation import example_of
+from opdiff.core.net import Net
 from opdiff.core.nodes import nested
 from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites
 from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
 from opdiff.strategies.constraints import UNCONSTRAINED
-from opdiff.strategies.graph.builder import Misfit
+from opdiff.strategies.graph.builder import Misfit, anything
+from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.motifs import MOTIFS
 from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_operands
@@ -42,10 +44,11 @@ def sample():
     return list(map(grown, range(300)))
 
 
-def test_graphs_are_valid_and_of_2_to_30_nodes():
+def test_graphs_are_valid_and_of_2_to_30_nodes_but_for_a_whole_attention_layer():
     for case in sample():
         checker.check_model(case.model, full_check=True)
-        assert 2 <= len(list(nested(case.model.graph.node))) <= 30
+        ops = [node.op_type for node in nested(case.model.graph.node)]
+        assert 2 <= len(ops) <= (51 if {"ReduceMean", "MatMul"} <= set(ops) else 30)
 
 
 def test_what_was_traced_while_growing_is_what_the_written_model_gives():
@@ -159,3 +162,63 @@ def test_a_quantized_bias_is_drawn_beside_data_that_has_no_scales():
         g, g.call("Gemm", x, g.weight(2, 2, dtype=x.dtype), bias), x, code
     )
     assert call.operands[2].shape == (2,)
+
+
+def mutants(text, opset, *inputs):
+    net = Net.of(graph_case(text, opset, *inputs))
+    parent = Cutting(net, frozenset(name for node in net.nodes for name in node.output))
+    drawn = (GraphScope().mutant(parent, Rng(seed), PROFILE, anything) for seed in range(500))
+    return [finished(g, g.rng, one_run=True) for g in drawn if g]
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "wanted"),
+    [
+        (
+            "<float a = {0}, float b = {6}> { r = Relu(x) y = Clip(r, a, b) }",
+            13,
+            "Clip: bounds cross,Clip: huge constant,Clip: tiny constant,Clip: min not constant,"
+            "Relu: also an output,Relu: several readers,type float64,type integer,empty tensor",
+        ),
+        (
+            "<float s = {0.5}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }",
+            13,
+            "DequantizeLinear: scale not positive,input with a default",
+        ),
+        (
+            "<float[2] s = {1, 2}> { a = Add(x, x) y = LayerNormalization(a, s) }",
+            17,
+            "LayerNormalization: Mean wanted,LayerNormalization: B set,"
+            "LayerNormalization: not over the last axis,LayerNormalization: in a subgraph",
+        ),
+        (
+            "<int64[4] p = {0, 1, 0, 1}> { a = Pad(x, p) y = Neg(a) }",
+            18,
+            "Pad: mode=edge,Pad: constant_value set,Pad: pads negative",
+        ),
+    ],
+)
+def test_near_misses_come_from_any_node_s_schema(text, opset, wanted):
+    cases = mutants(f"(float[2,2] x) => (float[?,?] y) {text}", opset, floats([[1, -2], [3, 4]]))
+    seen = {trait for case in cases for trait in words(expected(case).traits)}
+    assert [trait for trait in wanted.split(",") if trait not in seen] == []
+    assert len({case.model.opset_import[0].version for case in cases}) > 3
+
+
+def test_a_mutant_keeps_the_ranks_that_the_specification_fixes():
+    text = "(float[1,2] x) => (float[?] y) <int64[1] a = {0}> { n = Neg(x) y = Squeeze(n, a) }"
+    steps = (s for case in mutants(text, 13, floats([[1, 2]])) for s in expected(case).steps)
+    axes = [x for step in steps if step.op == "Squeeze" for x in step.inputs[1:] if x is not None]
+    assert {np.ndim(x) for x in axes} == {1}
+
+
+def test_attention_and_embeddings_are_fused(worker):
+    (motif,) = (motif for motif in MOTIFS if motif.draw.__name__ == "bert_attention")
+    fired = set()
+    for seed in range(12):
+        g = Sketch(Rng(seed), 12, PROFILE, anything, frozenset(), UNCONSTRAINED)
+        g.most_nodes = motif.nodes
+        motif.draw(g)
+        told = worker.passes(finished(g, g.rng, one_run=True).model, 30)
+        fired.update(name for name, did in told.fired.items() if did)
+    assert {"AttentionFusion", "EmbedLayerNormFusion"} <= fired

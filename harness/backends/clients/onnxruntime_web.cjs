@@ -71,20 +71,26 @@ function settingsFor(level, without, options) {
   return { ...options, ...extra, graphOptimizationLevel: LEVELS[level], logSeverityLevel: 4 };
 }
 
-// Only a session's log names the passes that this release has.
-async function optimizers(request, options) {
-  const settings = { ...settingsFor("all", [], options), logSeverityLevel: 1 };
-  overheard = "";
-  await (await ort.InferenceSession.create(request.model, settings)).release();
-  const lines = [...overheard.matchAll(/GraphTransformer (\w+) modified/g)];
-  overheard = null;
-  return { status: "told", answer: lines.map(([, name]) => [name, name]) };
+// Only a session's log names the passes that this release has, and those that fire.
+async function passes(request, options) {
+  const settings = { ...settingsFor("all", [], options), logSeverityLevel: 1 }, fired = {};
+  try {
+    overheard = "";
+    await (await ort.InferenceSession.create(request.model, settings)).release();
+    for (const [, name, did] of overheard.matchAll(/GraphTransformer (\w+) modified: (\d)/g)) {
+      fired[name] ||= did === "1";
+    }
+  } finally {
+    overheard = null;
+  }
+  const names = Object.keys(fired).map((name) => [name, name]);
+  return { status: "told", answer: request.ask === "passes" ? { fired } : names };
 }
 
 async function answer(request, level, without, options) {
-  if (request.ask === "optimizers") return optimizers(request, options);
   let stage = "load", session;
   try {
+    if (request.ask !== "run") return await passes(request, options);
     const runs = request.runs.map((run) => run.map(tensorOf));
     session = await ort.InferenceSession.create(request.model, settingsFor(level, without, options));
     stage = "run";
@@ -114,7 +120,8 @@ async function main() {
   const without = "extra: {optimization: {disable_specified_optimizers: {names}.join(';')}}";
   const workarounds = { without };
   for (const level in LEVELS) workarounds[level] = `graphOptimizationLevel: '${LEVELS[level]}'`;
-  const declared = { wraps: "onnxruntime", levels, asks: ["optimizers"], workarounds, versions };
+  const asks = ["optimizers", "passes"];
+  const declared = { wraps: "onnxruntime", levels, asks, workarounds, versions };
   send({ protocol: 1, name: "onnxruntime-web", version, ...declared });
   for (;;) {
     for (const request of receive()) {

@@ -1,0 +1,72 @@
+"""The optimizer leads the search of graphs, and a graph still depends on its name alone."""
+
+from collections import Counter
+
+import pytest
+from helpers import floats, graph_case, read_json
+
+from opdiff.backends.client import Worker
+from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.breeding import GENERATION, Breeder
+from opdiff.campaign.sampling import Sampler
+from opdiff.campaign.scout import Scout
+from opdiff.judge.runner import Runner
+from opdiff.strategies.graph.scope import GraphScope
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Worker(BackendSpec()) as worker:
+        yield Runner(worker, 30)
+
+
+def test_the_scout_names_passes_and_rules_and_cuts_out_what_they_rewrote(runner):
+    case = graph_case(
+        """(float[2,2] x) => (float[2,2] y) <float low = {1}, float high = {6}> {
+            a = Sin(x) b = Cos(a) r = Relu(b) c = Clip(r, low, high) d = Neg(c) e = Exp(d)
+            f = Abs(e) t = Transpose(f) y = MatMul(t, x) }""",
+        13,
+        floats([[1, 2], [3, 4]]),
+    )
+    seen = (scout := Scout(runner)).look(case)
+    assert {name for name, count in scout.counts.items() if count} == {
+        "FuseReluClip",
+        "MatmulTransposeFusion",
+    }
+    assert scout.counts["GeluFusionL1"] == 0
+    parts = [[node.op_type for node in cutting.net.nodes] for cutting in seen.cuttings]
+    assert parts == [["Cos", "Relu", "Clip"], ["Abs", "Transpose", "MatMul"]]
+
+
+def drawn(runner, scope, block):
+    breeder, cases, place = Breeder(runner, Sampler(runner)), {}, 0
+    while place < 3 * GENERATION:
+        case = cases[place] = breeder.draw(scope, block, place)
+        breeder.note(block, place, runner.judge(runner.expect(case)))
+        place += len(case.inputs)
+    return cases
+
+
+def test_a_job_that_begins_in_the_middle_draws_the_same_graphs(runner):
+    scope = GraphScope.of(["Relu", "Clip"], [], [])
+    cases, late = drawn(runner, scope, "1/graph/1"), Breeder(runner, Sampler(runner))
+    for place in list(cases)[:-8:-1]:
+        assert late.draw(scope, "1/graph/1", place).model == cases[place].model
+
+
+def test_mutants_keep_to_the_operators_and_go_on_being_rewritten(runner):
+    scope, scout, rewritten = GraphScope.of(["Div", "Mul"], [], []), Scout(runner), Counter()
+    for block in range(3):
+        for place, case in drawn(runner, scope, f"2/graph/{block}").items():
+            seen = scout.look(case)
+            assert {"Div", "Mul"} & {step.op for step in runner.expect(case).steps}
+            rewritten[place // GENERATION] += bool(seen and seen.cuttings)
+    assert rewritten[2] > 0.4 * 3 * GENERATION
+
+
+def test_the_report_lists_the_passes_that_never_fired(opdiff):
+    options = ("--op", "Transpose,MatMul", "--examples", 40, "--seed", 1, "--jobs", 1)
+    ran = opdiff("fuzz", "--graphs", *options, "--no-known")
+    passes = read_json("opdiff-report")["graphs"]["passes"]
+    assert (passes["MatmulTransposeFusion"] > 0, passes["AttentionFusion"]) == (True, 0)
+    assert "Never: AttentionFusion" in ran.out
