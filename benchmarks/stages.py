@@ -56,7 +56,7 @@ class Rig:
     def __init__(self, worker, known):
         self._worker, self._known = worker, known
         of_nodes = {path: finding for path, finding in known.items() if finding.op != "graph"}
-        self._runner = UnitRunner(Setup(worker.spec, 10, 1, of_nodes), worker, lambda: False)
+        self._runner = UnitRunner(Setup(worker.spec, 10, 1, known=of_nodes), worker, lambda: False)
         self._cost, self._is_timing = Cost(), False
         self.shrinking = []  # seconds from each failure that was news to its finding
 

@@ -9,11 +9,19 @@ from onnx import ModelProto
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import DType, dtype_name
 from opdiff.core.folder import check_fits
-from opdiff.operators import require
+from opdiff.operators import Step, require
 from opdiff.operators.schemas import Schema
 
 # How a schema writes the type of each value that is no tensor.
 _WRAPPERS: dict[object, str] = {list: "seq", dict: "map", type(None): "optional"}
+
+
+def is_tolerated(step: Step) -> bool:
+    """Ruling tolerated-nodes: real models have these, but a runtime may refuse them."""
+    is_padded_twice = step.attributes.get("auto_pad", "NOTSET") != "NOTSET" and any(
+        attribute.name == "pads" for attribute in step.node.attribute
+    )
+    return is_padded_twice or step.opset < step.schema.version
 
 
 @lru_cache(maxsize=4096)

@@ -24,7 +24,8 @@ from opdiff.triage.known import LiveKnown
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.triage import Triage
 
-_SLOW_SECONDS = 0.25
+_SLOW_SECONDS, _DEAR = 0.25, 3  # the second in times the usual case's
+_QUICK_IF_INTERPRETED = 32  # elements
 _MOST_REDRAWS = 12  # of a case that leaves no room for a mistake
 # One case in this many has the odds of pytest's examples, which favour rare choices together.
 _EVENLY_DRAWN = 5
@@ -88,7 +89,10 @@ class Search:
         """Settles a first verdict, and counts it."""
         if unit.scope.op == GRAPH:
             self._breeder.note(name.rpartition("/")[0], result.reached, first)
+        is_slow = self._is_slow()
         outcome = self.triage.settle(first, unit.keys)
+        if is_slow or outcome.judgement.message == TOO_SLOW:
+            self._draw_smaller(first.expected.case, unit)
         if unit.series.kind is not Kind.NEAR:
             self._count(outcome, first.expected, unit, result)
         result.new += outcome.found.values()
@@ -120,10 +124,18 @@ class Search:
             result.tally.count(verdict, version, dtype, _reason(verdict, judgement))
         if result.reached % _TRAIT_SAMPLES[bool(unit.block)] == 0 and judgement.verdict.is_judged:
             result.traits |= judgement.expected.traits
-        is_slow = self._runner.last_seconds > _SLOW_SECONDS and judgement.verdict is Verdict.AGREE
-        is_slow |= judgement.message == TOO_SLOW
-        if is_slow and unit.series.kind is not Kind.LAYERS and sum(origin.sizes) > ALWAYS_QUICK:
-            self._slow_sizes[unit.scope.op] = max(sum(origin.sizes) / 2, ALWAYS_QUICK)
+
+    def _is_slow(self) -> bool:
+        """Of the last case. On an interpreter even modest sizes cost many plain cases."""
+        runner = self._runner
+        is_dear = runner.is_interpreted and runner.last_seconds > _DEAR * runner.median_seconds
+        return not runner.worker.is_fresh and (is_dear or runner.last_seconds > _SLOW_SECONDS)
+
+    def _draw_smaller(self, slow: Case, unit: Unit) -> None:
+        least = _QUICK_IF_INTERPRETED if self._runner.is_interpreted else ALWAYS_QUICK
+        size = sum(slow.origin.sizes) if slow.origin and unit.series.kind is not Kind.LAYERS else 0
+        if size > least:
+            self._slow_sizes[unit.scope.op] = max(size / 2, least)
 
     def _count_graph(self, outcome: Outcome, unit: Unit, result: UnitResult) -> None:
         judgement, tally, worker = outcome.judgement, result.tally, self._runner.worker

@@ -26,6 +26,7 @@ from opdiff.oracles.evaluate import StandIn, Trace
 from opdiff.oracles.graph_traits import graph_traits
 from opdiff.oracles.spread import CAREFUL, GLANCE, THOROUGH, USUAL, Spread, framed
 from opdiff.oracles.trace import traces_of
+from opdiff.oracles.validity import is_tolerated
 from opdiff.traits.measures import Measures
 from opdiff.traits.node import node_traits
 
@@ -139,8 +140,7 @@ class Expected:
 
     @property
     def may_be_refused(self) -> bool:
-        # An operator that is newer than its model's opset is one runtime's extension.
-        if self.broken_rule or any(step.opset < step.schema.version for step in self.steps):
+        if self.broken_rule or any(map(is_tolerated, self.steps)):
             return True
         if not self.is_graph:
             return any(allows_refusal(output) for run in self.outputs for output in run)

@@ -58,7 +58,7 @@ class Runner:
         self.stand_in = partial(stand_in, worker, timeout)
         self.seconds_left: Callable[[], float] = lambda: math.inf  # of the whole run
         self.last_seconds = self._slowest = 0.0
-        self._median = 0.002
+        self.median_seconds = 0.002
         self._most_sent = _LARGEST_BATCH
         self._slow: dict[str, float] = {}  # by operator, its worst seconds for a case's size
         self._first_run = 0.0  # what a new process takes, at best
@@ -68,7 +68,7 @@ class Runner:
     def keep_to(self, pace: Pace) -> None:
         """No limit that a plain case nearly reaches can show a hang."""
         self.timeout = max(self.timeout, 2 * pace.first, _PLAIN_CASES_TO_A_HANG * pace.usual)
-        self._first_run, self._median = pace.first, max(self._median, pace.usual)
+        self._first_run, self.median_seconds = pace.first, max(self.median_seconds, pace.usual)
         self.allow_for(pace.usual)
 
     def expect(self, case: Case, *, quick: bool = False) -> Expected:
@@ -118,7 +118,7 @@ class Runner:
         longest = min(self.with_start(wait) + allowance, self.timeout)
         (replies,) = self.worker.run_many([(case, ways)], longest)
         seconds = time.monotonic() - started - allowance
-        self.last_seconds = seconds if seconds > 0 else self._median
+        self.last_seconds = seconds if seconds > 0 else self.median_seconds
         if seconds > 0 and not self.worker.is_fresh:  # it has neither crashed nor hung
             if was_fresh:
                 self._first_run = min(seconds, self._first_run or seconds)
@@ -135,15 +135,19 @@ class Runner:
     def may_be_slow(self, expected: Expected) -> bool:
         """Whether its operator has been so slow on other cases that this may outlast a wait."""
         size = expected.size[1]
-        # A backend that is slow on small cases too is an interpreter, and slow at any operator.
-        usual = max(self._slow.values(), default=0) * (self._median > _INTERPRETED_SECONDS)
+        usual = max(self._slow.values(), default=0) * self.is_interpreted
         likely = self._slow.get(expected.op, usual) * size**_GROWTH
         return size > ALWAYS_QUICK and _SPREAD * likely > min(self._short_wait, self.timeout)
+
+    @property
+    def is_interpreted(self) -> bool:
+        """A backend that is slow on small cases too is an interpreter, and slow at any operator."""
+        return self.median_seconds > _INTERPRETED_SECONDS
 
     def allow_for(self, seconds: float) -> None:
         """Learns that a case may rightly take this long."""
         self._slowest = max(self._slowest, seconds)
-        self._median *= 1.1 if seconds > self._median else 1 / 1.1
+        self.median_seconds *= 1.1 if seconds > self.median_seconds else 1 / 1.1
 
     def with_start(self, wait: float) -> float:
         return min((wait or self.usual_wait) + self._start_seconds, self.timeout)
@@ -157,8 +161,8 @@ class Runner:
     @property
     def batch_size(self) -> int:
         """How many cases take about a moment. On a slow backend, each is timed alone."""
-        count = int(_BATCH_SECONDS / max(self._median, self.last_seconds))
-        return max(1, min(_LARGEST_BATCH, count))
+        count = int(_BATCH_SECONDS / max(self.median_seconds, self.last_seconds))
+        return 1 if self.is_interpreted else max(1, min(_LARGEST_BATCH, count))
 
     @property
     def usual_wait(self) -> float:
@@ -171,7 +175,7 @@ class Runner:
     @property
     def brief_wait(self) -> float:
         """For a case that is likely to hang."""
-        return max(0.08, 10 * self._median)
+        return max(0.08, 10 * self.median_seconds)
 
     def longest_wait(self) -> float:
         """As long as the run allows. Raises Stopped if that is too short to show a hang."""

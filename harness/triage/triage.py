@@ -1,6 +1,7 @@
 """Takes one cause after another out of a failure, until it passes or what is left is new."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
 _RUNS_BY_CHANCE = 6
+_MOST_OF_THE_TIME = 0.4  # of a timed run of graphs, after which old news is not shrunk again
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -53,6 +55,7 @@ class Triage:
         self._opinions = SecondOpinions(runner)
         self._looks: Counter[tuple[Key, Trait]] = Counter()
         self._credit = 0  # explained graphs that have not yet paid for a look
+        self._began, self._spent = time.monotonic(), 0.0  # on failures
 
     def judge_many(self, cases: Sequence[Expected], keys: list[Key]) -> list[Judgement]:
         """The first verdicts on as many of these as is quick; each then goes to `settle`."""
@@ -64,6 +67,7 @@ class Triage:
         outcome = Outcome(judgement, keys)
         if not judgement.verdict.is_finding:
             return outcome
+        began = time.monotonic()
         try:
             self._explain(self._second_look(judgement, outcome), outcome)
         except Stopped:
@@ -73,7 +77,14 @@ class Triage:
             if is_failure and not (has_failed or self.cures.matching(judgement, keys)):
                 raise Unsettled(verdict) from None
             raise
+        finally:
+            self._spent += time.monotonic() - began
         return outcome
+
+    @property
+    def _is_over_budget(self) -> bool:
+        elapsed = time.monotonic() - self._began
+        return self.runner.is_hurried and self._spent > _MOST_OF_THE_TIME * elapsed
 
     def replay(
         self, expected: Expected, keys: list[Key], history: History, stored: Variant | None
@@ -153,7 +164,11 @@ class Triage:
         if not failure.verdict.is_finding:
             return None
         match = self.cures.match(failure, outcome.so_far)
-        doubted = None if match.left or outcome.is_users else self._doubted(match.keys[-1], failure)
+        is_brief = is_graph and self._is_over_budget
+        if is_brief and match.left is failure:
+            match = self.cures.by_optimizer(failure, outcome.so_far)
+        is_final = match.left or outcome.is_users or is_brief
+        doubted = None if is_final else self._doubted(match.keys[-1], failure)
         if match.left is not failure and not doubted:
             self._credit_to(match, outcome)
             return match.left

@@ -87,7 +87,7 @@ def _shorter_lengths(slots: Iterable[Slot]) -> Iterator[dict[int, int]]:
         for count, length in enumerate(n for n in lengths if n > _SHORT):
             pairs = ((a, b) for shape in shapes for a, b in product(shape, shape))
             factors = [new[a] * new[b] for a, b in pairs if a * b == length and 1 not in (a, b)]
-            multiples = [new[a] * n for a, n in product(new, (2, 3)) if a * n == length]
+            multiples = [new[a] * n for a, n in product(new, (2, 3)) if _SHORT < a == length / n]
             related = (factors or multiples) if keeps_products else []
             new[length] = next(iter(related), _NEW_LENGTHS[count % 4] + 2 * (not keeps_products))
         yield new

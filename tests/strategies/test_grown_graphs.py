@@ -194,7 +194,7 @@ def mutants(text, opset, *inputs):
         (
             "<int64[4] p = {0, 1, 0, 1}> { a = Pad(x, p) y = Neg(a) }",
             18,
-            "Pad: mode=edge,Pad: constant_value set,Pad: pads negative",
+            "Pad: mode=edge,Pad: constant_value set,Pad: negative pads",
         ),
     ],
 )
@@ -218,7 +218,8 @@ def test_attention_and_embeddings_are_fused(worker):
     for seed in range(12):
         g = Sketch(Rng(seed), 12, PROFILE, anything, frozenset(), UNCONSTRAINED)
         g.most_nodes = motif.nodes
-        motif.draw(g)
+        with np.errstate(all="ignore"):
+            motif.draw(g)
         told = worker.passes(finished(g, g.rng, one_run=True).model, 30)
         fired.update(name for name, did in told.fired.items() if did)
     assert {"AttentionFusion", "EmbedLayerNormFusion"} <= fired

@@ -252,7 +252,7 @@ def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
 _GEMM_IMPLIES: Pairs = [*_IMPLIES, ("A is batched", about("B's batch"))]
 
 
-@traits("Gemm", enabling=several("K"), replaces=_SIZES, implies=_GEMM_IMPLIES)
+@traits("Gemm", enabling=several(*"MKN"), replaces=_SIZES, implies=_GEMM_IMPLIES)
 def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[Fact]:
     a, b = _transposed(a, b, attributes)
     yield from product_traits(a, b)
