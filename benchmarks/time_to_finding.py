@@ -31,6 +31,7 @@ from running import (
 
 from opdiff import OpdiffError
 from opdiff.backends.client import Worker
+from opdiff.backends.worker.onnxruntime.optimizers import family_of
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.files import write_atomically
 from opdiff.core.folder import read_case
@@ -39,19 +40,20 @@ from opdiff.findings.format1 import trait_in
 from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
 from opdiff.judge.runner import Runner
+from opdiff.oracles.graph_traits import graph_traits
 from opdiff.reports.store import read_report
 
 
-def outline(symptom):
-    return symptom.verdict == "rejected", symptom.optimized, symptom.optimizer.partition("+")[0]
+def outline(symptom, blamed):
+    families = sorted(map(family_of, blamed.optimizers if blamed else ()))
+    return symptom.verdict == "rejected", symptom.optimized, families[:1]
 
 
 def own_outline(bug, backend):
     with Worker(backend) as worker:
         runner = Runner(worker, 10)
         failure = runner.judge(runner.expect(bug.case), wait=10)
-        families = [worker.optimizers[name] for name in blame(failure, runner).optimizers]
-        return outline(replace(failure.symptom, optimizer="+".join(families)))
+        return outline(failure.symptom, blame(failure, runner))
 
 
 def is_this_bug(bug, variant):
@@ -59,7 +61,9 @@ def is_this_bug(bug, variant):
         for name, content in variant.files.items():
             write_atomically(Path(folder, name), content)
         expected = Expected(read_case(Path(folder)), PrecisionProfile())
-    has_signs = set(map(trait_in, bug.signs)) <= expected.traits
+    is_one_node = Expected(bug.case, PrecisionProfile()).is_graph and not expected.is_graph
+    traits = graph_traits(expected.case, expected.steps) if is_one_node else expected.traits
+    has_signs = set(map(trait_in, bug.signs)) <= traits
     if not has_signs or bug.verdict not in ("", variant.symptom.verdict):
         return False
     if bug.case.mistake and expected.traits != Expected(bug.case, PrecisionProfile()).traits:
@@ -120,7 +124,7 @@ def real(bug, *options):
     return (
         bug.name,
         ["--op", ",".join(bug.ops), *backend.arguments(), *options],
-        lambda variant: alike in (None, outline(variant.symptom)) and is_this_bug(bug, variant),
+        lambda v: alike in (None, outline(v.symptom, v.blame)) and is_this_bug(bug, v),
     )
 
 

@@ -1,5 +1,6 @@
 """Runs nodes through the oracles, following one right value of each result."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -61,6 +62,7 @@ class Evaluator:
     """Raises InvalidCase for invalid nodes or inputs, and NoOracle if it cannot tell."""
 
     most_elements = 2**28  # a blind edit can put any number where a length belongs
+    most_steps = math.inf  # or a count of trips
 
     def __init__(
         self,
@@ -149,6 +151,8 @@ class Evaluator:
         values: Values,
         inside: tuple[str, ...],
     ) -> list[Expectation]:
+        if inside and len(self.trace.steps) > self.most_steps:
+            raise _TooLarge(f"no oracle for over {self.most_steps:,} nodes in a run")
         op = OpId.of(node)
         opset = self.opsets.get(op.domain, 0)
         operator, schema = _covered(op, opset)

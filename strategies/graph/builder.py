@@ -21,7 +21,7 @@ from opdiff.oracles.spread import LOST
 from opdiff.strategies.constraints import Constraints
 
 MOST_NODES = 30
-_MOST_ELEMENTS = 4096
+_MOST_ELEMENTS, _MOST_STEPS = 4096, 120
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan", "SequenceMap")
 _most = partial(np.maximum.reduce, axis=None)
 
@@ -123,7 +123,7 @@ class Builder:
         self.size, self.most_nodes = 0, MOST_NODES  # nodes, with those in subgraphs
         self._names = 0
         self._evaluator = Evaluator(Net({"": opset}, (), {}, ()).header(), profile)
-        self._evaluator.most_elements = _MOST_ELEMENTS
+        self._evaluator.most_elements, self._evaluator.most_steps = _MOST_ELEMENTS, _MOST_STEPS
         self._evaluator.trace = self.trace
 
     def new_name(self, prefix: str) -> str:

@@ -93,7 +93,12 @@ def fold(g: Sketch, piece: Callable[[], None]) -> None:
             g.leaves[name].source = INITIALIZER
     if g.made:
         g.miss_percent = 0
-        g(g.pick(("Add", "Mul", "Sub")), g.input(g.made[-1].shape, g.made[-1].dtype), g.made[-1])
+        y = g.made[-1]
+        x = g.input(y.shape, y.dtype)
+        if y.dtype in g.schema("Add").data.dtypes:
+            g(g.pick(("Add", "Mul", "Sub")), x, y)
+        elif y.rank:
+            g("Concat", x, y, axis=0)
 
 
 def nest(g: Sketch, piece: Callable[[], None], op: str) -> None:

@@ -19,7 +19,7 @@ from opdiff.strategies.features import with_dependents
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports, anything
 from opdiff.strategies.graph.cuttings import Cutting, lay
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
-from opdiff.strategies.graph.motifs import COMMON, MOTIFS, NUMBERS, Motif
+from opdiff.strategies.graph.motifs import COMMON, MOTIFS, MOVED, Motif
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.graph.variations import VARIATIONS, refilled
@@ -32,9 +32,9 @@ _SIZES = {(2, 4): 25, (5, 8): 25, (9, 16): 30, (17, MOST_NODES): 20}
 # A few operators have few patterns, which small graphs try sooner.
 _FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
 _MOST_WANTED = 8
-_WAYS = {"plain": 84, "If": 3, "Loop": 2, "constant": 4, "repeated": 7}  # to add a piece
+_WAYS = {"plain": 84, "If": 3, "Loop": 2, "constant": 6, "repeated": 7}  # to add a piece
 _MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
-_CHANGES = {"node": 60, "whole": 22, "opset": 6, "more": 7, "way": 3, "habit": 2}  # to a cutting
+_CHANGES = {"node": 54, "whole": 28, "opset": 6, "more": 7, "way": 3, "habit": 2}  # to a cutting
 _CHANGE_COUNTS = {1: 55, 2: 33, 3: 12}
 _LIKE_TRIES = 30
 
@@ -224,7 +224,7 @@ class GraphScope:
             return
         motif = g.pick(self._motifs(g.wanted))
         if g.chance(8) or (g.made and g.size + motif.nodes > min(size + 6, MOST_NODES)):
-            g.dtype = self._dtype(g, NUMBERS, ())
+            g.dtype = self._dtype(g, MOVED, ())
             grow(g, self._operator(g))
         else:
             self.piece(g, motif)
@@ -233,7 +233,7 @@ class GraphScope:
         """A single node, or a motif."""
         g.miss_percent = 0
         if isinstance(part, str):
-            g.dtype = self._dtype(g, NUMBERS, ())
+            g.dtype = self._dtype(g, MOVED, ())
             grow(g, part)
             return
         g.dtype = self._dtype(g, part.dtypes, part.ops)

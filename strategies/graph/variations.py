@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.dtypes import DTYPES, DType, is_float, onnx_code
+from opdiff.core.dtypes import DTYPES, STRING, DType, is_float, onnx_code
 from opdiff.core.net import INPUT, Net
 from opdiff.core.nodes import copied
 from opdiff.core.values import Array, widened
-from opdiff.strategies.graph.other_values import edge_data
+from opdiff.strategies.graph.other_values import edge_data, other_constant
 from opdiff.strategies.graph.rng import Rng
 
 Variation = Callable[[Net, Rng], Net]
 _NUMBERS = {"float32": 6, "float64": 8, "float16": 8, "int32": 4, "int64": 4, "int8": 1, "uint8": 1}
+_OTHERS = {"bool": 1, "string": 1, "bfloat16": 1, "uint32": 1, "int16": 1}
 _CODES = {"int8": 4, "uint8": 4, "int16": 1, "uint16": 1, "int4": 1, "uint4": 1, "int32": 1}
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 
@@ -52,20 +53,34 @@ def other_data(net: Net, rng: Rng) -> Net:
     return _with_values(net, {name: edge_data(rng, data[name]) for name in names})
 
 
+def other_number(net: Net, rng: Rng) -> Net:
+    """In place of all the constants that are equal, as the scales of a pair of quantizers are."""
+    fixed = {n: v for n, v in _values(net).items() if net.leaves[n].source != INPUT and v.size}
+    if not (numbers := [v for v in fixed.values() if v.dtype not in (np.int64, STRING)]):
+        return net
+    old = rng.pick([v for v in numbers if is_float(v.dtype)] * 2 + numbers)
+    new = other_constant(rng, old, ())
+    equal = (n for n, v in fixed.items() if v.dtype == old.dtype and np.array_equal(v, old))
+    return _with_values(net, dict.fromkeys(equal, new))
+
+
 def other_type(net: Net, rng: Rng) -> Net:
-    """Everywhere that one type is used."""
-    values = _values(net)
+    """Everywhere that one type is used, or from some node on."""
+    first = rng.below(len(net.nodes)) if rng.chance(30) else 0
+    earlier = {name for node in net.nodes[:first] for name in node.input}
+    values = {name: v for name, v in _values(net).items() if name not in earlier}
     usable = [v.dtype for v in values.values() if v.dtype.name in (*_NUMBERS, *_CODES)]
     if not usable:
         return net
     old: DType = rng.pick([dtype for dtype in usable if dtype != np.int64] or usable)
     is_code = old.name in _CODES and old.itemsize < 4
-    new = DTYPES[rng.pick(_CODES if is_code else _NUMBERS)]
+    new = DTYPES[rng.pick(_CODES if is_code else _NUMBERS | _OTHERS)]
     nodes = list(map(copied, net.nodes))
-    for attribute in (each for node in nodes for each in node.attribute):
+    for attribute in (each for node in nodes[first:] for each in node.attribute):
         if attribute.name in _TYPE_ATTRIBUTES and attribute.i == onnx_code(old):
             attribute.i = onnx_code(new)
-    cast = {n: np.asarray(widened(v)).astype(new) for n, v in values.items() if v.dtype == old}
+    numbers = {name: np.asarray(widened(v)) for name, v in values.items() if v.dtype == old}
+    cast = {n: (v.astype(str) if new == STRING else v).astype(new) for n, v in numbers.items()}
     return replace(_with_values(net, cast), nodes=tuple(nodes))
 
 
@@ -76,7 +91,7 @@ def other_length(net: Net, rng: Rng) -> Net:
         return net
     chosen, axis = rng.pick(places)
     old = data[chosen].shape[axis]
-    new = rng.pick({1: 6, 0: 3, 2: 2, 3: 2, 8: 1} | {old + 1: 3, 2 * old: 1} | {old: 0})
+    new = rng.pick({1: 6, 0: 3, 2: 2, 3: 2, 8: 2, 16: 1} | {old + 1: 3, 2 * old: 1} | {old: 0})
     if old < 2 or rng.chance(40):
         shape = (*data[chosen].shape[:axis], new, *data[chosen].shape[axis + 1 :])
         alike = [n for n, v in data.items() if v.shape == data[chosen].shape and rng.chance(70)]
@@ -97,4 +112,10 @@ def other_rank(net: Net, rng: Rng) -> Net:
     return _with_values(net, {name: _refilled(rng, data[name], shapes[name]) for name in names})
 
 
-VARIATIONS: dict[Variation, int] = {other_data: 4, other_type: 4, other_length: 4, other_rank: 3}
+VARIATIONS: dict[Variation, int] = {
+    other_data: 3,
+    other_number: 5,
+    other_type: 5,
+    other_length: 4,
+    other_rank: 3,
+}

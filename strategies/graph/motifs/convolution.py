@@ -19,7 +19,8 @@ from opdiff.strategies.graph.motifs.registry import ACTIVATIONS, SINGLE, motif
 from opdiff.strategies.graph.sketch import Sketch
 
 _FOLDED = "BatchNormalization Add Mul"
-_BLOCKED = "MaxPool AveragePool GlobalAveragePool GlobalMaxPool Concat Resize Sum Transpose Conv"
+_POOLS = "MaxPool AveragePool GlobalAveragePool GlobalMaxPool"
+_BLOCKED = f"{_POOLS} Concat Resize Sum Transpose Conv"
 
 
 def _after_convolution(g: Sketch, op: str, y: Tensor) -> Tensor:
@@ -76,6 +77,12 @@ def blocked_layout(g: Sketch) -> None:
     for _ in range(g.pick((1, 2, 3))):
         with contextlib.suppress(Misfit):
             y = _in_blocks(g, g.one_of(f"{_BLOCKED} {_FOLDED} Add Mul Relu Sigmoid"), x, y)
+
+
+@motif("", f"{_POOLS} Relu", dtypes=SINGLE, nodes=1, weight=0.7, enclosed=80)
+def pool_of_whole_blocks(g: Sketch) -> None:
+    """Which the runtime may take into its own layout with no convolution before it."""
+    g.drawn(g.one_of(_POOLS), g.input((1, g.pick((8, 16)), *g.rng.shape(2))))
 
 
 def _in_blocks(g: Sketch, op: str, x: Tensor, y: Tensor) -> Tensor:

@@ -10,7 +10,15 @@ from opdiff.core.dtypes import DTYPES, is_float, onnx_code
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.strategies.graph.builder import Call, Misfit, Tensor
 from opdiff.strategies.graph.motifs.layers import cast, inverse, transposed
-from opdiff.strategies.graph.motifs.registry import ANY, COMMON, MOVES, NUMBERS, REDUCTIONS, motif
+from opdiff.strategies.graph.motifs.registry import (
+    ANY,
+    COMMON,
+    MOVED,
+    MOVES,
+    NUMBERS,
+    REDUCTIONS,
+    motif,
+)
 from opdiff.strategies.graph.sketch import Sketch
 
 _WITH_AXES = {1: 10, 2: 35, 3: 35, 4: 20}
@@ -22,7 +30,7 @@ _PUSHED_THROUGH = (
 )
 
 
-@motif("", f"{MOVES} Cast Identity", dtypes=NUMBERS, nodes=3, weight=3)
+@motif("", f"{MOVES} Cast Identity", dtypes=MOVED, nodes=3, weight=3)
 def chain_of_moves(g: Sketch) -> None:
     x, op = g.data(empty_percent=12), g.one_of(MOVES)
     for _ in range(g.pick((2, 2, 3, 4))):
@@ -109,7 +117,7 @@ def _idle_arguments(g: Sketch, op: str, x: Tensor) -> dict[str, Any]:
 _IDLE = "Identity Dropout Slice Expand Reshape Cast Pad Tile Transpose Concat Sum Max"
 
 
-@motif("", f"{_IDLE} Neg Abs Relu", dtypes=NUMBERS, nodes=1, weight=4, enclosed=75)
+@motif("", f"{_IDLE} Neg Abs Relu", dtypes=MOVED, nodes=1, weight=4, enclosed=75)
 def idle_node(g: Sketch) -> None:
     x = g.data(empty_percent=2)
     for _ in range(g.pick((1, 1, 1, 2))):

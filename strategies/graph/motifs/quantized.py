@@ -267,3 +267,19 @@ def product_with_quantized_weights(g: Sketch) -> None:
     if g.wants("Add", 45):
         g.symbolic_percent = 60  # or the product and its bias become a Gemm
         y + g.weight(columns)
+
+
+@motif(f"{_PAIR} Where", dtypes=SINGLE, weight=0.4)
+def quantized_or_a_number(g: Sketch) -> None:
+    """As a mask is applied, where quantizers leave the number as it is."""
+    x, code = _dequantized_data(g, ANY_RANK, axis_percent=0)
+    y = g("Where", g.input(x.shape, np.dtype(bool)), x, g.leaf(np.array(g.pick((0, -3)), x.dtype)))
+    (code if g.chance(60) else _code(g, code.dtype, y)).quantize(g, y)
+
+
+@motif(_PAIR, "Conv Gemm", dtypes=SINGLE, nodes=4, weight=0.6)
+def float_weights_between_quantizers(g: Sketch) -> None:
+    op = g.one_of("Conv Gemm")
+    x, code = _dequantized_data(g, _ranks_for(op), axis_percent=0)
+    y = g.drawn(op, x)
+    _code(g, code.dtype, y).quantize(g, y)

@@ -11,6 +11,7 @@ Draw = Callable[[Sketch], object]
 SINGLE = {"float32": 92, "float16": 8}
 FLOATS = {"float32": 70, "float64": 14, "float16": 15, "bfloat16": 1}
 NUMBERS = FLOATS | {"float32": 52, "float64": 18, "int32": 8, "int64": 7, "int8": 2, "uint8": 2}
+MOVED = NUMBERS | {"bool": 3, "string": 4, "int16": 1}
 
 ACTIVATIONS = "Relu Clip Sigmoid Tanh LeakyRelu HardSigmoid HardSwish Elu Selu Softplus Softsign"
 MOVES = "Reshape Transpose Slice Gather Squeeze Unsqueeze Flatten Expand Concat Split Tile Pad"
