@@ -59,14 +59,14 @@ def _some(rng: Rng, call: Call, fits: Callable[[Tensor], object]) -> tuple[int, 
     return rng.pick(found)
 
 
-@_miss(14)
+@_miss(9)
 def swapped_operands(g: Builder, rng: Rng, call: Call) -> Call | None:
     slot, x = _some(rng, call, lambda x: True)
     other, y = _some(rng, call, lambda y: y is not x and y.dtype == x.dtype)
     return call.with_operand(slot, y).with_operand(other, x)
 
 
-@_miss(4)
+@_miss(1)
 def commuted(g: Builder, rng: Rng, call: Call) -> Call | None:
     return replace(call, operands=call.operands[::-1]) if call.op in COMMUTATIVE else None
 
@@ -152,7 +152,7 @@ def _is_positive(x: Tensor) -> bool:
     return is_float(x.dtype) and bool((x.value > 0).all())
 
 
-@_miss(12)
+@_miss(17)
 def another_source(g: Builder, rng: Rng, call: Call) -> Call | None:
     slot, x = _some(rng, call, lambda x: x.is_constant or (x.source and rng.chance(50)))
     source = rng.pick({INPUT: 5, OVERRIDABLE: 2, "a node": 3}) if x.is_constant else INITIALIZER

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import math
 import os
+import platform
 import re
 import tempfile
 from functools import cache, partial
@@ -55,6 +56,8 @@ class OnnxRuntime(Adapter):
     def __init__(self, provider: Provider) -> None:
         self.version, self._provider = str(ort.__version__), provider
         self.provider = self._provider.name
+        if self.provider == CPU and platform.machine() in ("aarch64", "arm64"):
+            self.computes_in = (("bfloat16", "float32"),)  # its kernels there work in float16
         self._usual_options = cache(self._options)
         # What is done here is not done again in each child that is forked after a crash. A session
         # of one thread leaves nothing behind that a fork would break, as a device's might.
