@@ -54,7 +54,12 @@ def operators(known):
 def bugs(known):
     valid = {path: each for path, each in known.items() if not each.is_of_mistakes}
     mistaken = {path: each for path, each in known.items() if each.is_of_mistakes}
-    return f"{bug_table(valid)}\n## Mistakes that get no error\n\n{bug_table(mistaken)}"
+    usual, arm, web = (
+        bug_table({path: each for path, each in valid.items() if path.parent.name == folder})
+        for folder in ("known", "arm64", "web")
+    )
+    parts = [usual, "## On arm64\n", arm, "## In the web build\n", web]
+    return "\n".join([*parts, "## Mistakes that get no error\n", bug_table(mistaken)])
 
 
 def bug_table(known):
@@ -66,7 +71,7 @@ def bug_table(known):
             variant.optimizer.partition("+")[0] for variant in finding.variants
         )
         subject = ", ".join(filter(None, optimizers)) or finding.op
-        name = f"[{subject}](../diff_tests/{path.parent.name}/{path.name})"
+        name = f"[{subject}](../diff_tests/{path.as_posix().rpartition('diff_tests/')[2]})"
         rows.append(
             (verdict.rank, [name, str(verdict), f"`{' or '.join(finding.releases)}`", what])
         )

@@ -246,11 +246,10 @@ def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[Fact]:
             if shape[-data.ndim :] == data.shape or not data.ndim
             else "constant stretches the data"
         )
-    if constant.size == 1:
+    if op == "Pow":
+        yield from ["exponent not 2"] if (widened(constant) != 2).any() else []
+    elif constant.size == 1:
         number = float(widened(constant).item())
-        if op == "Pow":
-            yield from ["exponent not 2"] if number != 2 else []
-            return
         for neutral in (0, 1):
             if abs(number - neutral) < 1e-6:
                 yield f"constant {'is' if number == neutral else 'nearly'} {neutral}"

@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from opdiff.backends.worker.onnxruntime.limits import DECLARED_LIMITS
+from opdiff.backends.worker.onnxruntime.defaults import series_of
+from opdiff.backends.worker.onnxruntime.limits import (
+    CONTRIB_RELEASE,
+    DECLARED_LIMITS,
+    OUTSIDE_THE_SCHEMA,
+    PREDATES,
+)
 from opdiff.backends.worker.values import Message
 from opdiff.core.backend_record import Cpu
 from opdiff.core.dtypes import DTYPES
@@ -72,7 +78,7 @@ def garbled(start: bytes) -> Breach:
     return Breach(f"it sent {start!r}, which is no frame; {hint}")
 
 
-def checked(answer: Any, request: Message, is_first: bool, wraps: str) -> Message:
+def checked(answer: Any, request: Message, is_first: bool, hello: Greeting) -> Message:
     """With only the keys that this release knows. Raises Breach if it is no answer to this."""
     told = "ran" if request["ask"] == "run" else "told"
     statuses = [told, "unsupported", "error", *["same"] * (not is_first)]
@@ -92,9 +98,18 @@ def checked(answer: Any, request: Message, is_first: bool, wraps: str) -> Messag
         for value in (value for run in runs for value in run):
             _check_value(value)
         return kept | {"outputs": runs}
-    said = kept.get("cause", "") if status == "error" and wraps else ""
-    limit = next((text for words, text in DECLARED_LIMITS.items() if re.search(words, said)), "")
+    said = kept.get("cause", "") if status == "error" and hello.wraps else ""
+    limits = DECLARED_LIMITS
+    is_old = series_of(hello.versions.get(hello.wraps, "")) < CONTRIB_RELEASE
+    if said and is_old and b"com.microsoft" in request["model"] and _is_off(request, is_first):
+        limits = limits | {OUTSIDE_THE_SCHEMA: PREDATES}
+    limit = next((text for words, text in limits.items() if re.search(words, said)), "")
     return {"status": "unsupported", "cause": limit, "detail": said} if limit else kept
+
+
+def _is_off(request: Message, is_first: bool) -> bool:
+    """Whether the answer is of a run with no optimizations, which make nodes of their own."""
+    return is_first and request["optimizations"][0][0] == "off"
 
 
 def _check_value(value: Any) -> None:

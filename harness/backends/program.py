@@ -53,7 +53,7 @@ class ProgramWorker(Worker):
 
     def _receive(self, child: wire.Channel, asked: Message, is_first: bool) -> Any:
         try:
-            return checked(child.receive(), asked, is_first, self._hello.wraps)
+            return checked(child.receive(), asked, is_first, self._hello)
         except wire.Garbled as error:
             raise garbled(*error.args) from None
         except (EOFError, TimeoutError):

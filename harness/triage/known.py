@@ -29,7 +29,7 @@ from opdiff.triage.trigger import Trigger
 
 KnownFindings = dict[Path, KnownFinding]
 
-TRIES_IF_INTERMITTENT = 30
+TRIES_IF_INTERMITTENT, _TRIES_IF_INHERITED = 30, 4
 _HANGS_IF_INTERMITTENT = 3  # each costs a wait
 _LEAST_IN_A_PART = 30  # each part costs a fresh process, and a search for the optimizers at fault
 
@@ -195,9 +195,9 @@ def _replay(
 ) -> list[Judgement]:
     """In batches first. One that does not show its symptom there is given a run of its own."""
     cases = {_expected(stored, path, runner): stored for path, stored in entries}
-    # Many that are inherited will not show, and a fresh process for each would take minutes.
+    # Many that are inherited will not show, and fresh processes for each would take minutes.
     once = (case for case, (path, _) in zip(cases, entries, strict=True) if path in inherited)
-    shown = {case: runner.judge(case) for case in once}
+    shown = {case: _in_a_few_tries(case, runner) for case in once}
     # A crash or a hang would end its batch.
     waiting = [c for c in cases if cases[c].verdict not in UNCHECKED and c not in shown]
     while waiting:
@@ -205,6 +205,14 @@ def _replay(
             if _shows(cases[case := waiting.pop(0)], judgement):
                 shown[case] = judgement
     return [shown.get(case) or _alone(stored, case, runner) for case, stored in cases.items()]
+
+
+def _in_a_few_tries(expected: Expected, runner: Runner) -> Judgement:
+    """A random draw, or memory that is left unwritten, may be right by luck."""
+    tries = (runner.judge(expected) for _ in range(_TRIES_IF_INHERITED - 1))
+    return next((j for j in tries if j.verdict is not Verdict.AGREE), None) or runner.judge(
+        expected
+    )
 
 
 def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:

@@ -39,7 +39,8 @@ Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
 _RUNS_BY_CHANCE = 6
-_MOST_OF_THE_TIME = 0.4  # of a timed run of graphs, after which old news is not shrunk again
+# The shares of a timed run of graphs that failures may take before old news is not shrunk again.
+_TIME_FOR_DOUBTS, _MOST_OF_THE_TIME = 0.3, 0.47
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -81,10 +82,8 @@ class Triage:
             self._spent += time.monotonic() - began
         return outcome
 
-    @property
-    def _is_over_budget(self) -> bool:
-        elapsed = time.monotonic() - self._began
-        return self.runner.is_hurried and self._spent > _MOST_OF_THE_TIME * elapsed
+    def _has_spent(self, share: float) -> bool:
+        return self.runner.is_hurried and self._spent > share * (time.monotonic() - self._began)
 
     def replay(
         self, expected: Expected, keys: list[Key], history: History, stored: Variant | None
@@ -164,7 +163,7 @@ class Triage:
         if not failure.verdict.is_finding:
             return None
         match = self.cures.match(failure, outcome.so_far)
-        is_brief = is_graph and self._is_over_budget
+        is_brief = is_graph and self._has_spent(_MOST_OF_THE_TIME)
         if is_brief and match.left is failure:
             match = self.cures.by_optimizer(failure, outcome.so_far)
         is_final = match.left or outcome.is_users or is_brief
@@ -237,7 +236,8 @@ class Triage:
         self._credit += key.op == GRAPH
         unusual = {t for t in _unusual_beside(key, failure) if self._looks[key, t] < _LOOKS}
         is_vague = all(map(is_structure, key.trigger))
-        if not unusual or not (is_vague or self._credit >= _FAILURES_TO_A_LOOK):
+        is_earned = self._credit >= _FAILURES_TO_A_LOOK and not self._has_spent(_TIME_FOR_DOUBTS)
+        if not unusual or not (is_vague or is_earned):
             return None
         self._credit -= _FAILURES_TO_A_LOOK * (not is_vague)
         self._looks.update((key, trait) for trait in unusual)

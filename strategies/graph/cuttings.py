@@ -14,7 +14,6 @@ from opdiff.operators import OpId
 from opdiff.operators.schemas import attribute_value, schema_of
 from opdiff.oracles.evaluate import Trace
 from opdiff.strategies.graph.builder import Call, Misfit, Tensor
-from opdiff.strategies.graph.single_nodes import has_lawful_ranks
 from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.simpler.nodes import left_out
 
@@ -76,9 +75,7 @@ def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
     for place, node in enumerate(net.nodes):
         g.miss_percent = 100 * (place in missed)
         try:
-            if not has_lawful_ranks(g, call := _call(g, node, net.opsets, tensors)):
-                raise Misfit
-            made = g.add(call)
+            made = g.add(_call(g, node, net.opsets, tensors))
         except Misfit:
             if cutting.is_core(node):
                 raise

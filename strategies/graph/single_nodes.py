@@ -49,7 +49,7 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
 
 @cache
 def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
-    """Of the operands, other than the data, that its generator gives one rank or two."""
+    """Of the operands that its generator gives one rank or two; of the data, only one."""
     ranks: dict[int, set[int]] = defaultdict(set)
     for number in range(_DRAFTS):
         drawn = Choices({"version": version}, random.Random(number).randrange)
@@ -57,7 +57,7 @@ def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
             if operand and isinstance(operand.value, np.ndarray):
                 ranks[slot].add(operand.value.ndim)
     data = schema_of(op, version).data_slot
-    return {slot: own for slot, own in ranks.items() if len(own) < 3 and slot != data}
+    return {slot: own for slot, own in ranks.items() if len(own) < (2 if slot == data else 3)}
 
 
 def has_lawful_ranks(g: Builder, call: Call) -> bool:

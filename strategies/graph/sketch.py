@@ -42,6 +42,8 @@ class Sketch(Builder):
         self.tapped: list[str] = []  # values that are outputs although a node reads them
 
     def add(self, call: Call) -> list[Tensor]:
+        if not has_lawful_ranks(self, call):  # after a near miss further up
+            raise Misfit
         count, usual = len(self.nodes), self._by_habit(call)
         for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
             if self.chance(7) and self._tap(call):

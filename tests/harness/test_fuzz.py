@@ -58,8 +58,8 @@ def test_known_findings_keep_a_run_green_and_are_listed(opdiff):
     shipped = {path.stem: known for path, known in load_known().items() if known.op != "graph"}
     listed = {v["known"]["name"] for finding in report["findings"] for v in finding["variants"]}
     backend = BackendRecord.model_validate(report["backend"])
-    by_luck = {name for name, known in shipped.items() if not known.must_show_on(backend)}
-    assert shipped.keys() - listed - by_luck == set()
+    due = (n for n, k in shipped.items() if k.applies_to(backend) and k.must_show_on(backend))
+    assert set(due) - listed == set()
     assert report["fixed"] == []
     assert sum(finding["cases"] for finding in report["findings"]) > 10
 

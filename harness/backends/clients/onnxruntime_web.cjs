@@ -93,6 +93,9 @@ async function answer(request, level, without, options) {
     if (request.ask !== "run") return await passes(request, options);
     const runs = request.runs.map((run) => run.map(tensorOf));
     session = await ort.InferenceSession.create(request.model, settingsFor(level, without, options));
+    if (session.outputMetadata?.some(({ isTensor }) => !isTensor)) {
+      throw new Unsupported("the JavaScript API gives only tensors");
+    }
     stage = "run";
     const outputs = [];
     for (const run of runs) {
@@ -115,8 +118,8 @@ async function answer(request, level, without, options) {
 
 async function main() {
   const { options } = receive();
-  const versions = { node: process.versions.node }, levels = ["basic", "extended", "all"];
-  const version = ort.env.versions.web;
+  const version = ort.env.versions.web, levels = ["basic", "extended", "all"];
+  const versions = { node: process.versions.node, onnxruntime: version };
   const without = "extra: {optimization: {disable_specified_optimizers: {names}.join(';')}}";
   const workarounds = { without };
   for (const level in LEVELS) workarounds[level] = `graphOptimizationLevel: '${LEVELS[level]}'`;

@@ -19,7 +19,7 @@ import onnxruntime as ort
 from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
 from .defaults import series_of
-from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA
+from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA, PREDATES
 from .optimizers import LEVEL_NAMES, WORKAROUNDS, logged_by, with_families, with_rules
 from .providers import CPU, Provider
 
@@ -108,7 +108,7 @@ class OnnxRuntime(Adapter):
             session = self._provider.session(model, options, how.without)
         except Exception as error:
             if self._predates(model, how, error):
-                raise Unsupported("newer than its schema of com.microsoft") from error
+                raise Unsupported(PREDATES) from error
             raise
         if self.provider not in session.get_providers():
             raise Unsupported(f"{self.provider} did not start")

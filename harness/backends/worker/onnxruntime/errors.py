@@ -10,7 +10,7 @@ _WRAPPING = re.compile(
 )
 _CPP_FUNCTION = re.compile(
     r"\.(cc|cpp|h):\d+ [^()]*::[^()]*(\([^()]*\))+(::<lambda\([^()]*\)>)*( const)?"
-    r"( \[with [^\]]*\])?"
+    r"( \[(with )?\w[^\]]* = [^\]]*\])?"  # as GCC and Clang give a template's arguments
 )
 _MANGLED_TYPE = re.compile(r"(?<==)N\d+onnxruntime\w+")
 _NAME = re.compile(

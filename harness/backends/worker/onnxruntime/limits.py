@@ -108,4 +108,6 @@ CONTRIB_RELEASE = (1, 32)
 OUTSIDE_THE_SCHEMA = (
     r"Type Error: Type '[^']*' of input parameter|Unrecognized attribute:|Required attribute"
     r"|has (in|out)put size \d+ not in range|Too many (in|out)puts for op|is marked single but"
+    r"|Invalid (in|out)put count for op"
 )
+PREDATES = "newer than its schema of com.microsoft"
