@@ -136,6 +136,7 @@ class Campaign:
         tally = self.report.graphs or self.report.operators[op]
         tally.add(result.tally)
         self.report.stalls += result.stalls
+        self.report.unshrunk += result.unshrunk
         self.report.count_filters(result.judged_by_filter)
         if result.unsettled and not self.interrupted:
             self.report.not_done.append(result.unsettled)

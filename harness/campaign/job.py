@@ -121,11 +121,9 @@ class UnitRunner:
                 if time.monotonic() > pause or search.awaits_verdicts(unit, result.reached, place):
                     break
             ahead += (self._runner.expect(case, quick=True) for case in cases)
-        for probe in search.sampler.failed_probes(unit.scope):
-            outcome = search.triage.settle(probe, unit.keys)
-            result.new, result.stalls = [*outcome.found.values()], result.stalls + outcome.stalled
-            if result.new:
-                return
+        search.catch_up(unit, result)
+        if result.new:
+            return
         for judgement in search.triage.judge_many(ahead, unit.keys):
             search.record(judgement, self._name(unit, result.reached), unit, result)
             del ahead[0]

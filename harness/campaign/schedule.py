@@ -21,6 +21,7 @@ _MOST_EARNED = 8
 _UNJUDGED_PRICE = 50
 _TOO_SLOW_PRICE = 8
 _SHARE_OF_TIME = {Kind.LAYERS: 0.29, Kind.NEAR: 0.3}  # while there are usual cases left
+_BLOCKS_IF_FOCUSED = 0.08  # a few operators have few blocks, and many small patterns
 # One cause shows in several ways, some of them only where lengths happen to match.
 _CASES_NEAR_A_LEAD, _CASES_NEAR_WHEN_COUNTED = 300, 40
 
@@ -86,6 +87,7 @@ class Schedule:
         ranks = {Kind.USUAL: 1, Kind.LAYERS: 2, Kind.NEAR: 3}
         for kind, part in _SHARE_OF_TIME.items():
             if is_timed:
+                part = _BLOCKS_IF_FOCUSED if self._plan.graphs and self._plan.ops else part
                 ranks[kind] = 0 if self._spent[kind] < part * total else 2
 
         def order(share: _Share) -> tuple[int, float]:

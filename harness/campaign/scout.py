@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto
 
+from opdiff.backends.messages import Passes
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import Case
 from opdiff.core.net import Net
@@ -14,7 +15,8 @@ from opdiff.oracles.trace import traces_of
 from opdiff.strategies.graph.cuttings import Cutting, connected, cut
 
 _LEAST_WAIT = 5  # so that a busy machine does not change what is learnt
-_TRIALS = 6  # for each operator that an unnamed rule may have removed
+# Unnamed rules are looked for in the first few rewrites of each set of operators, and then seldom.
+_FIRST_TRIALS, _LATER_TRIALS, _OPS_OF_A_RULE = 2, 20, 3
 
 
 class Seen(NamedTuple):
@@ -27,7 +29,7 @@ class Scout:
         self._runner, self._wait = runner, max(_LEAST_WAIT, runner.usual_wait)
         self.counts: Counter[str] = Counter()  # of graphs, for each pass: 0 if it has not fired
         self._has_fired: set[str] = set()
-        self._trials: Counter[str] = Counter()
+        self._trials: Counter[frozenset[str]] = Counter()
 
     def look(self, case: Case) -> Seen | None:
         """None if the backend does not load it. If that hides its rewrites, any part will do."""
@@ -35,31 +37,36 @@ class Scout:
         if not (told := worker.passes(case.model, self._wait)):
             return None
         fired = {name for name, did in told.fired.items() if did}
-        unsure = [name for name, did in told.fired.items() if did is None]
-        if told.fired and not (fired or unsure):
+        if set(told.fired.values()) == {False}:
             changed = []
         elif told.model and worker.shows_rewrites:
             kept = set(_nodes(ModelProto.FromString(told.model)))
             changed = [node for node in net.nodes if _identity(node) not in kept]
         else:
             changed = list(net.nodes[len(case.model.SerializeToString()) % len(net.nodes) :][:3])
-        found = fired | self._rules(case, unsure, changed)
+        found = fired | self._rules(case, told, changed)
         self._has_fired |= found
         self.counts.update({name: int(name in found) for name in told.fired})
         trace = traces_of(case, self._runner.profile)[0]
         cuttings = (cut(net, trace, core) for core in connected(changed))
         return Seen(frozenset(fired), [cutting for cutting in cuttings if cutting])
 
-    def _rules(self, case: Case, unsure: list[str], changed: list[NodeProto]) -> set[str]:
+    def _rules(self, case: Case, told: Passes, changed: list[NodeProto]) -> set[str]:
         """A log does not name these. Each is looked for, by turning it off, until it has fired."""
+        unsure = (name for name, did in told.fired.items() if did is None)
         unseen = [name for name in unsure if name not in self._has_fired]
-        ops = {node.op_type for node in changed}
-        if not unseen or all(self._trials[op] >= _TRIALS * (1 + len(unseen)) for op in ops):
+        if not unseen:
             return set()
-        self._trials.update(ops)
+        kinds = [frozenset(node.op_type for node in part) for part in connected(changed)]
+        self._trials.update(kinds := [kind for kind in kinds if len(kind) <= _OPS_OF_A_RULE])
+        counts = (self._trials[kind] for kind in kinds)
+        if not any(count <= _FIRST_TRIALS or not count % _LATER_TRIALS for count in counts):
+            return set()
+        # Another pass might do a rule's work in its place.
+        others = [name for name, did in told.fired.items() if did is not None]
 
         def made(without: tuple[str, ...]) -> object:
-            how = Optimization("all", without)
+            how = Optimization("all", (*others, *without))
             model = self._runner.worker.rewritten(case.model, how, self._wait)
             return model and Counter(node.op_type for node in model.graph.node)
 

@@ -2,7 +2,9 @@
 
 import math
 import random
+from itertools import chain
 
+from opdiff.campaign.backlog import Backlog
 from opdiff.campaign.breeding import GENERATION, Breeder
 from opdiff.campaign.sampling import Sampler
 from opdiff.campaign.unit import Kind, Series, Unit, UnitResult
@@ -41,7 +43,7 @@ _REWRITE_SAMPLE = 33
 class Search:
     def __init__(self, runner: Runner, known: LiveKnown) -> None:
         self._runner, self.sampler, self.triage = runner, Sampler(runner), Triage(runner, known)
-        self._breeder = Breeder(runner, self.sampler)
+        self._breeder, self._backlog = Breeder(runner, self.sampler), Backlog(self.triage)
         self._slow_sizes: dict[str, float] = {}
 
     def draw(self, unit: Unit, name: str, most_runs: int) -> Case:
@@ -90,7 +92,9 @@ class Search:
         if unit.scope.op == GRAPH:
             self._breeder.note(name.rpartition("/")[0], result.reached, first)
         is_slow = self._is_slow()
-        outcome = self.triage.settle(first, unit.keys)
+        waits = self._backlog.takes(first, unit)
+        outcome = Outcome(first, unit.keys) if waits else self.triage.settle(first, unit.keys)
+        result.unshrunk += waits
         if is_slow or outcome.judgement.message == TOO_SLOW:
             self._draw_smaller(first.expected.case, unit)
         if unit.series.kind is not Kind.NEAR:
@@ -100,12 +104,21 @@ class Search:
         result.stalls += outcome.stalled
         result.reached += len(outcome.judgement.verdicts)
 
+    def catch_up(self, unit: Unit, result: UnitResult) -> None:
+        """Settles what was left without a finding: probes, and graphs that had to wait."""
+        waiting = iter(self._backlog.next, None)
+        for failure in chain(self.sampler.failed_probes(unit.scope), waiting):
+            outcome = self.triage.settle(failure, unit.keys)
+            result.new, result.stalls = [*outcome.found.values()], result.stalls + outcome.stalled
+            if unit.scope.op == GRAPH:
+                result.unshrunk -= 1
+                _credit(outcome, result)
+            if result.new:
+                return
+
     def _count(self, outcome: Outcome, expected: Expected, unit: Unit, result: UnitResult) -> None:
         judgement = outcome.judgement
-        for key in outcome.keys[:1]:
-            failures = sum(verdict.is_finding for verdict in judgement.verdicts)
-            result.explained[key] += failures
-            result.untested[key] += failures * bool(outcome.untested)
+        _credit(outcome, result)
         if origin := expected.case.origin:
             self._count_node(origin, judgement, unit, result)
         else:
@@ -158,6 +171,13 @@ class Search:
             tally.inspected += seen is not None
             tally.rewritten += bool(seen)
             tally.rewrites |= {words: tally.rewrites.get(words, 0) + 1 for words in seen or ()}
+
+
+def _credit(outcome: Outcome, result: UnitResult) -> None:
+    for key in outcome.keys[:1]:
+        failures = sum(verdict.is_finding for verdict in outcome.judgement.verdicts)
+        result.explained[key] += failures
+        result.untested[key] += failures * bool(outcome.untested)
 
 
 def _one_in(count: int, name: str) -> bool:

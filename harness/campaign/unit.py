@@ -58,6 +58,7 @@ class UnitResult:
     unsettled: str = ""  # the run ended before a failure could be called new or known
     leads: list[Values] = field(default_factory=list)  # of `new`
     stalls: int = 0
+    unshrunk: int = 0  # how many more failures wait for time than did before
     traits: set[Trait] = field(default_factory=set)
     probes: Probes = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)

@@ -59,6 +59,7 @@ def merge(reports: Mapping[Path, Report]) -> Report:
         lost_support=sorted({lost for part in parts for lost in part.lost_support}),
         raised_timeout=max(part.raised_timeout for part in parts),
         stalls=sum(part.stalls for part in parts),
+        unshrunk=sum(part.unshrunk for part in parts),
         missing_shards=_missing_shards(parts),
         has_unfinished_shard=any(part.was_cut_short for part in parts),
         not_done=list(dict.fromkeys(text for part in parts for text in part.not_done)),

@@ -229,6 +229,7 @@ class Report(BaseModel):
     lost_support: list[Lost] = []  # of what was accepted as supported
     raised_timeout: float = 0  # the time limit, if the backend is too slow for the plan's
     stalls: int = 0  # cases that seemed to hang, but only once
+    unshrunk: int = 0  # failures of graphs that there was no time for, in a run that had failed
     faults: list[Fault] = []
     progress: dict[str, Progress] = {}
     # The runs that were merged into this one: each one's seed, and which shard of how many it was.

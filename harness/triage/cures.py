@@ -103,13 +103,6 @@ class Cures:
             failure = left
         return Match(found, failure)
 
-    def by_optimizer(self, failure: Judgement, keys: Sequence[Key]) -> Match:
-        """Whatever its traits, but only to a new finding, which fails the run as this would."""
-        alike = (k for k in keys if k.status == "new" and shows_as(k.symptom, failure.symptom))
-        passes = {key.symptom.optimizer: key for key in alike if key.symptom.optimizer}
-        cured = (key for key in passes.values() if self._is_cured_without([key], failure))
-        return Match([key], is_tested=False) if (key := next(cured, None)) else Match([], failure)
-
     def limits(self, failure: Judgement, keys: Sequence[Key]) -> Limits:
         """For shrinking a failure that no finding explains, so that it does not turn into one."""
 

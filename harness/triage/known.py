@@ -210,9 +210,8 @@ def _replay(
 def _in_a_few_tries(expected: Expected, runner: Runner) -> Judgement:
     """A random draw, or memory that is left unwritten, may be right by luck."""
     tries = (runner.judge(expected) for _ in range(_TRIES_IF_INHERITED - 1))
-    return next((j for j in tries if j.verdict is not Verdict.AGREE), None) or runner.judge(
-        expected
-    )
+    failures = (judgement for judgement in tries if judgement.verdict is not Verdict.AGREE)
+    return next(failures, None) or runner.judge(expected)
 
 
 def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:

@@ -39,8 +39,7 @@ Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
 _RUNS_BY_CHANCE = 6
-# The shares of a timed run of graphs that failures may take before old news is not shrunk again.
-_TIME_FOR_DOUBTS, _MOST_OF_THE_TIME = 0.3, 0.47
+_TIME_FOR_DOUBTS = (0.3, 0.45)  # of a timed run: for a sharp trigger, and for a vague one
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 
@@ -82,7 +81,8 @@ class Triage:
             self._spent += time.monotonic() - began
         return outcome
 
-    def _has_spent(self, share: float) -> bool:
+    def has_spent(self, share: float) -> bool:
+        """Whether failures have taken more than this share of a timed run."""
         return self.runner.is_hurried and self._spent > share * (time.monotonic() - self._began)
 
     def replay(
@@ -163,11 +163,7 @@ class Triage:
         if not failure.verdict.is_finding:
             return None
         match = self.cures.match(failure, outcome.so_far)
-        is_brief = is_graph and self._has_spent(_MOST_OF_THE_TIME)
-        if is_brief and match.left is failure:
-            match = self.cures.by_optimizer(failure, outcome.so_far)
-        is_final = match.left or outcome.is_users or is_brief
-        doubted = None if is_final else self._doubted(match.keys[-1], failure)
+        doubted = None if match.left or outcome.is_users else self._doubted(match.keys[-1], failure)
         if match.left is not failure and not doubted:
             self._credit_to(match, outcome)
             return match.left
@@ -236,8 +232,8 @@ class Triage:
         self._credit += key.op == GRAPH
         unusual = {t for t in _unusual_beside(key, failure) if self._looks[key, t] < _LOOKS}
         is_vague = all(map(is_structure, key.trigger))
-        is_earned = self._credit >= _FAILURES_TO_A_LOOK and not self._has_spent(_TIME_FOR_DOUBTS)
-        if not unusual or not (is_vague or is_earned):
+        is_earned = is_vague or self._credit >= _FAILURES_TO_A_LOOK
+        if not (unusual and is_earned) or self.has_spent(_TIME_FOR_DOUBTS[is_vague]):
             return None
         self._credit -= _FAILURES_TO_A_LOOK * (not is_vague)
         self._looks.update((key, trait) for trait in unusual)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,15 +85,16 @@ def other_type(net: Net, rng: Rng) -> Net:
     return replace(_with_values(net, cast), nodes=tuple(nodes))
 
 
-def other_length(net: Net, rng: Rng) -> Net:
+def other_length(net: Net, rng: Rng, new: int | None = None) -> Net:
     """On one axis of the data, or wherever that length is."""
     data, values = _data(net), _values(net)
     if not (places := [(name, axis) for name, v in data.items() for axis in range(v.ndim)]):
         return net
     chosen, axis = rng.pick(places)
     old = data[chosen].shape[axis]
-    new = rng.pick({1: 6, 0: 3, 2: 2, 3: 2, 8: 2, 16: 1} | {old + 1: 3, 2 * old: 1} | {old: 0})
-    if old < 2 or rng.chance(40):
+    if new is None:
+        new = rng.pick({1: 6, 2: 2, 3: 2, 8: 2, 16: 1} | {old + 1: 3, 2 * old: 1} | {old: 0})
+    if old < 2 or rng.chance(50):
         shape = (*data[chosen].shape[:axis], new, *data[chosen].shape[axis + 1 :])
         alike = [n for n, v in data.items() if v.shape == data[chosen].shape and rng.chance(70)]
         return _with_values(net, {n: _refilled(rng, data[n], shape) for n in (chosen, *alike)})
@@ -117,5 +119,6 @@ VARIATIONS: dict[Variation, int] = {
     other_number: 5,
     other_type: 5,
     other_length: 4,
+    partial(other_length, new=0): 3,
     other_rank: 3,
 }

@@ -141,6 +141,11 @@ def _quantized_node(g: Sketch, op: str, x: Tensor, code: _Code) -> tuple[Tensor,
         y = g.drawn(op, x, lambda call: _with_quantized_operands(g, call, x, code))
     if g.wants(clip := g.one_of("Relu Clip"), 10) and op != clip:
         y = g("Relu", y) if clip == "Relu" else g("Clip", y, min=0, max=6)
+    if op in ("Softmax", "Sigmoid") and g.chance(50):  # quantizers know that these lie in [0, 1]
+        low, high = integer_range(code.dtype)
+        return y, _Code(
+            code.dtype, np.array(1 / (high - low + 1), y.dtype), np.array(low, code.dtype)
+        )
     keeps_code = code.axis is None and g.chance(15 if op in _FUSED[:14] else 75)
     return y, code if keeps_code else _code(g, code.dtype if g.chance(92) else _dtype(g), y)
 
