@@ -40,6 +40,7 @@ _SIBLINGS = [
     )
 ]
 _DRAWS = 4
+_CLAMPED = ("starts", "ends")
 _PASSED_THROUGH = ("Identity", "Transpose", "Reshape", "Cast", "Dropout", "Neg", "Relu")
 _CAST_TO = ("float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool")
 
@@ -77,7 +78,9 @@ def another_constant(g: Builder, rng: Rng, call: Call) -> Call | None:
     schema = g.schema(call.op)
     if x.dtype.name in ("int64", "int32") and x.rank == 1 and schema.input(slot) is not schema.data:
         rank = np.ndim(call.operands[0].value) if call.operands[0] else 0
-        value = np.array(other_list(rng, x.value.tolist(), rank), np.int64).astype(x.dtype)
+        is_clamped = schema.input(slot).name in _CLAMPED
+        numbers = other_list(rng, x.value.tolist(), rank, is_clamped=is_clamped)
+        value = np.array(numbers, np.int64).astype(x.dtype)
     else:
         others = (y for y in call.operands if y and y is not x and y.is_constant)
         beside = [float(y.value.flat[0]) for y in others if _is_number(y) and y.dtype == x.dtype]
@@ -184,7 +187,7 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     elif name == "perm":
         new = rng.permutation(first.rank)
     elif kind == AttributeProto.INTS and old:
-        new = other_list(rng, list(old), first.rank) or None
+        new = other_list(rng, list(old), first.rank, is_clamped=name in _CLAMPED) or None
     else:
         return _from_its_generator(g, rng, call, lambda other: _with_attribute(call, other, name))
     attributes = {key: v for key, v in (call.attributes | {name: new}).items() if v is not None}

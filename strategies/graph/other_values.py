@@ -50,7 +50,7 @@ def _other_floats(rng: Rng, value: Array, beside: Sequence[float]) -> Array:
     return np.asarray(numbers).astype(value.dtype)
 
 
-def other_list(rng: Rng, numbers: list[int], rank: int) -> list[int]:
+def other_list(rng: Rng, numbers: list[int], rank: int, *, is_clamped: bool = False) -> list[int]:
     """Of axes, lengths or places."""
     if not numbers:
         return [0]
@@ -62,7 +62,7 @@ def other_list(rng: Rng, numbers: list[int], rank: int) -> list[int]:
         return rng.pick((numbers[1:], numbers[:-1], [number - 1, *numbers], [*numbers, 1]))
     other_sign = number + rank if number < 0 else number - rank
     near = (number + 1, number + 1, number - 1, number + 2, other_sign, other_sign, 0, -1)
-    new = rng.pick(_FAR if rng.chance(5) else near)
+    new = rng.pick(_FAR if is_clamped and rng.chance(25) else near)
     return [*numbers[:at], new, *numbers[at + 1 :]]
 
 
