@@ -164,7 +164,8 @@ def _plan(settings: Settings, model: "LikeModel | None") -> Plan:
 
 def _note(report: Report, probed: Probed, support: Support, runner: Runner) -> None:
     report.features, report.left_out = probed.working, probed.broken
-    report.raised_timeout = runner.timeout * (runner.timeout > report.plan.timeout)
+    asked = report.plan.timeout * runner.worker.spec.slowdown
+    report.raised_timeout = runner.timeout * (runner.timeout > asked)
     report.lost_support = [Lost(name) for name in probed.unsupported if name in support.features]
     for scope in _promised(report, support):
         report.lost_support += lost_at_a_glance(scope, support, runner)

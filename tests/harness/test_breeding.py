@@ -7,11 +7,17 @@ from helpers import floats, graph_case, read_json
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
+from opdiff.campaign.backlog import Backlog
 from opdiff.campaign.breeding import GENERATION, Breeder
 from opdiff.campaign.sampling import Sampler
 from opdiff.campaign.scout import Scout
+from opdiff.campaign.unit import Series, Unit
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Key
 from opdiff.judge.runner import Runner
 from opdiff.strategies.graph.scope import GraphScope
+from opdiff.triage.known import LiveKnown
+from opdiff.triage.triage import Triage
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +76,21 @@ def test_the_report_lists_the_passes_that_never_fired(opdiff):
     passes = read_json("opdiff-report")["graphs"]["passes"]
     assert (passes["MatmulTransposeFusion"] > 0, passes["AttentionFusion"]) == (True, 0)
     assert "Never: AttentionFusion" in ran.out
+
+
+@pytest.mark.parametrize(("status", "waits"), [("known", False), ("new", True)])
+def test_a_failure_waits_for_time_only_in_a_run_that_has_failed(runner, status, waits):
+    def failure(last):
+        text = "(float[2,2] x, float[2] v) => (float[?] y) { t = Transpose(x) m = MatMul(t, v) "
+        case = graph_case(f"{text}{last} }}", 13, floats([[1, 2], [3, 4]]), floats([1, 2]))
+        return runner.judge(runner.expect(case))
+
+    triage = Triage(runner, LiveKnown({}, runner))
+    triage.has_spent, backlog = lambda share: True, Backlog(triage)
+    keys = [Key("Abs", Symptom(Verdict.CRASH), frozenset(), status)]
+    unit = Unit(GraphScope(), Series("graph", "graph"), 0, 0, 100, keys, 60, 1)
+    large, small = failure("n = Neg(m) y = Abs(n)"), failure("y = Neg(m)")
+    assert [backlog.takes(each, unit) for each in (large, small)] == [waits, waits]
+    assert backlog.next() is None
+    triage.has_spent = lambda share: False
+    assert list(iter(backlog.next, None)) == [small, large] * waits
