@@ -11,6 +11,7 @@ from typing import Self
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.backends.worker.onnxruntime.errors import unnamed
 from opdiff.core.case import ANY, Case
+from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text
 from opdiff.core.verdict import UNCHECKED, Blame, Symptom, Verdict
@@ -220,9 +221,14 @@ def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
     except OpdiffError as error:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
     missing = [trait for trait in stored.trigger if not expected.has([trait])]
-    if missing and not stored.mistake:
+    # What overflows or underflows depends on the type that a backend computes in.
+    if missing and not (stored.mistake or _as_usual(expected).has(missing)):
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0].fields()}")
     return expected
+
+
+def _as_usual(expected: Expected) -> Expected:
+    return Expected(expected.case, PrecisionProfile(), expected.stand_in)
 
 
 def _alone(stored: KnownVariant, expected: Expected, runner: Runner) -> Judgement:

@@ -58,6 +58,15 @@ def test_products_saturate_only_with_avx2(opdiff, cpu, status):
     assert (ran.status, "agree" in ran.out) == (status, not status)
 
 
+@ON_DEBIAN
+def test_arm64_has_the_bounds_of_float16_and_known_findings_of_its_own(opdiff):
+    ops = "MatMul,Erf,com.microsoft.Inverse"
+    options = ("--op", ops, "--dtype", "float16", "--without", "large")
+    assert opdiff("fuzz", "--cpu", "arm64", *options, "--examples", 30, *SEEDED).status == 0
+    known = {v["known"]["name"] for f in findings() for v in f["variants"] if v["known"]}
+    assert "arm64-erf-float16-off-near-zero" in known
+
+
 @ON_X86
 def test_a_bug_of_one_cpu_is_found_blind_and_is_not_fixed_on_another(opdiff):
     options = ("--op", "MatMulInteger", "--examples", 100, "--without", "large", *SEEDED)

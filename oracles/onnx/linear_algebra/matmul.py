@@ -248,15 +248,20 @@ def matmul_traits(step: Step, a: Array, b: Array) -> Iterator[Fact]:
     return product_traits(a, b)
 
 
-# Its B is one matrix for all of A's batch.
-_GEMM_IMPLIES: Pairs = [*_IMPLIES, ("A is batched", about("B's batch"))]
+_TINY: Pattern = ["tiny alpha", "tiny beta"]  # below the normal numbers of float16
+_GEMM_IMPLIES: Pairs = [
+    *_IMPLIES,
+    ("A is batched", about("B's batch")),  # its B is one matrix for all of that
+    *((f"tiny {name}", Trait(name, "!=", 1)) for name in ("alpha", "beta")),
+]
 
 
-@traits("Gemm", enabling=several(*"MKN"), replaces=_SIZES, implies=_GEMM_IMPLIES)
+@traits("Gemm", enabling=several(*"MKN"), replaces=_SIZES, implies=_GEMM_IMPLIES, edge=_TINY)
 def gemm_traits(step: Step, a: Array, b: Array, c: Any = None, **attributes: Any) -> Iterator[Fact]:
     a, b = _transposed(a, b, attributes)
     yield from product_traits(a, b)
     yield from (Trait(name, "!=", 1) for name in ("alpha", "beta") if attributes[name] != 1)
+    yield from (f"tiny {name}" for name in ("alpha", "beta") if 0 < abs(attributes[name]) < 2**-14)
     if c is not None:
         yield from broadcast_traits(C=c.shape, Y=(*a.shape[:-1], b.shape[1]))
 
