@@ -21,6 +21,7 @@ from opdiff.core.expectation import (
     OneOf,
     Satisfies,
     Unspecified,
+    UpToZeros,
     Within,
     example_of,
     settled,
@@ -96,6 +97,8 @@ class Spread:
         is_steady = name not in self._noise and name not in self._coarse
         dtype = getattr(example_of(own), "dtype", None)
         # Ruling graph-zero-sign: even an exact float gets the least of bounds.
+        if is_steady and isinstance(own, list):
+            return UpToZeros(own)
         if is_steady and (isinstance(own, Satisfies) or dtype is None or not is_float(dtype)):
             return framed(own)
         if is_steady and isinstance(own, OneOf):

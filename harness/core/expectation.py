@@ -169,3 +169,7 @@ def is_all_open(result: Expectation) -> bool:
     """Whether no element is specified, as after quantizing with a scale of 0."""
     free = unspecified_elements(result)
     return free is not None and bool(free.all())
+
+
+class UpToZeros(list[Value]):
+    """An exact sequence, but for the signs of its zeros."""

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.core.dtypes import STRING, is_complex, is_float, is_integer
-from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
+from opdiff.core.expectation import (
+    Expectation,
+    OneOf,
+    Satisfies,
+    Unspecified,
+    UpToZeros,
+    Within,
+    example_of,
+)
 from opdiff.core.values import Array, Value, widened
 from opdiff.core.verdict import IMPRECISE_MULTIPLE, Verdict
 
@@ -82,8 +90,16 @@ def compare(
                 if holds(run or {0: got}, **facts):
                     return _AGREE
             return Comparison(Verdict.WRONG_VALUE, example, note=f"not true: {description}")
+        case UpToZeros() if isinstance(got, list):
+            return _compare_exactly(*([*map(_unsigned_zeros, own)] for own in (expectation, got)))
         case _:
             return _compare_exactly(expectation, got)
+
+
+def _unsigned_zeros(value: Value) -> Value:
+    if isinstance(value, np.ndarray) and is_float(value.dtype):
+        return np.where(value == 0, np.zeros((), value.dtype), value)
+    return value
 
 
 def _compare_readings(readings: OneOf, got: Value) -> Comparison:

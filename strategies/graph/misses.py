@@ -97,14 +97,14 @@ def _is_number(x: Tensor) -> bool:
 def another_type(g: Builder, rng: Rng, call: Call) -> Call | None:
     """Of operands that need not have the data's, such as an exponent or indices."""
     schema = g.schema(call.op)
-    slot, x = _some(rng, call, lambda x: x.source)
+    slot, x = _some(rng, call, lambda x: x.source and x.dtype.name in _CAST_TO)
     formal = schema.input(slot)
     dtypes = [dtype for dtype in formal.dtypes if dtype.name in _CAST_TO and dtype != x.dtype]
     if formal.shared_type == schema.data.shared_type or not dtypes:
         return None
-    dtype = rng.pick(dtypes)
+    dtype, kind = rng.pick(dtypes), formal.shared_type
     for other, y in enumerate(call.operands):
-        if y and y.source and schema.input(other).shared_type == formal.shared_type:
+        if y and y.source and y.dtype == x.dtype and schema.input(other).shared_type == kind:
             call = call.with_operand(other, g.leaf(np.asarray(y.value).astype(dtype), y.source))
     return call
 
@@ -184,7 +184,7 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
         new = 1 - old
     elif kind == AttributeProto.FLOAT:
         new = rng.pick((2.0, 0.5, 0.25, 1.0, *[0.0, -1.0] * (name != "epsilon")))
-    elif name == "perm":
+    elif name == "perm" or (name == "axes" and not old and rng.chance(50)):
         new = rng.permutation(first.rank)
     elif kind == AttributeProto.INTS and old:
         new = other_list(rng, list(old), first.rank, is_clamped=name in _CLAMPED) or None
@@ -244,12 +244,12 @@ def optional_input_added(g: Builder, rng: Rng, call: Call) -> Call | None:
 
 
 @_miss(5)
-def optional_output_added(g: Builder, rng: Rng, call: Call) -> Call | None:
-    outputs = g.schema(call.op).outputs
-    if len(outputs) <= len(call.outputs) or outputs[-1].variadic:
+def other_optional_outputs(g: Builder, rng: Rng, call: Call) -> Call | None:
+    formals = g.schema(call.op).outputs
+    if not any(formal.optional for formal in formals[1:]):
         return None
-    wanted = [rng.chance(75) for _ in outputs[len(call.outputs) : -1]]
-    return replace(call, outputs=(*call.outputs, *wanted, True))
+    wanted = [not formal.optional or rng.chance(60) for formal in formals[1:]]
+    return replace(call, outputs=(*call.outputs[:1], *wanted))
 
 
 @_miss(5)

@@ -134,3 +134,10 @@ def test_a_node_that_an_edit_has_spoilt_is_invalid(node, opset, inputs):
 def test_a_result_of_absurd_size_is_never_computed(node, inputs):
     with pytest.raises(NoOracle):
         Expected(node_case(node, 13, *inputs, declared=False), PrecisionProfile())
+
+
+@pytest.mark.parametrize(("number", "verdict"), [(0.0, "agree"), (1e-40, "wrong-value")])
+def test_a_zero_in_a_sequence_may_have_either_sign(number, verdict):
+    text = "(float[1] x) => (seq(float[1]) y) { n = Neg(x) y = SequenceConstruct(n) }"
+    *_, widest = Expected(graph_case(text, 13, floats([0])), PrecisionProfile()).widened(THOROUGH)
+    assert compare(widest.outputs[0][0], [floats([number])]).verdict == verdict

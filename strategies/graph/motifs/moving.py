@@ -48,6 +48,10 @@ def chain_of_reshapes(g: Sketch) -> None:
         x = g.drawn(g.one_of("Reshape Reshape Reshape Squeeze Unsqueeze Flatten"), x, None, **zeros)
 
 
+def _is_signed(x: Tensor) -> bool:
+    return is_float(x.dtype) and bool((x.value < 0).any())
+
+
 @motif("Cast", ANY, dtypes=NUMBERS | {"float16": 30}, nodes=8, weight=3)
 def chain_of_casts(g: Sketch) -> None:
     """On values that each narrower type would change."""
@@ -67,7 +71,7 @@ def chain_of_casts(g: Sketch) -> None:
             x = cast(g, x, g.pick(_CAST_TO) if g.chance(50) else g.pick((x.dtype, g.dtype)))
             while g.chance(between) and len(g.nodes) < 12:
                 op = g.one_of(others or "Add Mul Div Sqrt Relu Neg Transpose Reshape Max Floor")
-                x = g.drawn(op, g("Abs", x) if op in ("Sqrt", "Log") and (x.value < 0).any() else x)
+                x = g.drawn(op, g("Abs", x) if op in ("Sqrt", "Log") and _is_signed(x) else x)
                 between -= 10
 
 
