@@ -184,6 +184,8 @@ def _setting_traits(step: Step) -> Iterator[Fact]:
 
     axes = np.ravel(step.attributes.get("axis", arguments.get("axes", [])))
     data = step.inputs[0] if step.inputs else None
+    if isinstance(data, np.ndarray) and data.ndim and (np.diff(axes % data.ndim) < 0).any():
+        yield "axes out of order"
     if OVER_LAST_AXIS.fullmatch(op) and isinstance(data, np.ndarray) and data.ndim:
         reduced = [axis % data.ndim for axis in axes] or list(range(data.ndim))
         yield from ["not over the last axis"] if reduced != [data.ndim - 1] else []

@@ -44,7 +44,7 @@ def result_lines(report: Report, folder: Path) -> list[Line]:
 def _count_lines(report: Report) -> Iterator[str]:
     if graphs := report.graphs:
         yield from (text.graph_counts(graphs), text.rewrite_share(graphs))
-        yield from filter(None, [one_line(text.idle_passes(graphs, _MOST_PASSES), 400)])
+        yield from filter(None, [one_line(text.idle_passes(graphs, _MOST_PASSES), 600)])
         return
     tallies = report.operators
     if len(tallies) <= _FEW_ROWS:

@@ -53,7 +53,8 @@ def summary_markdown(report: Report, folder: Path) -> str:
         parts += ["## Fixed", "\n".join(lines)]
     rest = [finding for finding in report.findings if not decision.fails(finding)]
     parts += _listed("New, but not failing", [f for f in rest if f.status != "known"])
-    parts += _listed("Known", [f for f in rest if f.status == "known"])
+    known = [finding for finding in rest if finding.status == "known"]
+    parts += _listed("Known", sorted(known, key=lambda finding: finding.is_only_replayed))
     parts += _rewrites(report.graphs) if report.graphs else []
     parts += ["## How hard we looked", _table(report)]
     return "\n\n".join(parts) + "\n"

@@ -53,7 +53,8 @@ def blame_words(variant: Variant) -> str:
     if variant.op == ANY:
         return "what all operators share, such as the loader"
     if blame.on == "kernel":
-        return f"the {variant.op} kernel"
+        places = (str(trait.value) for trait in variant.trigger if trait.subject == "inside")
+        return f"the {variant.op} kernel" + "".join(f", or the {one} around it" for one in places)
     if blame.on == "transform":
         return "the transform: the oracles ran what it made"
     if blame.on == "graph":
@@ -161,10 +162,14 @@ def graph_counts(graphs: GraphTally) -> str:
 
 
 def idle_passes(graphs: GraphTally, most: int | None = None) -> str:
-    idle, count = graphs.never_fired, len(graphs.passes)
-    names = ", ".join(idle[:most]) + ", …" * (most is not None and len(idle) > most)
-    said = f"{count - len(idle)} of its {count} passes fired." + f" Never: {names}" * bool(idle)
-    return said if count else ""
+    def names(own: list[str]) -> str:
+        return ", ".join(own[:most]) + ", …" * (most is not None and len(own) > most)
+
+    idle = graphs.never_fired
+    fired = sorted(graphs.passes.keys() - set(idle))
+    said = f"{len(fired)} of its {len(graphs.passes)} passes fired"
+    said += f": {names(fired)}" * (0 < len(fired) < len(idle))
+    return (said + f". Never, so not tested: {names(idle)}" * bool(idle)) * bool(graphs.passes)
 
 
 def rewrite_share(graphs: GraphTally) -> str:
@@ -184,7 +189,8 @@ def finding_counts(report: Report) -> str:
     counts = [f"{failing} {word} finding{'s' * (failing != 1)}"]
     if others := len(rest) - known:
         counts.append(f"{others} not failing")
-    counts += [f"{known} known"] if known else []
+    met = sum(finding.status == "known" and not finding.is_only_replayed for finding in rest)
+    counts += [f"{known} known" + f" ({met} met)" * (met < known)] if known else []
     counts += [f"{len(report.fixed)} fixed"] if report.fixed else []
     counts += ["support lost"] if report.lost_support else []
     return ", ".join(counts)
@@ -207,12 +213,16 @@ def caveat_lines(report: Report) -> list[str]:
     return lines
 
 
-def like_note(plan: Plan, kinds: Mapping[str, int], unknown: Sequence[str]) -> str:
+def like_note(
+    plan: Plan, kinds: Mapping[str, int], unknown: Sequence[str], uncut: Sequence[str]
+) -> str:
     """What `--like` found in a model. `kinds` counts each operator's distinct nodes."""
     count = sum(kinds.get(op, 0) for op in ([GRAPH] if plan.graphs else plan.ops))
     parts = [f"like {plan.like}: {counted(count, 'pattern' if plan.graphs else 'distinct node')}"]
     if unmet := [op for op in plan.ops if op not in kinds and not plan.graphs]:
         parts.append(f"the usual cases of {', '.join(unmet)}, whose shapes are not known")
+    if uncut:
+        parts.append(f"none with {', '.join(uncut)}, which could not be cut out at a small size")
     if unknown:
         parts.append(f"no cases of {', '.join(unknown)}, which opdiff has no oracle for")
     return "; ".join(parts)

@@ -40,7 +40,6 @@ SIGNATURE = ("version", "dtype", "opset")
 PLAIN = {"inside": None, "second run": None, "threads": 1, MISTAKE: None}
 MOST_RUNS, _MORE_RUNS = 5, (0, 0, 0, 0, 1, 2, 3, 3)
 _TRIES = 24  # to find a mistake
-IN_EVERY_OPSET = "Relu"
 _QUICK = PrecisionProfile(first_look=True)
 
 

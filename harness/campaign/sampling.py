@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from opdiff.backends.worker.adapter import OFF
+from opdiff.backends.worker.adapter import HARMLESS_OPERATORS, OFF
 from opdiff.campaign.unit import Probes
 from opdiff.core.case import Case
 from opdiff.core.choice import Role
@@ -23,7 +23,7 @@ from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.layers.blocks import has_blocks
 from opdiff.strategies.layers.drawing import layer_case
 from opdiff.strategies.layers.families import FAMILIES
-from opdiff.strategies.scope import IN_EVERY_OPSET, PLAIN, Scope, Values
+from opdiff.strategies.scope import PLAIN, Scope, Values
 from opdiff.strategies.simpler.choices import unsimple
 
 # A probe can be wrong, and the report should show what is unsupported, so some cases ignore it.
@@ -140,8 +140,9 @@ class Sampler:
 
     def _has_opset(self, opset: int) -> bool:
         if opset not in self._opsets:
-            scope = self._bare(IN_EVERY_OPSET, opset)
-            self._opsets[opset] = self._probe(scope, scope.signature(Choices({})), [0]) is not None
+            scopes = (self._bare(op, opset) for op in HARMLESS_OPERATORS)
+            probes = (self._probe(scope, scope.signature(Choices({})), [0]) for scope in scopes)
+            self._opsets[opset] = any(probe is not None for probe in probes)
         return self._opsets[opset]
 
     def without_kernel(self, scope: Scope) -> list[tuple[int, str]]:

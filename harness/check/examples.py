@@ -43,7 +43,8 @@ class LikeModel(tempfile.TemporaryDirectory[str]):
         operands = ((node, slots) for node, slots, _ in followed(*self._run(stand_in)))
         found = patterns_in(operands, {"": NEWEST_OPSET} | self._model.opsets)
         if not (wanted := tuple(each for each in found if not ops or each.ops & set(ops))):
-            raise OpdiffError(f"{self._model.path} has no two nodes in a row to grow graphs from")
+            of = f" with {' or '.join(ops)}" * bool(ops)
+            raise OpdiffError(f"{self._model.path}: no pattern of two nodes{of} can be cut from it")
         return wanted
 
     def _run(

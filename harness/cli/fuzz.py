@@ -101,9 +101,10 @@ def run(
             if note := uncovered_note(plan.ops if settings.op or model else None):
                 terminal.say(note, "yellow")
             if model:
-                terminal.say(
-                    like_note(plan, {op: len(own) for op, own in like.items()}, model.unknown)
-                )
+                counts = {op: len(own) for op, own in like.items()}
+                cut = {op for pattern in like.get(GRAPH, ()) for op in pattern.ops}
+                uncut = [op for op in plan.ops or model.ops if plan.graphs and op not in cut]
+                terminal.say(like_note(plan, counts, model.unknown, uncut))
             try:
                 with terminal:
                     _follow(campaign, pool, folder, terminal, signals)

@@ -106,7 +106,7 @@ class Conformance:
     def _unknown_operator(self) -> None:
         reply = self._reply(self._case(_NUMBERS, op="com.example.Unheard"))
         if reply.status != "unsupported":
-            raise Breach(f"each kernel that it lacks would be a finding, as it says: {reply}")
+            raise Breach(f"it does not, so a missing kernel would be a finding: {reply}")
 
 
 def _hold(reply: Reply, case: Case) -> None:

@@ -1,8 +1,9 @@
 """Cuts a model into the patterns that graphs like it are grown from, at small sizes."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 from onnx import NodeProto
@@ -82,11 +83,15 @@ def _shorter_lengths(slots: Iterable[Slot]) -> Iterator[dict[int, int]]:
     """First such that a product of lengths stays one, as heads times their width must."""
     shapes = [slot.shape for slot in slots]
     lengths = sorted({length for shape in shapes for length in shape if length > 1})
+    runs = [shape[a:b] for shape in shapes for a, b in combinations(range(len(shape) + 1), 2)]
     for keeps_products in (True, False):
         new = {length: length for length in lengths if length <= _SHORT}
         for count, length in enumerate(n for n in lengths if n > _SHORT):
-            pairs = ((a, b) for shape in shapes for a, b in product(shape, shape))
-            factors = [new[a] * new[b] for a, b in pairs if a * b == length and 1 not in (a, b)]
+            factors = [
+                math.prod(new.get(n, 1) for n in run)
+                for run in runs
+                if math.prod(run) == length > max(run)
+            ]
             multiples = [new[a] * n for a, n in product(new, (2, 3)) if _SHORT < a == length / n]
             related = (factors or multiples) if keeps_products else []
             new[length] = next(iter(related), _NEW_LENGTHS[count % 4] + 2 * (not keeps_products))

@@ -10,7 +10,7 @@ from helpers import SUPPORT, floats, read_json, run
 from models import parsed, save
 from onnx import numpy_helper
 
-from opdiff.backends import client as worker
+from opdiff.backends import program
 from opdiff.core.backend_record import BackendRecord, Cpu
 from opdiff.findings.known_file import read_known
 
@@ -24,7 +24,7 @@ def client(fault=""):
 
 @pytest.fixture(autouse=True)
 def short_trial(monkeypatch):
-    monkeypatch.setattr(worker, "_TRIAL_SECONDS", 2)
+    monkeypatch.setattr(program, "_TRIAL_SECONDS", 2)
 
 
 def test_the_least_client_conforms_and_passes(opdiff):

@@ -75,7 +75,7 @@ def test_the_report_lists_the_passes_that_never_fired(opdiff):
     ran = opdiff("fuzz", "--graphs", *options, "--no-known")
     passes = read_json("opdiff-report")["graphs"]["passes"]
     assert (passes["MatmulTransposeFusion"] > 0, passes["AttentionFusion"]) == (True, 0)
-    assert "Never: AttentionFusion" in ran.out
+    assert "Never, so not tested: AttentionFusion" in ran.out
 
 
 @pytest.mark.parametrize(("status", "waits"), [("known", False), ("new", True)])

@@ -178,7 +178,7 @@ def mutants(text, opset, *inputs):
             "<float a = {0}, float b = {6}> { r = Relu(x) y = Clip(r, a, b) }",
             13,
             "Clip: bounds cross,Clip: huge constant,Clip: tiny constant,Clip: min not constant,"
-            "Relu: also an output,Relu: several readers,type float64,type integer,empty tensor",
+            "Relu: also an output,Relu: several readers,type float64,type float16,empty tensor",
         ),
         (
             "<float s = {0.5}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }",

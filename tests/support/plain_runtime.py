@@ -168,10 +168,15 @@ class Runtime:
                 return self.run_graph(given["then_branch" if inputs[0] else "else_branch"], values)
             case "Loop":
                 state, names = inputs[2:], [info.name for info in given["body"].input]
+                scanned = [[] for _ in node.output[len(state) :]]
                 for trip in range(inputs[0]):
                     bound = zip(names, [np.array(trip), np.array(True), *state], strict=True)
-                    state = self.run_graph(given["body"], values | dict(bound))[1:]
-                return state
+                    made = self.run_graph(given["body"], values | dict(bound))[1:]
+                    state, pieces = made[: len(state)], made[len(state) :]
+                    scanned = [[*own, piece] for own, piece in zip(scanned, pieces, strict=True)]
+                if not all(scanned):
+                    raise NotImplementedError("no scan outputs of no trips")
+                return [*state, *map(np.stack, scanned)]
             case _ if node.domain:
                 (function,) = self.model.functions
                 inner = dict(zip(function.input, inputs, strict=True))
