@@ -104,7 +104,8 @@ def another_type(g: Builder, rng: Rng, call: Call) -> Call | None:
         return None
     dtype, kind = rng.pick(dtypes), formal.shared_type
     for other, y in enumerate(call.operands):
-        if y and y.source and y.dtype == x.dtype and schema.input(other).shared_type == kind:
+        is_alike = y and isinstance(y.value, np.ndarray) and y.dtype == x.dtype
+        if y and y.source and is_alike and schema.input(other).shared_type == kind:
             call = call.with_operand(other, g.leaf(np.asarray(y.value).astype(dtype), y.source))
     return call
 

@@ -172,19 +172,21 @@ def lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
     return parameter
 
 
-_MORE_AXES = Unspecified("the text gives no scale or zero point more axes than its operand")
+_ODD_AXES = Unspecified("one scale or zero point for a whole operand must be a scalar")
 
 
-def _has_more_axes(operand: Array, *parameters: Array | None) -> bool:
-    return any(each is not None and each.ndim > operand.ndim > 0 for each in parameters)
+def _has_odd_axes(operand: Array, summed: int, *parameters: Array | None) -> bool:
+    """Whether one is a single number in several axes, though there are more rows or columns."""
+    lines = tuple(1 if n == summed else operand.shape[n] for n in range(-operand.ndim, 0))
+    return any(p is not None and p.size == 1 < p.ndim and p.shape != lines for p in parameters)
 
 
 @oracle("MatMulInteger", newest=10)
 def matmul_integer(
     ctx: Context, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Expectation:
-    if _has_more_axes(a, a_zero) or _has_more_axes(b, b_zero):
-        return _MORE_AXES
+    if _has_odd_axes(a, -1, a_zero) or _has_odd_axes(b, -2, b_zero):
+        return _ODD_AXES
     a, b, shape = as_matrices(a, b)
     total = centred(a, lined_up(a_zero, a, -1)) @ centred(b, lined_up(b_zero, b, -2))
     return accumulated(total.reshape(shape))
@@ -193,8 +195,8 @@ def matmul_integer(
 @oracle("QLinearMatMul", newest=21)
 def qlinear_matmul(ctx: Context, *inputs: Array) -> Expectation:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
-    if _has_more_axes(a, a_scale, a_zero) or _has_more_axes(b, b_scale, b_zero):
-        return _MORE_AXES
+    if _has_odd_axes(a, -1, a_scale, a_zero) or _has_odd_axes(b, -2, b_scale, b_zero):
+        return _ODD_AXES
     a, b, shape = as_matrices(a, b)
     require(y_scale.size == y_zero.size == 1, "y needs one scale and one zero point")
     precision = working_precision(ctx.profile, DTYPES["float32"])
