@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from opdiff.backends.worker.adapter import HARMLESS_OPERATORS, OFF
 from opdiff.campaign.unit import Probes
@@ -18,6 +19,7 @@ from opdiff.strategies.features import SYMBOLIC, UNNAMED
 from opdiff.strategies.graph.builder import schema_at
 from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.finish import finished
+from opdiff.strategies.graph.mutants import mutant
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.layers.blocks import has_blocks
@@ -113,10 +115,14 @@ class Sampler:
     def draw_graph(
         self, scope: GraphScope, name: str, one_run: bool, parents: Iterable[Cutting] = ()
     ) -> Case:
-        """A mutant of the first of these that gives one, or else a new graph."""
+        """A mutant of the first of these that gives one, or else a new graph, like a model's or any."""
         self._without, profile = scope.constraints.without, self._runner.profile
         rng = Rng(f"{name}/written")
-        mutants = (scope.mutant(parent, rng, profile, self.supports) for parent in parents)
+        patterns = (rng.pick(scope.like) for _ in range(_MOST_REDRAWS * bool(scope.like)))
+        mutants = chain(
+            (mutant(scope, parent, rng, profile, self.supports) for parent in parents),
+            (mutant(scope, own, rng, profile, self.supports, least=0) for own in patterns),
+        )
         sketch = next(filter(None, mutants), None) or scope.sketch(name, profile, self.supports)
         return finished(sketch, rng, one_run=one_run)
 

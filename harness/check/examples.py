@@ -17,8 +17,8 @@ from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import NEWEST_OPSET
 from opdiff.oracles.evaluate import Evaluator, StandIn
 from opdiff.strategies.graph.cuttings import Cutting
+from opdiff.strategies.graph.patterns import patterns_in
 from opdiff.strategies.like.examples import Example, examples_in, followed
-from opdiff.strategies.like.patterns import patterns_in
 from opdiff.strategies.model_inputs import InputMaker
 
 

@@ -13,16 +13,14 @@ from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile, dtype_name
 from opdiff.core.errors import unknown_name
 from opdiff.operators.registry import operator_names, operator_of
 from opdiff.operators.schemas import NEWEST_OPSET, is_declared, schema_of
-from opdiff.operators.step import data_type
 from opdiff.strategies.constraints import UNCONSTRAINED, Constraints
 from opdiff.strategies.features import with_dependents
 from opdiff.strategies.graph.builder import MOST_NODES, Misfit, Supports, anything
-from opdiff.strategies.graph.cuttings import Cutting, lay
+from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.growth import fold, grow, nest, repeat
 from opdiff.strategies.graph.motifs import COMMON, MOTIFS, MOVED, Motif
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.sketch import Sketch
-from opdiff.strategies.graph.variations import VARIATIONS, refilled
 from opdiff.strategies.scope import Scope, scopes
 
 # Optimizers list the versions that they know, so each opset is a case of its own.
@@ -31,12 +29,9 @@ _OPSETS |= {11: 5, 12: 3, 13: 14, 14: 7, 15: 4, 16: 2, 17: 10, 18: 12, 19: 7, 20
 _SIZES = {(2, 4): 25, (5, 8): 25, (9, 16): 30, (17, MOST_NODES): 20}
 # A few operators have few patterns, which small graphs try sooner.
 _FOCUSED_SIZES = {(2, 2): 58, (3, 5): 30, (6, 12): 10, (13, MOST_NODES): 2}
-_MOST_WANTED = 8
+MOST_WANTED = 8
 _WAYS = {"plain": 84, "If": 3, "Loop": 2, "constant": 6, "repeated": 7}  # to add a piece
 _MISSES = {0.0: 18, 0.7: 32, 1.3: 38, 2.5: 12}  # in a motif, on average
-_CHANGES = {"node": 54, "whole": 28, "opset": 6, "more": 7, "way": 3, "habit": 2}  # to a cutting
-_CHANGE_COUNTS = {1: 55, 2: 33, 3: 12}
-_LIKE_TRIES = 30
 
 
 @dataclass(frozen=True)
@@ -102,11 +97,8 @@ class GraphScope:
     ) -> Sketch:
         """A graph that depends on nothing but these arguments."""
         rng = Rng(seed)
-        for _ in range(_LIKE_TRIES if self.like else 0):
-            if g := self.mutant(rng.pick(self.like), rng, profile, supports or anything, least=0):
-                return g
         wanted = sorted(self.ops)
-        if len(wanted) > _MOST_WANTED:
+        if len(wanted) > MOST_WANTED:
             wanted = rng.sample(wanted, rng.pick((1, 2, 3)))
         size = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
         for attempt in range(100):
@@ -120,50 +112,6 @@ class GraphScope:
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
                 return g
         raise AssertionError(f"no graph of {wanted} could be built")
-
-    def mutant(
-        self,
-        parent: Cutting,
-        rng: Rng,
-        profile: PrecisionProfile,
-        supports: Supports,
-        least: int = 1,
-    ) -> Sketch | None:
-        """The cutting with at least so many changes. None if those that were drawn do not fit."""
-        changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_CHANGE_COUNTS))]
-        opset, nodes = parent.net.opsets[""], parent.net.nodes
-        if "opset" in changes or opset not in (odds := self.opset_odds(())):
-            odds = self.opset_odds(parent.ops)
-            opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
-        places = {n: 5 if parent.is_core(node) else 2 for n, node in enumerate(nodes)}
-        missed = {rng.pick(places) for change in changes if change == "node"}
-        wanted = self.ops if len(self.ops) <= _MOST_WANTED else frozenset()
-        g = Sketch(rng, opset, profile, supports, wanted, self.constraints)
-        with np.errstate(all="ignore"), contextlib.suppress(Misfit):
-            net = refilled(parent.net, rng) if rng.chance(50) else parent.net
-            for _ in range(changes.count("whole")):
-                net = rng.pick(VARIATIONS)(net, rng)
-            if "habit" in changes:
-                g.take_up_a_habit()
-            way = g.pick(self.way_odds(g) | {"plain": 0}) if "way" in changes else "plain"
-            self._add(g, way, lambda: lay(g, replace(parent, net=net), missed))
-            g.habit = None
-            for _ in range(changes.count("more") + (len(g.nodes) < 2)):
-                self._add_to(g, parent)
-            return g if self._holds(g) else None
-        return None
-
-    def _add_to(self, g: Sketch, parent: Cutting) -> None:
-        if g.chance(30):
-            self.add(g, "repeated", g.close)
-        else:
-            grow(g, g.pick(sorted(parent.ops)) if g.chance(30) else self._operator(g))
-
-    def _holds(self, g: Sketch) -> bool:
-        steps = g.trace.steps
-        has_type = not self.dtypes or not self.dtypes.isdisjoint(map(data_type, steps))
-        has_op = not self.ops or not self.ops.isdisjoint(step.op for step in steps)
-        return len(g.nodes) > 1 and has_op and has_type
 
     def opset_odds(self, wanted: Iterable[str]) -> dict[int, float]:
         odds = {opset: _OPSETS.get(opset, 1.0) for opset in sorted(self.opsets)} or dict(_OPSETS)
@@ -200,9 +148,10 @@ class GraphScope:
 
     def add(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
         with contextlib.suppress(Misfit):
-            self._add(g, way, piece)
+            self.insist(g, way, piece)
 
-    def _add(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
+    def insist(self, g: Sketch, way: str, piece: Callable[[], None]) -> None:
+        """As `add`, but raises Misfit."""
         if way == "repeated":
             repeat(g)
         elif way == "constant":
@@ -220,12 +169,12 @@ class GraphScope:
     def _any_piece(self, g: Sketch, size: int) -> None:
         g.miss_percent = 0
         if g.made and g.chance(55):
-            grow(g, self._operator(g))
+            grow(g, self.operator(g))
             return
         motif = g.pick(self._motifs(g.wanted))
         if g.chance(8) or (g.made and g.size + motif.nodes > min(size + 6, MOST_NODES)):
             g.dtype = self._dtype(g, MOVED, ())
-            grow(g, self._operator(g))
+            grow(g, self.operator(g))
         else:
             self.piece(g, motif)
 
@@ -244,12 +193,12 @@ class GraphScope:
             part.draw(g)
         g.miss_percent, g.habit, count = 0, None, len(g.nodes)
         if g.chance(40 if g.is_enclosed else 15):
-            grow(g, g.pick(g.missing()) if g.missing() else self._operator(g))
+            grow(g, g.pick(g.missing()) if g.missing() else self.operator(g))
         if g.is_enclosed and len(g.nodes) == count:
             g.close()
         g.is_enclosed = False
 
-    def _operator(self, g: Sketch) -> str:
+    def operator(self, g: Sketch) -> str:
         return g.one_of(sorted(g.wanted)) if g.wanted and g.chance(90) else g.pick(self._pool)
 
     def _motifs(self, wanted: frozenset[str]) -> dict[Motif, float]:

@@ -27,6 +27,7 @@ from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.motifs import MOTIFS
 from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_operands
+from opdiff.strategies.graph.mutants import mutant
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.graph.sketch import Sketch
@@ -167,7 +168,7 @@ def test_a_quantized_bias_is_drawn_beside_data_that_has_no_scales():
 def mutants(text, opset, *inputs):
     net = Net.of(graph_case(text, opset, *inputs))
     parent = Cutting(net, frozenset(name for node in net.nodes for name in node.output))
-    drawn = (GraphScope().mutant(parent, Rng(seed), PROFILE, anything) for seed in range(500))
+    drawn = (mutant(GraphScope(), parent, Rng(seed), PROFILE, anything) for seed in range(500))
     return [finished(g, g.rng, one_run=True) for g in drawn if g]
 
 

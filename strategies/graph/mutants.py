@@ -1,0 +1,66 @@
+"""A graph that is a cutting with a few changes."""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from opdiff.core.dtypes import PrecisionProfile
+from opdiff.operators.step import data_type
+from opdiff.strategies.graph.builder import Misfit, Supports
+from opdiff.strategies.graph.cuttings import Cutting, lay
+from opdiff.strategies.graph.growth import grow
+from opdiff.strategies.graph.rng import Rng
+from opdiff.strategies.graph.scope import MOST_WANTED, GraphScope
+from opdiff.strategies.graph.sketch import Sketch
+from opdiff.strategies.graph.variations import VARIATIONS, refilled
+
+_CHANGES = {"node": 54, "whole": 28, "opset": 6, "more": 7, "way": 3, "habit": 2}
+_CHANGE_COUNTS = {1: 55, 2: 33, 3: 12}
+
+
+def mutant(
+    scope: GraphScope,
+    parent: Cutting,
+    rng: Rng,
+    profile: PrecisionProfile,
+    supports: Supports,
+    least: int = 1,
+) -> Sketch | None:
+    """The cutting with at least so many changes. None if those that were drawn do not fit."""
+    changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_CHANGE_COUNTS))]
+    opset, nodes = parent.net.opsets[""], parent.net.nodes
+    if "opset" in changes or opset not in (odds := scope.opset_odds(())):
+        odds = scope.opset_odds(parent.ops)
+        opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
+    places = {n: 5 if parent.is_core(node) else 2 for n, node in enumerate(nodes)}
+    missed = {rng.pick(places) for change in changes if change == "node"}
+    wanted = scope.ops if len(scope.ops) <= MOST_WANTED else frozenset()
+    g = Sketch(rng, opset, profile, supports, wanted, scope.constraints)
+    with np.errstate(all="ignore"), contextlib.suppress(Misfit):
+        net = refilled(parent.net, rng) if rng.chance(50) else parent.net
+        for _ in range(changes.count("whole")):
+            net = rng.pick(VARIATIONS)(net, rng)
+        if "habit" in changes:
+            g.take_up_a_habit()
+        way = g.pick(scope.way_odds(g) | {"plain": 0}) if "way" in changes else "plain"
+        scope.insist(g, way, lambda: lay(g, replace(parent, net=net), missed))
+        g.habit = None
+        for _ in range(changes.count("more") + (len(g.nodes) < 2)):
+            _add_to(scope, g, parent)
+        return g if _holds(scope, g) else None
+    return None
+
+
+def _add_to(scope: GraphScope, g: Sketch, parent: Cutting) -> None:
+    if g.chance(30):
+        scope.add(g, "repeated", g.close)
+    else:
+        grow(g, g.pick(sorted(parent.ops)) if g.chance(30) else scope.operator(g))
+
+
+def _holds(scope: GraphScope, g: Sketch) -> bool:
+    steps = g.trace.steps
+    has_type = not scope.dtypes or not scope.dtypes.isdisjoint(map(data_type, steps))
+    has_op = not scope.ops or not scope.ops.isdisjoint(step.op for step in steps)
+    return len(g.nodes) > 1 and has_op and has_type
