@@ -115,7 +115,7 @@ class Sampler:
     def draw_graph(
         self, scope: GraphScope, name: str, one_run: bool, parents: Iterable[Cutting] = ()
     ) -> Case:
-        """A mutant of the first of these that gives one, or else a new graph, like a model's or any."""
+        """A mutant of the first of these that gives one. Else a new graph, or one of `like`."""
         self._without, profile = scope.constraints.without, self._runner.profile
         rng = Rng(f"{name}/written")
         patterns = (rng.pick(scope.like) for _ in range(_MOST_REDRAWS * bool(scope.like)))
