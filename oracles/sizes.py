@@ -10,6 +10,7 @@ from opdiff.core.errors import OpdiffError
 from opdiff.core.expectation import Expectation
 
 _MOST_ELEMENTS = 2**27  # in a tensor that a user's model asks for
+_MOST_AXES = 64  # of an array in NumPy
 # The operand that holds a shape, or repeats. With no operands, it is the attribute `shape`.
 _SHAPES = {"ConstantOfShape": 0, "RandomNormal": 0, "RandomUniform": 0} | dict.fromkeys(
     ("Expand", "Tile", "AffineGrid", "CenterCropPad", "Col2Im"), 1
@@ -37,7 +38,7 @@ def least_size(op: str, inputs: Sequence[Expectation], attributes: Mapping[str, 
     def numbers(slot: int) -> list[float]:
         value = inputs[slot] if slot < len(inputs) else None
         is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "iuf"
-        return list(map(float, np.ravel(value)[:64])) if is_numeric else []  # type: ignore[arg-type]
+        return list(map(float, np.ravel(value)[:_MOST_AXES])) if is_numeric else []  # type: ignore[arg-type]
 
     if op in _ATTRIBUTES:
         rows = next(iter(getattr(inputs[0], "shape", ())), 1)
@@ -47,7 +48,8 @@ def least_size(op: str, inputs: Sequence[Expectation], attributes: Mapping[str, 
         return (limits[1] - limits[0]) / limits[2] if len(limits) == 3 and limits[2] else 0
     if op in _LENGTHS:
         return max(numbers(_LENGTHS[op]), default=0)
-    size = math.prod(max(number, 1) for number in numbers(_SHAPES.get(op, len(inputs))))
+    lengths = numbers(_SHAPES.get(op, len(inputs)))
+    size = math.prod(max(n, 1) for n in lengths) if len(lengths) < _MOST_AXES else math.inf
     elements = math.prod(max(n, 1) for n in getattr(inputs[0], "shape", ()))  # even if it is empty
     if op in ("Resize", "Upsample"):
         return max(size, elements * math.prod(numbers(1 if len(inputs) == 2 else 2)))

@@ -32,6 +32,7 @@ KnownFindings = dict[Path, KnownFinding]
 
 TRIES_IF_INTERMITTENT, _TRIES_IF_INHERITED = 30, 4
 _HANGS_IF_INTERMITTENT = 3  # each costs a wait
+_PROFILES = PrecisionProfile(), PrecisionProfile(computes_in=())
 _LEAST_IN_A_PART = 30  # each part costs a fresh process, and a search for the optimizers at fault
 
 
@@ -222,13 +223,10 @@ def _expected(stored: KnownVariant, path: Path, runner: Runner) -> Expected:
         raise OpdiffError(f"{path}: its reproducer cannot be judged: {error}") from None
     missing = [trait for trait in stored.trigger if not expected.has([trait])]
     # What overflows or underflows depends on the type that a backend computes in.
-    if missing and not (stored.mistake or _as_usual(expected).has(missing)):
+    others = (Expected(expected.case, profile, expected.stand_in) for profile in _PROFILES)
+    if missing and not (stored.mistake or any(other.has(missing) for other in others)):
         raise OpdiffError(f"{path}: its reproducer does not have the trait {missing[0].fields()}")
     return expected
-
-
-def _as_usual(expected: Expected) -> Expected:
-    return Expected(expected.case, PrecisionProfile(), expected.stand_in)
 
 
 def _alone(stored: KnownVariant, expected: Expected, runner: Runner) -> Judgement:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, TypeProto
 
 from opdiff.core.dtypes import DType, PrecisionProfile, bit_width, is_float
-from opdiff.core.errors import InvalidCase, NoOracle, OracleFault
+from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Satisfies, Unspecified, Within, example_of
 from opdiff.core.net import INITIALIZER, INPUT, Leaf, Net
 from opdiff.core.nodes import nested
@@ -196,7 +196,7 @@ class Builder:
                 map(self.constraints.distance, self.trace.steps[steps:])
             ):
                 raise Misfit
-        except (InvalidCase, NoOracle, OracleFault, Misfit):  # a blind change may pass any limit
+        except (InvalidCase, NoOracle, Misfit):
             del self.trace.steps[steps:]
             raise Misfit from None
         self.nodes.append(node)

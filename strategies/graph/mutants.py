@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.core.dtypes import PrecisionProfile
+from opdiff.core.errors import OracleFault
 from opdiff.operators.step import data_type
 from opdiff.strategies.graph.builder import Misfit, Supports
 from opdiff.strategies.graph.cuttings import Cutting, lay
@@ -37,7 +38,8 @@ def mutant(
     missed = {rng.pick(places) for change in changes if change == "node"}
     wanted = scope.ops if len(scope.ops) <= MOST_WANTED else frozenset()
     g = Sketch(rng, opset, profile, supports, wanted, scope.constraints)
-    with np.errstate(all="ignore"), contextlib.suppress(Misfit):
+    # A blind change may pass any of an oracle's limits.
+    with np.errstate(all="ignore"), contextlib.suppress(Misfit, OracleFault):
         net = refilled(parent.net, rng) if rng.chance(50) else parent.net
         for _ in range(changes.count("whole")):
             net = rng.pick(VARIATIONS)(net, rng)
