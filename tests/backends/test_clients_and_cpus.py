@@ -89,5 +89,5 @@ def test_the_web_build_names_the_pass_at_fault(opdiff):
 def test_a_trap_of_webassembly_is_a_crash(opdiff):
     lowest, minus_one = np.array([-(2**31)], np.int32), np.array([-1], np.int32)
     case = save_case(node_case("y = Div(a, b)", 14, lowest, minus_one), "case")
-    ran = opdiff("replay", case, "--backend", "onnxruntime-web", "--no-known")
+    ran = opdiff("replay", case, "--backend", "onnxruntime-web", "--no-known", "--verbose")
     assert (ran.status, "crash" in ran.out, "unrepresentable" in ran.out) == (1, True, True)
