@@ -21,7 +21,8 @@ def is_tolerated(step: Step) -> bool:
     is_padded_twice = step.attributes.get("auto_pad", "NOTSET") != "NOTSET" and any(
         attribute.name == "pads" for attribute in step.node.attribute
     )
-    return is_padded_twice or step.opset < step.schema.version
+    has_no_cells = step.op == "InstanceNormalization" and getattr(step.inputs[0], "ndim", 3) < 3
+    return is_padded_twice or has_no_cells or step.opset < step.schema.version
 
 
 @lru_cache(maxsize=4096)
