@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
-from opdiff.core.dtypes import is_float
+from opdiff.core.dtypes import STRING, is_float
 from opdiff.core.net import CONSTANT, INITIALIZER, INPUT, Leaf, Net
 from opdiff.core.nodes import nested, reads, renamed
 from opdiff.operators import OpId
@@ -106,6 +106,8 @@ def _call(
     for slot, x in enumerate(operands):
         name = old.input(slot).name
         if x and x.is_constant and {name, _RENAMED.get(name)} & new.attributes.keys():
+            if x.dtype not in old.input(slot).dtypes or x.dtype == STRING:
+                raise Misfit
             attributes[name], operands[slot] = x.value.tolist(), None
     known = {*new.attributes, *new.slots}
     arguments: dict[str, Any] = {

@@ -37,6 +37,8 @@ def _data(net: Net) -> dict[str, Any]:
 
 
 def _refilled(rng: Rng, like: Array, shape: tuple[int, ...]) -> Array:
+    if not like.size:
+        return rng.values(shape, like.dtype)
     if like.size < 2 or not is_float(like.dtype):
         return np.resize(like, shape)
     return rng.values(shape, like.dtype, positive=bool((widened(like) > 0).all()))

@@ -224,3 +224,10 @@ def test_attention_and_embeddings_are_fused(worker):
         told = worker.passes(finished(g, g.rng, one_run=True).model, 30)
         fired.update(name for name, did in told.fired.items() if did)
     assert {"AttentionFusion", "EmbedLayerNormFusion"} <= fired
+
+
+def test_mutants_of_empty_strings_and_of_moved_attributes_can_be_written():
+    text = """(string[0,2] x) => (string[?,?,?] y) <int64[1] a = {0}, string[0,2] c = {}>
+    { j = Concat<axis=0>(x, c) y = Unsqueeze(j, a) }"""
+    for case in mutants(text, 13, np.zeros((0, 2), object)):
+        checker.check_model(case.model)
