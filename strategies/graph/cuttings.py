@@ -75,7 +75,7 @@ def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
     for place, node in enumerate(net.nodes):
         g.miss_percent = 100 * (place in missed)
         try:
-            made = g.add(_call(g, node, net.opsets, tensors))
+            made = g.add(_with_valid_branches(g, _call(g, node, net.opsets, tensors)))
         except Misfit:
             if cutting.is_core(node):
                 raise
@@ -84,6 +84,15 @@ def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
         finally:
             g.miss_percent = 0
     g.tapped += (tensors[name].name for name in net.outputs if name in tensors)
+
+
+def _with_valid_branches(g: Sketch, call: Call) -> Call:
+    """A change may spoil the branch that is not taken, for which a runtime may refuse the model."""
+    if call.op == "If" and (condition := call.operands[0]):
+        count, other = len(g.nodes), np.asarray(np.logical_not(condition.value))
+        g.place(call.with_operand(0, g.leaf(other)))
+        g.take_back(count)
+    return call
 
 
 def _call(

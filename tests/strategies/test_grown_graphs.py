@@ -23,7 +23,7 @@ from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
 from opdiff.strategies.constraints import UNCONSTRAINED
 from opdiff.strategies.graph.builder import Misfit, anything
-from opdiff.strategies.graph.cuttings import Cutting
+from opdiff.strategies.graph.cuttings import Cutting, lay
 from opdiff.strategies.graph.finish import finished
 from opdiff.strategies.graph.motifs import MOTIFS
 from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_operands
@@ -231,3 +231,19 @@ def test_mutants_of_empty_strings_and_of_moved_attributes_can_be_written():
     { j = Concat<axis=0>(x, c) y = Unsqueeze(j, a) }"""
     for case in mutants(text, 13, np.zeros((0, 2), object)):
         checker.check_model(case.model)
+
+
+def test_a_cutting_whose_other_branch_is_invalid_is_not_laid():
+    text = """(bool k, float[2] x) => (float[?] y) <int64[1] c = {LENGTH}> { y = If(k) <
+        then_branch = t () => (float[?] a) { a = Expand(x, c) },
+        else_branch = e () => (float[?] b) { b = Neg(x) }> }"""
+
+    def laid(length):
+        case = graph_case(text.replace("LENGTH", length), 13, np.array(False), floats([1, 2]))
+        g = Sketch(Rng(0), 13, PROFILE, anything, frozenset(), UNCONSTRAINED)
+        lay(g, Cutting(Net.of(case), frozenset("y")))
+        return [step.op for step in g.trace.steps]
+
+    assert laid("2") == ["Neg", "If"]
+    with pytest.raises(Misfit):
+        laid("0")
