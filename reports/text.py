@@ -203,7 +203,6 @@ def caveat_lines(report: Report) -> list[str]:
         "gave no answer in a short wait, but did when run again; a busy machine does that, and so "
         "does a rare hang": report.stalls,
         "matched a finding by symptom and traits alone, as its cure could not be tested": untested,
-        "failed too, but there was no time to look into why; run for longer": report.unshrunk,
     }
     lines = [f"{counted(count, 'case')} {text}" for text, count in caveats.items() if count]
     for names, why in ((report.plan.without, "as asked"), (report.left_out, "as they always fail")):

@@ -86,6 +86,9 @@ def _not_done(report: Report) -> Iterator[Reason]:
     if report.missing_shards:
         yield Reason(NOT_DONE, "run", f"the report lacks shard {', '.join(report.missing_shards)}")
     yield from (Reason(NOT_DONE, "run", text) for text in report.not_done)
+    if report.unshrunk:  # a baseline may accept the findings that they waited behind
+        text = f"no time was left to look into {report.unshrunk:,} of the failures; run for longer"
+        yield Reason(NOT_DONE, "run", text)
     if report.was_cut_short:
         yield Reason(NOT_DONE, "run", UNFINISHED)
     elif report.model:

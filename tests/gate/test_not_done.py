@@ -8,6 +8,9 @@ import pytest
 from helpers import floats, junit_outcomes, node_case, on, read_json, save_case, start, wait_until
 from models import parsed, save
 
+from opdiff.findings.gate import gate
+from opdiff.reports.store import read_report
+
 LONG = ("fuzz", "--backend", "mocks:says_it_runs", "--op", "Abs", "--time", "10m")
 
 
@@ -142,3 +145,10 @@ def test_the_converter_s_own_faults_are_findings(opdiff):
     assert "unsupported" in opdiff("replay", too_new, *converter, "target_version=8").out
     valid = save_case(node_case("y = Neg(a)", 13, floats([1])), "valid")
     assert opdiff("replay", valid, *converter, "target_version=999").status == 1
+
+
+def test_failures_that_were_not_looked_into_keep_a_comparison_from_passing(opdiff):
+    assert opdiff("fuzz", *on("right", "Neg")).status == 0
+    report = read_report(Path("opdiff-report"))
+    assert gate(report, report).status == 0
+    assert gate(report.model_copy(update={"unshrunk": 1}), report).status == 2
