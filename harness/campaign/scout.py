@@ -40,7 +40,7 @@ class Scout:
         if set(told.fired.values()) == {False}:
             changed = []
         elif told.model and worker.shows_rewrites:
-            kept = set(_nodes(ModelProto.FromString(told.model)))
+            kept = set(map(_identity, ModelProto.FromString(told.model).graph.node))
             changed = [node for node in net.nodes if _identity(node) not in kept]
         else:
             changed = list(net.nodes[len(case.model.SerializeToString()) % len(net.nodes) :][:3])
@@ -76,7 +76,3 @@ class Scout:
 
 def _identity(node: NodeProto) -> tuple[str, ...]:
     return node.op_type, *node.output
-
-
-def _nodes(model: ModelProto) -> list[tuple[str, ...]]:
-    return list(map(_identity, model.graph.node))

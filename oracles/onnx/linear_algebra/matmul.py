@@ -172,6 +172,7 @@ def lined_up(parameter: Array | None, matrix: Array, summed: int) -> Any:
     return parameter
 
 
+# Ruling odd-quantization-axes.
 _ODD_AXES = Unspecified("one scale or zero point for a whole operand must be a scalar")
 
 
