@@ -176,9 +176,9 @@ def _setting_traits(step: Step) -> Iterator[Fact]:
         yield from ["no zero point"] if not any("zero_point" in name for name in arguments) else []
         if any(np.ndim(value) for value in step.inputs[1:]):  # type: ignore[arg-type]
             yield "several scales" if np.size(step.inputs[1]) > 1 else "one scale in a vector"  # type: ignore[arg-type]
-    perm = list(step.attributes.get("perm") or ())
-    if len(perm) > 1 and perm == sorted(perm):
-        yield "moves nothing"
+    if op == "Transpose":
+        perm = list(step.attributes.get("perm") or range(np.ndim(step.inputs[0]))[::-1])  # type: ignore[arg-type]
+        yield from ["moves nothing"] if perm == sorted(perm) else []
     if op == "Slice" and "axes" not in arguments and "steps" in arguments:
         yield Trait("axes", "omitted")
 

@@ -6,12 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from opdiff.backends.worker.onnxruntime.defaults import series_of
 from opdiff.backends.worker.onnxruntime.limits import (
-    CONTRIB_RELEASE,
     DECLARED_LIMITS,
     OUTSIDE_THE_SCHEMA,
     PREDATES,
+    may_predate,
 )
 from opdiff.backends.worker.values import Message
 from opdiff.core.backend_record import Cpu
@@ -100,8 +99,8 @@ def checked(answer: Any, request: Message, is_first: bool, hello: Greeting) -> M
         return kept | {"outputs": runs}
     said = kept.get("cause", "") if status == "error" and hello.wraps else ""
     limits = DECLARED_LIMITS
-    is_old = series_of(hello.versions.get(hello.wraps, "")) < CONTRIB_RELEASE
-    if said and is_old and b"com.microsoft" in request["model"] and _is_off(request, is_first):
+    release = hello.versions.get(hello.wraps, "")
+    if said and _is_off(request, is_first) and may_predate(release, request["model"]):
         limits = limits | {OUTSIDE_THE_SCHEMA: PREDATES}
     limit = next((text for words, text in limits.items() if re.search(words, said)), "")
     return {"status": "unsupported", "cause": limit, "detail": said} if limit else kept

@@ -6,9 +6,8 @@ from operator import itemgetter
 from opdiff.campaign.unit import Unit
 from opdiff.judge.judge import Judgement
 from opdiff.strategies.graph.scope import GraphScope
-from opdiff.triage.triage import Triage
+from opdiff.triage.triage import MOST_OF_THE_TIME, Triage
 
-_MOST_OF_THE_TIME = 0.45
 _LONGEST = 100
 
 
@@ -22,7 +21,7 @@ class Backlog:
             return False
         new = (key for key in unit.keys if key.status != "known")
         has_failed = any(key.symptom.verdict.fails(strict=False) for key in new)
-        if not (has_failed and self._triage.has_spent(_MOST_OF_THE_TIME)):
+        if not (has_failed and self._triage.has_spent(MOST_OF_THE_TIME)):
             return False
 
         ops = [step.op for step in first.expected.steps]
@@ -34,5 +33,5 @@ class Backlog:
 
     def next(self) -> Judgement | None:
         """If there is time. First come the unfamiliar, and those made of what was asked for."""
-        has_time = self._waiting and not self._triage.has_spent(_MOST_OF_THE_TIME)
+        has_time = self._waiting and not self._triage.has_spent(MOST_OF_THE_TIME)
         return self._waiting.pop(0)[1] if has_time else None

@@ -128,8 +128,9 @@ def _core_ops(cutting: Cutting) -> frozenset[str]:
 
 
 def _focus(scope: GraphScope, cutting: Cutting) -> float:
-    """Far higher where the operators that the user asked for meet."""
+    """Far higher where the operators that the user asked for meet, and are what was rewritten."""
     if not scope.ops:
         return 1
-    wanted = len(scope.ops & cutting.ops)
-    return wanted**3 * (1 + 2 * len(scope.ops & _core_ops(cutting)) / (wanted or 1))
+    core = _core_ops(cutting)
+    own = (len(scope.ops & core) + 0.1) / (len(core) + 0.1)
+    return len(scope.ops & cutting.ops) ** 3 * own**2

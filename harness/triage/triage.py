@@ -39,7 +39,8 @@ Left = Judgement | None  # what is left of a failure to explain
 _LOOKS = 2  # how often to shrink anew for each unusual trait beside a finding
 _FAILURES_TO_A_LOOK = 4  # shrinking is dear, so this many explained graphs earn one such look
 _RUNS_BY_CHANCE = 6
-_TIME_FOR_DOUBTS = (0.3, 0.45)  # of a timed run: for a sharp trigger, and for a vague one
+MOST_OF_THE_TIME = 0.45  # of a timed run of graphs, for failures
+_TIME_FOR_DOUBTS = (0.3, MOST_OF_THE_TIME)  # for a sharp trigger, and for a vague one
 _NOT_VALID = "ONNX's checker refuses the graph"
 
 

@@ -33,7 +33,7 @@ def finished(g: Sketch, rng: Rng, *, one_run: bool) -> Case:
 def conformed(case: Case, g: Sketch) -> Case:
     """Written and run without the features that are left out. Its nodes have none of them."""
     without = g.constraints.without
-    if barred := without & features_of(case):
+    if barred := without and without & features_of(case):
         net, leaves = Net.of(case), {}
         for name, leaf in net.leaves.items():
             source = INPUT if g.constraints.bars(" source", leaf.source) else leaf.source
@@ -42,9 +42,8 @@ def conformed(case: Case, g: Sketch) -> Case:
         case = traced(replace(net, leaves=leaves), g.profile)
         if without & {SYMBOLIC, UNNAMED}:
             redeclare(case, without, traces_of(case, g.profile))
-        if len(case.inputs) > 1 and without & features_of(
-            case
-        ):  # an output's shape changes with the values
+        # An output's shape may change with the values.
+        if len(case.inputs) > 1 and without & features_of(case):
             return conformed(replace(case, inputs=case.inputs[:1]), g)
     return case
 

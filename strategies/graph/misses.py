@@ -15,7 +15,7 @@ from opdiff.core.dtypes import is_float, is_integer, onnx_code
 from opdiff.core.net import INITIALIZER, INPUT, OVERRIDABLE
 from opdiff.oracles.graph_traits import COMMUTATIVE
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
-from opdiff.strategies.graph.other_values import other_constant, other_list
+from opdiff.strategies.graph.other_values import other_constant, other_list, other_order
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.single_nodes import drawn_call
 
@@ -186,13 +186,43 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     elif kind == AttributeProto.FLOAT:
         new = rng.pick((2.0, 0.5, 0.25, 1.0, *[0.0, -1.0] * (name != "epsilon")))
     elif name == "perm" or (name == "axes" and not old and rng.chance(50)):
-        new = rng.permutation(first.rank)
+        new = other_order(rng, list(old or range(first.rank)))
     elif kind == AttributeProto.INTS and old:
         new = other_list(rng, list(old), first.rank, is_clamped=name in _CLAMPED) or None
     else:
         return _from_its_generator(g, rng, call, lambda other: _with_attribute(call, other, name))
     attributes = {key: v for key, v in (call.attributes | {name: new}).items() if v is not None}
     return replace(call, attributes=attributes) if attributes != call.attributes else None
+
+
+@_miss(14)
+def other_axes(g: Builder, rng: Rng, call: Call) -> Call | None:
+    """The lists that have a number for each axis, with their axes named in another way."""
+    schema, first = g.schema(call.op), call.operands[0] if call.operands else None
+    if not (first and ("axes" in schema.attributes or "axes" in schema.slots)):
+        return None
+    lists = {
+        slot: x.value
+        for slot, x in enumerate(call.operands)
+        if slot and x and x.is_constant and x.rank == 1 and x.value.size
+    }
+    given = lists.pop(schema.slots.get("axes", 0), call.attributes.get("axes"))
+    if not lists:
+        return None
+    count = min(first.rank, *map(len, lists.values()))
+    axes = [int(axis) for axis in (range(count) if given is None else given)]
+    if not axes or any(len(numbers) % len(axes) for numbers in lists.values()):
+        return None
+    kept = list(range(len(axes)))
+    kept = kept[rng.below(len(kept)) :] if rng.chance(40) else kept
+    kept = other_order(rng, kept) if rng.chance(70) else kept
+    for slot, numbers in lists.items():
+        call = call.with_operand(slot, g.leaf(numbers.reshape(-1, len(axes))[:, kept].ravel()))
+    shift = first.rank * rng.chance(25)
+    axes = [axes[at] - shift * (axes[at] >= 0) for at in kept]
+    if "axes" in schema.attributes:
+        return replace(call, attributes=call.attributes | {"axes": axes})
+    return call.with_operand(schema.slots["axes"], g.leaf(np.array(axes, np.int64)))
 
 
 def _from_its_generator(

@@ -50,6 +50,14 @@ def _other_floats(rng: Rng, value: Array, beside: Sequence[float]) -> Array:
     return np.asarray(numbers).astype(value.dtype)
 
 
+def other_order(rng: Rng, numbers: list[int]) -> list[int]:
+    """Often with just two neighbours swapped, which passes a check of the others."""
+    if len(numbers) < 2 or rng.chance(50):
+        return rng.sample(numbers, len(numbers))
+    at = rng.pick([*range(1, len(numbers)), len(numbers) - 1])
+    return [*numbers[: at - 1], numbers[at], numbers[at - 1], *numbers[at + 1 :]]
+
+
 def other_list(rng: Rng, numbers: list[int], rank: int, *, is_clamped: bool = False) -> list[int]:
     """Of axes, lengths or places."""
     if not numbers:
@@ -57,7 +65,7 @@ def other_list(rng: Rng, numbers: list[int], rank: int, *, is_clamped: bool = Fa
     at = rng.below(len(numbers))
     number = numbers[at] if abs(numbers[at]) < 2**30 else 0
     if len(numbers) > 1 and rng.chance(25):
-        return [numbers[i] for i in rng.permutation(len(numbers))]
+        return other_order(rng, numbers)
     if rng.chance(12):
         return rng.pick((numbers[1:], numbers[:-1], [number - 1, *numbers], [*numbers, 1]))
     other_sign = number + rank if number < 0 else number - rank

@@ -26,7 +26,15 @@ class Rng(random.Random):
 
     def start(self, seed: int | str) -> None:
         self.seed(seed)
-        self.numbers = np.random.Generator(np.random.SFC64(self.getrandbits(32)))
+        self._seed_of_numbers = self.getrandbits(32)
+        self._numbers: np.random.Generator | None = None
+
+    @property
+    def numbers(self) -> np.random.Generator:
+        """Seeding it is dear, and many draw no values."""
+        if self._numbers is None:
+            self._numbers = np.random.Generator(np.random.SFC64(self._seed_of_numbers))
+        return self._numbers
 
     def chance(self, percent: float) -> bool:
         return self.random() * 100 < percent

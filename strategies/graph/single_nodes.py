@@ -2,7 +2,6 @@
 
 import random
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -50,14 +49,18 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
 @cache
 def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
     """Of the operands that its generator gives one rank or two; of the data, only one."""
-    ranks: dict[int, set[int]] = defaultdict(set)
+    schema, fixed, free = schema_of(op, version), dict[int, set[int]](), set[int]()
     for number in range(_DRAFTS):
         drawn = Choices({"version": version}, random.Random(number).randrange)
         for slot, operand in enumerate(_scope(op).draft(drawn, small=True).operands):
-            if operand and isinstance(operand.value, np.ndarray):
-                ranks[slot].add(operand.value.ndim)
-    data = schema_of(op, version).data_slot
-    return {slot: own for slot, own in ranks.items() if len(own) < (2 if slot == data else 3)}
+            if operand and isinstance(operand.value, np.ndarray) and slot not in free:
+                fixed.setdefault(slot, set()).add(operand.value.ndim)
+                if len(fixed[slot]) > (1 if slot == schema.data_slot else 2):
+                    free.add(slot)
+                    del fixed[slot]
+        if len(free) >= len(schema.inputs):
+            return {}
+    return fixed
 
 
 def has_lawful_ranks(g: Builder, call: Call) -> bool:

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from opdiff import Case, assert_agrees
 from opdiff.operators.registry import operators
+from opdiff.oracles.evaluate import _covered
 
 CONTRIB = {"com.microsoft": 1}
 POOL = """(float[1,2,8,8] x) => (float[?,?,?,?] y) {
@@ -23,6 +24,7 @@ FUSED = """(float[5,3] a, float[5] b) => (float[3] y) {
 def fused_mat_mul_unknown(monkeypatch):
     """The optimizer rewrites none of the operators that have no oracle."""
     monkeypatch.setattr(operators()["com.microsoft.FusedMatMul"], "compute", None)
+    _covered.cache_clear()  # an earlier test may have used the oracle
 
 
 def normal(*shape):

@@ -72,6 +72,11 @@ def test_edges_are_frequent(op):
     assert {trait: counts[trait] for trait in COMMON + OWN[op] if counts[trait] < 4} == {}
 
 
+def test_a_reshape_of_an_empty_tensor_may_spell_out_several_zeros():
+    steps = (expected(case).steps[0] for case in sample("Reshape", 300, (), (14,)))
+    assert any(s.attributes["allowzero"] and list(s.inputs[1]).count(0) > 1 for s in steps)
+
+
 def test_pooling_reaches_32_cubed_with_long_dilations():
     def is_roomy(case):
         sizes = [case.origin.values.get(f"x[{axis}].size") for axis in (2, 3, 4)]

@@ -61,7 +61,7 @@ def _factors(d: Draft, axes: list[int], size: int) -> dict[int, int]:
 def _markers(
     d: Draft, free: list[int], size: int, copied: Shape, allowzero: bool
 ) -> dict[int, int]:
-    """Writes one length as -1, or as the 0 that an empty tensor needs."""
+    """Writes one length as -1, or one or more as the 0 that an empty tensor needs."""
     if not free:
         return {}
     # Beside a copied 0, the specification gives -1 no value.
@@ -70,7 +70,10 @@ def _markers(
     if not inferred and not needs_zero:
         return {}
     axis = free[d.choices.integer("marked axis", 0, len(free) - 1)]
-    return {axis: 0 if allowzero and not inferred else -1}
+    if inferred or not allowzero:
+        return {axis: -1}
+    # With a second 0 the result stays empty, and so valid, where the first is taken for a copy.
+    return {n: 0 for n in free if n == axis or d.choices.flag(f"new[{n}].zero", 35)}
 
 
 @generator("Shape")

@@ -18,8 +18,7 @@ import onnxruntime as ort
 
 from ..adapter import ALL, OFF, Adapter, Checked, Optimization, Run, error_of
 from ..values import Message, RawTensor, Unsupported, decode
-from .defaults import series_of
-from .limits import CONTRIB_RELEASE, DECLARED_LIMITS, OUTSIDE_THE_SCHEMA, PREDATES
+from .limits import DECLARED_LIMITS, OUTSIDE_THE_SCHEMA, PREDATES, may_predate
 from .optimizers import LEVEL_NAMES, WORKAROUNDS, logged_by, with_families, with_rules
 from .providers import CPU, Provider
 
@@ -133,10 +132,8 @@ class OnnxRuntime(Adapter):
 
     def _predates(self, model: bytes | str, how: Optimization, error: Exception) -> bool:
         """It asks with optimizations off, since a node that they make is not the model's."""
-        if series_of(self.version) >= CONTRIB_RELEASE:
-            return False
         content = model if isinstance(model, bytes) else Path(model).read_bytes()
-        if b"com.microsoft" not in content:
+        if not may_predate(self.version, content):
             return False
         again = partial(self._provider.session, model, self._options(OFF.level), ())
         return bool(re.search(OUTSIDE_THE_SCHEMA, str(error) if how == OFF else error_of(again)))

@@ -4,6 +4,8 @@ An entry belongs here only if the source refuses the case on purpose, in words t
 Any other error on a valid model is a finding.
 """
 
+from .defaults import series_of
+
 # A pattern of the error's text, and the limit that it stands for.
 DECLARED_LIMITS = {
     # Kernels are registered by operator, version and type; there is none for this node.
@@ -103,7 +105,7 @@ DECLARED_LIMITS = {
 }
 
 # The schemas of com.microsoft grow without a new version. opdiff's are those of this release.
-CONTRIB_RELEASE = (1, 32)
+_CONTRIB_RELEASE = (1, 32)
 # How an earlier one refuses a type, attribute, input or output that its schema still lacks.
 OUTSIDE_THE_SCHEMA = (
     r"Type Error: Type '[^']*' of input parameter|Unrecognized attribute:|Required attribute"
@@ -111,3 +113,8 @@ OUTSIDE_THE_SCHEMA = (
     r"|Invalid (in|out)put count for op"
 )
 PREDATES = "newer than its schema of com.microsoft"
+
+
+def may_predate(release: str, model: bytes) -> bool:
+    """Whether the release may have older schemas than the model was written for."""
+    return series_of(release) < _CONTRIB_RELEASE and b"com.microsoft" in model

@@ -19,10 +19,21 @@ WORKAROUNDS = {
     for level, name in LEVEL_NAMES.items()
 } | {"without": "InferenceSession(..., disabled_optimizers={names})"}
 # The log does not name the rules inside a rule-based pass, and before 1.17 names no pass at all.
-_NAMED = """
+_NAMED_RULES = """
     Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion
     GemmSumFusion GemmTransposeFusion DivMulFusion FuseReluClip NotWhereFusion LabelEncoderFusion
-    ClipQuantRewrite ReluQuantRewrite DoubleQDQPairsRemover WeightBiasQuantization WhereDummyDq
+"""
+_QUANTIZER_RULES = "ClipQuantRewrite ReluQuantRewrite"
+_GENERAL_RULES = """
+    NoopElimination ExpandElimination EliminateSlice EliminateDropout PreShapeNodeElimination
+    CastElimination UnsqueezeElimination EliminateIdentity
+"""
+_RULES = {
+    "Level1_RuleBasedTransformer": _NAMED_RULES + _GENERAL_RULES,
+    "Level2_RuleBasedTransformer": _QUANTIZER_RULES,
+}
+_NAMED = f"""
+    {_NAMED_RULES} {_QUANTIZER_RULES} DoubleQDQPairsRemover WeightBiasQuantization WhereDummyDq
     MatMulAddFusion ReshapeFusion GemmActivationFusion ConvActivationFusion ConvAddActivationFusion
     MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion MatmulTransposeFusion MatMulScaleFusion
     AttentionFusion EmbedLayerNormFusion SkipLayerNormFusion BiasGeluFusion BiasSoftmaxFusion
@@ -31,22 +42,12 @@ _NAMED = """
     NhwcTransformer
 """
 # These mostly clear the way for others, so they are blamed last.
-_GENERAL = """
+_GENERAL = f"""
     QDQS8ToU8Transformer QDQSelectorActionTransformer QDQPropagationTransformer
     QDQFinalCleanupTransformer TransposeOptimizer_CPUExecutionProvider TransposeOptimizer
-    NoopElimination ExpandElimination EliminateSlice EliminateDropout PreShapeNodeElimination
-    CastElimination UnsqueezeElimination EliminateIdentity CommonSubexpressionElimination
-    ConstantSharing ConstantFolding Level2_RuleBasedTransformer Level1_RuleBasedTransformer
+    {_GENERAL_RULES} CommonSubexpressionElimination ConstantSharing ConstantFolding
+    Level2_RuleBasedTransformer Level1_RuleBasedTransformer
 """
-_RULES = {
-    "Level1_RuleBasedTransformer": """
-        Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion MatMul_BatchNormalization_Fusion
-        GemmSumFusion GemmTransposeFusion DivMulFusion FuseReluClip NotWhereFusion
-        LabelEncoderFusion NoopElimination ExpandElimination EliminateSlice EliminateDropout
-        PreShapeNodeElimination CastElimination UnsqueezeElimination EliminateIdentity
-    """,
-    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
-}
 _LOGGED = r"GraphTransformer (\w+) modified: (\d)"
 
 
@@ -62,7 +63,8 @@ def logged_by(start_logging_session: Callable[[], object]) -> dict[str, bool]:
             os.close(stderr)
         log.seek(0)
         lines = re.findall(_LOGGED, log.read().decode(errors="ignore"))
-    return {name: (name, "1") in lines for name in dict(lines)}
+    fired = {name for name, did in lines if did == "1"}
+    return {name: name in fired for name, _ in lines}
 
 
 def with_rules(logged: dict[str, bool]) -> dict[str, bool | None]:
