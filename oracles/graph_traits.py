@@ -196,6 +196,8 @@ def _setting_traits(step: Step) -> Iterator[Fact]:
 def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[Fact]:
     op, inputs = step.op, list(map(example_of, step.inputs))
     given = list(filter(None, step.node.input))
+    if step.node.input[-1:] == [""]:
+        yield "last input has an empty name"
     if len(set(given)) < len(given) and "Quantize" not in op.title():
         yield "one operand twice"
     if len({x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}) > 1:

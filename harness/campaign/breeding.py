@@ -24,7 +24,7 @@ from opdiff.strategies.graph.scope import GraphScope
 
 GENERATION = 25
 _LAST_GENERATION = 3 * GENERATION  # begins here, and has no offspring
-_FRESH_PERCENT, _FRESH_PERCENT_IF_FOCUSED = 8, 35  # of a later generation
+_FRESH_PERCENT, _FRESH_PERCENT_IF_FOCUSED = 8, 22  # of a later generation
 _SURVEYED_BLOCKS = 6  # whose first generations show what is rare
 _KEPT_BLOCKS = 4
 _TRIES = 6

@@ -31,9 +31,11 @@ def shows_as(own: Symptom, seen: Symptom, trigger: Iterable[Trait] = ()) -> bool
     is_spared = THREADED in trigger and not own.optimized  # unoptimized, by luck
     if (own.optimized != seen.optimized and not is_spared) or not shares_an_optimizer(own, seen):
         return False
-    if own.optimizer and own.verdict is Verdict.WRONG_SHAPE:
+    # A trigger of wiring alone holds for every bug of its optimizer, so it needs the same symptom.
+    is_sharp = bool(own.optimizer) and any(map(names_a_cause, trigger))
+    if is_sharp and own.verdict is Verdict.WRONG_SHAPE:
         return seen.verdict is not Verdict.CRASH  # later nodes make anything of a wrong shape
-    if own.optimizer and set(verdicts) == {Verdict.REJECTED} and any(map(names_a_cause, trigger)):
+    if is_sharp and set(verdicts) == {Verdict.REJECTED}:
         return True  # one unchecked condition gives each fused operator an error of its own
     is_milder = verdicts == (Verdict.WRONG_VALUE, Verdict.IMPRECISE)
     is_alike = (own.where, own.error) == (seen.where, seen.error)

@@ -1,6 +1,7 @@
 """Weights that are quantized in blocks, to a few bits each."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ MATMUL, GATHER = named("MatMulNBits", "GatherBlockQuantized")
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 _CODES = ("uint8", "int4", "uint4", "float4_e2m1fn", *_FLOAT8)
 _NARROWED = {2: DTYPES["float16"], 3: DTYPES["bfloat16"]}  # by accuracy_level
-_INT8_LEVEL = 4
+_INT8_LEVEL, _COARSE_MULTIPLE = 4, 2
 MOST_AT_ONCE = 2**19  # weights, since a real layer's would not fit in float64
 
 declare(
@@ -119,7 +120,10 @@ def matmul_nbits(
 
     step = max(MOST_AT_ONCE // terms, 1)
     parts = (product(slice(at, at + step)) for at in range(0, columns, step))
-    return Within.joined(lambda *blocks: np.concatenate(blocks, -1), *parts)
+    y = Within.joined(lambda *blocks: np.concatenate(blocks, -1), *parts)
+    # Sixteen times the allowance for a coarse A would take in a result that is all zeros.
+    is_coarse = given["accuracy_level"] in (*_NARROWED, _INT8_LEVEL)
+    return replace(y, multiple=min(y.multiple, _COARSE_MULTIPLE)) if is_coarse else y
 
 
 def _sums_overflow(a: Approx, bits: int) -> Array:

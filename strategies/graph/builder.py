@@ -47,6 +47,7 @@ class Tensor:
     source: str = ""  # if it is a leaf
     maker: "Call | None" = None
     is_free: bool = False  # a leaf that could as well hold other values
+    dims: tuple[str | None, ...] = ()  # a leaf's symbolic axes
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -102,6 +103,7 @@ class Call:
     operands: tuple[Tensor | None, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: Sequence[TypeProto | bool] = (True,)  # False if omitted; a type if not a tensor
+    is_padded: bool = False  # its last inputs are omitted by the name "", and not left off
 
     def with_operand(self, slot: int, operand: Tensor | None) -> Self:
         operands = [*self.operands, *[None] * (slot + 1 - len(self.operands))]
@@ -190,7 +192,10 @@ class Builder:
             results = self._evaluator.node(node, TOP_GRAPH, inputs, self.trace.values, ())
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
-            if not data and not self._takes(call.op, example_of(results[0])):
+            first = example_of(results[0])
+            if isinstance(first, np.ndarray) and first.dtype not in schema.outputs[0].dtype_set:
+                raise Misfit
+            if not data and not self._takes(call.op, first):
                 raise Misfit
             if not self.constraints.is_free and any(
                 map(self.constraints.distance, self.trace.steps[steps:])
@@ -214,7 +219,7 @@ class Builder:
 
     def _node(self, call: Call, schema: Schema) -> NodeProto:
         inputs = [operand.name if operand else "" for operand in call.operands]
-        while inputs and not inputs[-1] and not schema.inputs[-1].variadic:
+        while inputs and not (inputs[-1] or call.is_padded or schema.inputs[-1].variadic):
             inputs.pop()
         outputs = ["" if wanted is False else self.new_name("t") for wanted in call.outputs]
         op = OpId.parse(call.op)
@@ -243,7 +248,9 @@ class Builder:
         return taken
 
     def net(self, outputs: Sequence[str], read: set[str]) -> Net:
-        leaves = {n: Leaf((x.value,), x.source) for n, x in self.leaves.items() if n in read}
+        leaves = {
+            n: Leaf((x.value,), x.source, x.dims) for n, x in self.leaves.items() if n in read
+        }
         return Net(
             dict(self._evaluator.opsets), tuple(self.nodes), leaves, tuple(outputs), self.types
         )

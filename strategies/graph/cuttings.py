@@ -72,6 +72,8 @@ def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
         value: Any = leaf.value()
         is_free = leaf.source == INPUT and is_float(value.dtype)
         tensors[name] = g.leaf(value, leaf.source, is_free=is_free)
+        # The other symbolic axes are drawn anew. This one may hide the rank of a Reshape.
+        tensors[name].dims = leaf.dims if value.dtype == np.int64 and value.ndim == 1 else ()
     for place, node in enumerate(net.nodes):
         g.miss_percent = 100 * (place in missed)
         try:
@@ -110,7 +112,7 @@ def _call(
     attributes = {a.name: _written(a) for a in node.attribute}
     outputs, old, new = list(map(bool, node.output)), schema_of(op, opsets[op.domain]), g.schema(op)
     if old is new:
-        return Call(op, tuple(operands), attributes, outputs)
+        return Call(op, tuple(operands), attributes, outputs, is_padded=node.input[-1:] == [""])
     # From one version to the next, an attribute may become an input.
     for slot, x in enumerate(operands):
         name = old.input(slot).name

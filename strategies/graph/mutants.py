@@ -4,11 +4,13 @@ import contextlib
 from dataclasses import replace
 
 import numpy as np
+from onnx import NodeProto
 
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import OracleFault
+from opdiff.operators import OpId
 from opdiff.operators.step import data_type
-from opdiff.strategies.graph.builder import Misfit, Supports
+from opdiff.strategies.graph.builder import Misfit, Supports, schema_at
 from opdiff.strategies.graph.cuttings import Cutting, lay
 from opdiff.strategies.graph.growth import grow
 from opdiff.strategies.graph.rng import Rng
@@ -17,7 +19,7 @@ from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.graph.variations import VARIATIONS, refilled
 
 _CHANGES = {"node": 54, "whole": 28, "opset": 6, "more": 7, "way": 3, "habit": 2}
-_CHANGE_COUNTS = {1: 55, 2: 33, 3: 12}
+_CHANGE_COUNTS = {1: 64, 2: 28, 3: 8}
 
 
 def mutant(
@@ -34,7 +36,7 @@ def mutant(
     if "opset" in changes or opset not in (odds := scope.opset_odds(())):
         odds = scope.opset_odds(parent.ops)
         opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
-    places = {n: 5 if parent.is_core(node) else 2 for n, node in enumerate(nodes)}
+    places = {n: _room(parent, node) for n, node in enumerate(nodes)}
     missed = {rng.pick(places) for change in changes if change == "node"}
     wanted = scope.ops if len(scope.ops) <= MOST_WANTED else frozenset()
     g = Sketch(rng, opset, profile, supports, wanted, scope.constraints)
@@ -52,6 +54,14 @@ def mutant(
             _add_to(scope, g, parent)
         return g if _holds(scope, g) else None
     return None
+
+
+def _room(parent: Cutting, node: NodeProto) -> int:
+    """Attributes and constants can change in many ways that leave a pattern as it is."""
+    leaves, schema = parent.net.leaves, schema_at(OpId.of(node), parent.net.opsets[""])
+    settings = min(len(schema.attributes), 4) if schema else 0
+    room = 1 + settings + 2 * sum(name in leaves for name in node.input[:3])
+    return room * (3 if parent.is_core(node) else 1)
 
 
 def _add_to(scope: GraphScope, g: Sketch, parent: Cutting) -> None:

@@ -17,6 +17,7 @@ from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import schema_of
 from opdiff.strategies.choices import Choices
 from opdiff.strategies.draft import Draft, Operand
+from opdiff.strategies.drawn_choices import DrawnChoices, RandomDraws
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.scope import Scope
@@ -26,7 +27,7 @@ from opdiff.strategies.shapes import Unfit
 _WILD = re.compile(r".* (values|special|sweep|swept|close|free|anywhere)|may overflow")
 _is_wild = cache(lambda name: bool(_WILD.fullmatch(name)))
 _scope = cache(Scope)
-_DRAFTS = 40
+_DRAFTS, _FLAT_PERCENT = 40, 40
 
 
 class _Tame(dict[str, Any]):
@@ -89,7 +90,9 @@ def drawn_call(
     if dtype in schema.data.dtypes:
         given["dtype"] = dtype_name(dtype)
     try:
-        drawn = Choices(given, rng.below)
+        # Flatter odds set one or two rare attributes and leave the rest, as a near miss does.
+        is_flat = rng.chance(_FLAT_PERCENT)
+        drawn = DrawnChoices(RandomDraws(rng), given) if is_flat else Choices(given, rng.below)
         drawn.constraints = None if g.constraints.is_free else g.constraints
         draft = _scope(op).draft(drawn, handed, small=True)
     except Unfit:

@@ -88,8 +88,10 @@ def other_type(net: Net, rng: Rng) -> Net:
 
 
 def other_length(net: Net, rng: Rng, new: int | None = None) -> Net:
-    """On one axis of the data, or wherever that length is."""
+    """On one axis of the data or of the weights, or wherever that length is."""
     data, values = _data(net), _values(net)
+    if rng.chance(35):
+        data = data | {name: v for name, v in values.items() if v.dtype != np.int64}
     if not (places := [(name, axis) for name, v in data.items() for axis in range(v.ndim)]):
         return net
     chosen, axis = rng.pick(places)

@@ -102,7 +102,8 @@ def _plainer_lists(op: str, name: str, numbers: list[int], rank: int) -> Iterato
 
 def plainer_inputs(net: Net, known: Known) -> Iterator[Net]:
     for place, node in enumerate(net.nodes):
-        for slot in reversed([slot for slot, name in enumerate(node.input) if name and slot]):
+        last = len(node.input) - 1
+        for slot in (n for n in range(last, 0, -1) if node.input[n] or n == last):
             edited = copied(node)
             edited.input[slot] = ""
             while edited.input and not edited.input[-1]:

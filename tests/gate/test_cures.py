@@ -11,6 +11,9 @@ from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.session import Session
 from opdiff.core.case import NO_HISTORY
+from opdiff.core.trait import Trait
+from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.same_bug import shows_as
 from opdiff.triage.known import load_known
 
 RUNTIME = """
@@ -152,3 +155,13 @@ def test_a_known_bug_takes_in_another_output_only_if_its_cure_works_and_its_own_
     assert opdiff("accept", "r", *MINE[2:]).status == 0
     Path("bug").write_text(bug)
     assert opdiff("replay", save_case(clipped_rnn(outputs), "h"), *MINE).status == status
+
+
+def test_a_known_wrong_shape_does_not_hide_a_refusal_by_the_same_optimizer():
+    shape, refusal = (
+        Symptom(verdict, optimized=True, optimizer="Fusion")
+        for verdict in (Verdict.WRONG_SHAPE, Verdict.REJECTED)
+    )
+    wiring = Trait("", "reads", "Cast", "Mul")
+    assert not shows_as(shape, refusal, [wiring])
+    assert shows_as(shape, refusal, [wiring, Trait("constant adds axes", op="Mul")])

@@ -33,7 +33,7 @@ def test_the_dilated_same_bug_is_found_with_no_hint(opdiff):
     assert "\x1b" not in ran.out
 
     folder = Path("opdiff-report", finding["path"])
-    assert f"replay: opdiff replay {folder}\n" in ran.out
+    assert f"replay: opdiff replay {folder} --no-known\n" in ran.out
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     assert onnx.load_tensor(folder / "test_data_set_0/output_0.pb").dims == [1, 1, 2]
     assert "dilations" in (folder / "issue.md").read_text()

@@ -55,3 +55,9 @@ def test_a_disputed_case_is_judged_as_ruled(bug, worker):
 @each([bug for bug in GRAPH_BUGS if "1.32.0" in bug.fails_on])
 def test_a_graph_s_bug_in_the_pinned_release_is_a_known_finding(bug):
     assert assert_agrees(bug.case) != "unsupported"
+
+
+def test_zeros_are_wrong_though_an_accuracy_level_allows_coarse_data():
+    (bug,) = (bug for bug in BUGS if bug.name == "matmulnbits_level4_runtime_scales")
+    (result,) = compare_outputs(expected(bug.case).outputs[0], [0 * bug.expected[0]], [0])
+    assert result.verdict == "wrong-value"

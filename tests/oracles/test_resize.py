@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import expectations, floats, node_case, verdict_on
+from helpers import expectations, expected, floats, node_case, verdict_on
 
 from opdiff.core.errors import InvalidCase
 
@@ -101,3 +101,8 @@ def test_the_policy_rounds_halves_up_on_the_listed_axes():
 def test_an_invalid_case_is_refused(case, problem):
     with pytest.raises(InvalidCase, match=problem):
         expectations(case)
+
+
+def test_a_crop_with_no_roi_may_be_refused():
+    cases = (resized([1, 2], 4, CROP, roi=roi) for roi in ((), (0, 1)))
+    assert [expected(case).may_be_refused for case in cases] == [True, False]

@@ -9,6 +9,7 @@ import pytest
 from helpers import expected, floats, graph_case, words
 from hypothesis import given
 from onnx import checker
+from onnx.shape_inference import infer_shapes
 
 from opdiff import Case, OpdiffError
 from opdiff.backends.client import Worker
@@ -190,12 +191,13 @@ def mutants(text, opset, *inputs):
             "<float[2] s = {1, 2}> { a = Add(x, x) y = LayerNormalization(a, s) }",
             17,
             "LayerNormalization: Mean wanted,LayerNormalization: B set,"
-            "LayerNormalization: not over the last axis,LayerNormalization: in a subgraph",
+            "LayerNormalization: not over the last axis,LayerNormalization: in a subgraph,"
+            "LayerNormalization: last input has an empty name,Split -> LayerNormalization",
         ),
         (
             "<int64[4] p = {0, 1, 0, 1}> { a = Pad(x, p) y = Neg(a) }",
             18,
-            "Pad: mode=edge,Pad: constant_value set,Pad: negative pads",
+            "Pad: mode=edge,Pad: constant_value set,Pad: negative pads,Pad: axes out of order",
         ),
     ],
 )
@@ -204,6 +206,12 @@ def test_near_misses_come_from_any_node_s_schema(text, opset, wanted):
     seen = {trait for case in cases for trait in words(expected(case).traits)}
     assert [trait for trait in wanted.split(",") if trait not in seen] == []
     assert len({case.model.opset_import[0].version for case in cases}) > 3
+
+
+def test_a_near_miss_hides_an_operand_s_rank_from_shape_inference():
+    text = "(float[2,2] x) => (float[?,?] y) { a = Relu(x) y = Neg(a) }"
+    inferred = (infer_shapes(case.model).graph for case in mutants(text, 13, floats([[1, 2]] * 2)))
+    assert any(not i.type.tensor_type.HasField("shape") for g in inferred for i in g.value_info)
 
 
 def test_a_mutant_keeps_the_ranks_that_the_specification_fixes():

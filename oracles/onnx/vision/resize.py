@@ -13,7 +13,7 @@ from opdiff.core.dtypes import STRING, integer_range, is_integer
 from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, example_of
 from opdiff.core.values import Array
-from opdiff.operators import Context, Step, oracle, require, traits
+from opdiff.operators import Context, Step, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx, Precision, exactly
 from opdiff.oracles.onnx.vision.resize_axes import (
     CROP,
@@ -72,6 +72,8 @@ def resize(ctx: Context, x: Array, *inputs: Array | None, **attributes: Any) -> 
     results = list(map(result, {effect(layout): layout for layout in accepted}.values()))
     # A scalar's scales are empty, as if not given; and an integer that does not fit may be refused.
     may_refuse = not x.ndim or (is_integer(x.dtype) and bool(np.isinf(results[0].bound).any()))
+    crops = attributes.get("coordinate_transformation_mode") == CROP
+    may_refuse |= crops and not _listed(inputs[0])  # ruling crop-without-roi
     return OneOf(results, list(map(result, disputed)), may_refuse)
 
 
@@ -89,6 +91,7 @@ def _read(
     """The filter, the accepted layouts and the disputed ones."""
     how, transform, rank = _Filter(**rest), coordinate_transformation_mode, len(shape)
     given = (None, *inputs, scales) if version < 11 else inputs
+    presume(all(np.ndim(x) == 1 for x in inputs if x is not None), "its lists must have rank 1")
     roi, scales, sizes = map(_listed, (*given, None, None, None)[:3])
     require(how.mode in ("nearest", "linear", "cubic")[: 2 + (version > 10)], f"no mode {how.mode}")
     require(version in TRANSFORMS.get(transform, ()), f"no coordinate transformation {transform}")
