@@ -22,8 +22,8 @@ from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
 
-GENERATION = 25
-_LAST_GENERATION = 3 * GENERATION  # begins here, and has no offspring
+GENERATION = 20
+_LAST_GENERATION = 3 * GENERATION  # begins here, fills the block, and has no offspring
 _FRESH_PERCENT, _FRESH_PERCENT_IF_FOCUSED = 8, 22  # of a later generation
 _SURVEYED_BLOCKS = 6  # whose first generations show what is rare
 _KEPT_BLOCKS = 4
@@ -50,7 +50,8 @@ class Breeder:
         """A block's name ends in its number."""
         name, rng = f"{block}/{place}", Rng(f"{block}/{place}/parent")
         is_fresh = rng.chance(_FRESH_PERCENT_IF_FOCUSED if scope.ops else _FRESH_PERCENT)
-        cuttings, odds = ([], []) if is_fresh else self._parents(scope, block, place // GENERATION)
+        generation = min(place, _LAST_GENERATION) // GENERATION
+        cuttings, odds = ([], []) if is_fresh else self._parents(scope, block, generation)
         parents = rng.choices(cuttings, cum_weights=odds, k=_TRIES) if cuttings else []
         # A second run takes a place too, which must not be one of the next generation.
         one_run |= (place + 1) % GENERATION == 0

@@ -26,7 +26,7 @@ from opdiff.triage.history import After, HistorySearch, Insistent, flaky_like, i
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.sharing import shared
 from opdiff.triage.thresholds import with_size_thresholds, with_value_thresholds
-from opdiff.triage.trigger import Trigger, find_trigger, shared_by
+from opdiff.triage.trigger import Trigger, find_trigger, shared_by, without_luck
 
 TOO_SLOW = "too large for this backend to finish in time"
 SHRINKING_SECONDS = 20  # for a user's case, which may be of any size
@@ -162,7 +162,7 @@ class Investigation:
             self._report_flaky()
             return None
         is_apt = sure.expected.has(trigger.traits)
-        trigger = trigger if is_apt else self._trigger(sure)
+        trigger = without_luck(trigger if is_apt else self._trigger(sure), sure)
         if runner is not self._steady_runner and not is_steady(sure, self._steady_runner):
             outcome.add(make_variant(sure, runner, trigger, "flaky", history=_RACE))
             return None

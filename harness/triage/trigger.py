@@ -27,7 +27,7 @@ from opdiff.strategies.scope import SIGNATURE, Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.strategies.values import KINDS
 from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
-from opdiff.traits.implication import is_declared, strongest
+from opdiff.traits.implication import is_a_count, is_declared, strongest
 from opdiff.traits.node import data_operands
 from opdiff.traits.values import USUAL_CONTENTS
 
@@ -53,6 +53,15 @@ def shared_by(trigger: Trigger, failures: Iterable[Judgement], op: str) -> Trigg
     alike = [failure.expected for failure in failures if failure.expected.op == op != GRAPH]
     kept = frozenset(t for t in trigger.traits if all(each.has([t]) for each in alike))
     return trigger._replace(traits=kept, conditions=trigger.conditions & kept) if kept else trigger
+
+
+def without_luck(trigger: Trigger, failure: Judgement) -> Trigger:
+    """A long sum that is a little off needs its length. Which values bring that out is chance."""
+    is_of_a_sum = failure.comparison and failure.comparison.is_of_long_sum
+    counts = frozenset(filter(is_a_count, trigger.traits))
+    if not (is_of_a_sum and counts and failure.verdict is Verdict.IMPRECISE):
+        return trigger
+    return trigger if OVERFLOW_ON_THE_WAY in trigger.traits else Trigger(counts)
 
 
 def simplest_like(expected: Expected, unfiltered: bool = False) -> Expected | None:

@@ -2,7 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import floats, node_case, read_json, save_case, verdict_on
+from helpers import expected, floats, node_case, read_json, save_case, verdict_on
+
+from opdiff.backends.client import Reply
+from opdiff.core.trait import Trait
+from opdiff.judge.judge import judge
+from opdiff.triage.trigger import Trigger, without_luck
 
 RNG = np.random.default_rng(0)
 
@@ -100,3 +105,11 @@ def test_a_plain_sum_of_millions_of_equal_values_is_imprecise():
     case = node_case("y = ReduceSum(a)", 18, x)
     assert verdict_on(case, np.cumsum(x)[-1:]) == "imprecise"
     assert verdict_on(case, [x.sum()]) == "agree"
+
+
+def test_an_unlucky_long_sum_needs_its_length_and_not_its_values():
+    x = np.full(2**22, 0.7, np.float32)
+    own = expected(node_case("y = ReduceSum(a)", 18, x))
+    failure = judge(own, Reply("ran", outputs=[[np.cumsum(x)[-1:]]]))
+    long, fractions = Trait("size", ">=", 1024), Trait("data", "has", "fractions")
+    assert without_luck(Trigger(frozenset([long, fractions])), failure).traits == {long}

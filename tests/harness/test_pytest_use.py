@@ -70,7 +70,7 @@ def test_the_suite_is_repeatable_in_ci_by_name_and_by_path(tmp_path):
 @pytest.mark.slow
 def test_a_backend_that_supports_nothing_is_skipped_not_passed(tmp_path):
     ran = run([*SUITE, "--opdiff-backend", "unruly:incompatible", "-k", "GatherND"], tmp_path)
-    assert "1 skipped" in ran.stdout
+    assert "2 skipped" in ran.stdout  # of both domains
 
 
 @pytest.mark.slow

@@ -100,6 +100,8 @@ DECLARED_LIMITS = {
     r"CPU CausalConvWithState does not support state_window": "a window of states",
     # The kernel is registered for all types, and refuses by name those that it has no loop for.
     r"UnfoldTensor.*Unsupported data type": "UnfoldTensor of this type",
+    # The shape inference of the embeddings asks for a width that is a number.
+    r"should have \d dimensions? and dimension size is known": "a table of symbolic width",
     # binarizer.cc looks for NaN, and says so.
     r"Input data with index: \d+ is NaN": "Binarizer of NaN",
 }
