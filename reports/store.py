@@ -199,5 +199,6 @@ def is_report(path: Path) -> bool:
 def read_finding(folder: Path) -> StoredFinding:
     path = folder / FINDING_FILE
     if not path.is_file():
-        raise OpdiffError(f"{folder}: not a finding's folder: it has no {FINDING_FILE}")
+        lack = f"not a finding's folder: it has no {FINDING_FILE}"
+        raise OpdiffError(f"{folder}: {lack if folder.exists() else 'no such folder'}")
     return validated(StoredFinding, _read_json(path), path)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from opdiff.backends.client import Worker
 from opdiff.campaign.sampling import Sampler
-from opdiff.core.case import NO_HISTORY, Case, History
+from opdiff.core.case import ANY, NO_HISTORY, Case, History
 from opdiff.core.errors import NoOracle
 from opdiff.findings.finding import Key, Variant
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
 from opdiff.triage.evidence import make_variant
-from opdiff.triage.known import KnownFindings, LiveKnown
+from opdiff.triage.known import Changed, KnownFindings, LiveKnown
 from opdiff.triage.outcome import Outcome
 from opdiff.triage.triage import Triage
 from opdiff.triage.trigger import Trigger
@@ -44,12 +44,14 @@ class Session:
     def remember(self, variant: Variant) -> None:
         self._found[variant.key] = variant
 
-    def behind_changes(self, cases: Iterable[Case]) -> list[Variant]:
+    def behind_changes(self, changes: Iterable[Changed]) -> list[Variant]:
         """What explains the reproducers of known findings that now fail in another way."""
         variants: list[Variant] = []
-        for case in cases:
+        for case, note in changes:
             with contextlib.suppress(NoOracle):
-                variants += self.check(case, is_users=True).variants
+                variants += (found := self.check(case, is_users=True).variants)
+                for new in (v for v in found if not v.known and note not in v.evidence.notes):
+                    new.evidence.notes.append(note)
         return variants
 
     def replay(self, case: Case, history: History, stored: Variant | None) -> Checked:
@@ -58,7 +60,9 @@ class Session:
         checked = self._checked(outcome)
         if checked.variants and (known := checked.variants[0]).known:
             own = make_variant(outcome.judgement, self.runner, Trigger.of(known), history=history)
-            checked.variants[0] = own.model_copy(update={"status": "known", "known": known.known})
+            update = {"status": "known", "known": known.known}
+            shared = {"op": ANY, "ops": [own.op]} if known.op == ANY else {}
+            checked.variants[0] = own.model_copy(update=update | shared)
         self._found.clear()
         return checked
 

@@ -93,6 +93,7 @@ class Evidence(BaseModel):
     cells: Cells | None = None
     partly_unspecified: bool = False
     varies: bool = False  # a second run gave other wrong values
+    magnified: list[list[str]] = []  # its wrong values with larger data, for `accept` to record
     before: list[Box] = []  # the graph, if it has several nodes or is optimized
     after: list[Box] = []  # and what the runtime made of it
 

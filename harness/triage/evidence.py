@@ -24,6 +24,7 @@ from opdiff.judge.kernels import same
 from opdiff.judge.runner import Runner
 from opdiff.operators import OpId
 from opdiff.triage.drawings import drawings
+from opdiff.triage.magnified import magnified, wrong_values
 from opdiff.triage.trigger import Trigger
 
 _MOST_CELLS = 128
@@ -44,6 +45,8 @@ def make_variant(
     evidence = evidence_of(failure, worker.facts.provider, bool(worker.facts.levels))
     if status != "known" and failure.verdict is Verdict.WRONG_VALUE:
         evidence.varies = status == "flaky" or not same(failure.got, runner.judge(expected).got)
+        larger = [] if evidence.varies else magnified(failure, runner)
+        evidence.magnified = list(map(wrong_values, larger))
     if status != "flaky":
         blamed = blamed or blame(failure, runner)
         evidence.before, evidence.after = drawings(failure, worker, runner.usual_wait)

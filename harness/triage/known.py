@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.backends.worker.onnxruntime.errors import unnamed
@@ -16,7 +16,7 @@ from opdiff.core.errors import OpdiffError
 from opdiff.core.files import read_text
 from opdiff.core.verdict import UNCHECKED, Blame, Symptom, Verdict
 from opdiff.findings.finding import Key, Known, Variant
-from opdiff.findings.got import Got
+from opdiff.findings.got import FACTORS, Got
 from opdiff.findings.known_file import KnownFinding, KnownVariant, is_among, read_known
 from opdiff.findings.report import Fixed
 from opdiff.findings.same_bug import shows_as
@@ -26,6 +26,7 @@ from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
 from opdiff.triage.evidence import evidence_of, make_variant
 from opdiff.triage.history import After
+from opdiff.triage.magnified import magnified, wrong_values
 from opdiff.triage.trigger import Trigger
 
 KnownFindings = dict[Path, KnownFinding]
@@ -65,17 +66,24 @@ def known_files(folder: Path) -> list[Path]:
     return [path for path in sorted(paths) if not path.name.startswith(".")]
 
 
+class Changed(NamedTuple):
+    """A case of one of the user's known findings that does not fail as it was accepted."""
+
+    case: Case
+    note: str
+
+
 @dataclass
 class KnownState:
     live: list[Variant] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
-    changed: list[Case] = field(default_factory=list)  # own reproducers that now fail otherwise
+    changed: list[Changed] = field(default_factory=list)
 
     @classmethod
     def joined(cls, states: Iterable[Self]) -> Self:
         parts = list(states)
         live = [variant for part in parts for variant in part.live]
-        changed = [case for part in parts for case in part.changed]
+        changed = [each for part in parts for each in part.changed]
         return cls(live, [fixed for part in parts for fixed in part.fixed], changed)
 
 
@@ -84,7 +92,7 @@ class LiveKnown:
 
     def __init__(self, known: KnownFindings, runner: Runner) -> None:
         self.fixed: list[Fixed] = []
-        self.changed: dict[str, list[Case]] = {}
+        self.changed: dict[str, list[Changed]] = {}
         self._known, self._runner = known, runner
         self._variants: dict[str, dict[Key, Variant]] = {}
 
@@ -134,7 +142,12 @@ def replay_known(known: KnownFindings, ops: Iterable[str], runner: Runner) -> Kn
         is_inherited = path in inherited and judgement.verdict is stored.verdict
         if not (is_inherited or _shows(stored, judgement)):
             if finding.is_own and judgement.verdict.is_finding and not stored.intermittent:
-                state.changed.append(judgement.expected.case)
+                note = f"{path.stem} was accepted, but its reproducer now goes wrong in another way"
+                state.changed.append(Changed(judgement.expected.case, note))
+            continue
+        if worse := _worse_when_magnified(stored, path.stem, judgement, runner):
+            # The reproducer is found anew as well, so that `accept` can bring it up to date.
+            state.changed += [Changed(judgement.expected.case, worse.note), worse]
             continue
         blamed = _blame(stored, judgement, runner, blames[finding.op, stored.symptom])
         if stored.optimizer and not blamed.optimizers:
@@ -190,6 +203,21 @@ def _shows(stored: KnownVariant, judgement: Judgement) -> bool:
     if seen != was or (seen.makes_nan and stored.makes_nan is False):
         return False
     return not stored.got or stored.got.is_like(Got.of(seen.verdict, evidence_of(judgement)))
+
+
+def _worse_when_magnified(
+    stored: KnownVariant, name: str, failure: Judgement, runner: Runner
+) -> Changed | None:
+    if not (stored.got and stored.got.magnified):
+        return None
+    larger = magnified(failure, runner)
+    results = list(map(wrong_values, larger))
+    for place in stored.got.worse_at(results):
+        was, now = (", ".join(own[place][:4]) for own in (stored.got.magnified, results))
+        note = f"{name} was accepted, but with data {FACTORS[place]:,} times as large it now gives "
+        note += f"{now}, not {was or 'the right result'}"
+        return Changed(larger[place].expected.case, note)
+    return None
 
 
 def _replay(

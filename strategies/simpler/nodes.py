@@ -112,13 +112,10 @@ def inline(net: Net, known: Known) -> Iterator[Net]:
     for place, node in enumerate(net.nodes):
         if function := functions.get((node.domain, node.op_type)):
             given = dict(zip(function.input, node.input, strict=False))
-            yield _inlined(
-                net,
-                place,
-                function_body(function, node),
-                dict.fromkeys(function.input, "") | given,
-                0,
-            )
+            named = dict.fromkeys(function.input, "") | given
+            inlined = _inlined(net, place, function_body(function, node), named, 0)
+            yield from _without_idle_functions(inlined)
+            yield inlined
         for body in subgraphs(node) if node.op_type in ("If", "Loop") else ():
             names = [info.name for info in body.input]
             counters = zip(names, (np.array(0, np.int64), np.array(True)), strict=False)
@@ -127,8 +124,12 @@ def inline(net: Net, known: Known) -> Iterator[Net]:
             )
             given = dict(zip(names, [*names[:2], *node.input[2:]], strict=False))
             yield _inlined(start, place, body, given, skipped=node.op_type == "Loop")
+    yield from _without_idle_functions(net)
+
+
+def _without_idle_functions(net: Net) -> Iterator[Net]:
     called = {(node.domain, node.op_type) for node in nested(net.nodes)}
-    if net.functions and called.isdisjoint(functions):
+    if net.functions and called.isdisjoint((f.domain, f.name) for f in net.functions):
         opsets = {d: v for d, v in net.opsets.items() if d not in {f.domain for f in net.functions}}
         yield replace(net, functions=(), opsets=opsets)
 

@@ -69,6 +69,11 @@ def test_it_is_green_on_fresh_seeds(fuzz, seed):
     assert fuzz(FAULTS, "--strict", examples=60, seed=seed).status == 0
 
 
+def test_replay_knows_an_accepted_fault_of_the_loader(fuzz, opdiff):
+    ran = opdiff("replay", OUT)
+    assert (ran.status, ran.out.count("(known: "), ran.out.count("the loader")) == (0, 4, 2)
+
+
 def test_it_is_green_on_operators_that_the_first_run_did_not_have(fuzz):
     for path in Path("opdiff-known").glob("[fr]*.toml"):
         path.unlink()
@@ -104,12 +109,14 @@ def test_a_kernel_that_breaks_is_new(fuzz):
 
 
 @pytest.mark.parametrize(
-    ("fault", "examples"), [("floor-nan", 1), ("floor-42", 1), ("floor-nan-far", 60)]
+    ("fault", "examples"),
+    [("floor-nan", 1), ("floor-42", 1), ("floor-nan-far", 60), ("floor-flips-far", 1)],
 )
 def test_an_accepted_finding_that_goes_wrong_in_another_way_is_new(fuzz, opdiff, fault, examples):
     faults = FAULTS.replace("trunc", fault)
     assert fuzz(faults, "--op", "Floor", examples=examples).status == 1
     assert [ops for ops, _ in news()] == [["Floor"]]
+    assert examples > 1 or "was accepted, but" in Path(OUT, "report.json").read_text()
     assert opdiff("accept", OUT).status == 0
     assert fuzz(faults, "--op", "Floor", examples=examples).status == 0
 

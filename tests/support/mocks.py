@@ -185,6 +185,7 @@ def _young_kernel(faults, call):
         "floor-nan": ("Floor", lambda x: np.where(np.trunc(x) == np.floor(x), np.floor(x), np.nan)),
         "floor-nan-far": ("Floor", lambda x: np.where((x < -3) & (x % 1 > 0), np.nan, np.trunc(x))),
         "floor-42": ("Floor", lambda x: np.where(np.trunc(x) == np.floor(x), np.floor(x), 42)),
+        "floor-flips-far": ("Floor", lambda x: np.where(x < -9, -np.trunc(x), np.trunc(x))),
         "neg-plus-1": ("Neg", lambda x: 1 - x),
         "neg-plus-2": ("Neg", lambda x: 2 - x),
         "abs-saturates": ("Abs", lambda x: np.minimum(np.abs(x), 100)),
