@@ -1,8 +1,9 @@
 """How soon one core finds each planted fault and each real bug, told only its operators.
 
 A real bug is sought on the last release that has it. It is found if a reproducer has its signs and,
-where a later release has fixed the bug, does not fail there in the same way. That of a graph must
-also be blamed on the same optimizer, and be refused just if the bug's own case is.
+where a later release has fixed the bug, does not fail there in the same way, in its own opset or
+in that of the bug's case. That of a graph must also be blamed on the same optimizer, and be refused
+just if the bug's own case is.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +43,7 @@ from opdiff.judge.blame import blame
 from opdiff.judge.expected import Expected
 from opdiff.judge.runner import Runner
 from opdiff.oracles.graph_traits import graph_traits
+from opdiff.oracles.validity import is_valid
 from opdiff.reports.store import read_report
 
 
@@ -72,9 +75,15 @@ def is_this_bug(bug, variant):
     if not fixed_in:
         return True
     with Worker(on_release(fixed_in[-1])) as worker:
-        return Runner(worker, 10).judge(expected, wait=10).symptom != replace(
-            variant.symptom, optimizer=""
-        )
+        runner, found = Runner(worker, 10), replace(variant.symptom, optimizer="")
+        if runner.judge(expected, wait=10).symptom != found:
+            return True
+        # A fix may hold only from some opset on, and shrinking goes to a plainer one.
+        model = deepcopy(expected.case.model)
+        model.opset_import[0].version = bug.case.model.opset_import[0].version
+        model.ir_version = max(model.ir_version, bug.case.model.ir_version)
+        moved = replace(expected.case, model=model)
+        return is_valid(model) and runner.judge(runner.expect(moved), wait=10).verdict == "agree"
 
 
 def variants_in(folder):

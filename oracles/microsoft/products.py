@@ -119,9 +119,14 @@ def fused_conv(
     precision = working_precision(ctx.profile, x.dtype)
 
     def output(layout: Layout) -> Within:
-        y = convolved(x, w, b, geometry["group"], cell_numbers(layout), precision)
+        cells = geometry["group"], cell_numbers(layout), precision
+        y = convolved(x, w, b, *cells)
         if z is not None and z.shape == y.shape:  # ruling fused-sum
-            y = y.rounded_to(x.dtype) + operand(ctx, z).sum(np.asarray, w[:1].size + 2)
+            added = operand(ctx, z).sum(np.asarray, w[:1].size + 2)
+            y = y.rounded_to(x.dtype) + added
+            # An infinite bias hides that the other terms may overflow before it is added.
+            if b is not None and np.isinf(b).any():
+                y = y.unknown_where((convolved(x, w, None, *cells) + added).overflow)
         return finished(_activated(y.rounded_to(x.dtype), activation, activation_params), x.dtype)
 
     layouts = conv_layouts(x, w, **geometry)

@@ -5,8 +5,12 @@ from functools import partial
 
 import numpy as np
 import pytest
+from helpers import floats, verdict_on
+from models import parsed
 from onnx import TensorProto
 from unfused import assert_allowed, op, plus
+
+from opdiff import Case
 
 FORMS = {}
 SINGLE = ("float32",)
@@ -326,3 +330,12 @@ def test_the_unfused_graph_is_allowed(name):
 def test_a_graph_that_is_slightly_off_is_not():
     with pytest.raises(AssertionError, match="wrong-value"):
         assert_allowed("com.microsoft.Gelu", partial(op.Gelu, approximate="tanh"), dtypes=SINGLE)
+
+
+@pytest.mark.parametrize(("term", "verdict"), [(2e38, "unspecified"), (2, "wrong-value")])
+def test_a_fused_sum_may_overflow_before_an_infinite_bias_is_added(term, verdict):
+    graph = """(float[1,1,1] x, float[1,1,1] w, float[1] b, float[1,1,1] z) => (float[1,1,1] y) {
+        y = com.microsoft.FusedConv<activation="Relu">(x, w, b, z) }"""
+    inputs = floats([[[term]]]), floats([[[1]]]), floats([-np.inf]), floats([[[term]]])
+    case = Case(parsed(graph, 13, **{"com.microsoft": 1}), (inputs,))
+    assert verdict_on(case, [[[np.nan]]]) == verdict
