@@ -91,7 +91,8 @@ def _read(
     """The filter, the accepted layouts and the disputed ones."""
     how, transform, rank = _Filter(**rest), coordinate_transformation_mode, len(shape)
     given = (None, *inputs, scales) if version < 11 else inputs
-    presume(all(np.ndim(x) == 1 for x in inputs if x is not None), "its lists must have rank 1")
+    is_flat = (np.ndim(x) == 1 for x in given[1:] if x is not None and np.size(x))
+    presume(all(is_flat), "scales and sizes must have rank 1")
     roi, scales, sizes = map(_listed, (*given, None, None, None)[:3])
     require(how.mode in ("nearest", "linear", "cubic")[: 2 + (version > 10)], f"no mode {how.mode}")
     require(version in TRANSFORMS.get(transform, ()), f"no coordinate transformation {transform}")
