@@ -192,7 +192,7 @@ class Builder:
             results = self._evaluator.node(node, TOP_GRAPH, inputs, self.trace.values, ())
             if len(results) < len(call.outputs) or not (accept or all_of_use)(results):
                 raise Misfit
-            first = example_of(results[0])
+            first = example_of(results[0])  # an attribute may name a type that this version lacks
             if isinstance(first, np.ndarray) and first.dtype not in schema.outputs[0].dtype_set:
                 raise Misfit
             if not data and not self._takes(call.op, first):

@@ -50,17 +50,16 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
 @cache
 def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
     """Of the operands that its generator gives one rank or two; of the data, only one."""
-    schema, fixed, free = schema_of(op, version), dict[int, set[int]](), set[int]()
+    schema, ranks = schema_of(op, version), dict[int, set[int]]()
     for number in range(_DRAFTS):
         drawn = Choices({"version": version}, random.Random(number).randrange)
         for slot, operand in enumerate(_scope(op).draft(drawn, small=True).operands):
-            if operand and isinstance(operand.value, np.ndarray) and slot not in free:
-                fixed.setdefault(slot, set()).add(operand.value.ndim)
-                if len(fixed[slot]) > (1 if slot == schema.data_slot else 2):
-                    free.add(slot)
-                    del fixed[slot]
-        if len(free) >= len(schema.inputs):
-            return {}
+            if operand and isinstance(operand.value, np.ndarray):
+                ranks.setdefault(slot, set()).add(operand.value.ndim)
+        data = schema.data_slot
+        fixed = {slot: own for slot, own in ranks.items() if len(own) < (2 if slot == data else 3)}
+        if not fixed and ranks.keys() >= set(range(len(schema.inputs))):
+            break
     return fixed
 
 

@@ -20,6 +20,7 @@ from opdiff.core.net import Net
 from opdiff.core.nodes import nested
 from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites
+from opdiff.operators.registry import operator_of
 from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
 from opdiff.strategies.constraints import UNCONSTRAINED
@@ -31,6 +32,7 @@ from opdiff.strategies.graph.motifs.quantized import _Code, _with_quantized_oper
 from opdiff.strategies.graph.mutants import mutant
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
+from opdiff.strategies.graph.single_nodes import _fixed_ranks
 from opdiff.strategies.graph.sketch import Sketch
 
 PROFILE = PrecisionProfile()
@@ -212,6 +214,11 @@ def test_a_near_miss_hides_an_operand_s_rank_from_shape_inference():
     text = "(float[2,2] x) => (float[?,?] y) { a = Relu(x) y = Neg(a) }"
     inferred = (infer_shapes(case.model).graph for case in mutants(text, 13, floats([[1, 2]] * 2)))
     assert any(not i.type.tensor_type.HasField("shape") for g in inferred for i in g.value_info)
+
+
+def test_a_loop_s_count_and_condition_stay_scalars_whatever_it_carries():
+    ranks = _fixed_ranks("Loop", max(operator_of("Loop").versions))
+    assert (ranks[0], ranks[1]) == ({0}, {0})
 
 
 def test_a_mutant_keeps_the_ranks_that_the_specification_fixes():

@@ -91,6 +91,7 @@ def _read(
     """The filter, the accepted layouts and the disputed ones."""
     how, transform, rank = _Filter(**rest), coordinate_transformation_mode, len(shape)
     given = (None, *inputs, scales) if version < 11 else inputs
+    # The text gives them a value for each axis, and says nothing of a scalar or a matrix.
     is_flat = (np.ndim(x) == 1 for x in given[1:] if x is not None and np.size(x))
     presume(all(is_flat), "scales and sizes must have rank 1")
     roi, scales, sizes = map(_listed, (*given, None, None, None)[:3])
