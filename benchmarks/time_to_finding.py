@@ -3,7 +3,7 @@
 A real bug is sought on the last release that has it. It is found if a reproducer has its signs and,
 where a later release has fixed the bug, does not fail there in the same way, in its own opset or
 in that of the bug's case. That of a graph must also be blamed on the same optimizer, and be refused
-just if the bug's own case is.
+just if the bug's own case is: in the same words, unless a fix tells it from other bugs.
 """
 
 import contextlib
@@ -47,16 +47,26 @@ from opdiff.oracles.validity import is_valid
 from opdiff.reports.store import read_report
 
 
-def outline(symptom, blamed):
+def fixed_in(bug):
+    return [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
+
+
+def outline(bug, symptom, blamed):
     families = sorted(map(family_of, blamed.optimizers if blamed else ()))
-    return symptom.verdict == "rejected", symptom.optimized, families[:1]
+    refusal = symptom.verdict == "rejected" and (bool(fixed_in(bug)) or symptom.error)
+    return refusal, symptom.optimized, families[:1]
 
 
 def own_outline(bug, backend):
     with Worker(backend) as worker:
         runner = Runner(worker, 10)
         failure = runner.judge(runner.expect(bug.case), wait=10)
-        return outline(failure.symptom, blame(failure, runner))
+        # Where a kernel is wrong too, its symptom hides the optimizer's.
+        return (
+            outline(bug, failure.symptom, blame(failure, runner))
+            if failure.symptom.optimized
+            else None
+        )
 
 
 def is_this_bug(bug, variant):
@@ -71,10 +81,9 @@ def is_this_bug(bug, variant):
         return False
     if bug.case.mistake and expected.traits != Expected(bug.case, PrecisionProfile()).traits:
         return False
-    fixed_in = [r for r in bug.passes_on if Version(r) > Version(bug.fails_on[-1])]
-    if not fixed_in:
+    if not (releases := fixed_in(bug)):
         return True
-    with Worker(on_release(fixed_in[-1])) as worker:
+    with Worker(on_release(releases[-1])) as worker:
         runner, found = Runner(worker, 10), replace(variant.symptom, optimizer="")
         if runner.judge(expected, wait=10).symptom != found:
             return True
@@ -133,7 +142,7 @@ def real(bug, *options):
     return (
         bug.name,
         ["--op", ",".join(bug.ops), *backend.arguments(), *options],
-        lambda v: alike in (None, outline(v.symptom, v.blame)) and is_this_bug(bug, v),
+        lambda v: alike in (None, outline(bug, v.symptom, v.blame)) and is_this_bug(bug, v),
     )
 
 

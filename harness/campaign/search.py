@@ -89,8 +89,8 @@ class Search:
 
     def record(self, first: Judgement, name: str, unit: Unit, result: UnitResult) -> None:
         """Settles a first verdict, and counts it."""
-        if unit.scope.op == GRAPH:
-            self._breeder.note(name.rpartition("/")[0], result.reached, first)
+        if not isinstance(unit.scope, Scope):
+            self._breeder.note(unit.scope, name.rpartition("/")[0], result.reached, first)
         is_slow = self._is_slow()
         waits = self._backlog.takes(first, unit)
         outcome = Outcome(first, unit.keys) if waits else self.triage.settle(first, unit.keys)

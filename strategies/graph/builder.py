@@ -113,10 +113,15 @@ class Call:
 
 class Builder:
     def __init__(
-        self, opset: int, profile: PrecisionProfile, supports: Supports, constraints: Constraints
+        self,
+        opset: int,
+        profile: PrecisionProfile,
+        supports: Supports,
+        wanted: frozenset[str],
+        constraints: Constraints,
     ) -> None:
         self.opset, self.profile, self.supports = opset, profile, supports
-        self.constraints = constraints
+        self.wanted, self.constraints = wanted, constraints
         self.nodes: list[NodeProto] = []
         self.leaves: dict[str, Tensor] = {}
         self.made: list[Tensor] = []  # the results that later nodes may take

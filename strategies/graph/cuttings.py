@@ -63,7 +63,7 @@ def cut(net: Net, trace: Trace, core: Collection[NodeProto]) -> Cutting | None:
     return Cutting(replace(part, leaves=leaves), frozenset(made))
 
 
-def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
+def lay(g: Sketch, cutting: Cutting, missed: Sequence[int] = ()) -> None:
     """Adds its nodes, with a near miss at these places. Raises Misfit unless its core fits."""
     net, tensors = cutting.net, dict[str, Tensor]()
     g.most_nodes = max(g.most_nodes, len(net.nodes) + 2)
@@ -75,7 +75,7 @@ def lay(g: Sketch, cutting: Cutting, missed: Collection[int] = ()) -> None:
         # The other symbolic axes are drawn anew. This one may hide the rank of a Reshape.
         tensors[name].dims = leaf.dims if value.dtype == np.int64 and value.ndim == 1 else ()
     for place, node in enumerate(net.nodes):
-        g.miss_percent = 100 * (place in missed)
+        g.miss_percent = 100 * missed.count(place)
         try:
             made = g.add(_with_valid_branches(g, _call(g, node, net.opsets, tensors)))
         except Misfit:

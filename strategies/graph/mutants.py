@@ -18,8 +18,9 @@ from opdiff.strategies.graph.scope import MOST_WANTED, GraphScope
 from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.graph.variations import VARIATIONS, refilled
 
-_CHANGES = {"node": 54, "whole": 28, "opset": 6, "more": 7, "way": 3, "habit": 2}
-_CHANGE_COUNTS = {1: 64, 2: 28, 3: 8}
+_CHANGES = {"node": 62, "whole": 25, "opset": 5, "more": 4, "way": 2, "habit": 2}
+# Many changes leave a pattern as it is, so that one graph can try several.
+_CHANGE_COUNTS = {1: 20, 2: 28, 3: 26, 4: 16, 5: 10}
 
 
 def mutant(
@@ -37,7 +38,7 @@ def mutant(
         odds = scope.opset_odds(parent.ops)
         opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
     places = {n: _room(parent, node) for n, node in enumerate(nodes)}
-    missed = {rng.pick(places) for change in changes if change == "node"}
+    missed = [rng.pick(places) for change in changes if change == "node"]
     wanted = scope.ops if len(scope.ops) <= MOST_WANTED else frozenset()
     g = Sketch(rng, opset, profile, supports, wanted, scope.constraints)
     # A blind change may pass any of an oracle's limits.
@@ -59,7 +60,7 @@ def mutant(
 def _room(parent: Cutting, node: NodeProto) -> int:
     """Attributes and constants can change in many ways that leave a pattern as it is."""
     leaves, schema = parent.net.leaves, schema_at(OpId.of(node), parent.net.opsets[""])
-    settings = min(len(schema.attributes), 4) if schema else 0
+    settings = len(schema.attributes) if schema else 0
     room = 1 + settings + 2 * sum(name in leaves for name in node.input[:3])
     return room * (3 if parent.is_core(node) else 1)
 

@@ -2,9 +2,10 @@
 
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from opdiff.strategies.shapes import Unfit
 _WILD = re.compile(r".* (values|special|sweep|swept|close|free|anywhere)|may overflow")
 _is_wild = cache(lambda name: bool(_WILD.fullmatch(name)))
 _scope = cache(Scope)
-_DRAFTS, _FLAT_PERCENT = 40, 40
+_DRAFTS, _FEW, _FLAT_PERCENT = 40, 6, 40
 
 
 class _Tame(dict[str, Any]):
@@ -47,13 +48,28 @@ def _operand_name(op: str, version: int, slot: int) -> str | None:
     return operand.name if operand and not operand.declared else None
 
 
+def _drafts(op: str, version: int) -> Iterator[Draft]:
+    for number in range(_DRAFTS):
+        drawn = Choices({"version": version}, random.Random(number).randrange)
+        yield _scope(op).draft(drawn, small=True)
+
+
+@cache
+def options_of(op: str, version: int, attribute: str) -> list[str]:
+    """The words that the operator's generator chooses from for this attribute."""
+    made = (draft.choices.made for draft in _drafts(op, version))
+    options = (own[attribute].options for own in made if attribute in own)
+    return sorted(
+        {word for each in islice(options, _FEW) for word in each if isinstance(word, str)}
+    )
+
+
 @cache
 def _fixed_ranks(op: str, version: int) -> dict[int, set[int]]:
     """Of the operands that its generator gives one rank or two; of the data, only one."""
     schema, ranks = schema_of(op, version), dict[int, set[int]]()
-    for number in range(_DRAFTS):
-        drawn = Choices({"version": version}, random.Random(number).randrange)
-        for slot, operand in enumerate(_scope(op).draft(drawn, small=True).operands):
+    for draft in _drafts(op, version):
+        for slot, operand in enumerate(draft.operands):
             if operand and isinstance(operand.value, np.ndarray):
                 ranks.setdefault(slot, set()).add(operand.value.ndim)
         data = schema.data_slot

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from opdiff.core.dtypes import DTYPES, DType, PrecisionProfile
 from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.strategies.constraints import Constraints
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Supports, Tensor
-from opdiff.strategies.graph.misses import HABITS, MISSES, Miss, numbers_as_vectors
+from opdiff.strategies.graph.misses import HABITS, Miss, misses_of, numbers_as_vectors
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.single_nodes import drawn_call, has_lawful_ranks
 from opdiff.strategies.shapes import Shape
@@ -31,11 +32,11 @@ class Sketch(Builder):
         wanted: frozenset[str],
         constraints: Constraints,
     ) -> None:
-        super().__init__(opset, profile, supports, constraints)
-        self.rng, self.wanted = rng, wanted
+        super().__init__(opset, profile, supports, wanted, constraints)
+        self.rng = rng
         self.chance, self.pick = rng.chance, rng.pick
         self.dtype: DType = DTYPES["float32"]  # of the motif in hand
-        self.miss_percent = 0.0  # for each node
+        self.miss_percent = 0.0  # for each node; 200 is two of them
         self.habit: Miss | None = None  # for most nodes of the motif in hand
         self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
         self.symbolic_percent = 20  # the odds that it is written with symbolic dimensions
@@ -45,20 +46,33 @@ class Sketch(Builder):
         if not has_lawful_ranks(self, call):  # after a near miss further up
             raise Misfit
         count, usual = len(self.nodes), self._by_habit(call)
-        for _ in range(2 * _TRIES if self.chance(self.miss_percent) else 0):
-            if self.chance(7) and self._tap(call):
-                break
+        whole, rest = divmod(int(self.miss_percent), 100)
+        misses = whole + self.chance(rest)
+        for _ in range(_TRIES if misses else 0):
             with contextlib.suppress(Misfit):
-                missed = self.pick(MISSES)(self, self.rng, usual)
-                if missed and has_lawful_ranks(self, missed):
-                    return self.place(missed)
+                return self.place(reduce(lambda last, _: self._missed(last), range(misses), usual))
             if len(self.nodes) > count:
                 self.take_back(count)
+            misses = max(misses - self.chance(50), 1)
         with contextlib.suppress(Misfit):
             return self.place(usual)
         if usual is call:
             raise Misfit
         return self.place(call)
+
+    def _missed(self, call: Call) -> Call:
+        """With one near miss more, if any of a few applies."""
+        if self.chance(10) and self._tap(call):
+            return call
+        count, odds = len(self.nodes), misses_of(self.schema(call.op))
+        for _ in range(3 * _TRIES):
+            with contextlib.suppress(Misfit):
+                missed = self.pick(odds)(self, self.rng, call)
+                if missed and has_lawful_ranks(self, missed):
+                    return missed
+            if len(self.nodes) > count:
+                self.take_back(count)
+        return call
 
     def take_up_a_habit(self) -> None:
         self.habit = self.pick(HABITS)

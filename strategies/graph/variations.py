@@ -111,6 +111,18 @@ def other_length(net: Net, rng: Rng, new: int | None = None) -> Net:
     return _with_values(net, changed)
 
 
+def equal_lengths(net: Net, rng: Rng) -> Net:
+    """Then a wrong axis, or operands in the wrong order, still fit."""
+    values, data = _values(net), _data(net)
+    lengths = sorted({n for v in data.values() for n in v.shape if n > 1})
+    new, changed = rng.pick([n for n in lengths if n < 9] or (2,)), {}
+    for name, v in values.items():
+        shape = tuple(new if n in lengths or (n == 1 and name in data) else n for n in v.shape)
+        if shape != v.shape and (name in data or v.dtype != np.int64):
+            changed[name] = _refilled(rng, v, shape)
+    return _with_values(net, changed)
+
+
 def other_rank(net: Net, rng: Rng) -> Net:
     data, more = _data(net), rng.pick(((), (), (1,), (2,)))
     shapes = {name: (*more, *v.shape[not more :]) for name, v in data.items()}
@@ -124,5 +136,6 @@ VARIATIONS: dict[Variation, int] = {
     other_type: 5,
     other_length: 4,
     partial(other_length, new=0): 3,
+    equal_lengths: 4,
     other_rank: 3,
 }

@@ -48,7 +48,7 @@ def drawn(runner, scope, block):
     breeder, cases, place = Breeder(runner, Sampler(runner)), {}, 0
     while place < 3 * GENERATION:
         case = cases[place] = breeder.draw(scope, block, place)
-        breeder.note(block, place, runner.judge(runner.expect(case)))
+        breeder.note(scope, block, place, runner.judge(runner.expect(case)))
         place += len(case.inputs)
     return cases
 

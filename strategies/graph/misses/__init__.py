@@ -6,9 +6,9 @@ miss returns None where it does not apply, and one that makes the node invalid i
 
 from opdiff.strategies.graph.misses import leaves, settings, wiring
 from opdiff.strategies.graph.misses.leaves import numbers_as_vectors
-from opdiff.strategies.graph.misses.registry import MISSES, Miss
+from opdiff.strategies.graph.misses.registry import Miss, misses_of
 
-__all__ = ["HABITS", "MISSES", "Miss", "leaves", "numbers_as_vectors", "settings", "wiring"]
+__all__ = ["HABITS", "Miss", "leaves", "misses_of", "numbers_as_vectors", "settings", "wiring"]
 
 # Exporters write all of a pattern in one way, which one near miss at a time would seldom reach.
 HABITS: dict[Miss | None, int] = {None: 72, wiring.commuted: 16, numbers_as_vectors: 12}

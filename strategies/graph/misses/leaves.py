@@ -65,11 +65,12 @@ def another_shape(g: Builder, rng: Rng, call: Call) -> Call | None:
     _, data = some_operand(rng, call, lambda y: y is not x)
     own, full = x.shape, data.shape
     axis = rng.below(len(full) or 1)
-    ends = [y.shape[-1] for y in g.leaves.values() if isinstance(y.value, np.ndarray) and y.rank]
+    shapes = [y.shape for y in g.leaves.values() if isinstance(y.value, np.ndarray) and y.rank]
+    ends, highest = [shape[-1] for shape in shapes], max(map(len, (full, *shapes)))
     shape = rng.pick(
         {
             (1,) * rng.pick((1, 1, 2)) + own: 3,
-            (1,) * (len(full) + 1 - len(own)) + own: 4,
+            (1,) * (highest + 1 - len(own)) + own: 5,
             (*own, 1): 2,
             own[1:]: 2,
             (): 1,

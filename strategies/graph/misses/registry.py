@@ -1,25 +1,33 @@
 """Where near misses are registered, and what they share."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from opdiff.operators.schemas import Schema
 from opdiff.strategies.graph.builder import Builder, Call, Misfit, Tensor
 from opdiff.strategies.graph.rng import Rng
 
 Miss = Callable[[Builder, Rng, Call], Call | None]
-MISSES: dict[Miss, int] = {}
+_WEIGHTS: dict[Miss, tuple[int, int]] = {}
 
 CLAMPED = ("starts", "ends")
 CAST_TO = ("float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool")
 
 
-def miss(weight: int) -> Callable[[Miss], Miss]:
+def miss(weight: int, per_attribute: int = 0) -> Callable[[Miss], Miss]:
     def register(change: Miss) -> Miss:
-        MISSES[change] = weight
+        _WEIGHTS[change] = weight, per_attribute
         return change
 
     return register
+
+
+@cache
+def misses_of(schema: Schema) -> dict[Miss, int]:
+    """With their odds, which follow how much there is to change."""
+    return {change: own + more * len(schema.attributes) for change, (own, more) in _WEIGHTS.items()}
 
 
 def some_operand(rng: Rng, call: Call, fits: Callable[[Tensor], object]) -> tuple[int, Tensor]:

@@ -13,7 +13,7 @@ from opdiff.strategies.graph.builder import Builder, Call
 from opdiff.strategies.graph.misses.registry import CAST_TO, CLAMPED, miss, some_operand
 from opdiff.strategies.graph.other_values import other_list, other_order
 from opdiff.strategies.graph.rng import Rng
-from opdiff.strategies.graph.single_nodes import drawn_call
+from opdiff.strategies.graph.single_nodes import drawn_call, options_of
 
 _SIBLINGS = [
     group.split()
@@ -35,7 +35,7 @@ _SIBLINGS = [
 _DRAWS = 4
 
 
-@miss(20)
+@miss(6, per_attribute=12)
 def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     schema, first = g.schema(call.op), call.operands[0] if call.operands else None
     names = sorted(schema.attributes.keys() - {"num_outputs", "num_scan_inputs", "training_mode"})
@@ -53,6 +53,10 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
         new = onnx_code(np.dtype(rng.pick(CAST_TO)))
     elif kind == AttributeProto.INT and old in (0, 1):
         new = 1 - old
+    elif kind == AttributeProto.INT and old and rng.chance(60):
+        new = rng.pick((old + 1, old - 1, old // 2, 2 * old, 8 * old, 32 * old))
+    elif kind == AttributeProto.STRING and (options := options_of(call.op, schema.version, name)):
+        new = rng.pick([option for option in options if option != old] or options)
     elif kind == AttributeProto.FLOAT:
         new = rng.pick((2.0, 0.5, 0.25, 1.0, *[0.0, -1.0] * (name != "epsilon")))
     elif name == "perm" or (name == "axes" and not old and rng.chance(50)):
@@ -113,7 +117,7 @@ def _with_attribute(call: Call, other: Call, name: str) -> Call | None:
     return replace(call, attributes=call.attributes | {name: value}) if is_other else None
 
 
-@miss(8)
+@miss(5, per_attribute=3)
 def redrawn(g: Builder, rng: Rng, call: Call) -> Call | None:
     """Any node of this operator, on the values that other nodes make for it."""
 
@@ -151,6 +155,17 @@ def other_optional_outputs(g: Builder, rng: Rng, call: Call) -> Call | None:
         return None
     wanted = [not formal.optional or rng.chance(60) for formal in formals[1:]]
     return replace(call, outputs=(*call.outputs[:1], *wanted))
+
+
+@miss(15)
+def other_count_of_outputs(g: Builder, rng: Rng, call: Call) -> Call | None:
+    """Where that alone says how the data is divided."""
+    if call.op != "Split":
+        return None
+    count = rng.pick([n for n in (1, 2, 3, 4) if n != len(call.outputs)])
+    attributes = {"axis": call.attributes.get("axis", 0)}
+    attributes |= {"num_outputs": count} if "num_outputs" in g.schema(call.op).attributes else {}
+    return Call(call.op, call.operands[:1], attributes, (True,) * count)
 
 
 @miss(5)

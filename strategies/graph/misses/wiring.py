@@ -51,10 +51,15 @@ def another_operand(g: Builder, rng: Rng, call: Call) -> Call | None:
     return call.with_operand(slot, g.leaf(rng.values(x.shape, x.dtype), INPUT, is_free=True))
 
 
-@miss(7)
+@miss(10)
 def node_in_between(g: Builder, rng: Rng, call: Call) -> Call | None:
-    slot, x = some_operand(rng, call, lambda x: x.maker)
-    return call.with_operand(slot, _passed_through(g, rng, x, _PASSED_THROUGH))
+    """Or before the pattern. Often it is of an operator that the user asked for."""
+    slot, x = some_operand(rng, call, lambda x: not x.is_constant)
+    if not (g.wanted and rng.chance(60)):
+        return call.with_operand(slot, _passed_through(g, rng, x, _PASSED_THROUGH))
+    missing = sorted(g.wanted - {call.op, *(step.op for step in g.trace.steps)})
+    (made, *_) = g.place(drawn_call(g, rng, rng.pick(missing or sorted(g.wanted)), x, {}))
+    return call.with_operand(slot, made) if isinstance(made.value, np.ndarray) else None
 
 
 def _passed_through(g: Builder, rng: Rng, x: Tensor, ops: tuple[str, ...]) -> Tensor:

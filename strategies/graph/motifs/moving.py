@@ -178,6 +178,8 @@ def space_to_depth_by_slices(g: Sketch) -> None:
 
 
 def _length_of(g: Sketch, x: Tensor, axis: int) -> Tensor:
+    if not g.wants("Shape", 80):
+        return g("Abs", g.leaf(np.array([x.shape[axis]]), INPUT))
     if g.opset >= 15 and g.chance(15):
         return g("Shape", x, start=axis, end=axis + 1)
     if g.wants("Slice", 20):
@@ -186,7 +188,7 @@ def _length_of(g: Sketch, x: Tensor, axis: int) -> Tensor:
 
 
 @motif(
-    "Shape Concat Reshape", "Gather Unsqueeze Slice Mul Expand", dtypes=NUMBERS, nodes=7, weight=2.5
+    "Concat Reshape", "Shape Gather Unsqueeze Slice Mul Expand", dtypes=NUMBERS, nodes=7, weight=2.5
 )
 def computed_shape(g: Sketch) -> None:
     x = g.data({2: 3, 3: 5, 4: 2}, empty_percent=8)

@@ -42,9 +42,12 @@ class Motif:
         if not wanted:
             return self.weight
         covered: float = len(wanted & (self.maybe | set(self.ops)))
-        covered += 0.8 * (self.takes_any and covered < len(wanted))
-        own = (len(wanted.intersection(self.ops)) + 0.3) / (len(self.ops) + 0.3)
-        return float(self.weight**0.5 * (2e-5 + (covered / len(wanted)) ** 4 * own**3))
+        covered += 0.85 * (self.takes_any and covered < len(wanted))
+        needed = len(wanted.intersection(self.ops))
+        own = (needed + 0.3) / (len(self.ops) + 0.3)
+        # One that is about these operators comes before one that would take many others too.
+        fit = (covered / len(wanted)) ** 7 * own**3 * (1 + 2 * needed / len(wanted))
+        return float(self.weight**0.5 * (2e-5 + fit))
 
 
 MOTIFS: list[Motif] = []

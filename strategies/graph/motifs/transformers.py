@@ -56,8 +56,8 @@ def rms_norm(g: Sketch) -> None:
 
 
 @motif(
-    "Add",
-    "LayerNormalization RMSNormalization MatMul Cast",
+    "Add LayerNormalization",
+    "RMSNormalization MatMul Cast",
     nodes=3,
     weight=2.5,
     opsets=_NORMS,
