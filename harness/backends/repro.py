@@ -54,7 +54,7 @@ def _template() -> Template:
 def repro_script(
     case: Case,
     expectations: Sequence[Sequence[Expectation]],
-    slots: Sequence[int],
+    slots: Sequence[int | None],
     symptom: Symptom,
     got: tuple[int, Value],
     worker: Worker,

@@ -1,5 +1,6 @@
 """Holds one output against its expectation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +59,7 @@ _NEARNESS = (
 
 
 def compare_outputs(
-    expectations: list[Expectation], got: list[Value], slots: list[int]
+    expectations: list[Expectation], got: list[Value], slots: Sequence[int | None]
 ) -> list[Comparison]:
     """All of a run's outputs. `slots` says which output of its node each one is."""
     sound = {}
@@ -66,7 +67,7 @@ def compare_outputs(
         sound = {
             slot: value
             for slot, expectation, value in zip(slots, expectations, got, strict=True)
-            if not _compare_frame(example_of(expectation), value)
+            if slot is not None and not _compare_frame(example_of(expectation), value)
         }
     return [compare(*pair, sound) for pair in zip(expectations, got, strict=True)]
 

@@ -100,13 +100,13 @@ class Expected:
         return [s for s in steps if (s.op != "Constant" if self.is_graph else s.op == self.op)]
 
     @cached_property
-    def slots(self) -> list[int]:
-        """Which output of the operator under test each of the model's is."""
+    def slots(self) -> list[int | None]:
+        """Which output of the operator under test each of the model's is. None for another's."""
         slots: dict[int, int] = {}
         for step in () if self.is_graph else self.steps:
             for slot, result in enumerate(step.outputs):
                 slots.setdefault(id(result), 0 if step.schema.output(slot).variadic else slot)
-        return [slots.get(id(output), 0) for output in self.outputs[0]]
+        return [slots.get(id(o), 0 if isinstance(o, Satisfies) else None) for o in self.outputs[0]]
 
     @cached_property
     def measures(self) -> Measures:

@@ -139,7 +139,7 @@ def _judge_run(expected: Expected, run: int, got: list[Value]) -> Judgement:
     right: tuple[str, ...] = ()
     if worst.verdict is not Verdict.AGREE:
         has_place = worst.verdict.is_finding and not expected.is_graph
-        places = [f"output {slot}" for slot in expected.slots]
+        places = [f"output {slot or 0}" for slot in expected.slots]
         symptom = Symptom(worst.verdict, places[output] if has_place else "")
         right = tuple(compress(places, (result.verdict is Verdict.AGREE for result in results)))
         if has_place and worst.verdict is Verdict.WRONG_VALUE:

@@ -65,7 +65,9 @@ class _TransformWorker(Worker):
         return Reply("ran", outputs=outputs)
 
 
-def _nearest(allowed: list[Expectation], rights: list[Value], slots: list[int]) -> list[Value]:
+def _nearest(
+    allowed: list[Expectation], rights: list[Value], slots: list[int | None]
+) -> list[Value]:
     verdicts = (result.verdict for result in compare_outputs(allowed, rights, slots))
     return [
         example_of(own) if verdict.is_finding and verdict is not Verdict.DISPUTED else right

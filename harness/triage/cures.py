@@ -112,7 +112,9 @@ class Cures:
             alike = (
                 k for k in steady if not k.is_flaky and shows_as(k.symptom, symptom, k.trigger)
             )
-            return [key.trigger for key in (*alike, *self.may_hang(op, keys))]
+            # To keep off a trigger that the failure has would leave it as large as it came.
+            lacking = (key for key in alike if not failure.expected.has(key.trigger))
+            return [key.trigger for key in (*lacking, *self.may_hang(op, keys))]
 
         def avoids(best: Judgement, simpler: Expected) -> bool:
             own = [] if best.expected.is_graph else triggers(best.expected.op, best.symptom)

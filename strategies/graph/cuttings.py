@@ -91,9 +91,10 @@ def lay(g: Sketch, cutting: Cutting, missed: Sequence[int] = ()) -> None:
 def _with_valid_branches(g: Sketch, call: Call) -> Call:
     """A change may spoil the branch that is not taken, for which a runtime may refuse the model."""
     if call.op == "If" and (condition := call.operands[0]):
-        count, other = len(g.nodes), np.asarray(np.logical_not(condition.value))
-        g.place(call.with_operand(0, g.leaf(other)))
-        g.take_back(count)
+        for holds in (False, True):  # both, since a near miss may turn the condition round
+            count = len(g.nodes)
+            g.place(call.with_operand(0, g.leaf(np.full(condition.shape, holds))))
+            g.take_back(count)
     return call
 
 

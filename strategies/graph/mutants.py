@@ -16,7 +16,7 @@ from opdiff.strategies.graph.growth import grow
 from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import MOST_WANTED, GraphScope
 from opdiff.strategies.graph.sketch import Sketch
-from opdiff.strategies.graph.variations import VARIATIONS, refilled
+from opdiff.strategies.graph.variations import VARIATIONS, other_type, refilled
 
 _CHANGES = {"node": 62, "whole": 25, "opset": 5, "more": 4, "way": 2, "habit": 2}
 # Many changes leave a pattern as it is, so that one graph can try several.
@@ -34,7 +34,12 @@ def mutant(
     """The cutting with at least so many changes. None if those that were drawn do not fit."""
     changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_CHANGE_COUNTS))]
     opset, nodes = parent.net.opsets[""], parent.net.nodes
-    if "opset" in changes or opset not in (odds := scope.opset_odds(())):
+    variations = [rng.pick(VARIATIONS) for change in changes if change == "whole"]
+    is_new_type = other_type in variations and rng.chance(50)  # later versions take more of them
+    if is_new_type:
+        odds = scope.opset_odds(parent.ops)
+        opset = rng.pick({n: w if n > opset else w / 100 for n, w in odds.items()})
+    elif "opset" in changes or opset not in (odds := scope.opset_odds(())):
         odds = scope.opset_odds(parent.ops)
         opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
     places = {n: _room(parent, node) for n, node in enumerate(nodes)}
@@ -44,8 +49,8 @@ def mutant(
     # A blind change may pass any of an oracle's limits.
     with np.errstate(all="ignore"), contextlib.suppress(Misfit, OracleFault):
         net = refilled(parent.net, rng) if rng.chance(50) else parent.net
-        for _ in range(changes.count("whole")):
-            net = rng.pick(VARIATIONS)(net, rng)
+        for variation in variations:
+            net = variation(net, rng)
         if "habit" in changes:
             g.take_up_a_habit()
         way = g.pick(scope.way_odds(g) | {"plain": 0}) if "way" in changes else "plain"

@@ -18,6 +18,7 @@ Variation = Callable[[Net, Rng], Net]
 _NUMBERS = {"float32": 6, "float64": 8, "float16": 8, "int32": 4, "int64": 4, "int8": 1, "uint8": 1}
 _OTHERS = {"bool": 1, "string": 1, "bfloat16": 1, "uint32": 1, "int16": 1}
 _CODES = {"int8": 4, "uint8": 4, "int16": 1, "uint16": 1, "int4": 1, "uint4": 1, "int32": 1}
+_CODES |= {"float8_e4m3fn": 1, "float8_e5m2": 1}
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 
 
@@ -83,6 +84,9 @@ def other_type(net: Net, rng: Rng) -> Net:
         if attribute.name in _TYPE_ATTRIBUTES and attribute.i == onnx_code(old):
             attribute.i = onnx_code(new)
     numbers = {name: np.asarray(widened(v)) for name, v in values.items() if v.dtype == old}
+    if is_code and is_float(new):  # quantizers give 8-bit floats no other zero point
+        zeros = {name for node in nodes for name in node.input[2:3]}
+        numbers = {name: np.zeros_like(v) if name in zeros else v for name, v in numbers.items()}
     cast = {n: (v.astype(str) if new == STRING else v).astype(new) for n, v in numbers.items()}
     return replace(_with_values(net, cast), nodes=tuple(nodes))
 

@@ -13,8 +13,11 @@ from opdiff.campaign.session import Session
 from opdiff.core.case import NO_HISTORY
 from opdiff.core.trait import Trait
 from opdiff.core.verdict import Symptom, Verdict
+from opdiff.findings.finding import Key
 from opdiff.findings.same_bug import shows_as
-from opdiff.triage.known import load_known
+from opdiff.judge.runner import Runner
+from opdiff.triage.cures import Cures
+from opdiff.triage.known import LiveKnown, load_known
 
 RUNTIME = """
 import os
@@ -165,3 +168,18 @@ def test_a_known_wrong_shape_does_not_hide_a_refusal_by_the_same_optimizer():
     wiring = Trait("", "reads", "Cast", "Mul")
     assert not shows_as(shape, refusal, [wiring])
     assert shows_as(shape, refusal, [wiring, Trait("constant adds axes", op="Mul")])
+
+
+def test_shrinking_keeps_off_only_the_triggers_that_a_failure_lacks():
+    long, short = (node_case("y = Abs(a)", 13, np.ones(n, np.float16)) for n in (20, 1))
+    with Worker(BackendSpec()) as worker:
+        runner = Runner(worker, 30)
+        failure = runner.judge(runner.expect(long)).overruled(Verdict.WRONG_VALUE)
+
+        def avoids(trait, case):
+            keys = [Key("Abs", failure.symptom, frozenset([trait]), "new")]
+            limits = Cures(runner, LiveKnown({}, runner)).limits(failure, keys)
+            return limits.avoids(failure, runner.expect(case))
+
+        assert not avoids(Trait("dtype", "=", "float16"), short)
+        assert avoids(Trait("dtype", "=", "int8"), node_case("y = Abs(a)", 13, np.ones(1, np.int8)))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 from helpers import floats, graph_case, read_json
 
@@ -10,11 +11,14 @@ from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.backlog import Backlog
 from opdiff.campaign.breeding import GENERATION, Breeder
 from opdiff.campaign.sampling import Sampler
-from opdiff.campaign.scout import Scout
+from opdiff.campaign.scout import Scout, Seen
+from opdiff.campaign.stock import counted, sites_of, summed_odds
 from opdiff.campaign.unit import Series, Unit
+from opdiff.core.net import Net
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.judge.runner import Runner
+from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.triage import Triage
@@ -68,6 +72,36 @@ def test_mutants_keep_to_the_operators_and_go_on_being_rewritten(runner):
             assert {"Div", "Mul"} & {step.op for step in runner.expect(case).steps}
             rewritten[place // GENERATION] += bool(seen and seen.cuttings)
     assert rewritten[2] > 0.4 * 3 * GENERATION
+
+
+def test_a_timed_run_breeds_from_earlier_blocks(runner, monkeypatch):
+    monkeypatch.setattr(runner, "seconds_left", lambda: 1e6)
+    scope, breeder = GraphScope.of(["Relu", "Clip"], [], []), Breeder(runner, Sampler(runner))
+    alone = breeder.draw(scope, "1/graph/2", GENERATION).model
+    for place in range(GENERATION):
+        case = breeder.draw(scope, "1/graph/0", place)
+        breeder.note(scope, "1/graph/0", place, runner.judge(runner.expect(case)))
+    late = Breeder(runner, Sampler(runner))
+    assert late.draw(scope, "1/graph/2", GENERATION).model == alone
+    assert (
+        breeder.draw(scope, "1/graph/1", GENERATION).model
+        != late.draw(scope, "1/graph/1", GENERATION).model
+    )
+
+
+def test_each_wiring_of_the_operators_has_like_odds_and_others_far_less():
+    def site(nodes):
+        text = f"(float[2] x) => (float[2] y) {{ {nodes} }}"
+        cutting = Cutting(Net.of(graph_case(text, 13, floats([1, 2]))), frozenset("ay"))
+        return next(
+            sites_of(Seen(frozenset(), [cutting]), frozenset(("Abs", "Neg")), is_fresh=True)
+        )
+
+    sites = [site("a = Abs(x) y = Neg(a)"), site("a = Abs(x) y = Sin(a)")]
+    sites += [site("a = Neg(x) y = Abs(a)")] * 50
+    rare, strange, *common = np.diff([0, *summed_odds(sites, counted(sites))])
+    assert 0.4 < rare / sum(common) < 1
+    assert strange < rare / 20
 
 
 def test_the_report_lists_the_passes_that_never_fired(opdiff):

@@ -1,6 +1,14 @@
 import numpy as np
 import pytest
-from helpers import expectations, floats, node_case, steps_and_results, verdict_on
+from helpers import (
+    expectations,
+    expected,
+    floats,
+    graph_case,
+    node_case,
+    steps_and_results,
+    verdict_on,
+)
 
 from opdiff.core.errors import InvalidCase
 from opdiff.core.expectation import Satisfies, example_of
@@ -105,3 +113,11 @@ def test_the_mask_in_inference(opset, verdict):
 def test_an_invalid_case_is_refused(case, problem):
     with pytest.raises(InvalidCase, match=problem):
         expectations(case)
+
+
+@pytest.mark.parametrize(("y", "verdict"), [(0, "agree"), (-6, "agree"), (-3, "wrong-value")])
+def test_another_node_s_output_is_not_taken_for_a_random_one(y, verdict):
+    text = """() => (float[?] y, float[?] x) <bool t = {1}>
+        { x = Constant<value_floats=[-3.0]>() y = Dropout(x, , t) }"""
+    own, got = expected(graph_case(text, 21)), [floats([y]), floats([-3])]
+    assert compare_outputs(own.outputs[0], got, own.slots)[0].verdict == verdict

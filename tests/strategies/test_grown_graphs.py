@@ -21,6 +21,7 @@ from opdiff.core.nodes import nested
 from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites
 from opdiff.operators.registry import operator_of
+from opdiff.operators.step import data_type
 from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
 from opdiff.strategies.constraints import UNCONSTRAINED
@@ -201,6 +202,12 @@ def mutants(text, opset, *inputs):
             18,
             "Pad: mode=edge,Pad: constant_value set,Pad: negative pads,Pad: axes out of order",
         ),
+        (
+            "<int64[2] n = {4, 4}> { a = Resize(x, , , n) y = Neg(a) }",
+            18,
+            "Resize: keep_aspect_ratio_policy=not_larger,Resize: nearest_mode=ceil,"
+            "Resize: coordinate_transformation_mode=align_corners,Resize: mode=cubic",
+        ),
     ],
 )
 def test_near_misses_come_from_any_node_s_schema(text, opset, wanted):
@@ -208,6 +215,31 @@ def test_near_misses_come_from_any_node_s_schema(text, opset, wanted):
     seen = {trait for case in cases for trait in words(expected(case).traits)}
     assert [trait for trait in wanted.split(",") if trait not in seen] == []
     assert len({case.model.opset_import[0].version for case in cases}) > 3
+
+
+def test_mutants_divide_the_data_into_other_counts_and_have_equal_lengths():
+    text = "(float[6,2] x) => (float[?,?] y) { a, b = Split(x) y = Neg(a) }"
+    cases = mutants(text, 13, floats([[1, 2]] * 6))
+    nodes = (node for case in cases for node in case.model.graph.node)
+    assert {len(node.output) for node in nodes if node.op_type == "Split"} >= {1, 2, 3}
+    assert (6, 6) in {x.shape for case in cases for x in case.inputs[0]}
+
+
+def test_scales_follow_their_axis_to_another_and_codes_may_become_floats():
+    text = "(uint8[2,3] x) => (float[?,?] y) <float[2] s = {1, 2}, uint8[2] z = {3, 3}>"
+    text += "{ a = DequantizeLinear<axis=0>(x, s, z) y = Neg(a) }"
+    cases = mutants(text, 13, np.ones((2, 3), np.uint8))
+    steps = [s for case in cases for s in expected(case).steps if s.op == "DequantizeLinear"]
+    assert ((2, 3), (3,)) in {(np.shape(s.inputs[0]), np.shape(s.inputs[1])) for s in steps}
+    assert any(data_type(step).startswith("float8") for step in steps)
+
+
+def test_a_mutant_s_constant_may_have_more_axes_than_any_other_value():
+    text = "(float[2] x, float[1,1,2] v) => (float[?,?,?] y) <float one = {1}>"
+    cases = mutants(
+        f"{text} {{ r = Div(one, x) y = Mul(r, v) }}", 13, floats([1, 2]), floats([[[3, 4]]])
+    )
+    assert [1] * 4 in [list(t.dims) for case in cases for t in case.model.graph.initializer]
 
 
 def test_a_near_miss_hides_an_operand_s_rank_from_shape_inference():
@@ -253,12 +285,15 @@ def test_a_cutting_whose_other_branch_is_invalid_is_not_laid():
         then_branch = t () => (float[?] a) { a = Expand(x, c) },
         else_branch = e () => (float[?] b) { b = Neg(x) }> }"""
 
-    def laid(length):
-        case = graph_case(text.replace("LENGTH", length), 13, np.array(False), floats([1, 2]))
-        g = Sketch(Rng(0), 13, PROFILE, anything, frozenset(), UNCONSTRAINED)
-        lay(g, Cutting(Net.of(case), frozenset("y")))
+    def laid(length, holds=False, seed=0, missed=()):
+        case = graph_case(text.replace("LENGTH", length), 13, np.array(holds), floats([1, 2]))
+        g = Sketch(Rng(seed), 13, PROFILE, anything, frozenset(), UNCONSTRAINED)
+        lay(g, Cutting(Net.of(case), frozenset("y")), missed)
         return [step.op for step in g.trace.steps]
 
     assert laid("2") == ["Neg", "If"]
     with pytest.raises(Misfit):
         laid("0")
+    for seed in range(150):  # nor if a near miss would keep that branch from being taken
+        with pytest.raises(Misfit):
+            laid("0", True, seed, [0])

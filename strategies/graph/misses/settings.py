@@ -32,7 +32,7 @@ _SIBLINGS = [
         "LayerNormalization RMSNormalization",
     )
 ]
-_DRAWS = 4
+_DRAWS, _LARGEST_COUNT = 4, 1024
 
 
 @miss(6, per_attribute=12)
@@ -49,11 +49,12 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
         pass
     elif name == "axis":
         new = rng.randrange(-first.rank, first.rank + 1)
+        call = _along(g, rng, call, old or 0, new)
     elif name in ("to", "stash_type", "output_dtype"):
         new = onnx_code(np.dtype(rng.pick(CAST_TO)))
     elif kind == AttributeProto.INT and old in (0, 1):
         new = 1 - old
-    elif kind == AttributeProto.INT and old and rng.chance(60):
+    elif kind == AttributeProto.INT and old and abs(old) < _LARGEST_COUNT and rng.chance(60):
         new = rng.pick((old + 1, old - 1, old // 2, 2 * old, 8 * old, 32 * old))
     elif kind == AttributeProto.STRING and (options := options_of(call.op, schema.version, name)):
         new = rng.pick([option for option in options if option != old] or options)
@@ -67,6 +68,17 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
         return _from_its_generator(g, rng, call, lambda other: _with_attribute(call, other, name))
     attributes = {key: v for key, v in (call.attributes | {name: new}).items() if v is not None}
     return replace(call, attributes=attributes) if attributes != call.attributes else None
+
+
+def _along(g: Builder, rng: Rng, call: Call, old: int, new: int) -> Call:
+    """Constants that have a number for each place on the old axis get one for the new."""
+    shape = call.operands[0].shape if call.operands[0] else ()
+    if not all(-len(shape) <= axis < len(shape) for axis in (old, new)):
+        return call
+    for slot, x in enumerate(call.operands):
+        if slot and x and x.is_constant and x.shape == (shape[old],) and x.dtype != np.int64:
+            call = call.with_operand(slot, g.leaf(np.resize(x.value, shape[new])))
+    return call
 
 
 @miss(14)
