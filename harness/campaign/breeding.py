@@ -2,7 +2,7 @@
 
 A block of graphs has generations. The first is drawn afresh, and the later ones are mostly mutants
 of what the optimizer rewrote in the earlier. So where graphs are counted, each depends on nothing
-but its name and the backend, and any job can work out what another has left. Against the clock, a
+but its name and the backend, and any job can work out what another has left. Otherwise a
 job breeds from all that it has seen of late.
 """
 
@@ -41,6 +41,7 @@ class _Block:
 class Breeder:
     def __init__(self, runner: Runner, sampler: Sampler) -> None:
         self._runner, self._sampler, self.scout = runner, sampler, Scout(runner)
+        self.is_counted = True
         self._blocks: dict[str, _Block] = {}
         self._surveys: dict[str, Counter[Hashable]] = {}
         self._recent: deque[Site] = deque(maxlen=_KEPT_SITES)
@@ -77,7 +78,7 @@ class Breeder:
     ) -> tuple[list[Cutting], list[float]]:
         """With their odds, summed up."""
         if generation not in (own := self._block(block)).parents:
-            if self._runner.is_hurried:
+            if not self.is_counted:
                 counts = counted(sites := list(self._recent))
             else:
                 counts = counted(sites := self._sites(scope, block, generation))

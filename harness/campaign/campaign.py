@@ -127,8 +127,8 @@ class Campaign:
         # Short enough that each operator has a few turns, even in a short run.
         share = (self.report.plan.seconds or math.inf) / len(self._scopes) / _LEAST_TURNS
         keys, turn = self._keys_for(op), min(share, _LONGEST_TURN)
-        probes = dict(self._probes[op])
-        return Unit(self._scopes[op], *taken, keys, seconds_left, turn, probes)
+        probes, is_counted = dict(self._probes[op]), self.report.plan.examples is not None
+        return Unit(self._scopes[op], *taken, keys, seconds_left, turn, probes, is_counted)
 
     def _absorb(self, unit: Unit, result: UnitResult) -> list[Variant]:
         op = unit.scope.op

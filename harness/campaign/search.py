@@ -53,6 +53,7 @@ class Search:
         if not isinstance(scope, Scope):
             if kind is Kind.LAYERS:
                 return block_case(scope, self._runner.profile, name)
+            self._breeder.is_counted = unit.is_counted
             return self._breeder.draw(scope, series, int(place), most_runs == 1)
         pair, is_second = divmod(int(place.rstrip("'")), 2)
         odds = _PAIRS_TO_SISTERS.get(kind)

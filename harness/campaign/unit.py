@@ -43,6 +43,7 @@ class Unit:
     seconds_left: float
     slice_seconds: float  # it hands back what it has after this long
     probes: Probes = field(default_factory=dict)  # those that any job has made for its scope
+    is_counted: bool = False  # whether its cases must be the same in whichever job
 
 
 @dataclass

@@ -85,7 +85,18 @@ def has_lawful_ranks(g: Builder, call: Call) -> bool:
         return True
     ranks = _fixed_ranks(call.op, g.schema(call.op).version)
     tensors = ((slot, x) for slot, x in enumerate(call.operands) if x and slot in ranks)
-    return all(np.ndim(x.value) in ranks[slot] for slot, x in tensors)
+    return all(np.ndim(x.value) in ranks[slot] for slot, x in tensors) and _fits_its_body(call)
+
+
+def _fits_its_body(call: Call) -> bool:
+    """ONNX's checker does not hold a Loop's carried values to the ranks that its body declares."""
+    formals = call.attributes["body"].input[2:] if call.op == "Loop" else ()
+    declared = zip(call.operands[2:], (info.type.tensor_type for info in formals), strict=False)
+    return all(
+        np.ndim(x.value) == len(kind.shape.dim)
+        for x, kind in declared
+        if x and kind.HasField("shape")
+    )
 
 
 def drawn_call(

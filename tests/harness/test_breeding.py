@@ -74,19 +74,19 @@ def test_mutants_keep_to_the_operators_and_go_on_being_rewritten(runner):
     assert rewritten[2] > 0.4 * 3 * GENERATION
 
 
-def test_a_timed_run_breeds_from_earlier_blocks(runner, monkeypatch):
-    monkeypatch.setattr(runner, "seconds_left", lambda: 1e6)
-    scope, breeder = GraphScope.of(["Relu", "Clip"], [], []), Breeder(runner, Sampler(runner))
-    alone = breeder.draw(scope, "1/graph/2", GENERATION).model
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_only_a_run_with_no_count_breeds_from_earlier_blocks(runner, is_counted):
+    scope = GraphScope.of(["Relu", "Clip"], [], [])
+    early, late = (Breeder(runner, Sampler(runner)) for _ in range(2))
+    early.is_counted = late.is_counted = is_counted
     for place in range(GENERATION):
-        case = breeder.draw(scope, "1/graph/0", place)
-        breeder.note(scope, "1/graph/0", place, runner.judge(runner.expect(case)))
-    late = Breeder(runner, Sampler(runner))
-    assert late.draw(scope, "1/graph/2", GENERATION).model == alone
-    assert (
-        breeder.draw(scope, "1/graph/1", GENERATION).model
-        != late.draw(scope, "1/graph/1", GENERATION).model
+        case = early.draw(scope, "1/graph/7", place)
+        early.note(scope, "1/graph/7", place, runner.judge(runner.expect(case)))
+    places = range(GENERATION, GENERATION + 4)
+    one, other = (
+        [each.draw(scope, "1/graph/0", n).model for n in places] for each in (early, late)
     )
+    assert (one == other) is is_counted
 
 
 def test_each_wiring_of_the_operators_has_like_odds_and_others_far_less():

@@ -297,3 +297,19 @@ def test_a_cutting_whose_other_branch_is_invalid_is_not_laid():
     for seed in range(150):  # nor if a near miss would keep that branch from being taken
         with pytest.raises(Misfit):
             laid("0", True, seed, [0])
+
+
+def test_a_mutant_hands_a_loop_the_ranks_that_its_body_declares():
+    text = """(float[2] x) => (float[?] y) <int64 n = {2}> { r = Loop(n, , x) <body =
+        b (int64 i, bool c, float[?] v) => (bool d, float[?] w) { d = Identity(c) w = Neg(v) }>
+        y = Abs(r) }"""
+    steps = [s for case in mutants(text, 13, floats([1, 2])) for s in expected(case).steps]
+    loops = [(s, s.attributes["body"].input[2:]) for s in steps if s.op == "Loop"]
+    ranks = [
+        (np.ndim(example_of(x)), len(info.type.tensor_type.shape.dim))
+        for step, formals in loops
+        for x, info in zip(step.inputs[2:], formals)
+        if info.type.tensor_type.HasField("shape")
+    ]
+    assert ranks
+    assert all(given == declared for given, declared in ranks)
