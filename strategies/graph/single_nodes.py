@@ -90,7 +90,9 @@ def has_lawful_ranks(g: Builder, call: Call) -> bool:
 
 def _fits_its_body(call: Call) -> bool:
     """ONNX's checker does not hold a Loop's carried values to the ranks that its body declares."""
-    formals = call.attributes["body"].input[2:] if call.op == "Loop" else ()
+    if call.op != "Loop" or "body" not in call.attributes:
+        return True
+    formals = call.attributes["body"].input[2:]
     declared = zip(call.operands[2:], (info.type.tensor_type for info in formals), strict=False)
     return all(
         np.ndim(x.value) == len(kind.shape.dim)

@@ -308,7 +308,7 @@ def test_a_mutant_hands_a_loop_the_ranks_that_its_body_declares():
     ranks = [
         (np.ndim(example_of(x)), len(info.type.tensor_type.shape.dim))
         for step, formals in loops
-        for x, info in zip(step.inputs[2:], formals)
+        for x, info in zip(step.inputs[2:], formals, strict=False)
         if info.type.tensor_type.HasField("shape")
     ]
     assert ranks
