@@ -5,11 +5,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, combinations
 from typing import NamedTuple
 
+import numpy as np
+
 from opdiff.campaign.scout import Seen
+from opdiff.core.net import INITIALIZER
+from opdiff.core.nodes import reads
 from opdiff.operators import OpId
 from opdiff.strategies.graph.cuttings import Cutting
+from opdiff.strategies.graph.scope import MOST_WANTED
 
 _WIRING_SHARE, _WIRING_SHARE_IF_FOCUSED = 0.3, 4  # beside 1 for a pass
+_IF_NO_PATTERN = 0.05
 _DOUBT = 1  # what was seen once may be chance, so each count starts from this
 
 
@@ -28,7 +34,7 @@ def sites_of(seen: Seen, wanted: frozenset[str], *, is_fresh: bool) -> Iterator[
         # Fresh ones are counted apart, or ever stranger mutants would crowd them out.
         own = _wiring(cutting, wanted), is_fresh
         marks[own] = _WIRING_SHARE_IF_FOCUSED if wanted else _WIRING_SHARE
-        if focus := _focus(cutting, wanted):
+        if focus := _focus(cutting, wanted) * (_IF_NO_PATTERN if _needs_no_pattern(cutting) else 1):
             yield Site(cutting, {mark: share * focus for mark, share in marks.items()})
 
 
@@ -42,13 +48,24 @@ def summed_odds(sites: Sequence[Site], counts: Counter[Hashable]) -> list[float]
     return list(accumulate(own))
 
 
+def _needs_no_pattern(cutting: Cutting) -> bool:
+    """Any nodes on constants are folded, and any in float16 are cast, however they are wired."""
+    leaves = cutting.net.leaves
+    varying = {name for name, leaf in leaves.items() if leaf.source != INITIALIZER}
+    for node in cutting.net.nodes:
+        varying.update(node.output if varying.intersection(reads(node)) else ())
+    is_half = any(getattr(leaf.value(), "dtype", None) == np.float16 for leaf in leaves.values())
+    return is_half or varying.isdisjoint(cutting.core)
+
+
 def _core_ops(cutting: Cutting) -> frozenset[str]:
     return frozenset(OpId.of(node) for node in cutting.net.nodes if cutting.is_core(node))
 
 
 def _wiring(cutting: Cutting, wanted: frozenset[str]) -> Hashable:
-    """The operators that were rewritten, and which of those that were asked for reads which."""
-    nodes = [(op, node) for node in cutting.net.nodes if (op := OpId.of(node)) in wanted]
+    """The operators that were rewritten, and which reads which of those that were asked for."""
+    core = filter(cutting.is_core, cutting.net.nodes)
+    nodes = [(op, node) for node in core if (op := OpId.of(node)) in wanted]
     makers = {name: op for op, node in nodes for name in node.output if name}
     edges = ((makers[name], op) for op, node in nodes for name in node.input if name in makers)
     return _core_ops(cutting), frozenset(edges)
@@ -59,6 +76,8 @@ def _focus(cutting: Cutting, wanted: frozenset[str]) -> float:
     if not wanted:
         return 1
     core = _core_ops(cutting)
-    covered = (len(wanted & core) + 0.7 * len(wanted & cutting.ops - core)) / len(wanted)
+    covered = (len(wanted & core) + 0.5 * len(wanted & cutting.ops - core)) / len(wanted)
     own = (len(wanted & core) + 0.1) / (len(core) + 0.1)
-    return float(covered**4 * own**3 * 0.8 ** len(cutting.net.nodes))
+    # Each that is lacking costs alike, unless there are too many for one pattern.
+    power = 2 * len(wanted) if len(wanted) <= MOST_WANTED else 2
+    return float(covered**power * own**3 * 0.85 ** len(cutting.net.nodes))

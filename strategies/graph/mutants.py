@@ -19,8 +19,7 @@ from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.graph.variations import VARIATIONS, other_type, refilled
 
 _CHANGES = {"node": 62, "whole": 25, "opset": 5, "more": 4, "way": 2, "habit": 2}
-# Many changes leave a pattern as it is, so that one graph can try several.
-_CHANGE_COUNTS = {1: 20, 2: 28, 3: 26, 4: 16, 5: 10}
+_FEW_CHANGES, _MANY_CHANGES = {1: 64, 2: 28, 3: 8}, {1: 20, 2: 28, 3: 26, 4: 16, 5: 10}
 
 
 def mutant(
@@ -32,17 +31,16 @@ def mutant(
     least: int = 1,
 ) -> Sketch | None:
     """The cutting with at least so many changes. None if those that were drawn do not fit."""
-    changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_CHANGE_COUNTS))]
-    opset, nodes = parent.net.opsets[""], parent.net.nodes
+    changes = [rng.pick(_CHANGES) for _ in range(least - 1 + rng.pick(_change_counts(parent)))]
     variations = [rng.pick(VARIATIONS) for change in changes if change == "whole"]
-    is_new_type = other_type in variations and rng.chance(50)  # later versions take more of them
-    if is_new_type:
+    opset = parent.net.opsets[""]
+    if other_type in variations and rng.chance(50):  # later versions take more types
         odds = scope.opset_odds(parent.ops)
         opset = rng.pick({n: w if n > opset else w / 100 for n, w in odds.items()})
-    elif "opset" in changes or opset not in (odds := scope.opset_odds(())):
+    elif "opset" in changes or opset not in scope.opset_odds(()):
         odds = scope.opset_odds(parent.ops)
         opset = rng.pick(odds if rng.chance(50) else {n: min(w, 1) for n, w in odds.items()})
-    places = {n: _room(parent, node) for n, node in enumerate(nodes)}
+    places = {n: _room(parent, node) for n, node in enumerate(parent.net.nodes)}
     missed = [rng.pick(places) for change in changes if change == "node"]
     wanted = scope.ops if len(scope.ops) <= MOST_WANTED else frozenset()
     g = Sketch(rng, opset, profile, supports, wanted, scope.constraints)
@@ -62,11 +60,21 @@ def mutant(
     return None
 
 
+def _attribute_count(parent: Cutting, node: NodeProto) -> int:
+    schema = schema_at(OpId.of(node), parent.net.opsets[""])
+    return len(schema.attributes) if schema else 0
+
+
+def _change_counts(parent: Cutting) -> dict[int, int]:
+    """A pattern outlives several changes of attributes, but seldom two of its wiring."""
+    counts = [_attribute_count(parent, node) for node in parent.net.nodes if parent.is_core(node)]
+    return _MANY_CHANGES if sum(counts) >= len(counts) else _FEW_CHANGES
+
+
 def _room(parent: Cutting, node: NodeProto) -> int:
     """Attributes and constants can change in many ways that leave a pattern as it is."""
-    leaves, schema = parent.net.leaves, schema_at(OpId.of(node), parent.net.opsets[""])
-    settings = len(schema.attributes) if schema else 0
-    room = 1 + settings + 2 * sum(name in leaves for name in node.input[:3])
+    constants = sum(name in parent.net.leaves for name in node.input[:3])
+    room = 1 + _attribute_count(parent, node) + 2 * constants
     return room * (3 if parent.is_core(node) else 1)
 
 

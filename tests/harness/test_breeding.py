@@ -104,6 +104,18 @@ def test_each_wiring_of_the_operators_has_like_odds_and_others_far_less():
     assert strange < rare / 20
 
 
+def test_what_is_rewritten_whatever_its_wiring_is_seldom_a_parent():
+    def odds(head, *inputs):
+        case = graph_case(f"{head} {{ a = Abs(x) y = Neg(a) }}", 13, *inputs)
+        seen = Seen(frozenset(), [Cutting(Net.of(case), frozenset("ay"))])
+        sites = list(sites_of(seen, frozenset(), is_fresh=True))
+        return summed_odds(sites, counted(sites))[0]
+
+    half = odds("(float16[1] x) => (float16[1] y)", floats([1], np.float16))
+    constant = odds("() => (float[1] y) <float[1] x = {1}>")
+    assert max(half, constant) < odds("(float[1] x) => (float[1] y)", floats([1])) / 10
+
+
 def test_the_report_lists_the_passes_that_never_fired(opdiff):
     options = ("--op", "Transpose,MatMul", "--examples", 40, "--seed", 1, "--jobs", 1)
     ran = opdiff("fuzz", "--graphs", *options, "--no-known")

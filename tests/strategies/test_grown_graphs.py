@@ -21,7 +21,6 @@ from opdiff.core.nodes import nested
 from opdiff.judge.kernels import same
 from opdiff.judge.rewrites import rewrites
 from opdiff.operators.registry import operator_of
-from opdiff.operators.step import data_type
 from opdiff.oracles.trace import traces_of
 from opdiff.strategies import graphs
 from opdiff.strategies.constraints import UNCONSTRAINED
@@ -35,6 +34,7 @@ from opdiff.strategies.graph.rng import Rng
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.strategies.graph.single_nodes import _fixed_ranks
 from opdiff.strategies.graph.sketch import Sketch
+from opdiff.strategies.graph.variations import other_type
 
 PROFILE = PrecisionProfile()
 
@@ -231,7 +231,9 @@ def test_scales_follow_their_axis_to_another_and_codes_may_become_floats():
     cases = mutants(text, 13, np.ones((2, 3), np.uint8))
     steps = [s for case in cases for s in expected(case).steps if s.op == "DequantizeLinear"]
     assert ((2, 3), (3,)) in {(np.shape(s.inputs[0]), np.shape(s.inputs[1])) for s in steps}
-    assert any(data_type(step).startswith("float8") for step in steps)
+    net = Net.of(graph_case(text, 19, np.ones((2, 3), np.uint8)))
+    zeros = (other_type(net, Rng(seed)).leaves["z"].value() for seed in range(100))
+    assert {float(z[0]) for z in zeros if z.dtype.name.startswith("float8")} == {0}
 
 
 def test_a_mutant_s_constant_may_have_more_axes_than_any_other_value():
