@@ -1,9 +1,10 @@
 """How soon one core finds each planted fault and each real bug, told only its operators.
 
 A real bug is sought on the last release that has it. It is found if a reproducer has its signs and,
-where a later release has fixed the bug, does not fail there in the same way, in its own opset or
-in that of the bug's case. That of a graph must also be blamed on the same optimizer, and be refused
-just if the bug's own case is: in the same words, unless a fix tells it from other bugs.
+where a later release has fixed the bug, does not fail in the same way on the first such release, in
+its own opset or in that of the bug's case. That of a graph must also be blamed on the same
+optimizer. With no fix to tell it from other bugs, it must be refused just if the bug's own case is,
+and in the same words.
 """
 
 import contextlib
@@ -53,7 +54,7 @@ def fixed_in(bug):
 
 def outline(bug, symptom, blamed):
     families = sorted(map(family_of, blamed.optimizers if blamed else ()))
-    refusal = symptom.verdict == "rejected" and (bool(fixed_in(bug)) or symptom.error)
+    refusal = symptom.verdict == "rejected" and not fixed_in(bug) and symptom.error
     return refusal, symptom.optimized, families[:1]
 
 
@@ -83,7 +84,7 @@ def is_this_bug(bug, variant):
         return False
     if not (releases := fixed_in(bug)):
         return True
-    with Worker(on_release(releases[-1])) as worker:
+    with Worker(on_release(releases[0])) as worker:
         runner, found = Runner(worker, 10), replace(variant.symptom, optimizer="")
         if runner.judge(expected, wait=10).symptom != found:
             return True

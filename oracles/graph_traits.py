@@ -24,9 +24,11 @@ from opdiff.operators.schemas import NEWEST_OPSET, opsets_by_version, schema_of
 from opdiff.oracles.onnx.quantization.saturation import saturation_traits
 from opdiff.traits import Fact, Trait
 from opdiff.traits.graph import (
+    ALSO_AN_OUTPUT,
     EMPTY_TENSOR,
     HAS_SUBGRAPH,
     IN_A_SUBGRAPH,
+    INNER_OUTPUT,
     READ_IN_A_SUBGRAPH,
     SEVERAL_READERS,
     is_wiring,
@@ -44,7 +46,8 @@ _BY_PRODUCTS = (
     SEVERAL_READERS,
     IN_A_SUBGRAPH,
     READ_IN_A_SUBGRAPH,
-    "also an output",
+    ALSO_AN_OUTPUT,
+    INNER_OUTPUT.subject,
     "one scale in a vector",
     "only the data is quantized",
     "only the weights are quantized",
@@ -74,17 +77,23 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> Traits:
     found.update(_subgraph_traits(graph.node) if len(nodes) > len(graph.node) else [])
     found.update(["declared inner shapes"] if graph.value_info else [])
     coded = {s.node.output[0]: s.inputs for s in steps if s.op == "DequantizeLinear"}
+    folded = set(constants)
     for step in steps:
         op, node = step.op, step.node
         fixed = [name in constants for name in node.input]
-        own: list[Fact] = [*_setting_traits(step), *_operand_traits(step, fixed)]
+        own: list[Fact] = [*_setting_traits(step), *_operand_traits(step)]
+        if op in (*_ARITHMETIC, "Pow"):
+            own += _arithmetic_traits(step, fixed, [name in folded for name in node.input])
+        elif folded.issuperset(reads(node)):  # a constant that is only moved or cast, say
+            folded.update(node.output)
         own += [*_result_traits(step), *_edge_traits(step, fixed)]
         if op in _WEIGHTED:
             own += _quantized_product_traits([coded.get(name) for name in node.input])
         for name in node.output:
-            own += ["also an output"] if name in returned and readers[name] else []
+            own += [ALSO_AN_OUTPUT] if name in returned and readers[name] else []
             own += [SEVERAL_READERS] if readers[name] > 1 else []
         found.update(as_trait(fact)._replace(op=op) for fact in own)
+        found.update([INNER_OUTPUT] if ALSO_AN_OUTPUT in own else [])
         found.update(_type_traits(step))
     return frozenset(map(as_trait, found))
 
@@ -193,7 +202,7 @@ def _setting_traits(step: Step) -> Iterator[Fact]:
         yield Trait("axis", "negative")
 
 
-def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[Fact]:
+def _operand_traits(step: Step) -> Iterator[Fact]:
     op, inputs = step.op, list(map(example_of, step.inputs))
     given = list(filter(None, step.node.input))
     if step.node.input[-1:] == [""]:
@@ -204,15 +213,9 @@ def _operand_traits(step: Step, fixed: list[bool]) -> Iterator[Fact]:
         yield "mixed types"
     if op == "Range" and any(np.asarray(limit) < 0 for limit in inputs):
         yield Trait("number", "negative")
-    if op == "MatMul":
-        pairs = zip("AB", inputs, strict=True)
+    if op in ("MatMul", "MatMulInteger"):
+        pairs = zip("AB", inputs, strict=False)
         yield from (f"{name} is a vector" for name, x in pairs if np.ndim(x) == 1)  # type: ignore[arg-type]
-    if op in (*_ARITHMETIC, "Pow") and fixed[0] != fixed[1]:
-        constant, data = inputs if fixed[0] else inputs[::-1]
-        assert isinstance(constant, np.ndarray)
-        assert isinstance(data, np.ndarray)
-        yield from ["constant first"] if fixed[0] and op in COMMUTATIVE else []
-        yield from _constant_traits(op, constant, data)
     for slot, value in enumerate(inputs[1:], 1):
         if isinstance(value, np.ndarray) and value.size:
             name = formal_input(step, slot).name
@@ -240,6 +243,19 @@ def _bias_traits(data: Array, weights: Array, bias: Array) -> list[Fact]:
     with np.errstate(all="ignore"):
         is_usual = np.allclose(widened(bias), widened(data) * widened(weights), rounding, 0)
     return [] if is_usual else ["bias in other units"]
+
+
+def _arithmetic_traits(step: Step, fixed: list[bool], folded: list[bool]) -> Iterator[Fact]:
+    """Of two constants, the optimizer takes the smaller for its own, and the other for data."""
+    operands = [np.asarray(example_of(value)) for value in step.inputs]
+    yield from ["constant first"] if fixed == [True, False] and step.op in COMMUTATIVE else []
+    claims = [
+        (fixed[slot], folded[slot], slot if step.op == "Pow" else -operands[slot].size)
+        for slot in (0, 1)
+    ]
+    for slot in (0, 1):
+        if folded[slot] and claims[slot] == max(claims):
+            yield from _constant_traits(step.op, operands[slot], operands[1 - slot])
 
 
 def _constant_traits(op: str, constant: Array, data: Array) -> Iterator[Fact]:

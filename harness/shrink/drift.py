@@ -10,6 +10,8 @@ from opdiff.findings.same_bug import shows_as
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.oracles.graph_traits import comes_of_editing
+from opdiff.strategies.simpler.nodes import CUTS
+from opdiff.strategies.simpler.values import plainer_sources
 
 _STEERING = {DTYPES[name] for name in ("int32", "int64", "bool")}  # indices, lengths, conditions
 
@@ -25,18 +27,21 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-def has_drifted(old: Judgement, new: Judgement, is_cut: bool) -> bool:
+def has_drifted(old: Judgement, new: Judgement, move: object) -> bool:
     if not new.verdict.is_finding or new.symptom.optimized != old.symptom.optimized:
         return True
     # What lay after the fault may have turned a wrong shape into an error, or the like.
-    is_laid_bare = is_cut and may_derail(new) and old.verdict not in (Verdict.CRASH, Verdict.HANG)
+    has_ended = old.verdict in (Verdict.CRASH, Verdict.HANG)
+    is_laid_bare = move in CUTS and may_derail(new) and not has_ended
     is_same_op = new.expected.op == old.expected.op
     own = new.symptom if is_same_op else replace(new.symptom, where=old.symptom.where)
     if not (is_laid_bare or shows_as(own, old.symptom)):  # an imprecise result may turn out wrong
         return True
     if new.expected.is_graph:  # with more that is unusual, it may be another bug of one optimizer
         gained = new.expected.traits - old.expected.traits
-        return not (old.expected.is_graph and all(map(comes_of_editing, gained)))
+        # An input that becomes a constant was as unusual before, with no trait to say so.
+        is_as_plain = move is plainer_sources or all(map(comes_of_editing, gained))
+        return not (old.expected.is_graph and is_as_plain)
     return _is_vague(new) > _is_vague(old)
 
 

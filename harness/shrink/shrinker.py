@@ -18,7 +18,7 @@ from opdiff.oracles.trace import traced
 from opdiff.oracles.validity import is_valid
 from opdiff.shrink.drift import NO_LIMITS, Limits, has_drifted
 from opdiff.strategies.simpler.choices import CHOICE_STAGES, SMALL_ENOUGH, complexity
-from opdiff.strategies.simpler.nodes import CUTS, NODE_EDITS, REWIRING, tidied
+from opdiff.strategies.simpler.nodes import NODE_EDITS, REWIRING, tidied
 from opdiff.strategies.simpler.shapes import SHAPE_EDITS
 from opdiff.strategies.simpler.values import SETTING_EDITS, VALUE_EDITS
 
@@ -162,7 +162,7 @@ class Shrinker:
         self._hangs += judgement.verdict is Verdict.HANG
         if wiring is not None and judgement.verdict is Verdict.AGREE:
             self._sound.add(wiring)
-        if has_drifted(best, judgement, is_cut=move in CUTS):
+        if has_drifted(best, judgement, move):
             return
         if (not net or is_valid(expected.case.model)) and not self._limits.rejects(judgement):
             self._steps.append(_Step(judgement, net))

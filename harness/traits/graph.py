@@ -6,7 +6,8 @@ from opdiff.core.trait import Trait
 from opdiff.operators.patterns import Pattern
 
 HAS_SUBGRAPH, EMPTY_TENSOR = Trait("has a subgraph"), Trait("tensor", "empty")
-SEVERAL_READERS = "several readers"
+SEVERAL_READERS, ALSO_AN_OUTPUT = "several readers", "also an output"
+INNER_OUTPUT = Trait("a value that is read is also an output")  # whichever node makes it
 IN_A_SUBGRAPH, READ_IN_A_SUBGRAPH = "in a subgraph", "read in a subgraph"
 # What no exporter or quantizer writes.
 ODD_IN_A_GRAPH: Pattern = [

@@ -243,8 +243,10 @@ class Triage:
 
 def _unusual_beside(key: Key, failure: Judgement) -> set[Trait]:
     """What is unusual about a new finding's pattern in this failure, beyond its trigger."""
-    if key.op != GRAPH or key.status != "new" or key.symptom.error:
+    if key.op != GRAPH or key.status != "new":
         return set()
+    if own := key.symptom.error:  # other words may be another check's
+        return {Trait("error", "=", error)} if (error := failure.symptom.error) != own else set()
     ops, traits = operators_in(key.trigger), failure.expected.traits
     unusual = {trait for trait in traits - key.trigger if trait.op in ops and not is_wiring(trait)}
     if key.symptom.verdict is Verdict.WRONG_SHAPE is not failure.verdict:

@@ -26,7 +26,7 @@ from opdiff.shrink.drift import NO_LIMITS, Limits
 from opdiff.strategies.scope import SIGNATURE, Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.strategies.values import KINDS
-from opdiff.traits.graph import HAS_SUBGRAPH, operators_in
+from opdiff.traits.graph import ALSO_AN_OUTPUT, HAS_SUBGRAPH, INNER_OUTPUT, operators_in
 from opdiff.traits.implication import is_a_count, is_declared, strongest
 from opdiff.traits.node import data_operands
 from opdiff.traits.values import USUAL_CONTENTS
@@ -188,6 +188,7 @@ def _pattern(failure: Judgement, runner: Runner) -> Traits:
     fed = {name for name in inputs if readers[name] == 1}
     unusual = {OpId.of(node) for node in nodes if not fed.isdisjoint(node.input[1:])}
     needs = {trait for trait in needs if trait.relation != "not constant" or trait.op in unusual}
+    needs -= {INNER_OUTPUT for trait in needs if trait.subject == ALSO_AN_OUTPUT}
     mentioned = operators_in(trait for trait in needs if trait.relation != "node")
     return frozenset(t for t in needs if t.relation != "node" or t.op not in mentioned)
 
