@@ -1,5 +1,6 @@
 """Ensembles of decision trees."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -116,6 +117,15 @@ def tree_ensemble(
     return transformed(scores, TRANSFORMS[post_transform]).stored(x.dtype)
 
 
+def _begin_alike(forest: Forest) -> bool:
+    """Whether a runtime that merges equal leaves has to compare more than their first weights."""
+    votes = defaultdict[int, list[tuple[float, int]]](list)
+    for leaf, weight, target in zip(forest.voters, forest.weights, forest.targets, strict=True):
+        votes[leaf].append((weight, target))
+    distinct = set(map(tuple, votes.values()))
+    return len({own[0][0] for own in distinct}) < len(distinct)
+
+
 _LISTS = [f"{of}_{ids}ids" for of in ("nodes", "class", "target") for ids in ("tree", "node", "")]
 _LISTS += [f"nodes_{each}" for each in ("featureids", "truenodeids", "falsenodeids")]
 _LISTS += ["nodes_trueleafs", "nodes_falseleafs", "leaf_targetids", "tree_roots"]
@@ -149,6 +159,7 @@ def tree_traits(step: Step, x: Array, **attributes: Any) -> Iterator[Fact]:
         {
             "shared node": len(set(ends.tolist())) < len(ends),
             "several votes in a leaf": len(set(forest.voters.tolist())) < len(forest.voters),
+            "unlike leaves with one first weight": _begin_alike(forest),
             "a score without votes": has_vote[forest.leaves(x)].any(1).sum() < count * len(x),
             "NaN goes to true": forest.nan_is_true[inner].any(),
             "on the threshold": np.isin(x, forest.splits[inner]).any(),

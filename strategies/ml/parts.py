@@ -37,8 +37,10 @@ def weights(d: Draft, name: str, rng: np.random.Generator, *shape: int, share: f
         "small integers": rng.integers(-3, 4, size),
         "ordinary": rng.standard_normal(size),
         "eighths": rng.integers(9, size=size) / 8,
+        "zeros and ones": rng.integers(2, size=size),  # as the pure leaves of a forest have
     }
-    numbers = kinds[d.choices.pick(f"{name} values", dict(zip(kinds, (1, 3, 4, 2), strict=True)))]
+    odds = dict(zip(kinds, (1, 3, 4, 2, 2), strict=True))
+    numbers = kinds[d.choices.pick(f"{name} values", odds)]
     numbers = np.abs(numbers) * share / max(np.abs(numbers).max(initial=0), 1) if share else numbers
     return np.asarray(numbers, FLOAT32).reshape(shape)
 

@@ -109,6 +109,13 @@ def test_linear_attention(rule, more, y):
     assert verdict_on(linear(rule, more), [[[y + 0.01]]]) == "wrong-value"
 
 
+@pytest.mark.parametrize(("value", "verdict"), [(np.inf, "agree"), (np.nan, "wrong-value")])
+def test_linear_attention_may_multiply_query_and_key_before_an_infinite_value(value, verdict):
+    node = 'y, s = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear", scale=1.0>'
+    q, k, v = (floats([[row]]) for row in ([1, 1], [1, 0], [3, value]))
+    assert verdict_on(node_case(f"{node}(a, b, c)", 29, q, k, v), [[[3, np.inf]]]) == verdict
+
+
 @pytest.mark.parametrize(
     "case",
     [

@@ -60,8 +60,10 @@ def linear_attention(
     # Ruling absent-zeros.
     state = Approx(np.zeros(shape), ANY_ZERO, precision)
     state = state if past_state is None else Approx.of(past_state, precision)
+    has_nan = any(np.isnan(x).any() for x in (*given, state.value))
     history, state = states_after(state, keys, values, gates, rates)
     read = queries[:, :, :, None] @ history.moved(lambda x: np.repeat(x, readers // heads, axis=1))
+    read = read if has_nan else read.unknown_where(np.isnan(read.value))  # ruling chunked-infinity
     factor = state.constant(scale) if scale else state.constant(1) / state.constant(size).sqrt()
     state_dtype = query.dtype if past_state is None else past_state.dtype
     return (
