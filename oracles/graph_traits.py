@@ -209,12 +209,13 @@ def _operand_traits(step: Step) -> Iterator[Fact]:
         yield "last input has an empty name"
     if len(set(given)) < len(given) and "Quantize" not in op.title():
         yield "one operand twice"
-    if len({x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}) > 1:
+    floats = {x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}
+    if sum(bit_width(dtype) > 8 for dtype in floats) > 1:  # narrower ones are codes
         yield "mixed types"
     if op == "Range" and any(np.asarray(limit) < 0 for limit in inputs):
         yield Trait("number", "negative")
-    if op in ("MatMul", "MatMulInteger"):
-        pairs = zip("AB", inputs, strict=False)
+    if op == "MatMul":
+        pairs = zip("AB", inputs, strict=True)
         yield from (f"{name} is a vector" for name, x in pairs if np.ndim(x) == 1)  # type: ignore[arg-type]
     for slot, value in enumerate(inputs[1:], 1):
         if isinstance(value, np.ndarray) and value.size:

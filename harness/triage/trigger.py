@@ -26,7 +26,13 @@ from opdiff.shrink.drift import NO_LIMITS, Limits
 from opdiff.strategies.scope import SIGNATURE, Scope
 from opdiff.strategies.simpler.nodes import FILLERS, other_filler
 from opdiff.strategies.values import KINDS
-from opdiff.traits.graph import ALSO_AN_OUTPUT, HAS_SUBGRAPH, INNER_OUTPUT, operators_in
+from opdiff.traits.graph import (
+    ALSO_AN_OUTPUT,
+    HAS_SUBGRAPH,
+    IN_A_SUBGRAPH,
+    INNER_OUTPUT,
+    operators_in,
+)
 from opdiff.traits.implication import is_a_count, is_declared, strongest
 from opdiff.traits.node import data_operands
 from opdiff.traits.values import USUAL_CONTENTS
@@ -36,6 +42,7 @@ _BEARS_ON_CONDITIONS = re.compile(r"version|dtype|.* (rank|explicit|given)")
 _BEARS_ON_TRAITS = re.compile(r"(?!(.* (values|special|source|duplicates)|.*\.empty|opset)$).*")
 _RELIABLE = ("version", "rank", "dtype")
 _SCAFFOLDING = {"If", "Loop", "Identity"}  # any subgraph would do
+_NESTING = {Trait(IN_A_SUBGRAPH, op=op) for op in ("If", "Loop")}  # but not one level alone
 
 
 class Trigger(NamedTuple):
@@ -181,6 +188,7 @@ def _pattern(failure: Judgement, runner: Runner) -> Traits:
     idle = {op for op in operators_in(traits) & {*FILLERS} if _is_filler(op, net, failure, runner)}
     idle |= _SCAFFOLDING if HAS_SUBGRAPH in traits else set()
     needs = {trait for trait in traits if idle.isdisjoint(operators_in([trait]))} or set(traits)
+    needs |= traits & _NESTING
     # That an operand is no constant goes without saying if the pattern makes it or shares it.
     nodes = list(nested(net.nodes))
     readers = Counter(name for node in nodes for name in node.input)

@@ -233,7 +233,9 @@ class Builder:
         for name, value in sorted(call.attributes.items()):
             if name not in schema.attributes:
                 raise Misfit
-            node.attribute.append(make_attribute(name, value, schema.attributes[name]))
+            # The text forbids pads beside auto_pad, and shape inference would go by them.
+            if name != "pads" or call.attributes.get("auto_pad", "NOTSET") == "NOTSET":
+                node.attribute.append(make_attribute(name, value, schema.attributes[name]))
         return node
 
     def _takes(self, op: str, data: object) -> bool:

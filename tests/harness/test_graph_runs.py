@@ -11,6 +11,7 @@ import pytest
 from helpers import floats, graph_case, read_json, run, save_case
 
 from opdiff import assert_agrees
+from opdiff.core.backend_record import BackendRecord
 from opdiff.core.folder import read_case
 from opdiff.judge.blame import guilty
 from opdiff.triage.known import load_known
@@ -178,5 +179,7 @@ def test_every_known_finding_of_a_graph_reproduces_on_the_pinned_release(opdiff)
     listed = [
         v["known"]["name"] for f in read_json("opdiff-report")["findings"] for v in f["variants"]
     ]
-    shipped = {path.stem for path, known in load_known().items() if known.op == "graph"}
+    here = BackendRecord(**read_json("opdiff-report")["backend"])
+    shipped = {p.stem for p, k in load_known().items() if k.op == "graph" and k.must_show_on(here)}
+    assert len(shipped) > 90
     assert shipped <= set(listed)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import expected, floats, graph_case, typed, words
+from onnx import TensorProto
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
@@ -15,9 +16,19 @@ from opdiff.core.errors import InvalidCase
 from opdiff.core.net import INPUT, Net
 from opdiff.core.verdict import Verdict
 from opdiff.findings.grouping import group
+from opdiff.judge.runner import Runner
 from opdiff.oracles.trace import traced
 from opdiff.shrink.drift import may_derail
 from opdiff.strategies.simpler.values import plainer_sources
+from opdiff.triage.known import LiveKnown
+from opdiff.triage.triage import Triage
+
+
+def found_in(*cases):
+    """The variants that explain each case in turn."""
+    with Worker(BackendSpec()) as worker:
+        session = Session(worker, 30, {})
+        return [session.check(case).variants for case in cases]
 
 
 def normalization(start, end):
@@ -36,9 +47,7 @@ def variants():
     layer = normalization(
         "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "t = Mul(n, s) y = Add(t, b)"
     )
-    with Worker(BackendSpec()) as worker:
-        session = Session(worker, 30, {})
-        (inner,), (outer,), again = (session.check(case).variants for case in (rms, layer, layer))
+    (inner,), (outer,), again = found_in(rms, layer, layer)
     assert again == [outer]
     return inner, outer
 
@@ -159,7 +168,41 @@ EMPTY = """(float[0,2] x) => (float[?,?] y) <int64[4] p = {0,1,0,1}> {
     ],
 )
 def test_the_trigger_has_only_what_matters_and_explains_the_graph(case, trigger):
-    with Worker(BackendSpec()) as worker:
-        session = Session(worker, 30, {})
-        (found,), again = (session.check(case).variants for _ in range(2))
+    (found,), again = found_in(case, case)
     assert (found.op, words(found.trigger), again) == ("Pad", set(trigger), [found])
+
+
+def test_the_trigger_says_what_is_unusual_though_shrinking_leaves_only_constants():
+    graph = """(float[2] x, float[2] d) => (float[?,?] y) <float[1,1] one = {1}> {
+        r = Div(one, d) y = Mul(x, r) }"""
+    ((found,),) = found_in(graph_case(graph, 13, floats([2, 5]), floats([1, 4])))
+    assert words(found.trigger) == {"Div -> Mul", "Div: constant is 1", "Div: constant adds axes"}
+
+
+def test_the_trigger_says_that_a_value_is_also_an_output_whichever_node_makes_it():
+    graph = """(float[2,1] x) => (float[?,?] n, uint8[?,?] y) <float s = {2}, uint8 z = {9}> {
+        n = Neg(x) t = Transpose(n) u = Transpose(t) y = QuantizeLinear(u, s, z) }"""
+    ((found,),) = found_in(graph_case(graph, 13, floats([[0.5], [1.25]])))
+    assert "a value that is read is also an output" in words(found.trigger)
+
+
+def scaled_product(to, end):
+    graph = f"""(uint8[2,1] a, {to} s) => ({to}[?,?] y)
+        <uint8[1,1] b = {{5}}, {to} u = {{2}}, {to}[3] k = {{3, 2, 1}}> {{
+        p = MatMulInteger(a, b) f = Cast<to={TensorProto.DataType.Value(to.upper())}>(p)
+        m = Mul(s, u) {end} }}"""
+    scale = np.array(4, np.float32 if to == "float" else to)
+    return graph_case(graph, 13, np.full((2, 1), 3, np.uint8), scale)
+
+
+def test_a_refusal_in_other_words_is_looked_into_though_a_new_finding_seems_to_explain_it():
+    mistyped = scaled_product("double", "y = Mul(f, m)")
+    stretched = scaled_product("float", "t = Mul(f, m) y = Add(t, k)")
+    with Worker(BackendSpec()) as worker:
+        runner = Runner(worker, 30)
+        triage = Triage(runner, LiveKnown({}, runner))
+        (first,) = triage.settle(runner.judge(runner.expect(mistyped)), []).found.values()
+        broad = first.key._replace(trigger=frozenset(typed("Cast: narrows")))
+        failures = (runner.judge(runner.expect(stretched)) for _ in range(4))
+        found = [v for f in failures for v in triage.settle(f, [broad]).found.values()]
+    assert "Add: constant stretches the data" in words(found[0].trigger)

@@ -225,6 +225,15 @@ def test_mutants_divide_the_data_into_other_counts_and_have_equal_lengths():
     assert (6, 6) in {x.shape for case in cases for x in case.inputs[0]}
 
 
+def test_a_mutant_never_has_pads_beside_auto_pad():
+    text = "(float[1,1,3] x) => (float[?,?,?] y)"
+    text += "{ a = MaxPool<kernel_shape=[2], pads=[0,0]>(x) y = Neg(a) }"
+    steps = [s for case in mutants(text, 13, floats([[[1, 2, 3]]])) for s in expected(case).steps]
+    automatic = [s.node for s in steps if s.attributes.get("auto_pad", "NOTSET") != "NOTSET"]
+    assert automatic
+    assert "pads" not in {attribute.name for node in automatic for attribute in node.attribute}
+
+
 def test_scales_follow_their_axis_to_another_and_codes_may_become_floats():
     text = "(uint8[2,3] x) => (float[?,?] y) <float[2] s = {1, 2}, uint8[2] z = {3, 3}>"
     text += "{ a = DequantizeLinear<axis=0>(x, s, z) y = Neg(a) }"
