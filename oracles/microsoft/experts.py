@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.dtypes import DType
-from opdiff.core.expectation import Expectation, OneOf
+from opdiff.core.expectation import Expectation, OneOf, example_of
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, declare, oracle, presume, require, traits
 from opdiff.oracles.bounds import Approx
@@ -38,6 +38,7 @@ _SETTINGS |= {"swiglu_limit": float, "swiglu_limit_after_activation": 0, "use_sp
 OF_FLOAT_CODES = [f"fc{n}_{s}_scale" for s in ("global", "act", "act_block") for n in (1, 2)]
 UNREAD = ("use_sparse_mixer", "swiglu_limit_after_activation")
 _LEAST_SCORE = 1e-20
+_TINY = 1e-34  # 127 over a thousandth of this overflows in float32
 
 declare(
     MOE,
@@ -317,8 +318,10 @@ def quantized_traits(step: Step, x: Array, logits: Array, *rest: Any, **given: A
     weights = np.exp(scores - scores.max(1, keepdims=True))
     weights = weights if operands[12] is None else operands[12].astype(np.float64)
     chosen = np.take_along_axis(weights, np.argsort(-scores, 1)[:, : given["k"]], 1)
+    sizes = np.abs(np.append(x, np.asarray(example_of(step.outputs[0]))).astype(np.float64))
     yield from holding(
         {
+            "data or results near the least float": ((sizes > 0) & (sizes < _TINY)).any(),
             "a layer's outputs are 128s": any(operands[3 * n].shape[1] % 128 == 0 for n in layers),
             "zero points for only some layers": len(has_zeros) > 1,
             "a chosen expert's weight is tiny or negative": (chosen < 1e-7).any(),

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from opdiff.core.expectation import Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
@@ -18,6 +20,8 @@ from opdiff.oracles.ml.scores import (
     two_classes,
 )
 from opdiff.traits import Fact, about, count_traits, several
+
+_LEAST_EXPONENT = -80  # about where exp underflows in float32
 
 
 def affine(x: Approx, weights: Sequence[float], intercepts: Sequence[float], rows: int) -> Approx:
@@ -79,3 +83,10 @@ def linear_traits(
 ) -> Iterator[Fact]:
     yield from count_traits("features", x.shape[-1])
     yield from count_traits("scores", len(coefficients) // max(x.shape[-1], 1))
+    if attributes["post_transform"] == "SOFTMAX_ZERO":
+        rows = as_batch(x).astype(np.float64)
+        weights = np.reshape(coefficients, (-1, max(rows.shape[1], 1)))[:, : rows.shape[1]]
+        scores = rows @ weights.T + (attributes.get("intercepts") or 0) if len(weights) else rows
+        is_low = (scores == 0).any(1) & ((scores == 0) | (scores < _LEAST_EXPONENT)).all(1)
+        if (is_low & scores.any(1)).any():
+            yield "all scores but zeros are far below 0"

@@ -13,6 +13,8 @@ from opdiff.oracles.bounds import Approx, exactly
 from opdiff.oracles.ml.scores import FLOAT32, as_batch, one_of, real, single
 from opdiff.traits import Fact, Trait, about, count_traits, several
 
+_ROOT_OF_LEAST = 2.0**-63  # of the normal numbers of float32
+
 
 @oracle("ai.onnx.ml.Binarizer", newest=1)
 def binarizer(ctx: Context, x: Array, *, threshold: float) -> Array:
@@ -113,3 +115,8 @@ def feature_traits(step: Step, x: Array, *others: Array, **attributes: Any) -> I
     yield from [Trait("inputs", ">", 1)] if others else ()
     if any(isinstance(value, list) and len(value) > 1 for value in attributes.values()):
         yield "a value for each feature"
+    if attributes.get("norm") == "L2" and x.size:
+        sizes = np.abs(x.astype(np.float64))
+        norms = np.hypot.reduce(sizes, -1, keepdims=True)
+        if ((sizes > 0) & (sizes < _ROOT_OF_LEAST * np.maximum(norms, 1))).any():
+            yield "a square or its share underflows"
