@@ -107,7 +107,7 @@ class Search:
 
     def catch_up(self, unit: Unit, result: UnitResult) -> None:
         """Settles what was left without a finding: probes, and graphs that had to wait."""
-        waiting = iter(self._backlog.next, None)
+        waiting = iter(lambda: self._backlog.next(unit), None)
         for failure in chain(self.sampler.failed_probes(unit.scope), waiting):
             outcome = self.triage.settle(failure, unit.keys)
             result.new, result.stalls = [*outcome.found.values()], result.stalls + outcome.stalled

@@ -1,6 +1,6 @@
 """The cuttings that graphs are grown from, and the odds of each."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, combinations
 from typing import NamedTuple
@@ -10,42 +10,58 @@ import numpy as np
 from opdiff.campaign.scout import Seen
 from opdiff.core.net import INITIALIZER
 from opdiff.core.nodes import reads
+from opdiff.core.values import Array
 from opdiff.operators import OpId
 from opdiff.strategies.graph.cuttings import Cutting
 from opdiff.strategies.graph.scope import MOST_WANTED
 
-_WIRING_SHARE, _WIRING_SHARE_IF_FOCUSED = 0.3, 4  # beside 1 for a pass
 _IF_NO_PATTERN = 0.05
+_EACH_NODE = 0.85  # of the sites of one mark, the small ones are tried sooner
 _DOUBT = 1  # what was seen once may be chance, so each count starts from this
+_SHARES = (0.55, 0.1, 0.35)  # of the odds: for passes, for pairs of them, and for wirings
 
 
 class Site(NamedTuple):
     cutting: Cutting
-    marks: dict[Hashable, float]  # what its rewrite is, each with its share of the credit
+    marks: tuple[Sequence[Hashable], ...]  # what its rewrite is, in the order of `_SHARES`
+    focus: float  # how well it fits what was asked for
+    credit: float  # for its graph's passes, since nothing says which pass rewrote which part
 
 
 def sites_of(seen: Seen, wanted: frozenset[str], *, is_fresh: bool) -> Iterator[Site]:
-    """Nothing says which pass rewrote which part, so the parts of a graph share its passes."""
-    pairs = list(combinations(sorted(seen.passes), 2))
-    passes: dict[Hashable, float] = dict.fromkeys(seen.passes, 1.0)
-    passes |= {pair: 0.5 / len(pairs) for pair in pairs}
+    passes = sorted(seen.passes)
     for cutting in seen.cuttings:
-        marks = {mark: share / len(seen.cuttings) for mark, share in passes.items()}
         # Fresh ones are counted apart, or ever stranger mutants would crowd them out.
-        own = _wiring(cutting, wanted), is_fresh
-        marks[own] = _WIRING_SHARE_IF_FOCUSED if wanted else _WIRING_SHARE
+        marks = passes, list(combinations(passes, 2)), [(_wiring(cutting, wanted), is_fresh)]
         if focus := _focus(cutting, wanted) * (_IF_NO_PATTERN if _needs_no_pattern(cutting) else 1):
-            yield Site(cutting, {mark: share * focus for mark, share in marks.items()})
+            yield Site(cutting, marks, focus, 1 / len(seen.cuttings))
 
 
 def counted(sites: Iterable[Site]) -> Counter[Hashable]:
-    return Counter(mark for site in sites for mark in site.marks)
+    return Counter(mark for site in sites for marks in site.marks for mark in marks)
 
 
 def summed_odds(sites: Sequence[Site], counts: Counter[Hashable]) -> list[float]:
-    """Each kind of rewrite shares its odds among its instances."""
-    own = (sum(share / (counts[m] + _DOUBT) for m, share in s.marks.items()) for s in sites)
-    return list(accumulate(own))
+    """Each kind of mark has a fixed share, or the many wirings would crowd out the few passes."""
+    odds = np.zeros(len(sites))
+    for kind, share in enumerate(_SHARES):
+        own = _odds_by(kind, sites, counts)
+        odds += share * own / (own.sum() or 1)
+    return list(accumulate(odds))
+
+
+def _odds_by(kind: int, sites: Sequence[Site], counts: Counter[Hashable]) -> Array:
+    """A mark is worth as much as its best site, and the less, the commoner it is elsewhere."""
+    bearers = defaultdict[Hashable, list[int]](list)
+    for place, site in enumerate(sites):
+        for mark in site.marks[kind]:
+            bearers[mark].append(place)
+    odds, worths = np.zeros(len(sites)), np.array([s.focus * s.credit for s in sites])
+    weights = worths * [_EACH_NODE ** len(site.cutting.net.nodes) for site in sites]
+    for mark, places in bearers.items():
+        worth = worths[places].max() * len(places) / (counts[mark] + _DOUBT)
+        odds[places] += worth * weights[places] / weights[places].sum()
+    return odds
 
 
 def _needs_no_pattern(cutting: Cutting) -> bool:
@@ -80,4 +96,4 @@ def _focus(cutting: Cutting, wanted: frozenset[str]) -> float:
     own = (len(wanted & core) + 0.1) / (len(core) + 0.1)
     # Each that is lacking costs alike, unless there are too many for one pattern.
     power = 2 * len(wanted) if len(wanted) <= MOST_WANTED else 2
-    return float(covered**power * own**3 * 0.85 ** len(cutting.net.nodes))
+    return float(covered**power * own**3)

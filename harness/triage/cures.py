@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from opdiff.backends.worker.adapter import Optimization
-from opdiff.core.case import ANY
+from opdiff.core.case import ANY, GRAPH
 from opdiff.core.trait import THREADED, Traits
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
@@ -15,6 +15,7 @@ from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
 from opdiff.judge.runner import Runner
 from opdiff.shrink.drift import Limits
+from opdiff.traits.graph import is_structure
 from opdiff.traits.implication import is_enabling
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.trigger import simplest_like
@@ -73,7 +74,7 @@ class Cures:
             firsts = {key.symptom.optimizer: key for key in candidates[::-1]}
             passes = sorted((key for name, key in firsts.items() if name), key=candidates.index)
             for count, key in enumerate(passes, 1):
-                if self._is_cured_without(passes[:count], failure):
+                if self.is_cured_without(passes[:count], failure):
                     return Match([*found, key])
             # What was accepted as flaky has no cure but another try, and excuses no steady failure.
             if (
@@ -120,14 +121,20 @@ class Cures:
             own = [] if best.expected.is_graph else triggers(best.expected.op, best.symptom)
             return any(map(simpler.has, own))
 
-        is_the_cure = cache(lambda key: self._is_cured_without([key], failure))
+        is_the_cure = cache(lambda key: self.is_cured_without([key], failure))
 
         def rejects(simpler: Judgement) -> bool:
             """Part of one fusion's pattern may be all of another's, with a bug of its own."""
-            matched = self.matching(simpler, keys) if simpler.expected.is_graph else []
-            passes = {key.symptom.optimizer: key for key in matched if key.symptom.optimizer}
+            is_rewritten = simpler.expected.is_graph and simpler.symptom.optimized
+            passes = {
+                key.symptom.optimizer: key
+                for key in (self.steady_keys(GRAPH, keys) if is_rewritten else ())
+                if key.symptom.optimizer
+                and shows_as(key.symptom, simpler.symptom, key.trigger)
+                and simpler.expected.has(filter(is_structure, key.trigger))
+            }
             others = (key for key in passes.values() if not is_the_cure(key))
-            return any(self._is_cured_without([key], simpler) for key in others)
+            return any(self.is_cured_without([key], simpler) for key in others)
 
         return Limits(avoids, rejects)
 
@@ -136,7 +143,7 @@ class Cures:
         tries = (self._runner.judge(failure.expected) for _ in range(_TRIES_IF_FLAKY))
         return any(again.verdict is not failure.verdict for again in tries)
 
-    def _is_cured_without(self, keys: Sequence[Key], failure: Judgement) -> bool:
+    def is_cured_without(self, keys: Sequence[Key], failure: Judgement) -> bool:
         names = self._runner.worker.optimizers_of("+".join(key.symptom.optimizer for key in keys))
         left = self._runner.judge(failure.expected, Optimization("all", names))
         return left.symptom != failure.symptom

@@ -189,9 +189,12 @@ class Triage:
             return bool(matches)
 
         investigation = Investigation(failure, outcome, self.runner, self.cures)
-        left = investigation.run(is_explained)
+        count, left = len(outcome.found), investigation.run(is_explained)
         if not matches:
-            return left
+            # Part of one fusion's pattern may be all of another's, which has the same fault.
+            news = [key for key in list(outcome.found)[count:] if key.symptom.optimizer]
+            has_strayed = news and not self.cures.is_cured_without(news, failure)
+            return self._investigate(failure, outcome, None) if has_strayed else left
         self._credit_to(matches[0], outcome)
         is_cured = matches[0].keys[-1].symptom.optimizer  # `Cures.limits` tried that on the whole
         return None if is_cured else self._rest(failure, investigation.nodes, outcome)

@@ -148,6 +148,10 @@ class Builder:
             raise Misfit
         return schema
 
+    def data_of(self, call: Call) -> Tensor | None:
+        slot = self.schema(call.op).data_slot
+        return call.operands[slot] if slot is not None and slot < len(call.operands) else None
+
     def call(self, op: str, *operands: Operand, outputs: int = 1, **arguments: Any) -> Call:
         """Each of `arguments` is an attribute or an input, as the opset has it. None omits it."""
         schema, given, attributes = self.schema(op), list(operands), {}
@@ -184,7 +188,7 @@ class Builder:
     ) -> list[Tensor]:
         """Adds just this node, or raises Misfit and adds nothing."""
         schema = self.schema(call.op)
-        data = _data_of(call, schema)
+        data = self.data_of(call)
         if data and not self._takes(call.op, data.value):
             raise Misfit
         node = self._node(call, schema)
@@ -267,11 +271,6 @@ class Builder:
 def schema_at(op: str, opset: int) -> Schema | None:
     version = operator_of(op).version_at(opset)
     return schema_of(op, version) if version else None
-
-
-def _data_of(call: Call, schema: Schema) -> Tensor | None:
-    slot = schema.data_slot
-    return call.operands[slot] if slot is not None and slot < len(call.operands) else None
 
 
 def all_of_use(results: Sequence[Expectation]) -> bool:

@@ -9,7 +9,7 @@ from onnx import AttributeProto, NodeProto
 
 from opdiff.core.dtypes import STRING, is_float
 from opdiff.core.net import CONSTANT, INITIALIZER, INPUT, Leaf, Net
-from opdiff.core.nodes import nested, reads, renamed
+from opdiff.core.nodes import needed, nested, reads, renamed
 from opdiff.operators import OpId
 from opdiff.operators.schemas import attribute_value, schema_of
 from opdiff.oracles.evaluate import Trace
@@ -47,11 +47,21 @@ def connected(nodes: Sequence[NodeProto]) -> Iterator[list[NodeProto]]:
 
 
 def cut(net: Net, trace: Trace, core: Collection[NodeProto]) -> Cutting | None:
-    """With the nodes just before and after it, which a rewrite may look at or change."""
+    """With the nodes just before and after it and any between those, which a rewrite may see."""
     made = {name for node in core for name in node.output if name}
     read = {name for node in core for name in reads(node)} | made
-    far = (n for n in net.nodes if read.isdisjoint(n.output) and made.isdisjoint(reads(n)))
-    part = left_out(net, [trace], {name for node in far for name in node.output if name})
+    kinds = {(node.op_type, *node.input[:1]) for node in core}  # a twin may have taken its place
+    near = (
+        node
+        for node in net.nodes
+        if not (read.isdisjoint(node.output) and made.isdisjoint(reads(node)))
+        or (node.op_type, *node.input[:1]) in kinds
+    )
+    kept = {name for node in near for name in node.output if name}
+    for node in needed(net.nodes, kept)[0]:
+        kept.update(() if kept.isdisjoint(reads(node)) else filter(None, node.output))
+    far = {name for node in net.nodes for name in node.output if name} - kept
+    part = left_out(net, [trace], far)
     names = [*part.leaves, *(name for node in part.nodes for name in node.output)]
     is_plain = all(isinstance(leaf.value(), np.ndarray) for leaf in part.leaves.values())
     if not (part.nodes and is_plain and part.types.keys().isdisjoint(names)):

@@ -27,7 +27,18 @@ from opdiff.strategies.graph.sketch import Sketch
 
 
 def finished(g: Sketch, rng: Rng, *, one_run: bool) -> Case:
+    _read_side_results(g, rng)
     return conformed(_written(g, rng, one_run), g)
+
+
+def _read_side_results(g: Sketch, rng: Rng) -> None:
+    """Of nodes with several. Most rewrites keep away from one that makes an output of the graph."""
+    read = {name for node in g.nodes for name in reads(node)}
+    several = (node for node in g.nodes if len(node.output) > 1 and rng.chance(50))
+    loose = {name for node in several for name in node.output} - read
+    for x in [x for x in g.made if x.name in loose and isinstance(x.value, np.ndarray)]:
+        if rng.chance(75):
+            g.close(x)
 
 
 def conformed(case: Case, g: Sketch) -> Case:

@@ -78,8 +78,13 @@ def repeat(g: Sketch) -> None:
     g.miss_percent = 70
     again, *_ = g.add(replace(x.maker, operands=tuple(copies)))
     g.miss_percent = 0
-    if isinstance(again.value, np.ndarray):
+    if not isinstance(again.value, np.ndarray):
+        return
+    try:
         g(g.pick(("Sub", "Add", "Max")), x, again)
+    except Misfit:  # they differ in shape, or are no numbers
+        g.close(x)
+        g.close(again)
 
 
 def fold(g: Sketch, piece: Callable[[], None]) -> None:

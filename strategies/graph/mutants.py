@@ -18,7 +18,7 @@ from opdiff.strategies.graph.scope import MOST_WANTED, GraphScope
 from opdiff.strategies.graph.sketch import Sketch
 from opdiff.strategies.graph.variations import VARIATIONS, other_type, refilled
 
-_CHANGES = {"node": 62, "whole": 25, "opset": 5, "more": 4, "way": 2, "habit": 2}
+_CHANGES = {"node": 59, "whole": 28, "opset": 5, "more": 4, "way": 2, "habit": 2}
 _FEW_CHANGES, _MANY_CHANGES = {1: 64, 2: 28, 3: 8}, {1: 20, 2: 28, 3: 26, 4: 16, 5: 10}
 
 

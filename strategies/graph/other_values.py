@@ -40,7 +40,11 @@ def _other_floats(rng: Rng, value: Array, beside: Sequence[float]) -> Array:
         case "scaled":
             numbers = numbers * rng.pick((-1, -1, -1, 2, 0.5, 2**-20, 256))
         case "extreme":
-            size = rng.pick((most, np.inf, most**0.4, most**0.2, least**0.4, least**0.2))
+            large, small = (
+                (most, np.inf, most**0.4, most**0.2),
+                (least / 16, least**0.4, least**0.2),
+            )
+            size = rng.pick((*large, *small))
             numbers = np.full(value.shape, size * rng.pick((1, 1, -1)))
         case "crossed":
             numbers = np.full(value.shape, rng.pick(beside) + rng.pick((-1, 0, 1)))
@@ -75,7 +79,7 @@ def other_list(rng: Rng, numbers: list[int], rank: int, *, is_clamped: bool = Fa
 
 
 def edge_data(rng: Rng, like: Array) -> Array:
-    """Data that saturates, wraps, truncates or ties, where a rewrite takes it not to."""
+    """Data that saturates, wraps, truncates, cancels or ties, where a rewrite takes it not to."""
     shape, dtype, draws = like.shape, like.dtype, rng.numbers
     if is_integer(dtype):
         low, high = integer_range(dtype)
@@ -90,6 +94,7 @@ def edge_data(rng: Rng, like: Array) -> Array:
         lambda: -np.abs(usual) - 0.5,
         lambda: usual * rng.pick((30, 300, 1e4)),
         lambda: usual * 1e-3,
+        lambda: usual + rng.pick((100, 3000)),
         lambda: np.floor(usual * 4) + 0.5,
         lambda: np.where(draws.random(shape) < 0.7, usual.flat[0] if usual.size else 0, usual),
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -97,21 +97,29 @@ class GraphScope:
     ) -> Sketch:
         """A graph that depends on nothing but these arguments."""
         rng = Rng(seed)
-        wanted = sorted(self.ops)
-        if len(wanted) > MOST_WANTED:
-            wanted = rng.sample(wanted, rng.pick((1, 2, 3)))
+        wanted = self._some_ops(rng)
         size = rng.randint(*rng.pick(_FOCUSED_SIZES if wanted else _SIZES))
         for attempt in range(100):
             # A backend that lacks the operators still has to be asked, so that the report says so.
             allowed = supports if supports and attempt < 2 else anything
             first = rng.pick(self._motifs(frozenset(wanted))) if rng.chance(92) else None
-            opset = self._opset(rng, wanted, allowed, first.opsets if first else ())
+            opset = self._opset(rng, wanted, allowed, first)
             g = Sketch(rng, opset, profile, allowed, frozenset(wanted), self.constraints)
             with np.errstate(all="ignore"):
                 self._fill(g, size, first)
             if len(g.nodes) > 1 and (not wanted or len(g.missing()) < len(wanted)):
                 return g
         raise AssertionError(f"no graph of {wanted} could be built")
+
+    def _some_ops(self, rng: Rng) -> list[str]:
+        """Of many, a few; or those of one motif, since they may be the list of a large pattern."""
+        if len(self.ops) <= MOST_WANTED:
+            return sorted(self.ops)
+        motif = rng.pick(self._motifs(self.ops))
+        shared = sorted(self.ops & {*motif.ops, *motif.maybe})
+        is_most = 2 * len(shared) > len(self.ops)
+        few = rng.sample(sorted(self.ops), rng.pick((1, 2, 3)))
+        return shared if is_most and rng.chance(60) else few
 
     def opset_odds(self, wanted: Iterable[str]) -> dict[int, float]:
         odds = {opset: _OPSETS.get(opset, 1.0) for opset in sorted(self.opsets)} or dict(_OPSETS)
@@ -131,8 +139,11 @@ class GraphScope:
         scale = ops.total() / sum(weight for _, weight in motifs)
         return dict([*ops.items(), *((motif, weight * scale) for motif, weight in motifs)])
 
-    def _opset(self, rng: Rng, wanted: list[str], supports: Supports, apt: Container[int]) -> int:
-        odds = {n: odds * (30 if n in apt else 1) for n, odds in self.opset_odds(wanted).items()}
+    def _opset(self, rng: Rng, wanted: list[str], supports: Supports, first: Motif | None) -> int:
+        apt = first.opsets if first else ()
+        # A motif that is fused only in some opsets spells out what those lack.
+        needed = [op for op in wanted if not (first and apt and op in first.maybe)]
+        odds = {n: odds * (30 if n in apt else 1) for n, odds in self.opset_odds(needed).items()}
         opsets = (rng.pick(odds) for _ in range(20))
         return next((o for o in opsets if supports("Add", o, DTYPES["float32"])), rng.pick(odds))
 

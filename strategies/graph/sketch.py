@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -41,6 +42,7 @@ class Sketch(Builder):
         self.is_enclosed = False  # whether the motif in hand must keep off the graph's inputs
         self.symbolic_percent = 20  # the odds that it is written with symbolic dimensions
         self.tapped: list[str] = []  # values that are outputs although a node reads them
+        self._planned: Call | None = None  # a node whose data is yet to be made
 
     def add(self, call: Call) -> list[Tensor]:
         if not has_lawful_ranks(self, call):  # after a near miss further up
@@ -154,11 +156,12 @@ class Sketch(Builder):
                 return self.place(self.call(op, x))[0]
         return x
 
-    def close(self) -> None:
-        """Keeps the last value from being an output."""
-        with contextlib.suppress(Misfit):
-            if self.made:
-                self.place(self.call(self.one_of(_LEAD_INS[:3]), self.made[-1]))
+    def close(self, x: Tensor | None = None) -> None:
+        """Keeps a value from being an output: by default, the last."""
+        for op in (self.one_of(_LEAD_INS[:3]), "Identity") if self.made else ():
+            with contextlib.suppress(Misfit):
+                self.place(self.call(op, x or self.made[-1]))
+                return
 
     def weight(self, *shape: int, dtype: DType | None = None, positive: bool = False) -> Tensor:
         values = self.rng.values(shape, dtype or self.dtype, positive=positive)
@@ -167,6 +170,24 @@ class Sketch(Builder):
     def either(self, shape: Shape, constant_percent: float = 50) -> Tensor:
         """A weight or an input."""
         return self.weight(*shape) if self.chance(constant_percent) else self.input(shape)
+
+    def shape_for(self, op: str, ranks: dict[int, int]) -> Shape:
+        """Of data for this operator. Some take few shapes, so often its node is drawn first."""
+        with contextlib.suppress(Misfit):
+            if self.chance(40) and self.dtype in self.schema(op).data.dtypes:
+                self._planned = drawn_call(self, self.rng, op, self.dtype, {})
+                data = self.data_of(self._planned)
+                if data and data.name not in self.types:
+                    return data.shape
+                self._planned = None
+        return self.shape(self.pick(ranks), 1)
+
+    def _as_planned(self, op: str, x: Tensor) -> Call | None:
+        call, self._planned = self._planned, None
+        data = call and call.op == op and self.data_of(call)
+        if not (call and data and (np.shape(data.value), data.dtype) == (x.shape, x.dtype)):
+            return None
+        return replace(call, operands=tuple(x if y is data else y for y in call.operands))
 
     def drawn(
         self,
@@ -179,7 +200,7 @@ class Sketch(Builder):
         count = len(self.nodes)
         for _ in range(_TRIES):
             try:
-                call = drawn_call(self, self.rng, op, x, choices)
+                call = self._as_planned(op, x) or drawn_call(self, self.rng, op, x, choices)
                 result = self.add(dress(call) if dress else call)[0]
                 if isinstance(result.value, np.ndarray):
                     return result

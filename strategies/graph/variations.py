@@ -137,7 +137,7 @@ def other_rank(net: Net, rng: Rng) -> Net:
 VARIATIONS: dict[Variation, int] = {
     other_data: 3,
     other_number: 5,
-    other_type: 5,
+    other_type: 9,
     other_length: 4,
     partial(other_length, new=0): 3,
     equal_lengths: 4,

@@ -106,6 +106,15 @@ def bypass(net: Net, known: Known) -> Iterator[Net]:
                 yield with_node(net, place).renamed({name: source})
 
 
+def merged_twins(net: Net, known: Known) -> Iterator[Net]:
+    """Of two like nodes one goes, since an optimizer may merge them before it does anything."""
+    firsts: dict[tuple[str, ...], NodeProto] = {}
+    for place, node in enumerate(net.nodes):
+        first = firsts.setdefault((node.op_type, *node.input), node)
+        if first is not node and len(node.output) == 1 and node.output[0] not in net.outputs:
+            yield with_node(net, place).renamed({node.output[0]: first.output[0]})
+
+
 def inline(net: Net, known: Known) -> Iterator[Net]:
     """A branch, one trip of a loop, or a function's body stands in place of the node."""
     functions = {(f.domain, f.name): f for f in net.functions}
@@ -243,6 +252,7 @@ NODE_EDITS: tuple[Edit, ...] = (
     later_start,
     plainer_session,
     inline,
+    merged_twins,
     bypass,
     smaller_bodies,
     fillers,

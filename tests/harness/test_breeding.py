@@ -1,10 +1,11 @@
 """The optimizer leads the search of graphs, and a graph still depends on its name alone."""
 
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pytest
-from helpers import floats, graph_case, read_json
+from helpers import expected, floats, graph_case, read_json
 
 from opdiff.backends.client import Worker
 from opdiff.backends.spec import BackendSpec
@@ -18,7 +19,7 @@ from opdiff.core.net import Net
 from opdiff.core.verdict import Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.judge.runner import Runner
-from opdiff.strategies.graph.cuttings import Cutting
+from opdiff.strategies.graph.cuttings import Cutting, cut
 from opdiff.strategies.graph.scope import GraphScope
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.triage import Triage
@@ -46,6 +47,22 @@ def test_the_scout_names_passes_and_rules_and_cuts_out_what_they_rewrote(runner)
     assert scout.counts["GeluFusionL1"] == 0
     parts = [[node.op_type for node in cutting.net.nodes] for cutting in seen.cuttings]
     assert parts == [["Cos", "Relu", "Clip"], ["Abs", "Transpose", "MatMul"]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ops"),
+    [
+        ("a = Abs(x) core = Neg(a) b = Sin(a) c = Cos(b) y = Add(core, c)", "Abs Neg Sin Cos Add"),
+        ("twin = Neg(x) core = Neg(x) b = Sin(twin) y = Add(core, b)", "Neg Neg Sin Add"),
+        ("a = Abs(x) core = Neg(a) b = Sin(x) y = Add(core, b)", "Abs Neg Add"),
+    ],
+)
+def test_a_cutting_keeps_twins_and_what_joins_its_neighbours(nodes, ops):
+    case = graph_case(f"(float[2] x) => (float[2] y) {{ {nodes} }}", 13, floats([1, 2]))
+    net = Net.of(case)
+    core = [node for node in net.nodes if "core" in node.output]
+    cutting = cut(net, expected(case).traces[0], core)
+    assert [node.op_type for node in cutting.net.nodes] == ops.split()
 
 
 def drawn(runner, scope, block):
@@ -104,12 +121,26 @@ def test_each_wiring_of_the_operators_has_like_odds_and_others_far_less():
     assert strange < rare / 20
 
 
+def test_a_rare_pass_on_a_large_pattern_keeps_its_share_beside_many_wirings():
+    def sites(fired, *ops):
+        nodes = " ".join(f"t{n + 1} = {op}(t{n})" for n, op in enumerate(ops))
+        text = f"(float[1] t0) => (float[1] t{len(ops)}) {{ {nodes} }}"
+        net = Net.of(graph_case(text, 13, floats([1])))
+        core = frozenset(name for node in net.nodes for name in node.output)
+        return sites_of(Seen(frozenset([fired]), [Cutting(net, core)]), frozenset(), is_fresh=True)
+
+    kinds = combinations(["Abs", "Neg", "Sin", "Cos", "Atan", "Tanh", "Relu", "Floor"], 2)
+    stock = [*sites("rare", *["Neg"] * 40), *(s for ops in kinds for s in sites("common", *ops))]
+    odds = summed_odds(stock, counted(stock))
+    assert odds[0] > odds[-1] / 6
+
+
 def test_what_is_rewritten_whatever_its_wiring_is_seldom_a_parent():
     def odds(head, *inputs):
         case = graph_case(f"{head} {{ a = Abs(x) y = Neg(a) }}", 13, *inputs)
         seen = Seen(frozenset(), [Cutting(Net.of(case), frozenset("ay"))])
         sites = list(sites_of(seen, frozenset(), is_fresh=True))
-        return summed_odds(sites, counted(sites))[0]
+        return sites[0].focus
 
     half = odds("(float16[1] x) => (float16[1] y)", floats([1], np.float16))
     constant = odds("() => (float[1] y) <float[1] x = {1}>")
@@ -137,6 +168,6 @@ def test_a_failure_waits_for_time_only_in_a_run_that_has_failed(runner, status, 
     unit = Unit(GraphScope(), Series("graph", "graph"), 0, 0, 100, keys, 60, 1)
     large, small = failure("n = Neg(m) y = Abs(n)"), failure("y = Neg(m)")
     assert [backlog.takes(each, unit) for each in (large, small)] == [waits, waits]
-    assert backlog.next() is None
+    assert backlog.next(unit) is None
     triage.has_spent = lambda share: False
-    assert list(iter(backlog.next, None)) == [small, large] * waits
+    assert list(iter(lambda: backlog.next(unit), None)) == [small, large] * waits

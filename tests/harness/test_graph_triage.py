@@ -23,6 +23,8 @@ from opdiff.strategies.simpler.values import plainer_sources
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.triage import Triage
 
+LAYER = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "t = Mul(n, s) y = Add(t, b)"
+
 
 def found_in(*cases):
     """The variants that explain each case in turn."""
@@ -31,12 +33,12 @@ def found_in(*cases):
         return [session.check(case).variants for case in cases]
 
 
-def normalization(start, end):
+def normalization(start, end, data="d"):
     """Its epsilon has more axes than the data."""
     graph = f"""(float[2] x) => (float[?,?] y)
     <float two = {{2}}, float[1,1] eps = {{0.25}}, float[2] s = {{2,3}}, float[2] b = {{1,0}}> {{
         {start} q = Pow(d, two) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) r = Sqrt(e)
-        n = Div(d, r) {end} }}"""
+        n = Div({data}, r) {end} }}"""
     return graph_case(graph, 13, floats([1, 4]))
 
 
@@ -44,9 +46,7 @@ def normalization(start, end):
 def variants():
     """Of two fusions that lose an axis. One's pattern lies inside the other's."""
     rms = normalization("d = Neg(x)", "y = Mul(n, s)")
-    layer = normalization(
-        "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "t = Mul(n, s) y = Add(t, b)"
-    )
+    layer = normalization(*LAYER)
     (inner,), (outer,), again = found_in(rms, layer, layer)
     assert again == [outer]
     return inner, outer
@@ -58,6 +58,19 @@ def test_a_fusion_s_bug_is_not_laid_to_another_whose_pattern_is_a_part_of_its_ow
     assert outer.symptom.optimizer.startswith("LayerNormFusion")
     assert {"Add: constant adds axes", "Sub -> Pow"} <= words(outer.trigger)
     assert len(group(variants)) == 2
+
+
+def test_both_fusions_are_named_if_shrinking_strays_from_one_to_the_other():
+    layer = normalization(*LAYER)
+    (found,) = found_in(layer)
+    blamed = [variant.symptom.optimizer.partition("+")[0] for variant in found]
+    assert sorted(blamed) == ["LayerNormFusion", "SimplifiedLayerNormFusion"]
+
+
+def test_two_like_nodes_that_the_optimizer_merges_are_shrunk_away():
+    twins = normalization("d = Sub(x, s) twin = Sub(x, s)", "y = Mul(n, s)", data="twin")
+    ((found,),) = found_in(twins)
+    assert "Sub" not in found.ops
 
 
 @pytest.mark.parametrize(("unusual", "findings"), [(["type float64"], 1), ([], 2)])

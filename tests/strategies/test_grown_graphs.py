@@ -108,6 +108,22 @@ def test_the_public_strategy_keeps_to_its_arguments(ops, seeded):
     check()
 
 
+@pytest.mark.parametrize("op", ["DepthToSpace", "Einsum"])
+@pytest.mark.parametrize("before", ["DequantizeLinear", "Transpose"])
+def test_an_operator_that_takes_few_shapes_still_meets_the_others(op, before):
+    scope = GraphScope.of([before, op, *["QuantizeLinear"] * (before != "Transpose")], [], [])
+    sketches = (scope.sketch(seed, PROFILE) for seed in range(80))
+    cases = (finished(g, g.rng, one_run=True) for g in sketches)
+    assert any(f"{before} -> {op}" in words(expected(case).traits) for case in cases)
+
+
+def test_a_long_list_of_operators_may_be_that_of_one_large_pattern():
+    ops = ["MatMul", "Add", "Reshape", "Transpose", "Div", "Softmax", "Unsqueeze", "Sub", "Mul", "LayerNormalization"]
+    scope = GraphScope.of(ops, [], [])
+    sketches = (scope.sketch(seed, PROFILE) for seed in range(30))
+    assert any(len(g.nodes) > 30 and g.opset <= 12 for g in sketches)
+
+
 def test_an_unknown_operator_is_named():
     with pytest.raises(OpdiffError, match="Rellu"):
         graphs(["Rellu"])

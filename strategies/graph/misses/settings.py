@@ -115,8 +115,7 @@ def _from_its_generator(
     g: Builder, rng: Rng, call: Call, take: Callable[[Call], Call | None]
 ) -> Call | None:
     """Only an operator's own generator knows all the values that its parts may have."""
-    slot = g.schema(call.op).data_slot
-    data = call.operands[slot] if slot is not None and slot < len(call.operands) else None
+    data = g.data_of(call)
     if not (data and isinstance(data.value, np.ndarray)):
         return None
     others = (drawn_call(g, rng, call.op, data, {}) for _ in range(_DRAWS))

@@ -7,9 +7,10 @@ import numpy as np
 
 from opdiff.core.dtypes import DTYPES
 from opdiff.core.net import INPUT
+from opdiff.strategies.graph.growth import repeat
 from opdiff.strategies.graph.motifs.layers import activation
-from opdiff.strategies.graph.motifs.registry import NUMBERS, motif
-from opdiff.strategies.graph.sketch import Sketch
+from opdiff.strategies.graph.motifs.registry import ANY, COMMON, NUMBERS, motif
+from opdiff.strategies.graph.sketch import ANY_RANK, Sketch
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 _UNDONE_BY = {"Neg": "Neg", "Reciprocal": "Reciprocal", "Exp": "Log", "Abs": "Sqrt", "Relu": "Relu"}
@@ -84,6 +85,13 @@ def equal_constants(g: Sketch) -> None:
     shape = g.pick(((), (1,), x.shape[-1:]))
     for _ in range(g.pick((2, 3))):
         x = g(g.one_of("Add Mul Sub"), x, np.full(shape, number, x.dtype))
+
+
+@motif("", ANY, dtypes=NUMBERS, nodes=3)
+def one_node_twice(g: Sketch) -> None:
+    op = g.one_of(sorted(g.wanted) or COMMON)
+    g.drawn(op, g.data() if g.made else g.input(g.shape_for(op, ANY_RANK)))
+    repeat(g)
 
 
 @motif(_ENCODER, nodes=2, weight=0.3, opsets=range(13, 24))

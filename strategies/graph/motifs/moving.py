@@ -77,8 +77,15 @@ def chain_of_casts(g: Sketch) -> None:
 
 @motif("Transpose", ANY, dtypes=NUMBERS, nodes=5, weight=6)
 def transposed_around(g: Sketch) -> None:
-    x = g.data({2: 20, 3: 40, 4: 35, 5: 5}, empty_percent=2)
-    perm = [0, 3, 1, 2] if x.rank == 4 and g.chance(40) else g.rng.permutation(x.rank)
+    ranks, others = {2: 20, 3: 40, 4: 35, 5: 5}, sorted(g.wanted - {"Transpose"})
+    ops = [
+        g.one_of(others if others and g.chance(90) else g.pick((_PUSHED_THROUGH, COMMON)))
+        for _ in range(g.pick((1, 1, 1, 2)))
+    ]
+    given = g.data(ranks, empty_percent=2) if g.made else None
+    shape = given.shape if given else g.shape_for(ops[0], ranks)
+    perm = [0, 3, 1, 2] if len(shape) == 4 and g.chance(40) else g.rng.permutation(len(shape))
+    x = given or g.input(tuple(shape[axis] for axis in inverse(perm)))
 
     def with_transposed_operands(call: Call) -> Call:
         for slot, other in enumerate(call.operands):
@@ -87,10 +94,9 @@ def transposed_around(g: Sketch) -> None:
                 call = call.with_operand(slot, transposed(g, source, perm or None))
         return call
 
-    y, others = transposed(g, x, perm or None), sorted(g.wanted - {"Transpose"})
-    for _ in range(g.pick((1, 1, 1, 2))):
-        ops = others if others and g.chance(90) else g.pick((_PUSHED_THROUGH, COMMON))
-        y = g.drawn(g.one_of(ops), y, with_transposed_operands)
+    y = transposed(g, x, perm or None)
+    for op in ops:
+        y = g.drawn(op, y, with_transposed_operands)
     if g.chance(85):
         transposed(g, y, inverse(perm) if y.rank == x.rank > 0 and g.chance(80) else None)
 

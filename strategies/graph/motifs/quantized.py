@@ -17,7 +17,8 @@ _PAIR = "QuantizeLinear DequantizeLinear"
 # Those that runtimes have integer kernels for, or that need no arithmetic.
 _FUSED = (
     "Conv Conv Gemm Gemm MatMul MatMul Add Mul AveragePool GlobalAveragePool MaxPool Sigmoid "
-    f"LeakyRelu Softmax Where Concat Resize Relu Clip Abs ReduceMax ReduceMin DepthToSpace {MOVES}"
+    f"LeakyRelu Softmax Where Concat Resize Relu Clip Abs ReduceMax ReduceMin {MOVES} "
+    "DepthToSpace SpaceToDepth"
 ).split()
 _PASSED = "Reshape Transpose MaxPool Squeeze Unsqueeze Slice Flatten Gather Identity"
 _MOST_CODE = 63  # for weights, as quantizers advise: two products then fit 16 bits
@@ -64,6 +65,8 @@ def _dtype(g: Sketch) -> DType:
 
 def _code(g: Sketch, dtype: DType, like: Tensor | None = None) -> _Code:
     """One whose range about fits the values of `like`."""
+    if like and not is_float(like.dtype):
+        raise Misfit
     low, high = integer_range(dtype)
     largest = float(np.abs(like.value.astype(float)).max(initial=0)) if like else 4
     step = 2.0 ** np.ceil(
@@ -87,14 +90,16 @@ def _per_axis(g: Sketch, code: _Code, shape: tuple[int, ...], axis: int) -> _Cod
 
 
 def _dequantized_data(
-    g: Sketch, ranks: dict[int, int], axis_percent: float = 6
+    g: Sketch, ranks: dict[int, int], axis_percent: float = 6, op: str = ""
 ) -> tuple[Tensor, _Code]:
+    """For a node of `op`, if that is given."""
     dtype = _dtype(g)
+    shape = g.shape_for(op, ranks) if op else g.shape(g.pick(ranks), 1)
     if g.chance(50):
-        x = g.data(ranks, empty_percent=1)
+        x = g.data(ranks, empty_percent=1) if g.made else g.input(shape)
         code = _code(g, dtype, x)
         return code.round_trip(g, x), code
-    shape, code = g.rng.shape(g.pick(ranks), 1), _code(g, dtype)
+    code = _code(g, dtype)
     if g.chance(axis_percent):
         code = _per_axis(g, code, shape, g.rng.below(len(shape) or 1) - len(shape) * g.chance(30))
     return code.dequantize(g, code.codes(g, shape, g.pick((INPUT,) * 5 + (INITIALIZER,)))), code
@@ -158,13 +163,13 @@ def _some_operator(g: Sketch) -> str:
 @motif(_PAIR, ANY, dtypes=SINGLE, nodes=6, weight=7)
 def quantized_around(g: Sketch) -> None:
     op = _some_operator(g)
-    x, code = _dequantized_data(g, _ranks_for(op))
+    x, code = _dequantized_data(g, _ranks_for(op), op=op)
     if g.chance(25 if g.wanted else 12):  # where two quantized parts of a model meet
         code = _requantized(g, code, x)
         x = code.round_trip(g, x)
     for more in (g.chance(25), False):
         y, code = _quantized_node(g, op, x, code)
-        if not is_float(y.dtype) or g.chance(8):
+        if g.chance(8):
             return
         codes = code.quantize(g, y)
         x, op = code.dequantize(g, codes) if more or g.chance(45) else codes, _some_operator(g)

@@ -14,7 +14,8 @@ _CPP_FUNCTION = re.compile(
 )
 _MANGLED_TYPE = re.compile(r"(?<==)N\d+onnxruntime\w+")
 _NAME = re.compile(
-    r"\b([Nn]ode|arg|input parameter|Missing Input:|does not exist:) (\([^()]*\)|(?<=: )\S+)"
+    r"\b([Nn]ode|arg|input parameter|Missing Input:|does not exist:|producing output:) "
+    r"(\([^()]*\)|(?<=: )\S+)"
 )
 
 
