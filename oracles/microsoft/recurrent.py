@@ -28,6 +28,7 @@ from opdiff.oracles.onnx.sequence_models.recurrent import (
     Cell,
     Layer,
     Variation,
+    left_open,
     recurrent,
     recurrent_traits,
 )
@@ -63,11 +64,6 @@ _declare(
 )
 
 
-def _left_open(x: Approx) -> Approx:
-    """NaN where nothing is known. A gate would bound any number, though this may be none."""
-    return Approx(np.where(np.isinf(x.error), np.nan, x.value), x.error, x.precision, x.overflow)
-
-
 @dataclass(frozen=True)
 class _Attending(Variation):
     """The attention state is a third one, which the gates read beside X."""
@@ -90,7 +86,7 @@ class _Attending(Variation):
         def step(t: int, h: Approx, c: Approx, state: Approx) -> tuple[Approx, ...]:
             terms = layer.terms + depth
             inputs = layer.inputs[t : t + 1].sum(np.asarray, depth + 1)
-            inputs = _left_open(inputs + state.dot(weights, np.matmul, terms))
+            inputs = left_open(inputs + state.dot(weights, np.matmul, terms))
             h, c = cell(replace(layer, inputs=inputs, terms=terms), 0, h, c)
             context = self._context(side, h)
             if self.mixer is None:
@@ -101,7 +97,7 @@ class _Attending(Variation):
         return step
 
     def _context(self, side: int, h: Approx) -> Approx:
-        sums = _left_open(self.keys[side] + (h @ self.query[side])[:, None])
+        sums = left_open(self.keys[side] + (h @ self.query[side])[:, None])
         scores = tanh(sums) @ self.vector[side]
         scores = scores.where(self.seen, scores.constant(-np.inf))  # ruling padded-memory
         return (softmax(scores, 1)[:, None] @ self.memory)[:, 0]
@@ -147,7 +143,7 @@ def _coarse(x: Approx, *others: Array) -> Approx:
     """Ruling dynamic-lstm: as 8 bits hold it, over its own range and that of the others."""
     ends = np.concatenate([x.value - x.error, x.value + x.error, *others, 0], None)
     if not (span := np.ptp(ends)) < x.precision.largest:
-        return _left_open(x.unknown_where(True))  # ruling dynamic-range
+        return left_open(x.unknown_where(True))  # ruling dynamic-range
     error = span * (0.5 / 255 + 8 * x.precision.unit) + 256 * x.precision.underflow
     return Approx(x.value, np.full(x.shape, error) + x.error, x.precision, x.overflow)
 

@@ -114,3 +114,13 @@ def test_the_biases_may_be_added_first():
 def test_invalid_cases_are_refused(case):
     with pytest.raises(InvalidCase):
         expectations(case)
+
+
+@pytest.mark.parametrize(("weight", "nan"), [(-200, "unspecified"), (1, "wrong-value")])
+def test_an_infinite_peephole_may_meet_a_cell_state_that_rounds_to_zero(weight, nan):
+    """The output gate's. The input gate has this weight."""
+    zero, peepholes = floats([[[0]]]), floats([[0, np.inf, 0]])
+    case = layer(
+        "LSTM", "hidden_size=1", 1, [weight, 1, 1, 1], [0] * 4, ', "", "", d, d, e', zero, peepholes
+    )
+    assert verdict(case, np.nan) == nan

@@ -118,7 +118,18 @@ def test_an_operator_that_takes_few_shapes_still_meets_the_others(op, before):
 
 
 def test_a_long_list_of_operators_may_be_that_of_one_large_pattern():
-    ops = ["MatMul", "Add", "Reshape", "Transpose", "Div", "Softmax", "Unsqueeze", "Sub", "Mul", "LayerNormalization"]
+    ops = [
+        "MatMul",
+        "Add",
+        "Reshape",
+        "Transpose",
+        "Div",
+        "Softmax",
+        "Unsqueeze",
+        "Sub",
+        "Mul",
+        "LayerNormalization",
+    ]
     scope = GraphScope.of(ops, [], [])
     sketches = (scope.sketch(seed, PROFILE) for seed in range(30))
     assert any(len(g.nodes) > 30 and g.opset <= 12 for g in sketches)

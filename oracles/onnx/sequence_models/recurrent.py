@@ -84,6 +84,11 @@ def _gru(layer: Layer, t: int, h: Approx, *, linear_before_reset: int) -> tuple[
     return (Approx(mixed.value, error, h.precision, mixed.overflow),)
 
 
+def left_open(x: Approx) -> Approx:
+    """NaN where nothing is known. A gate would bound any number, though this may be none."""
+    return Approx(np.where(np.isinf(x.error), np.nan, x.value), x.error, x.precision, x.overflow)
+
+
 def _lstm(
     layer: Layer, t: int, h: Approx, c: Approx, *, derived: str, clip_cell: bool
 ) -> tuple[Approx, Approx]:
@@ -91,6 +96,8 @@ def _lstm(
 
     def gate(index: int, cell: Approx) -> Approx:
         peephole = cell.dot(layer.p[index], np.multiply, layer.terms)
+        if np.isinf(layer.p[index].value).any():  # ruling infinite-peephole
+            peephole = left_open(peephole)
         return f(layer.linear(t, index, h) + peephole, layer.clip)
 
     admit, keep = gate(0, c), gate(2, c)
