@@ -209,8 +209,7 @@ def _operand_traits(step: Step) -> Iterator[Fact]:
         yield "last input has an empty name"
     if len(set(given)) < len(given) and "Quantize" not in op.title():
         yield "one operand twice"
-    floats = {x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}
-    if sum(bit_width(dtype) > 8 for dtype in floats) > 1:  # narrower ones are codes
+    if len({x.dtype for x in inputs if isinstance(x, np.ndarray) and is_float(x.dtype)}) > 1:
         yield "mixed types"
     if op == "Range" and any(np.asarray(limit) < 0 for limit in inputs):
         yield Trait("number", "negative")

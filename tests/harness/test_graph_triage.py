@@ -219,3 +219,15 @@ def test_a_refusal_in_other_words_is_looked_into_though_a_new_finding_seems_to_e
         failures = (runner.judge(runner.expect(stretched)) for _ in range(4))
         found = [v for f in failures for v in triage.settle(f, [broad]).found.values()]
     assert "Add: constant stretches the data" in words(found[0].trigger)
+
+
+def test_an_error_that_names_an_output_is_the_same_whatever_its_name():
+    def refusal(name):
+        graph = f"""(float[2,2] x) => (float[?,?] {name}, float[?,?] y) {{
+            t = Transpose(x) {name} = Gemm(t, x) y = Transpose({name}) }}"""
+        return runner.judge(runner.expect(graph_case(graph, 13, floats([[1, 2], [3, 4]])))).symptom
+
+    with Worker(BackendSpec()) as worker:
+        runner = Runner(worker, 30)
+        assert refusal("m").verdict is Verdict.REJECTED
+        assert refusal("m") == refusal("product")

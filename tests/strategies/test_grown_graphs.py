@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import expected, floats, graph_case, words
 from hypothesis import given
-from onnx import checker
+from onnx import TensorProto, checker
 from onnx.shape_inference import infer_shapes
 
 from opdiff import Case, OpdiffError
@@ -115,6 +115,12 @@ def test_an_operator_that_takes_few_shapes_still_meets_the_others(op, before):
     sketches = (scope.sketch(seed, PROFILE) for seed in range(80))
     cases = (finished(g, g.rng, one_run=True) for g in sketches)
     assert any(f"{before} -> {op}" in words(expected(case).traits) for case in cases)
+
+
+def test_a_cast_between_quantizers_may_give_what_cannot_be_quantized():
+    scope = GraphScope.of(["QuantizeLinear", "DequantizeLinear", "Cast"], [], [])
+    steps = (step for seed in range(150) for step in scope.sketch(seed, PROFILE).trace.steps)
+    assert any(step.op == "Cast" and step.attributes["to"] == TensorProto.STRING for step in steps)
 
 
 def test_a_long_list_of_operators_may_be_that_of_one_large_pattern():
