@@ -159,10 +159,11 @@ def unexcused_overflow(where: Array) -> Overflow:
 
 def may_overflow(result: Expectation) -> bool:
     """Whether a right formula could overflow on the way to some element."""
-    first = result.accepted[0] if isinstance(result, OneOf) else result
-    if not isinstance(first, Within) or first.overflow is None:
+    if isinstance(result, OneOf):
+        return any(map(may_overflow, result.accepted))
+    if not isinstance(result, Within) or result.overflow is None:
         return False
-    return bool((first.overflow.where & np.isfinite(first.bound)).any())
+    return bool((result.overflow.where & np.isfinite(result.bound)).any())
 
 
 def is_all_open(result: Expectation) -> bool:

@@ -142,7 +142,7 @@ def attending_lstm(
 def _coarse(x: Approx, *others: Array) -> Approx:
     """Ruling dynamic-lstm: as 8 bits hold it, over its own range and that of the others."""
     ends = np.concatenate([x.value - x.error, x.value + x.error, *others, 0], None)
-    if not (span := np.ptp(ends)) < x.precision.largest:
+    if not (span := np.ptp(ends)) < x.precision.largest or np.any(x.overflow):
         return left_open(x.unknown_where(True))  # ruling dynamic-range
     error = span * (0.5 / 255 + 8 * x.precision.unit) + 256 * x.precision.underflow
     return Approx(x.value, np.full(x.shape, error) + x.error, x.precision, x.overflow)

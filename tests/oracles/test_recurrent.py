@@ -124,3 +124,13 @@ def test_an_infinite_peephole_may_meet_a_cell_state_that_rounds_to_zero(weight, 
         "LSTM", "hidden_size=1", 1, [weight, 1, 1, 1], [0] * 4, ', "", "", d, d, e', zero, peepholes
     )
     assert verdict(case, np.nan) == nan
+
+
+@pytest.mark.parametrize(("weight", "nan"), [(-200, "agree"), (1, "wrong-value")])
+def test_an_infinite_weight_may_meet_a_state_that_rounds_to_zero(weight, nan):
+    start = floats([[[1]]])
+    case = layer(
+        "LSTM", "hidden_size=1", [1, 1], [weight, 1, 1, 1], [0, 0, 0, np.inf], ', "", "", d', start
+    )
+    first = 0 if weight < 0 else math.tanh(1 / (1 + math.exp(-1))) / (1 + math.exp(-1))
+    assert verdict(case, [first, np.nan]) == nan

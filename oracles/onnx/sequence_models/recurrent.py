@@ -39,8 +39,13 @@ class Layer:
     p: list[Approx]
     terms: int
 
+    def weighted(self, state: Approx, weights: Approx, product: np.ufunc) -> Approx:
+        """Ruling infinite-recurrence."""
+        result = state.dot(weights, product, self.terms)
+        return left_open(result) if np.any(weights.special) else result
+
     def recurrence(self, gate: int, h: Approx) -> Approx:
-        return h.dot(self.r[gate], np.matmul, self.terms) + self.rb[gate]
+        return self.weighted(h, self.r[gate], np.matmul) + self.rb[gate]
 
     def linear(self, t: int, gate: int, h: Approx) -> Approx:
         return self.inputs[t, gate] + self.recurrence(gate, h)
@@ -95,9 +100,7 @@ def _lstm(
     f, g, squash = layer.functions
 
     def gate(index: int, cell: Approx) -> Approx:
-        peephole = cell.dot(layer.p[index], np.multiply, layer.terms)
-        if np.isinf(layer.p[index].value).any():  # ruling infinite-peephole
-            peephole = left_open(peephole)
+        peephole = layer.weighted(cell, layer.p[index], np.multiply)
         return f(layer.linear(t, index, h) + peephole, layer.clip)
 
     admit, keep = gate(0, c), gate(2, c)
