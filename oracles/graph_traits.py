@@ -77,6 +77,7 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> Traits:
     found.update(_subgraph_traits(graph.node) if len(nodes) > len(graph.node) else [])
     found.update(["declared inner shapes"] if graph.value_info else [])
     coded = {s.node.output[0]: s.inputs for s in steps if s.op == "DequantizeLinear"}
+    makers = {name: step for step in steps for name in step.node.output}
     folded = set(constants)
     for step in steps:
         op, node = step.op, step.node
@@ -86,7 +87,7 @@ def graph_traits(case: Case, steps: Sequence[Step]) -> Traits:
             own += _arithmetic_traits(step, fixed, [name in folded for name in node.input])
         elif folded.issuperset(reads(node)):  # a constant that is only moved or cast, say
             folded.update(node.output)
-        own += [*_result_traits(step), *_edge_traits(step, fixed)]
+        own += [*_result_traits(step), *_edge_traits(step, fixed), *_layer_traits(step, makers)]
         if op in _WEIGHTED:
             own += _quantized_product_traits([coded.get(name) for name in node.input])
         for name in node.output:
@@ -148,6 +149,19 @@ def _edge_traits(step: Step, fixed: list[bool]) -> Iterator[Fact]:
         bounds: Any = dict(zip(("min", "max"), inputs[1:], strict=False)) or step.attributes
         low, high = (bounds.get(name) for name in ("min", "max"))
         yield from ["bounds cross"] if low is not None and high is not None and low > high else []
+
+
+def _layer_traits(step: Step, makers: dict[str, Step]) -> Iterator[Fact]:
+    """What the fusions of attention and embeddings take for granted of masks and positions."""
+    maker = makers.get(step.node.input[step.op == "Sub"]) if step.node.input else None
+    if step.op == "Sub" and maker:
+        maker = makers.get(maker.node.input[0]) if maker.op == "Cast" else maker
+        one, mask = (np.asarray(example_of(value)) for value in step.inputs)
+        if maker and maker.op == "Unsqueeze" and mask.ndim == 4 and (one == 1).all():
+            yield from [] if ((mask == 0) | (mask == 1)).all() else ["mask not of 0 and 1"]
+    elif step.op == "Unsqueeze" and maker and maker.op == "Range":
+        shape = np.shape(np.asarray(example_of(step.outputs[0])))
+        yield from ["positions in a column"] if shape[0] > 1 else []
 
 
 def _operand_name(op: str, slot: int) -> str:

@@ -1,14 +1,16 @@
 """What ONNX's checker would say of a node, or of a model."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from opdiff.core.case import Case, fed_inputs
 from opdiff.core.dtypes import DType, dtype_name
 from opdiff.core.folder import check_fits
+from opdiff.core.nodes import subgraphs
 from opdiff.operators import Step, require
 from opdiff.operators.schemas import Schema
 
@@ -67,7 +69,27 @@ def is_valid(model: onnx.ModelProto) -> bool:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
-    return True
+    return all(_loops_fit(model))
+
+
+def fits_its_body(body: GraphProto, ranks: Iterable[int | None]) -> bool:
+    """ONNX's checker does not hold a Loop's carried values to the ranks that its body declares."""
+    pairs = zip(ranks, map(_rank, body.input[2:]), strict=False)
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+def _rank(info: ValueInfoProto) -> int | None:
+    kind = info.type.tensor_type
+    return len(kind.shape.dim) if kind.HasField("shape") else None
+
+
+def _loops_fit(model: ModelProto) -> Iterator[bool]:
+    if loops := [node for node in model.graph.node if node.op_type == "Loop"]:
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        ranks = {i.name: _rank(i) for i in (*graph.input, *graph.value_info, *graph.output)}
+        ranks.update((tensor.name, len(tensor.dims)) for tensor in graph.initializer)
+        for loop in loops:
+            yield fits_its_body(next(iter(subgraphs(loop))), map(ranks.get, loop.input[2:]))
 
 
 def check_inputs(case: Case) -> None:

@@ -8,14 +8,14 @@ from statistics import mean
 
 from opdiff.backends.client import Stopped
 from opdiff.core.case import Case, History
-from opdiff.core.verdict import Verdict
+from opdiff.core.verdict import UNCHECKED, Verdict
 from opdiff.findings.finding import Key
 from opdiff.judge.expected import Expected
 from opdiff.judge.judge import Judgement
-from opdiff.judge.runner import Clock, Only, Runner
+from opdiff.judge.runner import ALWAYS_QUICK, Clock, Only, Runner
 from opdiff.oracles.spread import USUAL
 
-_STEADY_RUNS, _TRIES_OF_A_RACE = 3, 5
+_DEAR_RUNS, _CHEAP_RUNS, _TRIES_OF_A_RACE = 3, 12, 5
 _SEARCH_SECONDS = 10
 _MOST_TRIES, _LEAST_TRIES, _LARGEST_BATCH = 5000, 100, 64
 # A replay gets this many times the mean of so many waits, and then misses once in 3,000 times.
@@ -77,13 +77,25 @@ def flaky_like(failure: Judgement, keys: Iterable[Key]) -> Key | None:
     return next((key for key in alike if failure.expected.has(key.trigger)), None)
 
 
+def runs_to_be_sure(failure: Judgement) -> int:
+    """A race may well fail a few times running, so a case that costs little is run many times."""
+    is_cheap = failure.verdict not in UNCHECKED and failure.expected.size[0] <= ALWAYS_QUICK
+    return _CHEAP_RUNS if is_cheap else _DEAR_RUNS
+
+
 def is_steady(failure: Judgement, runner: Runner) -> bool:
-    """Whether a fresh process shows it at once, and goes on failing."""
-    expected = failure.expected
+    """Whether a fresh process shows it at once, and goes on failing on the same set of inputs.
+
+    With many sets, a race nearly always spoils one of them.
+    """
+    expected, count = failure.expected, runs_to_be_sure(failure)
     for dirty_heap in (True, False):  # a dirtied heap brings out unwritten memory, or hides it
         runner.worker.refresh(dirty_heap=dirty_heap)
-        runs = (runner.judge(expected, wait=runner.timeout).verdict for _ in range(_STEADY_RUNS))
-        if next(runs) is failure.verdict and all(verdict.is_finding for verdict in runs):
+        first = runner.judge(expected, wait=runner.timeout)
+        later = (runner.judge(expected, wait=runner.timeout) for _ in range(count - 1))
+        if first.verdict is failure.verdict and all(
+            again.verdict.is_finding and again.run == first.run for again in later
+        ):
             return True
     return False
 

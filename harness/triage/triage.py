@@ -28,7 +28,7 @@ from opdiff.strategies.simpler.nodes import left_out
 from opdiff.traits.graph import is_structure, is_wiring, operators_in
 from opdiff.triage.cures import Cures, Match
 from opdiff.triage.evidence import make_variant
-from opdiff.triage.history import After, flaky_like, is_steady
+from opdiff.triage.history import After, flaky_like, is_steady, runs_to_be_sure
 from opdiff.triage.investigation import Investigation
 from opdiff.triage.known import LiveKnown
 from opdiff.triage.outcome import Outcome
@@ -123,7 +123,8 @@ class Triage:
         if failure.symptom.optimized and not expected.is_graph:
             failure = outcome.revise(self._spared_by_chance(failure))
         key = flaky_like(failure, keys)
-        if key and self.cures.judge(expected, keys).verdict is Verdict.AGREE:
+        tries = (self.cures.judge(expected, keys) for _ in range(runs_to_be_sure(failure)))
+        if key and any(again.verdict is Verdict.AGREE for again in tries):
             outcome.keys.append(key)
             return None
         return failure

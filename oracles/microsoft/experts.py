@@ -285,6 +285,9 @@ def router(
     leading = grouped.where(_best(grouped, given["group_topk"])[0], grouped.constant(0))
     totals = leading.sum(lambda array: array.sum(2), min(given["group_topk"], size))
     is_active, is_open = _best(totals, given["topk_group"])
+    # Sums that overflow tie at infinity, however far apart they are.
+    for infinite in (totals.overflow & (totals.value < 0), totals.overflow & (totals.value > 0)):
+        is_open |= (infinite & is_active).any(1) & (infinite & ~is_active).any(1)
     eligible = biased.where(is_active.repeat(size, 1), biased.constant(-np.inf))
     is_chosen, is_tied = _best(eligible, count)
 

@@ -16,6 +16,7 @@ from opdiff.core.net import INITIALIZER, INPUT
 from opdiff.core.nodes import nested, renamed
 from opdiff.operators.registry import operator_of
 from opdiff.operators.schemas import schema_of
+from opdiff.oracles.validity import fits_its_body
 from opdiff.strategies.choices import Choices
 from opdiff.strategies.draft import Draft, Operand
 from opdiff.strategies.drawn_choices import DrawnChoices, RandomDraws
@@ -85,20 +86,9 @@ def has_lawful_ranks(g: Builder, call: Call) -> bool:
         return True
     ranks = _fixed_ranks(call.op, g.schema(call.op).version)
     tensors = ((slot, x) for slot, x in enumerate(call.operands) if x and slot in ranks)
-    return all(np.ndim(x.value) in ranks[slot] for slot, x in tensors) and _fits_its_body(call)
-
-
-def _fits_its_body(call: Call) -> bool:
-    """ONNX's checker does not hold a Loop's carried values to the ranks that its body declares."""
-    if call.op != "Loop" or "body" not in call.attributes:
-        return True
-    formals = call.attributes["body"].input[2:]
-    declared = zip(call.operands[2:], (info.type.tensor_type for info in formals), strict=False)
-    return all(
-        np.ndim(x.value) == len(kind.shape.dim)
-        for x, kind in declared
-        if x and kind.HasField("shape")
-    )
+    carried = (np.ndim(x.value) if x else None for x in call.operands[2:])
+    fits = call.op != "Loop" or fits_its_body(call.attributes["body"], carried)
+    return fits and all(np.ndim(x.value) in ranks[slot] for slot, x in tensors)
 
 
 def drawn_call(

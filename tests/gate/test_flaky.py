@@ -102,3 +102,10 @@ def test_check_fails_on_a_node_that_is_wrong_just_once(opdiff):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_right_runtime_passes(opdiff, seed):
     assert opdiff("fuzz", *on("right", "Abs,Neg,Add,Floor", 60, seed), "--strict").status == 0
+
+
+@pytest.mark.parametrize("seed", [6, 7, 9, 12, 14])
+def test_a_race_is_one_finding_though_a_case_of_many_runs_nearly_always_meets_it(opdiff, seed):
+    opdiff("fuzz", *on("racy_in_float16", "Abs", 300, seed), "--dtype", "float32,float16")
+    (variant,) = only_finding()[0]["variants"]
+    assert (variant["status"], variant["trigger"]) == ("flaky", ["dtype=float16"])

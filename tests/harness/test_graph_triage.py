@@ -9,6 +9,7 @@ from helpers import expected, floats, graph_case, typed, words
 from onnx import TensorProto
 
 from opdiff.backends.client import Worker
+from opdiff.backends.error_text import error_gist
 from opdiff.backends.spec import BackendSpec
 from opdiff.campaign.session import Session
 from opdiff.core.dtypes import PrecisionProfile
@@ -231,3 +232,29 @@ def test_an_error_that_names_an_output_is_the_same_whatever_its_name():
         runner = Runner(worker, 30)
         assert refusal("m").verdict is Verdict.REJECTED
         assert refusal("m") == refusal("product")
+
+
+def test_an_error_of_shape_inference_is_the_same_inside_a_function():
+    words = "[ShapeInferenceError] bias shape must be [N] where N = 1"
+    inner = (
+        f"[ShapeInferenceError] Inference error(s): (op_type:MatMulNBits, node name: a): {words}"
+    )
+    assert error_gist(f"Node (f) Op (Local) {inner}") == error_gist(
+        f"Node () Op (MatMulNBits) {words}"
+    )
+
+
+@pytest.mark.parametrize(("mask", "is_unusual"), [([1, 0], False), ([1, 2], True)])
+def test_a_mask_of_other_numbers_than_0_and_1_is_unusual(mask, is_unusual):
+    graph = """(int64[1,2] x) => (float[?,?,?,?] y) <float one = {1}> {
+        u = Unsqueeze<axes=[1, 2]>(x) f = Cast<to=1>(u) y = Sub(one, f) }"""
+    traits = words(expected(graph_case(graph, 11, np.array([mask]))).traits)
+    assert ("Sub: mask not of 0 and 1" in traits) is is_unusual
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_positions_that_count_the_samples_are_unusual(axis):
+    graph = f"""(int64 n) => (int64[?,?] y) <int64 first = {{0}}, int64 step = {{1}}> {{
+        r = Range(first, n, step) y = Unsqueeze<axes=[{axis}]>(r) }}"""
+    traits = words(expected(graph_case(graph, 11, np.array(2))).traits)
+    assert ("Unsqueeze: positions in a column" in traits) is bool(axis)

@@ -11,6 +11,7 @@ from opdiff.core.expectation import Unspecified, example_of, unspecified_element
 from opdiff.core.folder import folder_files, read_case
 from opdiff.core.verdict import Verdict
 from opdiff.findings.known_file import KnownVariant
+from opdiff.oracles.validity import is_valid
 
 A, B, C = floats([1]), floats([2, 3]), floats([4])
 DOUBLING = """g (int64 m, float x) => (float y, float[?] all) {
@@ -149,3 +150,17 @@ def test_a_sparse_constant_is_dense(indices):
     sparse = helper.make_attribute("sparse_value", helper.make_sparse_tensor(*parts, [2, 2]))
     case.model.graph.node[0].attribute.append(sparse)
     assert lists(case) == [[[0, 0], [4, 0]]]
+
+
+def test_stopping_is_disputed_for_a_rounded_result_too():
+    case = graph_case(DOUBLING.replace("Add(v, v)", "Exp(v)") % "", 13, np.array(2), floats(1))
+    verdicts = [verdict_on(case, y) for y in (np.exp(np.e), np.e, 4)]
+    assert verdicts == ["agree", "disputed", "wrong-value"]
+
+
+@pytest.mark.parametrize(("declared", "is_lawful"), [("float[?]", True), ("float[?,?]", False)])
+def test_a_loop_must_carry_the_ranks_that_its_body_declares(declared, is_lawful):
+    text = f"""g (int64 n, float[2] x) => (float[?] y) {{ t = Abs(x) y = Loop(n, , t) <body =
+        b (int64 i, bool c, {declared} v) => (bool d, {declared} w) {{
+        d = Identity(c) w = Neg(v) }}> }}"""
+    assert is_valid(graph_case(text, 13, np.array(2), floats([1, 2])).model) is is_lawful

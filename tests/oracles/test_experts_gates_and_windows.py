@@ -291,3 +291,10 @@ def test_engram_s_sign_is_open_where_a_product_underflows(key, query, scale):
     case = contrib("EngramGate(a, b, c, d, e)", key, query, floats([[[5]]]), scale, floats([[9]]))
     verdicts = [verdict_on(case, [[[[got]]]]) for got in (2.5, 2.49875, 2.6)]
     assert verdicts == [Verdict.AGREE, Verdict.AGREE, Verdict.WRONG_VALUE]
+
+
+@pytest.mark.parametrize(("masked", "verdict"), [(-3e38, "unspecified"), (-1e38, "wrong-value")])
+def test_groups_whose_sums_overflow_tie(masked, verdict):
+    bias = floats([masked, masked, masked, masked * 0.9])
+    case = contrib("MoEGroupRouter<top_k=1, n_group=2>(a, b)", floats([[0, 0, 0, 0]]), bias)
+    assert verdict_on(case, [[np.log(0.5), -1e4, -1e4, -1e4]]) == verdict

@@ -62,9 +62,10 @@ def loop(
 
 
 def _against(text: Expectation, disputed: Expectation) -> Expectation:
-    text, disputed = settled(text), settled(disputed)
-    if isinstance(text, np.ndarray) and isinstance(disputed, np.ndarray):
-        return OneOf([exactly(text)], [exactly(disputed)])
+    readings = map(settled, (text, disputed))
+    one, other = (exactly(x) if isinstance(x, np.ndarray) else x for x in readings)
+    if isinstance(one, Within) and isinstance(other, Within):
+        return OneOf([one], [other])
     return text
 
 

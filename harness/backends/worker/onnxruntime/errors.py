@@ -17,6 +17,10 @@ _NAME = re.compile(
     r"\b([Nn]ode|arg|input parameter|Missing Input:|does not exist:|producing output:) "
     r"(\([^()]*\)|(?<=: )\S+)"
 )
+# Shape inference names the function that is called, and then the node in it that it refuses.
+_CALL = re.compile(
+    r"Op \([^()]*\) \[ShapeInferenceError\] Inference error\(s\): \(op_type:(\w+)[^()]*\):"
+)
 
 
 def unwrapped(message: str) -> str:
@@ -24,4 +28,4 @@ def unwrapped(message: str) -> str:
 
 
 def unnamed(message: str) -> str:
-    return _NAME.sub(r"\1 #", message)
+    return _NAME.sub(r"\1 #", _CALL.sub(r"Op (\1)", message))
