@@ -87,7 +87,8 @@ def has_lawful_ranks(g: Builder, call: Call) -> bool:
     ranks = _fixed_ranks(call.op, g.schema(call.op).version)
     tensors = ((slot, x) for slot, x in enumerate(call.operands) if x and slot in ranks)
     carried = (np.ndim(x.value) if x else None for x in call.operands[2:])
-    fits = call.op != "Loop" or fits_its_body(call.attributes["body"], carried)
+    body = call.attributes.get("body") if call.op == "Loop" else None
+    fits = not body or fits_its_body(body, carried)
     return fits and all(np.ndim(x.value) in ranks[slot] for slot, x in tensors)
 
 

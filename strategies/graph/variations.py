@@ -1,15 +1,17 @@
 """Near misses of a whole cutting, which keep its nodes in step with each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto, helper
 
-from opdiff.core.dtypes import DTYPES, STRING, DType, is_float, onnx_code
+from opdiff.core.dtypes import DTYPES, STRING, DType, float_info, is_float, onnx_code
 from opdiff.core.net import INPUT, Net
-from opdiff.core.nodes import copied
+from opdiff.core.nodes import copied, renamed, subgraphs
 from opdiff.core.values import Array, widened
 from opdiff.strategies.graph.other_values import edge_data, other_constant
 from opdiff.strategies.graph.rng import Rng
@@ -91,6 +93,60 @@ def other_type(net: Net, rng: Rng) -> Net:
     return replace(_with_values(net, cast), nodes=tuple(nodes))
 
 
+def other_magnitude(net: Net, rng: Rng) -> Net:
+    """A very small or large number, with data to match. Alone it would overflow, or not matter."""
+    data = {name: v for name, v in _data(net).items() if is_float(v.dtype)}
+    numbers = {n: v for n, v in _values(net).items() if v.size == 1 and is_float(v.dtype)}
+    if not (data and (names := sorted(numbers.keys() - data.keys()))):
+        return net
+    chosen, scaled = rng.pick(names), rng.pick(sorted(data))
+    # An optimizer may keep any number as a float32.
+    info = float_info(numbers[chosen].dtype)
+    narrow = min(info, np.finfo(np.float32), key=lambda each: each.bits)
+    least, most = float(narrow.smallest_normal), float(narrow.max)
+    size = rng.pick(
+        (least / 16, least / 16, most / 256, *[least**1.5, most**1.5] * (info.bits > 32))
+    )
+    factor = size ** rng.pick((1, 0.5))
+    changed = {chosen: np.full_like(numbers[chosen], size)}
+    changed[scaled] = np.asarray(widened(data[scaled]) * factor).astype(data[scaled].dtype)
+    return _with_values(net, changed)
+
+
+def cast_on_the_way(net: Net, rng: Rng) -> Net:
+    """Fusions look through casts: of an input, there and back, or of all from some node on."""
+    data = {name: v for name, v in _data(net).items() if v.dtype.name in _NUMBERS}
+    if not data or any(list(subgraphs(node)) for node in net.nodes):
+        return net
+    old = data[fed := rng.pick(sorted(data))].dtype
+    new = DTYPES[rng.pick(_NUMBERS | {old.name: 0})]
+    first = rng.below(len(net.nodes))
+    before, after = net.nodes[:first], net.nodes[first:]
+    made = {name for node in before for name in node.output} | data.keys()
+    crossing = sorted(made & {name for node in after for name in node.input} - {""})
+    if not crossing or rng.chance(25):
+        net = _with_values(net, {fed: widened(data[fed]).astype(new)})
+        return replace(net, nodes=_after_casts(net.nodes, [fed], old))
+    if rng.chance(40):
+        (own, *rest), name = after, rng.pick(sorted(made & set(after[0].input)) or crossing)
+        return replace(net, nodes=(*before, *_after_casts([own], [name], new, old), *rest))
+    earlier = made | {name for node in before for name in node.input}
+    later = {n: v for n, v in _values(net).items() if n not in earlier and v.dtype == old}
+    net = _with_values(net, {name: widened(v).astype(new) for name, v in later.items()})
+    return replace(net, nodes=(*before, *_after_casts(after, crossing, new)))
+
+
+def _after_casts(
+    nodes: Sequence[NodeProto], names: Sequence[str], *dtypes: DType
+) -> tuple[NodeProto, ...]:
+    """The nodes, reading these values cast to each type in turn."""
+    casts, last = [], {name: name for name in names}
+    for name, dtype in product(names, dtypes):
+        source, last[name] = last[name], f"{last[name]} as {dtype.name}"
+        casts.append(helper.make_node("Cast", [source], [last[name]], to=onnx_code(dtype)))
+    return (*casts, *(renamed(node, lambda name: last.get(name, name)) for node in nodes))
+
+
 def other_length(net: Net, rng: Rng, new: int | None = None) -> Net:
     """On one axis of the data or of the weights, or wherever that length is."""
     data, values = _data(net), _values(net)
@@ -137,7 +193,9 @@ def other_rank(net: Net, rng: Rng) -> Net:
 VARIATIONS: dict[Variation, int] = {
     other_data: 3,
     other_number: 5,
+    other_magnitude: 2,
     other_type: 9,
+    cast_on_the_way: 5,
     other_length: 4,
     partial(other_length, new=0): 3,
     equal_lengths: 4,

@@ -258,6 +258,16 @@ def test_mutants_divide_the_data_into_other_counts_and_have_equal_lengths():
     assert (6, 6) in {x.shape for case in cases for x in case.inputs[0]}
 
 
+def test_mutants_change_type_on_the_way_and_have_extreme_numbers_with_data_to_match():
+    text = "(float[2] x) => (float[?] y) <float k = {2}> { a = Div(x, k) b = Neg(a) y = Mul(b, a) }"
+    graphs = [expected(case) for case in mutants(text, 13, floats([1, -2]))]
+    wirings = [words(graph.traits) for graph in graphs]
+    for wanted in ({"Cast -> Div"}, {"Cast -> Cast"}, {"Neg -> Cast", "Div -> Cast"}):
+        assert any(wanted <= wiring for wiring in wirings), wanted
+    divisions = (step for graph in graphs for step in graph.steps if step.op == "Div")
+    assert any(np.all(abs(example_of(step.inputs[1]).astype(float)) < 1e-38) for step in divisions)
+
+
 def test_a_mutant_never_has_pads_beside_auto_pad():
     text = "(float[1,1,3] x) => (float[?,?,?] y)"
     text += "{ a = MaxPool<kernel_shape=[2], pads=[0,0]>(x) y = Neg(a) }"

@@ -59,7 +59,7 @@ def another_attribute(g: Builder, rng: Rng, call: Call) -> Call | None:
     elif kind == AttributeProto.STRING and (options := options_of(call.op, schema.version, name)):
         new = rng.pick([option for option in options if option != old] or options)
     elif kind == AttributeProto.FLOAT:
-        new = rng.pick((2.0, 0.5, 0.25, 1.0, *[0.0, -1.0] * (name != "epsilon")))
+        new = rng.pick((2.0, 0.5, 0.25, 1.0, *((-1e-3,) if name == "epsilon" else (0.0, -1.0))))
     elif name == "perm" or (name == "axes" and not old and rng.chance(50)):
         new = other_order(rng, list(old or range(first.rank)))
     elif kind == AttributeProto.INTS and old:

@@ -86,6 +86,8 @@ def _per_axis(g: Sketch, code: _Code, shape: tuple[int, ...], axis: int) -> _Cod
         return code
     factors = 2.0 ** g.rng.numbers.integers(-1, 2, shape[axis])
     zero = None if code.zero is None else np.full(shape[axis], code.zero)
+    if zero is not None and g.chance(35):
+        zero[1::2] = zero[1::2].astype(np.int64) ^ 1
     return _Code(code.dtype, (code.scale * factors).astype(code.scale.dtype), zero, axis)
 
 
