@@ -20,6 +20,7 @@ from opdiff.operators import Context, OpId, Step, require
 from opdiff.operators.op_id import plain_domain
 from opdiff.operators.registry import Operator, operator_of
 from opdiff.operators.schemas import Schema, attribute_value, schema_of
+from opdiff.oracles.bounds import Approx
 from opdiff.oracles.functions import function_body
 from opdiff.oracles.sizes import SIZED_BY_VALUES, least_size
 from opdiff.oracles.validity import misfit
@@ -199,6 +200,8 @@ class Evaluator:
         made = result[: len(wanted)] if isinstance(result, tuple) else (result,)
         results = list(map(_as_array, made))
         for formal, own in zip(schema.outputs, results, strict=False) if operator.plugin else ():
+            if isinstance(own, Approx):
+                raise OracleFault(op, "no error, but returned an Approx without .stored(dtype)")
             if (
                 isinstance(value := example_of(own), np.ndarray)
                 and value.dtype not in formal.dtypes

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from opdiff.core.trait import ALL_AXES, AN_OPERAND, Trait
+from opdiff.traits.graph import is_structure
 
+_FEW = 10  # traits, which are read at a glance
 _FORMS = {
     "holds": "{subject}",
     "mistake": "mistake: {subject}",
@@ -42,4 +44,6 @@ def trait_words(trait: Trait) -> str:
 
 
 def trigger_words(traits: Iterable[Trait]) -> list[str]:
-    return list(map(trait_words, traits))
+    """In a large pattern, what is unusual comes before the wiring, which would bury it."""
+    own = list(traits)
+    return list(map(trait_words, sorted(own, key=is_structure) if len(own) > _FEW else own))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
 
+from opdiff.core.errors import unknown_name
 from opdiff.core.net import CONSTANT, INITIALIZER, INPUT, OVERRIDABLE
 from opdiff.core.nodes import subgraphs
 from opdiff.core.protos import (
@@ -239,7 +240,9 @@ def node_of(
     op = OpId.parse(draft.op)
     node = NodeProto(op_type=op.name, input=inputs, output=outputs, domain=op.domain or None)
     for name, value in sorted(attributes.items()):
-        node.attribute.append(make_attribute(name, value, draft.schema.attributes[name]))
+        if name not in (kinds := draft.schema.attributes):
+            raise unknown_name("attribute", name, kinds)
+        node.attribute.append(make_attribute(name, value, kinds[name]))
     return node
 
 

@@ -1,6 +1,7 @@
 """Learns which passes of the optimizer fire on a graph, and on which of its nodes."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto
@@ -9,6 +10,7 @@ from opdiff.backends.messages import Passes
 from opdiff.backends.worker.adapter import Optimization
 from opdiff.core.case import Case
 from opdiff.core.net import Net
+from opdiff.findings.finding import Variant
 from opdiff.judge.blame import guilty
 from opdiff.judge.runner import Runner
 from opdiff.oracles.trace import traces_of
@@ -28,7 +30,7 @@ class Scout:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._wait = runner, max(_LEAST_WAIT, runner.usual_wait)
         self.counts: Counter[str] = Counter()  # of graphs, for each pass: 0 if it has not fired
-        self._has_fired: set[str] = set()
+        self._listed, self._has_fired = set[str](), set[str]()
         self._trials: Counter[frozenset[str]] = Counter()
 
     def look(self, case: Case) -> Seen | None:
@@ -45,11 +47,17 @@ class Scout:
         else:
             changed = list(net.nodes[len(case.model.SerializeToString()) % len(net.nodes) :][:3])
         found = fired | self._rules(case, told, changed)
+        self._listed.update(told.fired)
         self._has_fired |= found
         self.counts.update({name: int(name in found) for name in told.fired})
         trace = traces_of(case, self._runner.profile)[0]
         cuttings = (cut(net, trace, core) for core in connected(changed))
         return Seen(frozenset(fired), [cutting for cutting in cuttings if cutting])
+
+    def note_blame(self, variants: Iterable[Variant]) -> None:
+        """A graph that fails is not looked at, but the passes at fault have fired on it."""
+        blamed = {name for each in variants if each.blame for name in each.blame.optimizers}
+        self.counts.update(blamed & self._listed)
 
     def _rules(self, case: Case, told: Passes, changed: list[NodeProto]) -> set[str]:
         """A log does not name these. Each is looked for, by turning it off, until it has fired."""

@@ -114,6 +114,7 @@ class Search:
             if unit.scope.op == GRAPH:
                 result.unshrunk -= 1
                 _credit(outcome, result)
+                self._count_passes(outcome, result.tally)
             if result.new:
                 return
 
@@ -151,6 +152,13 @@ class Search:
         if size > least:
             self._slow_sizes[unit.scope.op] = max(size / 2, least)
 
+    def _count_passes(self, outcome: Outcome, tally: Tally) -> None:
+        assert isinstance(tally, GraphTally)
+        scout = self._breeder.scout
+        scout.note_blame(outcome.found.values())
+        tally.count_passes(scout.counts)
+        scout.counts.clear()
+
     def _count_graph(self, outcome: Outcome, unit: Unit, result: UnitResult) -> None:
         judgement, tally, worker = outcome.judgement, result.tally, self._runner.worker
         expected = judgement.expected
@@ -164,8 +172,7 @@ class Search:
                 if op in culprits or not verdict.is_finding:
                     own = result.operators.get(op) or result.operators.setdefault(op, Tally())
                     own.count(verdict, step.schema.version, data_type(step), reason)
-        tally.count_passes(self._breeder.scout.counts)
-        self._breeder.scout.counts.clear()
+        self._count_passes(outcome, tally)
         is_sampled = not unit.block or result.reached % _REWRITE_SAMPLE == 0
         if is_sampled and worker.shows_rewrites and judgement.verdict.is_judged:
             seen = rewrites(expected.case.model, worker, self._runner.usual_wait)

@@ -143,6 +143,7 @@ def find_trigger(
             versions.add(neighbour.steps[0].schema.version)
 
     found = {t for t in passed_without - failed_without if t.relation != "absent"} | defaults
+    found = found if found or needs else passed_without - failed_without
     # A tiny case's neighbour can pass by luck, so the vaguer conditions are a last resort.
     reliable = {t for t in found if t.subject in _RELIABLE or t.relation in ("absent", "no")}
     conditions = strongest(op, reliable if needs or reliable else found)

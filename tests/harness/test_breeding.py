@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from opdiff.campaign.scout import Scout, Seen
 from opdiff.campaign.stock import counted, sites_of, summed_odds
 from opdiff.campaign.unit import Series, Unit
 from opdiff.core.net import Net
-from opdiff.core.verdict import Symptom, Verdict
+from opdiff.core.verdict import Blame, Symptom, Verdict
 from opdiff.findings.finding import Key
 from opdiff.judge.runner import Runner
 from opdiff.strategies.graph.cuttings import Cutting, cut
@@ -153,6 +154,14 @@ def test_the_report_lists_the_passes_that_never_fired(opdiff):
     passes = read_json("opdiff-report")["graphs"]["passes"]
     assert (passes["MatmulTransposeFusion"] > 0, passes["AttentionFusion"]) == (True, 0)
     assert "Never, so not tested: AttentionFusion" in ran.out
+
+
+def test_a_pass_has_fired_if_it_is_at_fault_though_no_graph_that_agreed_showed_it(runner):
+    scout, text = Scout(runner), "(float[2] x) => (float[?] y) { a = Neg(x) y = Abs(a) }"
+    scout.look(graph_case(text, 13, floats([1, 2])))
+    blame = Blame(on="optimizer", optimizers=["Pad_Fusion", "not in the backend's list"])
+    scout.note_blame([SimpleNamespace(blame=blame), SimpleNamespace(blame=None)])
+    assert {name for name, count in scout.counts.items() if count} == {"Pad_Fusion"}
 
 
 @pytest.mark.parametrize(("status", "waits"), [("known", False), ("new", True)])

@@ -15,10 +15,12 @@ from opdiff.campaign.session import Session
 from opdiff.core.dtypes import PrecisionProfile
 from opdiff.core.errors import InvalidCase
 from opdiff.core.net import INPUT, Net
+from opdiff.core.trait import Trait
 from opdiff.core.verdict import Verdict
 from opdiff.findings.grouping import group
 from opdiff.judge.runner import Runner
 from opdiff.oracles.trace import traced
+from opdiff.reports.wording import trigger_words
 from opdiff.shrink.drift import may_derail
 from opdiff.strategies.simpler.values import plainer_sources
 from opdiff.triage.known import LiveKnown
@@ -258,3 +260,9 @@ def test_positions_that_count_the_samples_are_unusual(axis):
         r = Range(first, n, step) y = Unsqueeze<axes=[{axis}]>(r) }}"""
     traits = words(expected(graph_case(graph, 11, np.array(2))).traits)
     assert ("Unsqueeze: positions in a column" in traits) is bool(axis)
+
+
+def test_what_is_unusual_leads_the_trigger_of_a_large_pattern():
+    wiring = [Trait("", "reads", f"Op{n}", "Add") for n in range(12)]
+    assert trigger_words([*wiring, Trait("type", "kind", "float64")])[0] == "type float64"
+    assert trigger_words([wiring[0], Trait("type", "kind", "float64")])[0] == "Op0 -> Add"

@@ -162,6 +162,8 @@ def test_the_docs_show_the_plug_ins_that_are_tested(name):
         ("declare(NAME", "dict(name=NAME", 2, "ScaledSiLU has no schema"),
         ("return (z", "(z", 2, "returned None"),
         ("stored(x.dtype)", "value", 2, "returned float64 for Y"),
+        (".stored(x.dtype)", "", 2, "returned an Approx without .stored"),
+        ('d.number("alpha"', 'd.number("alpah"', 2, "did you mean"),
         ("sigmoid(z)", "sigmod(z)", 2, "fault in the plug-in mine"),
         ('d.output("y", len(shape))', "pass", 2, "the generator made no output"),
     ],
@@ -203,3 +205,8 @@ def test_a_domain_selects_its_operators_and_their_bare_names(opdiff):
     assert list(read_json("opdiff-report")["operators"]) == ["com.microsoft.Gelu"]
     ran = opdiff("fuzz", "--domain", "com.mircosoft")
     assert (ran.status, "did you mean com.microsoft?" in ran.err) == (2, True)
+
+
+def test_an_attribute_that_the_simplest_case_lacks_is_in_the_trigger(opdiff):
+    options = ("--op", "LinearClassifier", "--examples", 20, "--seed", 1, "--jobs", 1)
+    assert "needs: intercepts absent" in opdiff("fuzz", *options, "--no-known").out
