@@ -24,7 +24,8 @@ def main():
     bugs, right, total = real_bugs() + real_bugs(GRAPHS) + real_bugs(MISTAKEN), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for bug in bugs:
-            for name, content in folder_files(bug.case, [bug.expected or [None]]).items():
+            outputs = bug.expected or [None] * len(bug.case.model.graph.output)
+            for name, content in folder_files(bug.case, [outputs]).items():
                 write_atomically(Path(folder, bug.name, name), content)
         for release in sorted({release for bug in bugs for release in bug.fails_on}):
             got = verdicts(folder, release)

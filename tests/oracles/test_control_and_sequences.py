@@ -164,3 +164,11 @@ def test_a_loop_must_carry_the_ranks_that_its_body_declares(declared, is_lawful)
         b (int64 i, bool c, {declared} v) => (bool d, {declared} w) {{
         d = Identity(c) w = Neg(v) }}> }}"""
     assert is_valid(graph_case(text, 13, np.array(2), floats([1, 2])).model) is is_lawful
+
+
+def test_a_mistake_in_a_trip_that_a_runtime_may_skip_is_not_judged():
+    text = """g (int64 n, float[2] x) => (float[?] y) { y = Loop(n, , x) <body =
+        b (int64 i, bool c, float[?] v) => (bool d, float[?] w) {
+        d = Not(c) s = Add(v, x) w = Concat<axis=0>(s, s) }> }"""
+    with pytest.raises(NoOracle, match="mistake"):
+        expectations(graph_case(text, 13, np.array(2), floats([1, 2])))

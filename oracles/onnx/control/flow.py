@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from opdiff.core.dtypes import dtype_of
-from opdiff.core.errors import NoOracle
+from opdiff.core.errors import InvalidCase, NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within, example_of, settled
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
@@ -54,7 +54,12 @@ def loop(
         if len(scanned) == _MOST_TRIPS:
             raise NoOracle(f"no oracle for a Loop of more than {_MOST_TRIPS} trips")
         trip = np.array(len(scanned), np.int64)
-        keep_going, *made = ctx.run_graph(body, [trip, keep_going, *state])
+        try:
+            keep_going, *made = ctx.run_graph(body, [trip, keep_going, *state])
+        except InvalidCase:
+            if if_stopped:  # ruling loop-condition: a runtime that stops never meets the mistake
+                raise NoOracle("no oracle for a mistake after the body's condition fails") from None
+            raise
         state = made[: len(carried)]
         scanned.append(made[len(carried) :])
     # Ruling loop-condition: with no condition input, the text ignores the body's.
