@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
 from onnx.numpy_helper import from_array, to_array
+from onnx.shape_inference import infer_shapes
 
 from opdiff.core.case import Case, Weights, fed_inputs
 from opdiff.core.errors import InvalidCase
-from opdiff.core.nodes import needed, renamed
+from opdiff.core.nodes import needed, nested, renamed, subgraphs, working_nodes
 from opdiff.core.protos import (
     FREE_INITIALIZERS,
     FUNCTION_IR_VERSION,
@@ -72,7 +73,7 @@ class Net:
         dims = [dim for info in graph.output for dim in info.type.tensor_type.shape.dim]
         declares = NAMED_AXES if dims and all(dim.dim_param for dim in dims) else RANKS_ONLY
         declares = OUTPUT_SHAPES if any(dim.HasField("dim_value") for dim in dims) else declares
-        infos = (*graph.input, *graph.value_info, *graph.output)
+        infos = (*_optionals(case.model), *graph.input, *graph.value_info, *graph.output)
         return cls(
             {entry.domain: entry.version for entry in case.model.opset_import},
             tuple(nodes),
@@ -174,6 +175,17 @@ class Net:
         axes = zip_longest(lengths, dims[: len(lengths)])
         shape = (n[0] if name is None and len({*n}) == 1 else name or None for n, name in axes)
         info.CopyFrom(declaration(info.name, tensors[0].dtype, tuple(shape)))
+
+
+def _optionals(model: ModelProto) -> list[ValueInfoProto]:
+    """Those that nodes make. A full optional is just its element, so only inference can tell."""
+    is_fed = any(info.type.HasField("optional_type") for info in model.graph.input)
+    if not is_fed and all(node.op_type != "Optional" for node in working_nodes(model)):
+        return []
+    graph = infer_shapes(model).graph
+    graphs = [graph, *(body for node in nested(graph.node) for body in subgraphs(node))]
+    infos = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
+    return [info for info in infos if info.type.HasField("optional_type")]
 
 
 def symbols_of(info: ValueInfoProto) -> tuple[str | None, ...]:

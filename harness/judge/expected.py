@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
@@ -165,6 +166,8 @@ def as_mistaken(case: Case, profile: PrecisionProfile) -> Case:
     if case.mistake:
         return case
     try:
+        with suppress(InvalidCase):  # the node around a mistake may find that it is never met
+            traces_of(case, profile)
         traces = traces_of(replace(case, mistake="?"), profile)
     except NoOracle:
         return case

@@ -1,6 +1,6 @@
 """Finds the node of a graph that a runtime gets wrong by itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
@@ -40,7 +40,8 @@ def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode]
     its bound and the output is the one that was judged, so that rounding explains the output.
     """
     expected, case = judgement.expected, judgement.expected.case
-    model = _exposed(case.model, expected.traces[0])
+    net = Net.of(case)
+    model = _exposed(case.model, expected.traces[0], net.types)
     (reply,) = runner.run(Case(model, case.inputs, case.threads), [OFF])
     names = [info.name for info in model.graph.output]
     suspects: list[tuple[NodeProto, Values]] = []
@@ -52,7 +53,7 @@ def examine_nodes(judgement: Judgement, runner: Runner) -> tuple[list[WrongNode]
         return [], same(reply.outputs[judgement.run][judgement.output], judgement.got)
     # Nothing is exposed inside a subgraph, or of a graph that does not run.
     hidden = [(step.node, fed) for step, fed in _fed_steps(expected) if step.inside or not ran]
-    net, found = Net.of(case), dict[tuple[str, ...], WrongNode]()
+    found: dict[tuple[str, ...], WrongNode] = {}
     for node, values in (*hidden, *suspects):
         is_told = any(tuple(inner.output) in found for inner in nested([node]))
         alone = None if is_told else _judged_alone(_cut_out(net, node, values), runner, OFF)
@@ -83,14 +84,14 @@ def _fed_steps(expected: Expected) -> Iterator[tuple[Step, Values]]:
             yield step, examples | fed
 
 
-def _exposed(model: ModelProto, trace: Trace) -> ModelProto:
-    exposed, returned = deepcopy(model), {info.name for info in model.graph.output}
+def _exposed(model: ModelProto, trace: Trace, containers: Iterable[str]) -> ModelProto:
+    exposed, left_out = deepcopy(model), {*containers, *(info.name for info in model.graph.output)}
     del exposed.graph.value_info[:]
     for node in model.graph.node:
         for name in node.output if node.op_type != "Constant" else ():
             value = example_of(trace.values.get(name))
             # Runtimes' Python interfaces seldom hand over the types that NumPy lacks.
-            if name not in returned and isinstance(value, np.ndarray) and value.dtype.isbuiltin < 2:
+            if name not in left_out and isinstance(value, np.ndarray) and value.dtype.isbuiltin < 2:
                 code, dims = onnx_code(value.dtype), [None] * value.ndim
                 exposed.graph.output.append(helper.make_tensor_value_info(name, code, dims))
     return exposed

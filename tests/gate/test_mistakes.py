@@ -57,6 +57,14 @@ def test_a_stored_case_is_judged_only_if_asked(opdiff):
     assert opdiff("replay", "--invalid", folder).status == 0
 
 
+def test_a_stored_mistake_that_a_runtime_need_not_meet_is_no_finding(opdiff):
+    graph = """(int64 n, float[2] x) => (float[?] y) { y = Loop(n, , x) <body =
+        b (int64 i, bool c, float[?] v) => (bool d, float[?] w) {
+        d = Not(c) s = Add(v, x) w = Concat<axis=0>(s, s) }> }"""
+    folder = save_case(graph_case(graph, 13, np.array(2), floats([1, 2])), "case")
+    assert "not judged" in opdiff("replay", "--invalid", folder).out
+
+
 def test_the_script_of_a_value_fails_for_as_long_as_one_comes(opdiff):
     opdiff("fuzz", "--invalid", "--no-known", "--op", "Softmax", "--examples", 60, "--seed", 1)
     assert "beyond 32 bits" in read_json(OUT)["findings"][0]["trigger"]

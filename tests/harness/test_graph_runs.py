@@ -183,3 +183,19 @@ def test_every_known_finding_of_a_graph_reproduces_on_the_pinned_release(opdiff)
     shipped = {p.stem for p, k in load_known().items() if k.op == "graph" and k.must_show_on(here)}
     assert len(shipped) > 90
     assert shipped <= set(listed)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = Optional(x) t = OptionalGetElement(s)",
+        "r = Optional(x) s = Identity(r) t = OptionalGetElement(s)",
+        """c = Constant<value = bool {1}>() t = If(c) <
+            then_branch = a () => (float[2] u) { s = Optional(x) u = OptionalGetElement(s) },
+            else_branch = b () => (float[2] v) { v = Neg(x) }>""",
+    ],
+)
+def test_an_optional_on_the_way_is_not_taken_for_a_tensor(opdiff, nodes):
+    graph = f"(float[2] x) => (float[?] y) {{ {nodes} y = Add(t, x) }}"
+    ran = replayed(opdiff, graph_case(graph, 16, floats([1, 2])), "--no-known")
+    assert (ran.status, ran.out.strip()) == (0, "case: agree")
