@@ -4,8 +4,10 @@ import io
 
 import numpy as np
 import pytest
-from helpers import node_case, verdict_on
+from helpers import expectations, node_case, verdict_on
 from PIL import Image
+
+from opdiff.core.errors import NoOracle
 
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
 RED_AND_GREY = b"P6 2 1 255 " + bytes([255, 0, 0, 9, 9, 9])
@@ -55,3 +57,9 @@ def test_a_lossy_format_has_a_small_bound(name, options):
 )
 def test_pixel_formats_and_damage(data, pixel_format, got, verdict):
     assert verdict_on(decoded(data, pixel_format), got) == verdict
+
+
+@pytest.mark.parametrize("side", [10_000, 40_000])
+def test_a_header_that_claims_a_vast_image_has_no_oracle(side):
+    with pytest.raises(NoOracle, match="pixels"):
+        expectations(decoded(b"P6 %d %d 255 " % (side, side)))

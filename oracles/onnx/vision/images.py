@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from opdiff.core.errors import NoOracle
 from opdiff.core.expectation import Expectation, OneOf, Unspecified, Within
 from opdiff.core.values import Array
 from opdiff.operators import Context, Step, oracle, require, traits
@@ -66,7 +67,10 @@ def _opened(stream: Array) -> Any:
 
     try:
         with warnings.catch_warnings(action="error", category=UserWarning):  # of damaged tags
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
             return Image.open(io.BytesIO(stream.tobytes()))
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise NoOracle(f"no oracle for over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
     except (OSError, ValueError, UserWarning):
         return None
 
