@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import zip_longest
 from typing import Self
 
 import numpy as np
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, defs, helper
 from onnx.numpy_helper import from_array, to_array
 from onnx.shape_inference import infer_shapes
 
@@ -180,12 +181,18 @@ class Net:
 def _optionals(model: ModelProto) -> list[ValueInfoProto]:
     """Those that nodes make. A full optional is just its element, so only inference can tell."""
     is_fed = any(info.type.HasField("optional_type") for info in model.graph.input)
-    if not is_fed and all(node.op_type != "Optional" for node in working_nodes(model)):
+    if not is_fed and not any(_makes_optional(node.op_type) for node in working_nodes(model)):
         return []
     graph = infer_shapes(model).graph
     graphs = [graph, *(body for node in nested(graph.node) for body in subgraphs(node))]
     infos = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
     return [info for info in infos if info.type.HasField("optional_type")]
+
+
+@cache
+def _makes_optional(op: str) -> bool:
+    outputs = defs.get_schema(op).outputs if defs.has(op) else []
+    return any(all(kind.startswith("optional") for kind in each.types) for each in outputs)
 
 
 def symbols_of(info: ValueInfoProto) -> tuple[str | None, ...]:
