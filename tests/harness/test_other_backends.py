@@ -34,7 +34,8 @@ def test_the_tutorial_works_as_written(opdiff):
     assert ran.status == 1
     assert {op for f in read_json("opdiff-report")["findings"] for op in f["ops"]} == {"Floor"}
     assert "X has negatives" in ran.out
-    Path("my_runtime.py").write_text(source.replace("np.trunc", "np.floor"))
+    # Python keeps its bytecode of a file that has the same length and is from the same second.
+    Path("my_runtime.py").write_text(source.replace("np.trunc", "np.floor") + "\n")
     assert opdiff(*shlex.split(command)[1:]).status == 0
 
 
