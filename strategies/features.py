@@ -9,7 +9,7 @@ from opdiff.core.case import Case, fed_inputs
 from opdiff.core.errors import unknown_name
 from opdiff.core.expectation import example_of
 from opdiff.core.net import CONSTANT, INITIALIZER, OVERRIDABLE
-from opdiff.core.nodes import nested, subgraphs
+from opdiff.core.nodes import bodies, nested
 from opdiff.core.trait import AN_OPERAND, THREADED, UNNAMED_DIMENSIONS, Trait
 from opdiff.core.values import tensors_in
 from opdiff.operators import Step
@@ -89,12 +89,12 @@ def features_of(case: Case) -> set[str]:
 
 def node_features(nodes: Sequence[NodeProto]) -> set[str]:
     ops = {node.op_type for node in nested(nodes)}
-    bodies = [body for node in nested(nodes) for body in subgraphs(node)]
+    graphs = bodies(nodes)
     uses = {
         "constant-nodes": "Constant" in ops,
-        "subgraphs": bodies,
+        "subgraphs": graphs,
         "loops": "Loop" in ops,
-        "initializers": any(body.initializer for body in bodies),
+        "initializers": any(body.initializer for body in graphs),
     }
     return {name for name, does in uses.items() if does}
 
@@ -129,8 +129,7 @@ def redeclare(case: Case, without: Set[str], traces: Sequence[Trace] = ()) -> No
 
 
 def _types(graph: GraphProto) -> Iterator[TypeProto]:
-    bodies = (body for node in nested(graph.node) for body in subgraphs(node))
-    for each in (graph, *bodies):
+    for each in (graph, *bodies(graph.node)):
         for info in (*each.input, *each.output, *each.value_info):
             declared = info.type
             while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):

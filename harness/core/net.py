@@ -13,7 +13,7 @@ from onnx.shape_inference import infer_shapes
 
 from opdiff.core.case import Case, Weights, fed_inputs
 from opdiff.core.errors import InvalidCase
-from opdiff.core.nodes import needed, nested, renamed, subgraphs, working_nodes
+from opdiff.core.nodes import bodies, needed, renamed, working_nodes
 from opdiff.core.protos import (
     FREE_INITIALIZERS,
     FUNCTION_IR_VERSION,
@@ -184,7 +184,7 @@ def _optionals(model: ModelProto) -> list[ValueInfoProto]:
     if not is_fed and not any(_makes_optional(node.op_type) for node in working_nodes(model)):
         return []
     graph = infer_shapes(model).graph
-    graphs = [graph, *(body for node in nested(graph.node) for body in subgraphs(node))]
+    graphs = [graph, *bodies(graph.node)]
     infos = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
     return [info for info in infos if info.type.HasField("optional_type")]
 

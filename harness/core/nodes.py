@@ -17,6 +17,11 @@ def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from nested(body.node)
 
 
+def bodies(nodes: Iterable[NodeProto]) -> list[GraphProto]:
+    """The subgraphs of these nodes, at any depth."""
+    return [body for node in nested(nodes) for body in subgraphs(node)]
+
+
 def working_nodes(model: ModelProto) -> list[NodeProto]:
     """All the nodes that compute something: no Constant, and a function's in place of its calls."""
     local = {(function.domain, function.name) for function in model.functions}
